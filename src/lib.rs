@@ -1,6 +1,13 @@
 //! A compiler and runtime for group communication, with a distributed sparse tensor engine on top.
 
+// The command names the library as its other users do.
+#[cfg(feature = "cli")]
+extern crate self as goalc;
+
 pub mod check;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
 pub mod collective;
 mod diagnostic;
 mod error;

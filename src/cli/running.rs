@@ -8,10 +8,10 @@ use goalc::tensor::{Entries, FileFormat, Inputs, Program, Summary, show_progress
 use goalc::{Error, ErrorKind, Result};
 use serde_json::json;
 
-use crate::output::{self, Output};
-use crate::planning::Planning;
-use crate::ranks::Spreading;
-use crate::reading::Reading;
+use super::output::{self, Output};
+use super::planning::Planning;
+use super::ranks::Spreading;
+use super::reading::Reading;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Device {

@@ -6,10 +6,10 @@ use goalc::Result;
 use goalc::collective::{Choice, Collectives, Tuning};
 use goalc::runtime::Communicator;
 
-use crate::contest::{Contender, ContestArgs, Problem};
-use crate::native;
-use crate::output::Output;
-use crate::timings::{Row, Timings};
+use super::contest::{Contender, ContestArgs, Problem};
+use super::native;
+use super::output::Output;
+use super::timings::{Row, Timings};
 
 /// The model is trusted to put the best choice among this many.
 const FINALISTS: usize = 8;

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use goalc::Result;
 use goalc::collective::{Collectives, Tuning};
 
-use crate::contest::{Contender, ContestArgs};
-use crate::native;
-use crate::output::Output;
-use crate::timings::{Row, Timings};
+use super::contest::{Contender, ContestArgs};
+use super::native;
+use super::output::Output;
+use super::timings::{Row, Timings};
 
 /// Time goalc's collectives, beside MPI's own when under mpirun
 #[derive(clap::Args)]

@@ -4,8 +4,8 @@ use goalc::Result;
 use goalc::check::{Report, check};
 use goalc::schedule::Totals;
 
-use crate::output::{self, Output};
-use crate::schedule_args::ScheduleArgs;
+use super::output::{self, Output};
+use super::schedule_args::ScheduleArgs;
 
 /// Prove that a schedule finishes, and computes what it claims
 #[derive(clap::Args)]

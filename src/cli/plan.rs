@@ -7,11 +7,11 @@ use goalc::tensor::{Inputs, Network, NetworkSearch, Objective};
 use goalc::{Error, ErrorKind, Result};
 use serde_json::json;
 
-use crate::operands::Operands;
-use crate::output::Output;
-use crate::planning::{Planning, count, not_negative};
-use crate::reading::Reading;
-use crate::running::read_all;
+use super::operands::Operands;
+use super::output::Output;
+use super::planning::{Planning, count, not_negative};
+use super::reading::Reading;
+use super::running::read_all;
 
 /// Find the order of a network's or a program's contractions, without running them
 #[derive(clap::Args)]

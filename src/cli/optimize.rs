@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use goalc::passes::{Pass, optimize};
 use goalc::{Result, files};
 
-use crate::output::{self, Output};
-use crate::schedule_args::ScheduleArgs;
+use super::output::{self, Output};
+use super::schedule_args::ScheduleArgs;
 
 /// Rewrite a schedule to run faster, and prove the result equal to it
 #[derive(clap::Args)]

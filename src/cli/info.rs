@@ -7,8 +7,8 @@ use goalc::tensor::show_progress;
 use goalc::{Result, files};
 use serde_json::json;
 
-use crate::output::Output;
-use crate::reading::Reading;
+use super::output::Output;
+use super::reading::Reading;
 
 /// Show a tensor's shape, type, nonzeros, sum and norm
 #[derive(clap::Args)]

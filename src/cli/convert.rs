@@ -7,9 +7,9 @@ use goalc::lang::{Instance, Template};
 use goalc::schedule::Schedule;
 use goalc::{Error, ErrorKind, Result, check, files, interop};
 
-use crate::mlir::{Dialect, ends_in};
-use crate::output::{self, Output};
-use crate::schedule_args::ScheduleArgs;
+use super::mlir::{Dialect, ends_in};
+use super::output::{self, Output};
+use super::schedule_args::ScheduleArgs;
 
 /// Write a tensor, a program or a schedule in another format
 #[derive(clap::Args)]
@@ -33,10 +33,10 @@ pub struct Arguments {
     classic: bool,
     #[cfg(feature = "tensor")]
     #[command(flatten)]
-    reading: crate::reading::Reading,
+    reading: super::reading::Reading,
     #[cfg(feature = "tensor")]
     #[command(flatten)]
-    programs: crate::mlir::Programs,
+    programs: super::mlir::Programs,
     #[command(flatten)]
     dialect: Dialect,
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use goalc::{Error, ErrorKind, Result, files, lang};
 use serde_json::json;
 
-use crate::output::{self, Output};
+use super::output::{self, Output};
 
 /// Lay out schedules in the standard way, keeping their comments
 #[derive(clap::Args)]

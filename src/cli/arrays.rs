@@ -25,7 +25,6 @@ macro_rules! for_element {
             ElementType::F64 => $function::<f64> $arguments,
             ElementType::C64 => $function::<Complex<f32>> $arguments,
             ElementType::C128 => $function::<Complex<f64>> $arguments,
-            other => Err(io::Error::other(format!("{other} has no form in NumPy"))),
         }
     };
 }

@@ -6,8 +6,8 @@ use goalc::Result;
 use goalc::model::Link;
 use goalc::runtime::Options;
 
-use crate::job;
-use crate::output::Output;
+use super::job;
+use super::output::Output;
 
 /// Measure this machine, and write the file that --machine reads
 #[derive(clap::Args)]

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use goalc::tensor::Program;
 use goalc::{Error, ErrorKind, Result};
 
-use crate::output::Output;
-use crate::running::Running;
+use super::output::Output;
+use super::running::Running;
 
 /// Contract any number of tensors, written as an einsum
 #[derive(clap::Args)]

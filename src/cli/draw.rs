@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use goalc::model::{draw_graph, draw_timelines};
 use goalc::{Error, ErrorKind, Result, files};
 
-use crate::output::{self, Output};
-use crate::prediction::Prediction;
-use crate::schedule_args::ScheduleArgs;
+use super::output::{self, Output};
+use super::prediction::Prediction;
+use super::schedule_args::ScheduleArgs;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Format {

@@ -1,4 +1,6 @@
-//! The `goalc` command. Each subcommand is one file, and a few calls into the library.
+//! The `goalc` command. Each subcommand is one file, and a few calls into the library's public API.
+//!
+//! It lies in the library so that the executable and the Python package share one build of it. It is no part of the API.
 
 mod arrays;
 mod bench;
@@ -38,7 +40,7 @@ mod simulate;
 mod timings;
 mod tune;
 
-use std::process::ExitCode;
+use std::ffi::OsString;
 
 use clap::{Parser, Subcommand};
 use goalc::{ErrorKind, Result};
@@ -101,20 +103,21 @@ fn dispatch(command: Command, output: Output) -> Result<()> {
     }
 }
 
-fn main() -> ExitCode {
-    let Arguments { command, json } = Arguments::parse();
+/// Runs a command line, once in a process, and returns its exit status.
+pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    let Arguments { command, json } = Arguments::parse_from(arguments);
     output::start_logging();
     // These need no other process, so in an MPI job rank 0 does them for all.
     let is_solitary =
         matches!(command, Command::Check(_) | Command::Optimize(_) | Command::Simulate(_) | Command::Draw(_));
     if is_solitary && job::launched_rank().is_some_and(|rank| rank > 0) {
-        return ExitCode::SUCCESS;
+        return 0;
     }
     match dispatch(command, Output { json }) {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(()) => 0,
         Err(error) => {
             output::message(format_args!("error: {error}"));
-            ExitCode::from(if matches!(error.kind(), ErrorKind::Usage | ErrorKind::Unreadable) { 2 } else { 1 })
+            if matches!(error.kind(), ErrorKind::Usage | ErrorKind::Unreadable) { 2 } else { 1 }
         }
     }
 }

@@ -45,7 +45,7 @@ impl ScheduleArgs {
             .definitions
             .iter()
             .fold(Instance::new(), |instance, (name, value)| instance.define(name, value.clone()));
-        let instance = self.ranks.or(crate::job::launched_size()).into_iter().fold(instance, Instance::ranks);
+        let instance = self.ranks.or(super::job::launched_size()).into_iter().fold(instance, Instance::ranks);
         self.max_operations.into_iter().fold(instance, Instance::max_operations)
     }
 

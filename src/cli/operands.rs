@@ -34,7 +34,7 @@ impl Operands {
 
     /// Reads a `.ein` or `.mlir` file. Without `outputs`, they are the results that no later statement uses.
     pub fn program(&self, path: &Path, outputs: &[impl AsRef<str>]) -> Result<Program> {
-        let program = match crate::mlir::ends_in(path, "mlir") {
+        let program = match super::mlir::ends_in(path, "mlir") {
             true => {
                 mlir::import_program(&path.display().to_string(), &files::read_text(path)?, self.function.as_deref())?
             }

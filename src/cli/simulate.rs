@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use goalc::Result;
 
-use crate::output::Output;
-use crate::prediction::Prediction;
-use crate::schedule_args::ScheduleArgs;
+use super::output::Output;
+use super::prediction::Prediction;
+use super::schedule_args::ScheduleArgs;
 
 /// More ranks than this are listed only with --json.
 const MOST_LISTED: usize = 16;

@@ -6,7 +6,7 @@ use goalc::passes::{Pass, optimize};
 use goalc::schedule::Schedule;
 use goalc::{Error, ErrorKind, Result};
 
-use crate::output;
+use super::output;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Model {

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use goalc::Result;
 
-use crate::operands::Operands;
-use crate::output::Output;
-use crate::running::Running;
+use super::operands::Operands;
+use super::output::Output;
+use super::running::Running;
 
 /// Run a tensor program
 #[derive(clap::Args)]

@@ -8,7 +8,7 @@ use goalc::interop::mlir;
 use goalc::schedule::Schedule;
 use goalc::{Result, files};
 
-use crate::schedule_args::ScheduleArgs;
+use super::schedule_args::ScheduleArgs;
 
 pub fn ends_in(path: &Path, extension: &str) -> bool {
     path.extension().is_some_and(|found| found.eq_ignore_ascii_case(extension))
@@ -50,7 +50,7 @@ impl Dialect {
 #[command(next_help_heading = "Programs in MLIR")]
 pub struct Programs {
     #[command(flatten)]
-    operands: crate::operands::Operands,
+    operands: super::operands::Operands,
     /// A result of the program to export [default: those that no later statement uses]
     #[arg(long = "result", value_name = "NAME")]
     results: Vec<String>,
@@ -70,8 +70,8 @@ impl Programs {
         &self,
         source: &Path,
         target: &Path,
-        reading: &crate::reading::Reading,
-        output: crate::output::Output,
+        reading: &super::reading::Reading,
+        output: super::output::Output,
     ) -> Result<()> {
         use goalc::tensor::{Engine, Inputs};
 
@@ -80,7 +80,7 @@ impl Programs {
             write(target, &program)?;
         } else if ends_in(target, "mlir") {
             let inputs =
-                Inputs::assemble(&program, crate::running::read_all(self.operands.files(&program)?, reading)?)?;
+                Inputs::assemble(&program, super::running::read_all(self.operands.files(&program)?, reading)?)?;
             let stem = source.file_stem().unwrap_or_default().to_string_lossy();
             let function = self.operands.function.as_deref().unwrap_or(&stem).trim_start_matches('@');
             write(target, mlir::export_plan(&Engine::new().plan(&program, &inputs)?, function, self.main)?)?;

@@ -7,9 +7,9 @@ use goalc::Result;
 use goalc::passes::Pass;
 use goalc::runtime::{Communicator, Options, Trial};
 
-use crate::output::{self, Output};
-use crate::schedule_args::ScheduleArgs;
-use crate::{arrays, job};
+use super::output::{self, Output};
+use super::schedule_args::ScheduleArgs;
+use super::{arrays, job};
 
 /// Check, optimise and run a schedule, on threads or under mpirun
 #[derive(clap::Args)]

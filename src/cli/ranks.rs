@@ -9,9 +9,9 @@ use goalc::runtime::{Communicator, Options};
 use goalc::tensor::{Program, Ranks, show_progress};
 use goalc::{Error, ErrorKind, Result};
 
-use crate::job;
-use crate::output::Output;
-use crate::running::{Report, Running};
+use super::job;
+use super::output::Output;
+use super::running::{Report, Running};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Ranks")]

@@ -10,7 +10,7 @@ use goalc::runtime::{Communicator, Options};
 use goalc::schedule::{Collective, ReduceOp};
 use goalc::{Error, ErrorKind, Result};
 
-use crate::job;
+use super::job;
 
 /// A sample is of enough calls to last this many seconds, so that the clock and the barrier do not count.
 const SHORTEST_SAMPLE: f64 = 2e-4;

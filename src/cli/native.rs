@@ -1,13 +1,13 @@
 //! The MPI library's own collectives, to compare with.
 #![cfg_attr(feature = "mpi", allow(unsafe_code))]
 
-use crate::contest::Contender;
+use super::contest::Contender;
 
 /// By name; none outside an MPI job. `preload` calls the names that a preloaded library takes over, so without one it
 /// rates MPI against itself.
 pub fn contenders() -> Vec<(&'static str, Contender<'static>)> {
     #[cfg(feature = "mpi")]
-    if crate::job::launched_rank().is_some() {
+    if super::job::launched_rank().is_some() {
         let contender = |call: unsafe fn(_, _, _, _)| -> Contender {
             Box::new(move |problem| {
                 for (src, dst) in &mut problem.buffers {
@@ -55,7 +55,6 @@ mod calls {
                         Collective::Scatter => $scatter(src, n, double, dst, n, double, 0, world $(, &mut $request)?),
                         Collective::Allgather => $allgather(src, n, double, dst, n, double, world $(, &mut $request)?),
                         Collective::Alltoall => $alltoall(src, n, double, dst, n, double, world $(, &mut $request)?),
-                        other => unreachable!("MPI has no {other}"),
                     };
                     $(PMPI_Wait(&mut $request, RSMPI_STATUS_IGNORE);)?
                 }
