@@ -1,10 +1,12 @@
 //! The `.ein` language: statements over tensors, their checks, and their lowering to a graph for the planner.
 
 mod extents;
+mod gradient;
 mod lower;
 mod names;
 mod network;
 mod parse;
+mod print;
 pub(crate) mod syntax;
 
 use std::fmt;
@@ -98,9 +100,9 @@ impl Program {
         used.filter(|name| seen.insert(name) && self.constant(name).is_none()).collect()
     }
 
-    /// Whether some statement, needed or not, uses an input of this name.
+    /// Whether some statement, needed or not, uses an input of this name, or one is declared.
     pub fn takes(&self, input: &str) -> bool {
-        self.first_use(input).is_some()
+        (self.declarations.contains_key(input) || self.first_use(input).is_some())
             && self.constant(input).is_none()
             && self.statements.iter().all(|statement| statement.name.text != input)
     }

@@ -13,7 +13,7 @@ use crate::tensor::Function;
 use crate::tensor::plan::graph::{Literal, Number};
 use crate::{Error, Result};
 
-const MAX_BYTES: usize = 4 << 20;
+pub(super) const MAX_BYTES: usize = 4 << 20;
 const MAX_NESTING: usize = 64;
 const MAX_STATEMENTS: usize = 10_000;
 const MAX_ORDER: usize = 64;

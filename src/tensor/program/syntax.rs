@@ -74,18 +74,20 @@ pub(crate) struct Bounds {
     pub end: Option<u64>,
 }
 
-impl Term {
+impl Atom {
     /// Every use of a tensor, those in parentheses too.
     pub fn accesses(&self) -> Vec<&Access> {
-        let mut found = Vec::new();
-        for factor in &self.factors {
-            match &factor.atom {
-                Atom::Number { .. } => {}
-                Atom::Tensor(access) => found.push(access),
-                Atom::Group(_, terms) => found.extend(terms.iter().flat_map(Term::accesses)),
-            }
+        match self {
+            Self::Number { .. } => Vec::new(),
+            Self::Tensor(access) => vec![access],
+            Self::Group(_, terms) => terms.iter().flat_map(Term::accesses).collect(),
         }
-        found
+    }
+}
+
+impl Term {
+    pub fn accesses(&self) -> Vec<&Access> {
+        self.factors.iter().flat_map(|factor| factor.atom.accesses()).collect()
     }
 }
 
