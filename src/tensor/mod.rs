@@ -8,6 +8,7 @@ pub(crate) mod plan;
 pub(crate) mod program;
 mod progress;
 pub(crate) mod storage;
+mod workers;
 
 pub use distribute::{Distributed, FileShare, Layout, Ranks, Strategy};
 pub use engine::{DistributedEngine, Engine, Evaluation, Inputs};
@@ -17,4 +18,5 @@ pub use plan::{Network, NetworkPlan, NetworkSearch, Objective, Plan};
 pub use program::Program;
 pub use progress::show_progress;
 pub use storage::memory::{is_too_large, zeroed as zeroed_array};
-pub use storage::{Assembly, DType, Element, Entries, Form, Norm, Pattern, Summary, Tensor, TensorMap};
+pub use storage::{Assembly, DType, Element, Entries, Form, IndexSlice, Norm, Pattern, Summary, Tensor, TensorMap};
+pub use workers::Workers;

@@ -30,6 +30,7 @@ impl Progress {
     }
 
     pub fn advance(&self, amount: u64) {
+        super::workers::poll();
         let Some(started) = self.started else { return };
         let done = self.done.fetch_add(amount, Ordering::Relaxed) + amount;
         if started.elapsed() > PATIENCE {

@@ -62,7 +62,8 @@ impl Distributed {
         entry_bytes(if self.is_dense() { &[] } else { &self.shape }, self.dtype) as f64
     }
 
-    pub(crate) fn is_dense(&self) -> bool {
+    /// Whether every element is stored.
+    pub fn is_dense(&self) -> bool {
         self.totals.dense > 0 && self.totals.dense as f64 >= volume(&self.shape)
     }
 

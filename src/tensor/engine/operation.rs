@@ -5,7 +5,7 @@ use crate::Result;
 use crate::tensor::plan::graph::{Literal, Node, Op};
 use crate::tensor::storage::dense::{row_major, strides_for};
 use crate::tensor::storage::memory;
-use crate::tensor::{Function, Label, Tensor};
+use crate::tensor::{Function, Label, Tensor, workers};
 
 /// Computes a node from the values of its operands. If `reversed`, a pair goes to the kernel in the other order.
 pub(super) fn perform<B: Backend>(
@@ -15,6 +15,7 @@ pub(super) fn perform<B: Backend>(
     drops: bool,
     reversed: bool,
 ) -> Result<B::Value> {
+    workers::poll();
     let (out, mut shape) = (node.modes(), node.shape().to_vec());
     let mut cast = Vec::with_capacity(values.len());
     for (&value, operand) in values.iter().zip(&node.operands) {

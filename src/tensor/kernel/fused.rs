@@ -19,6 +19,7 @@ use crate::tensor::storage::element::{Scalar, with_type};
 use crate::tensor::storage::grouped::Grouped;
 use crate::tensor::storage::indices::Indices;
 use crate::tensor::storage::memory;
+use crate::tensor::workers;
 
 /// The entries whose offsets into the factors are computed at a time.
 const BATCH: usize = 1024;
@@ -249,6 +250,7 @@ impl Pass<'_> {
             // Reading fresh memory before writing it would fault its pages twice.
             out.iter_mut().step_by(PAGE / size_of::<T>()).take_while(|_| streams).for_each(|first| *first = T::ZERO);
             for start in entries.clone().step_by(BATCH) {
+                workers::poll();
                 self.batch(start..entries.end.min(start + BATCH), first_row, streams, &data, scratch, out);
             }
         });

@@ -10,7 +10,7 @@ use crate::Result;
 use crate::tensor::storage::dense::{self, row_major, volume};
 use crate::tensor::storage::element::{Scalar, with_type};
 use crate::tensor::storage::strided::{Axis, offsets_of};
-use crate::tensor::{DType, Tensor};
+use crate::tensor::{DType, Tensor, workers};
 
 /// A side of this length makes a product efficient, so the rest of that side can be an outer loop instead of a copy.
 const LONG_ENOUGH: usize = 48;
@@ -45,6 +45,7 @@ pub fn product<T: Scalar>(out: &mut [T], a: Matrix<T>, b: Matrix<T>, [m, n, k]: 
     let ([a_row, a_column], [b_row, b_column]) = (a.strides.map(|s| s as isize), b.strides.map(|s| s as isize));
     let step = k.div_ceil(k.div_ceil(if m.min(n) >= DEPTH { DEPTH } else { k }));
     for first in (0..k).step_by(step) {
+        workers::poll();
         let (from_a, from_b) = (a.data[first * a.strides[1]..].as_ptr(), b.data[first * b.strides[0]..].as_ptr());
         // SAFETY: the assertion keeps all three matrices within their slices, `out` is borrowed exclusively, and every
         // element type but `i64` is one of the crate's.
@@ -60,6 +61,7 @@ pub fn product<T: Scalar>(out: &mut [T], a: Matrix<T>, b: Matrix<T>, [m, n, k]: 
 
 fn plain_product<T: Scalar>(out: &mut [T], a: Matrix<T>, b: Matrix<T>, [n, k]: [usize; 2], add: bool) {
     out.par_chunks_mut(n).with_min_len(TASK / (n * k) + 1).enumerate().for_each(|(row, out)| {
+        workers::poll();
         if !add {
             out.fill(T::ZERO);
         }

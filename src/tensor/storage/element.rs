@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use num_complex::{Complex32, Complex64};
 
+use super::foreign::Lent;
 use crate::{Error, Result};
 
 /// The type of a tensor's values.
@@ -108,6 +109,7 @@ pub enum Values {
     F64(Vec<f64>),
     C64(Vec<Complex32>),
     C128(Vec<Complex64>),
+    Lent(Lent),
 }
 
 impl Values {
@@ -118,6 +120,7 @@ impl Values {
             Self::F64(_) => DType::F64,
             Self::C64(_) => DType::C64,
             Self::C128(_) => DType::C128,
+            Self::Lent(lent) => lent.dtype,
         }
     }
 
@@ -151,7 +154,7 @@ pub trait Scalar: bytemuck::Pod + PartialEq + Send + Sync + fmt::Debug {
     fn wrap(values: Vec<Self>) -> Values;
     /// Panics if `values` has another type.
     fn view(values: &Values) -> &[Self];
-    /// Panics if `values` has another type.
+    /// Panics if `values` has another type. Lent values are copied first.
     fn view_mut(values: &mut Values) -> &mut Vec<Self>;
 
     #[inline(always)]
@@ -193,11 +196,17 @@ macro_rules! element {
             }
 
             fn view(values: &Values) -> &[Self] {
-                let Values::$variant(values) = values else { unreachable!("values are cast before they are used") };
-                values
+                match values {
+                    Values::$variant(values) => values,
+                    Values::Lent(lent) if lent.dtype == Self::DTYPE => bytemuck::cast_slice(lent.as_bytes()),
+                    _ => unreachable!("values are cast before they are used"),
+                }
             }
 
             fn view_mut(values: &mut Values) -> &mut Vec<Self> {
+                if let Values::Lent(_) = values {
+                    *values = Self::wrap(Self::view(values).to_vec());
+                }
                 let Values::$variant(values) = values else { unreachable!("values are cast before they are used") };
                 values
             }

@@ -8,6 +8,7 @@ use bytemuck::Zeroable;
 use indicatif::HumanBytes;
 use rayon::prelude::*;
 
+use crate::tensor::workers;
 use crate::{Error, Result};
 
 /// The elements that one thread handles at a time in a simple pass: enough to repay the hand-over.
@@ -101,12 +102,16 @@ pub fn filled<T: Zeroable + Send>(len: usize, fill: impl Fn(usize, &mut [T]) + S
 
 /// Calls `visit` in parallel with the position of each chunk and the chunk.
 pub fn for_chunks<T: Send>(array: &mut [T], visit: &(dyn Fn(usize, &mut [T]) + Sync)) {
-    array.par_chunks_mut(CHUNK).enumerate().for_each(|(chunk, part)| visit(chunk * CHUNK, part));
+    array.par_chunks_mut(CHUNK).enumerate().for_each(|(chunk, part)| {
+        workers::poll();
+        visit(chunk * CHUNK, part);
+    });
 }
 
 /// Maps `0..len` chunk by chunk, in parallel. The chunks do not depend on the number of threads.
 pub fn map_chunks<R: Send>(len: usize, map: &(dyn Fn(std::ops::Range<usize>) -> R + Sync)) -> Vec<R> {
-    (0..len.div_ceil(CHUNK)).into_par_iter().map(|chunk| map(chunk * CHUNK..len.min((chunk + 1) * CHUNK))).collect()
+    let chunks = (0..len.div_ceil(CHUNK)).into_par_iter().inspect(|_| workers::poll());
+    chunks.map(|chunk| map(chunk * CHUNK..len.min((chunk + 1) * CHUNK))).collect()
 }
 
 /// The pieces end to end.

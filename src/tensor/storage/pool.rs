@@ -56,7 +56,8 @@ impl Loan {
     /// Keeps the tensor's array, if it is dense and nothing else shares it.
     pub fn take_back(&self, tensor: Tensor) {
         let Some(Storage::Dense(dense)) = Arc::into_inner(tensor.0).map(|inner| inner.storage) else { return };
-        if let Some(array) = Arc::into_inner(dense.values).filter(|array| array.as_bytes().len() >= SMALLEST_KEPT) {
+        let own = Arc::into_inner(dense.values).filter(|array| !matches!(array, Values::Lent(_)));
+        if let Some(array) = own.filter(|array| array.as_bytes().len() >= SMALLEST_KEPT) {
             LENT.with_borrow_mut(|spares| {
                 if array.as_bytes().len() <= spares.most_bytes {
                     spares.arrays.push_back(array);

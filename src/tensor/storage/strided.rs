@@ -4,6 +4,7 @@ use smallvec::SmallVec;
 
 use super::element::Scalar;
 use super::memory::CHUNK;
+use crate::tensor::workers;
 
 /// Blocks of this many points stay in the first-level cache however their arrays are transposed.
 const CACHED_POINTS: usize = 2048;
@@ -61,6 +62,7 @@ fn halves(axes: &Axes, cut: usize, [a, b]: [usize; 2]) -> (Axes, Axes, usize, [u
 }
 
 fn share_out<T: Scalar>(out: &mut [T], offsets: [usize; 2], axes: Axes, row: Row<T>) {
+    workers::poll();
     let long = || (0..axes.len()).filter(|&axis| axes[axis].len > 1);
     let span = 1 + axes.iter().map(|axis| (axis.len - 1) * axis.strides[0]).sum::<usize>();
     let summed = long().find(|&axis| axes[axis].strides[0] == 0);

@@ -24,6 +24,7 @@ impl Budget {
 
     /// From 0 at the start to 1 at the end.
     pub fn used(&self) -> f64 {
+        crate::tensor::workers::poll();
         match *self {
             Self::Clock { start, length } => start.elapsed().as_secs_f64() / length.as_secs_f64().max(1e-9),
             Self::Work { done, total } => done as f64 / total.max(1) as f64,
