@@ -106,6 +106,24 @@ fn constants_and_mixed_types_run_under_stock_mlir() {
     Stock::installed().iter().for_each(|stock| drop(stock.opt(&exported, &["--sparsifier"]).unwrap()));
 }
 
+/// MLIR replaces such a step by its operand or by a constant, which must then not be freed as if it were new.
+#[test]
+fn steps_that_change_nothing_run_under_stock_mlir() {
+    let text = "const ones[6] = 1; const listed[6] = [1, 1, 1, 1, 1, 1]; const w[2, 3] = [1, 2, 3, 4, 5, 6]
+                a[i] = abs(x[i]) * ones[i]; b[i] = relu(x[i]) * listed[i]; c[i] = abs(s[i]) * ones[i]
+                d[i] = conj(abs(n[i])) + 0 * n[i]; e[i] = real(relu(n[i])) * n[i]; f[i] = 1.00000000001 * abs(h[i])
+                R[i] = tanh(a[i]) + tanh(b[i]) + tanh(c[i]) + tanh(d[i]) + tanh(e[i]) + tanh(f[i])
+                S[k,j] = w[j,k]; T[j,k] = exp(w[j,k]) / ones[0]";
+    let typed = |seed, density, dtype| random_tensor(&[6], density, seed).cast(dtype).unwrap();
+    let tensors = [
+        ("h", typed(0, 1.0, DType::F32)),
+        ("n", typed(1, 1.0, DType::I64)),
+        ("s", typed(2, 0.1, DType::F64)),
+        ("x", typed(3, 1.0, DType::F64)),
+    ];
+    Stock::installed().iter().for_each(|stock| agrees_under(stock, &Program::parse(text).unwrap(), &tensors));
+}
+
 /// `GOALC_CASES` asks for a longer run.
 #[test]
 fn random_programs_run_under_stock_mlir() {

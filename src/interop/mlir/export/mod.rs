@@ -1,4 +1,7 @@
 //! A plan's steps as `linalg.generic` operations that the stock sparsifier compiles.
+//!
+//! Every step's result is freed by name, so MLIR must not be able to fold a step into an operand or a constant. No body
+//! that is written here changes nothing, and constants reach steps only as copies, which MLIR does not look into.
 
 mod driver;
 mod emitter;
@@ -156,6 +159,9 @@ impl Exporter {
     }
 
     fn apply(&mut self, function: Function, (held, labels): &Labelled, node: &Node) -> Result<Labelled> {
+        if matches!(function, Function::Conj | Function::Real) && !held.kind.dtype.is_complex() {
+            return Ok((held.clone(), labels.clone()));
+        }
         let (held, dtype) =
             (if function.keeps_zero() { held.clone() } else { self.emitter.convert(held, None) }, held.kind.dtype);
         scalar::function(function, "", "", dtype)?;
@@ -168,7 +174,6 @@ impl Exporter {
     }
 
     fn generic(&mut self, operands: &[Labelled], node: &Node, out: &[Label], sparse: bool, body: &[String]) -> Held {
-        // MLIR folds a plain copy into its operand, which would then be freed twice.
         if let ([(held, labels)], []) = (operands, body)
             && (&labels[..], held.kind.dtype, held.kind.levels.is_some()) == (out, node.dtype, sparse)
         {
@@ -193,7 +198,15 @@ impl Exporter {
     }
 
     /// Term by term, because the sparsifier's code doubles with each sparse operand of a sum.
-    fn sum(&mut self, terms: Vec<(f64, Labelled)>, node: &Node, out: &[Label], sparse: bool) -> Held {
+    fn sum(&mut self, mut terms: Vec<(f64, Labelled)>, node: &Node, out: &[Label], sparse: bool) -> Held {
+        if matches!(node.dtype, DType::F32 | DType::C64) {
+            terms.iter_mut().for_each(|(coefficient, _)| *coefficient = f64::from(*coefficient as f32));
+        }
+        if terms.iter().any(|(coefficient, _)| *coefficient != 0.0) {
+            terms.retain(|(coefficient, _)| *coefficient != 0.0);
+        } else {
+            terms.truncate(1);
+        }
         let sparse = sparse && terms.iter().all(|(_, (held, _))| held.kind.levels.is_some());
         let add = |sum: Option<Held>, (coefficient, term): (f64, Labelled)| {
             let operands = Vec::from_iter([term].into_iter().chain(sum.map(|sum| (sum, out.to_vec()))));
@@ -262,6 +275,11 @@ impl Exporter {
         };
         let dense =
             self.emitter.make(&format!("arith.constant {attribute} :"), TensorType { levels: None, ..kind.clone() });
-        Ok(self.emitter.convert(&dense, kind.levels))
+        if kind.levels.is_some() {
+            return Ok(self.emitter.convert(&dense, kind.levels));
+        }
+        let copy = self.emitter.make(&format!("bufferization.alloc_tensor() copy({}) :", dense.name), kind);
+        self.emitter.owned.push(copy.clone());
+        Ok(copy)
     }
 }

@@ -41,7 +41,6 @@ pub(super) fn function(function: Function, result: &str, x: &str, dtype: DType) 
         Function::Real if complex => call("complex.re"),
         Function::Imag if complex => call("complex.im"),
         _ if complex => call(&format!("complex.{}", function.name())),
-        Function::Conj | Function::Real => vec![zero, arithmetic(result, "add", [x, "%x.zero"], dtype)],
         Function::Imag => vec![format!("{result} = {}", constant(0.0, dtype))],
         Function::Abs => call(if integer { "math.absi" } else { "math.absf" }),
         _ => call(&format!("math.{}", function.name())),

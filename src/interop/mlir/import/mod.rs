@@ -244,7 +244,9 @@ impl<'a> Importer<'a> {
                 Value { dimensions: self.writer.dimensions(&result()?.shape), expression: Expression::Number(0.0) }
             }
             ("arith.constant" | "stablehlo.constant", []) => self.constant(operation, &result()?)?,
-            ("tensor.cast" | "sparse_tensor.convert" | "tensor.extract", [value]) => scope.get(value)?.clone(),
+            ("tensor.cast" | "sparse_tensor.convert" | "tensor.extract" | "bufferization.alloc_tensor", [value]) => {
+                scope.get(value)?.clone()
+            }
             ("tensor.collapse_shape" | "tensor.expand_shape" | "stablehlo.reshape", [value, ..]) => {
                 self.writer.reshape(scope.get(value)?, &result()?.shape)?
             }
