@@ -3,6 +3,7 @@
 mod command;
 mod corpus;
 mod examples;
+mod gradients;
 mod language;
 mod mlir;
 mod naive;

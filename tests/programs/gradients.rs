@@ -1,0 +1,138 @@
+//! Gradients of programs, against central differences.
+
+use goalc::tensor::{DType, Engine, Inputs, Program, Tensor};
+use num_complex::Complex64;
+
+use crate::naive::Case;
+use crate::{eval_on_ranks, random_tensor};
+
+type Named = Vec<(String, Tensor)>;
+
+/// Parts from 0.5 to 1.5, away from every kink and branch cut, with the given tensor's signs and zeros.
+fn generic(tensor: &Tensor, dtype: DType, rng: &mut fastrand::Rng) -> Tensor {
+    let mut value = |old: f64| Complex64::new(0.5 + rng.f64(), 0.5 + rng.f64()) * old.clamp(-1.0, 1.0);
+    let values = Vec::from_iter(tensor.to_dense().unwrap().into_iter().map(&mut value));
+    Tensor::from_dense(tensor.shape(), values).unwrap().cast(dtype).unwrap()
+}
+
+fn inputs(named: &[(String, Tensor)]) -> Inputs {
+    named.iter().fold(Inputs::new(), |inputs, (name, tensor)| inputs.with(name, tensor.clone()))
+}
+
+fn gradient(program: &Program, wanted: &[(&str, Option<&str>)], named: &Named) -> Program {
+    let kind = |name: &str| named.iter().find(|known| known.0 == name).map(|(_, t)| (t.shape().to_vec(), t.dtype()));
+    program.gradient(wanted, &kind).unwrap_or_else(|error| panic!("{program}\n{error}"))
+}
+
+fn complex(tensor: &Tensor) -> Vec<Complex64> {
+    tensor.to_dense().unwrap()
+}
+
+/// The inner product of two tensors as real vectors, and the sum of its terms' magnitudes.
+fn inner(a: &Tensor, b: &Tensor) -> (f64, f64) {
+    assert_eq!(a.shape(), b.shape());
+    let terms = complex(a).into_iter().zip(complex(b)).map(|(a, b)| a.conj() * b);
+    terms.fold((0.0, 0.0), |(sum, scale), term| (sum + term.re, scale + term.norm()))
+}
+
+/// Moves each input's nonzeros in a random direction. Returns the gradient program, and its inputs.
+fn check(program: &Program, named: &Named, masked: bool, seed: u64) -> (Program, Named) {
+    let (engine, rng) = (Engine::new(), &mut fastrand::Rng::with_seed(seed));
+    let plan = engine.plan(program, &inputs(named)).unwrap();
+    let results = engine.run(&plan, inputs(named)).unwrap();
+    let mut weight = |result: &Tensor| generic(&Tensor::filled(result.shape(), 1.0), result.dtype(), rng);
+    let seeds = Named::from_iter(results.iter().map(|(name, result)| (program.gradient_name(name), weight(result))));
+    let wanted = Vec::from_iter(program.inputs().into_iter().map(|name| (name, masked.then_some(name))));
+    let (derived, all) = (gradient(program, &wanted, named), [&named[..], &seeds].concat());
+    let gradients = engine.eval(&derived, inputs(&all)).unwrap_or_else(|error| panic!("{derived}\n{error}"));
+
+    for (name, tensor) in named.iter().filter(|(name, _)| program.inputs().contains(&name.as_str())) {
+        let (direction, found) = (generic(tensor, tensor.dtype(), rng), &gradients[&program.gradient_name(name)]);
+        let loss = |step: f64| {
+            let moved = complex(tensor).into_iter().zip(complex(&direction)).map(|(x, dx)| x + step * dx).collect();
+            let moved = Tensor::from_dense(tensor.shape(), moved).unwrap().cast(tensor.dtype()).unwrap();
+            let results = engine.run(&plan, inputs(named).with(name, moved)).unwrap();
+            let terms = results.iter().zip(&seeds).map(|((_, result), (_, weight))| inner(weight, result));
+            terms.fold((0.0, 0.0), |all, term| (all.0 + term.0, all.1 + term.1))
+        };
+        let ((above, size), (below, _), (slope, scale)) = (loss(1e-7), loss(-1e-7), inner(found, &direction));
+        let measured = (above - below) / 2e-7;
+        let close = (measured - slope).abs() <= 1e-5 * scale + 1e-7 * size;
+        assert!(close, "seed {seed}: the slope along {name} is {measured}, not {slope}\n{derived}");
+        assert!(tensor.dtype().is_complex() || !found.dtype().is_complex(), "{name} of {derived}");
+        let outside = complex(found).into_iter().zip(complex(tensor)).any(|(g, x)| x.norm() == 0.0 && g.norm() != 0.0);
+        assert!(!(masked && outside), "seed {seed}: the gradient of {name} leaves its mask\n{derived}");
+    }
+    (derived, all)
+}
+
+fn positive(shapes: &[(&str, &[u64], DType)]) -> Named {
+    let rng = &mut fastrand::Rng::with_seed(1);
+    shapes.iter().map(|&(name, shape, dtype)| (name.into(), generic(&Tensor::filled(shape, 1.0), dtype, rng))).collect()
+}
+
+#[test]
+fn every_function_and_form_of_index_real_and_complex() {
+    let functions = "abs sqrt rsqrt exp log tanh relu nonzero conj real imag".split(' ');
+    let calls = functions.map(|f| format!("y[i] = {f}(A[i,j] * x[j] + 3 - x[i] / 4) * A[j,k]"));
+    let others = [
+        "y[i] = A[i,j] + x[i] - 2; z = y[i] * y[i]",
+        "y[i,j] = x[i] / A[i,j] / (A[j,i] + x[k]) - 1 / x[j]",
+        "y = A[i,i] * x[i] + A[j,j] + A[1,2] * x[0]",
+        "y[i] = A[i in 1..3, i in 0..2] * x[i in 1..] + (A[0,j] + x[i in ..2])",
+        "y[m0] = relu(real(A[m0,m1]) - 1) * abs(imag(conj(A[m1,m1]) * x[m0]) + x[2]) * real(x[k])",
+        "d_x[i] = x[i] * x[i]; ones3 = A[i,j]; grad_x[i] = d_x[i] * ones3 // a comment, and no end of line",
+    ];
+    for text in calls.chain(others.map(str::to_owned)) {
+        for (a, x) in [(DType::F64, DType::F64), (DType::C128, DType::C128), (DType::F64, DType::C128)] {
+            check(&Program::parse(&text).unwrap(), &positive(&[("A", &[3, 3], a), ("x", &[3], x)]), false, 0);
+        }
+    }
+}
+
+#[test]
+fn gradients_have_gradients_and_outputs_may_feed_each_other() {
+    let program = Program::parse("h[i] = tanh(A[i,j] * x[j]); y = h[i] * A[i,i] / x[i]").unwrap();
+    let named = positive(&[("A", &[3, 3], DType::F64), ("x", &[3], DType::C128)]);
+    let (first, named) = check(&program.with_outputs(&["h", "y"]).unwrap(), &named, false, 0);
+    assert_eq!(check(&first, &named, false, 1).0.outputs().iter().filter(|name| name.starts_with("grad2_")).count(), 4);
+}
+
+/// `GOALC_CASES` asks for a longer run.
+#[test]
+fn random_programs() {
+    for seed in 0..std::env::var("GOALC_CASES").map_or(60, |count| count.parse().unwrap()) {
+        let (case, rng) = (Case::new(seed), &mut fastrand::Rng::with_seed(seed));
+        let program = Program::parse(&case.text).unwrap();
+        let tensor = |name: &str| {
+            let (array, is_complex) = (&case.arrays[name], seed % 3 == 0 && rng.bool() && !case.text.contains("tanh"));
+            let shape = Vec::from_iter(array.shape.iter().map(|&extent| extent as u64));
+            let tensor = Tensor::from_dense(&shape, array.values.clone()).unwrap();
+            (name.to_owned(), generic(&tensor, if is_complex { DType::C128 } else { DType::F64 }, rng))
+        };
+        check(&program, &program.inputs().into_iter().map(tensor).collect(), seed % 2 == 0, seed);
+    }
+}
+
+#[test]
+fn a_sparse_input_costs_its_entries_on_any_ranks() {
+    let text = "N[i,j] = d[i] * A[i,j] * d[j]; Y[i,f] = N[i,j] * X[j,f]; loss = tanh(Y[i,f])";
+    let shapes: [(&str, &[u64], f64); 4] =
+        [("A", &[5000, 5000], 4e-4), ("d", &[5000], 1.0), ("X", &[5000, 4], 1.0), ("grad_loss", &[], 1.0)];
+    let named = Named::from_iter(shapes.map(|(name, shape, density)| (name.into(), random_tensor(shape, density, 3))));
+    let derived = gradient(&Program::parse(text).unwrap(), &[("A", Some("A")), ("d", None), ("X", None)], &named);
+    let alone = Engine::new().eval(&derived, inputs(&named)).unwrap();
+    assert!(alone["grad_A"].nnz() <= 10_000 && alone.multiply_adds() < 1_000_000, "{}", alone.explain());
+    let together = eval_on_ranks(3, &Engine::new(), &derived, &inputs(&named)).unwrap();
+    for (name, tensor) in alone.iter() {
+        let (own, other) = (tensor.summary(), together[name].summary());
+        assert!(own.norm > 0.0 && (own.norm - other.norm).abs() < 1e-9 * own.norm, "{name}");
+    }
+}
+
+#[test]
+fn only_inputs_have_gradients() {
+    let program = Program::parse("h[i] = 2 * x[i]; y = h[i]").unwrap();
+    let error = program.gradient(&[("h", None)], &|_| Some((vec![2], DType::F64))).unwrap_err();
+    assert_eq!(error.message(), "`h` is not an input of the outputs; those are: x");
+}
