@@ -1,0 +1,128 @@
+"""Other libraries' arrays into goalc's. None of those libraries is imported here: their arrays show that they were."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _native
+
+Array: TypeAlias = NDArray[Any]
+
+DTYPES: dict[str, np.dtype[Any]] = {
+    "i64": np.dtype(np.int64),
+    "f32": np.dtype(np.float32),
+    "f64": np.dtype(np.float64),
+    "c64": np.dtype(np.complex64),
+    "c128": np.dtype(np.complex128),
+}
+NAMES = {dtype: name for name, dtype in DTYPES.items()}
+
+
+class Listed(NamedTuple):
+    """A sparse array: one array of indices for each mode, in any order and perhaps with duplicates."""
+
+    shape: Sequence[int]
+    indices: Sequence[Array]
+    values: Array
+    compressed: int | None = None
+    """The mode whose array instead says where each index's entries start, as the rows' does in CSR."""
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.values.dtype
+
+
+def stored_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The type in which goalc holds such values."""
+    if dtype.kind in "biu":
+        return DTYPES["i64"]
+    if dtype.kind in "fc" and (wider := np.promote_types(dtype, np.float32)) in NAMES:
+        return wider
+    raise TypeError(f"tensors hold integers, and real or complex numbers of up to double precision, not {dtype}")
+
+
+def _cast(values: Array, dtype: np.dtype[Any] | None) -> Array:
+    """A contiguous copy. If goalc lacks its type, it gets this one, or else the one that goalc holds it in."""
+    if values.dtype in NAMES:
+        return values.copy()
+    own = stored_type(values.dtype)
+    dtype = own if dtype is None else dtype
+    if values.dtype.kind == "u" and dtype.kind == "i" and values.size and int(values.max()) >= 2**63:
+        raise OverflowError(f"tensors hold signed integers of 64 bits, and {values.max()} is too large")
+    return values.astype(dtype, order="C")
+
+
+def _listed_scipy(matrix: Any) -> Listed:
+    form = matrix.format
+    if form in ("csr", "csc") and len(shape := matrix.shape) == 2 and matrix.data.dtype.kind != "b":
+        if form == "csr":
+            return Listed(shape, (matrix.indptr, matrix.indices), matrix.data, 0)
+        return Listed(shape, (matrix.indices, matrix.indptr), matrix.data, 1)
+    entries = matrix.tocoo(copy=False)
+    if entries.dtype.kind == "b":
+        # Duplicates of True add up to True.
+        entries = entries.copy()
+        entries.sum_duplicates()
+    return Listed(entries.shape, getattr(entries, "coords", None) or (entries.row, entries.col), entries.data)
+
+
+def _listed_pydata(array: Any) -> Listed:
+    if array.fill_value != 0:
+        raise ValueError(f"a sparse operand must be filled with zeros, not {array.fill_value}")
+    entries = array.asformat("coo")
+    return Listed(entries.shape, list(entries.coords), entries.data)
+
+
+def numpy_of_torch(tensor: Any) -> Array:
+    is_narrow = tensor.is_floating_point() and tensor.element_size() < 4
+    array: Array = (tensor.float() if is_narrow else tensor).numpy(force=True)
+    return array
+
+
+def listed_fibres(shape: Sequence[int], indices: Array, values: Array) -> Listed:
+    """Entries whose values may be dense blocks over the last modes, as in PyTorch's hybrid tensors."""
+    if values.ndim == 1:
+        return Listed(shape, list(indices), values)
+    entry, *within = np.indices(values.shape).reshape(values.ndim, values.size)
+    return Listed(shape, [*indices[:, entry], *within], values.reshape(-1))
+
+
+def unpack(operand: Any) -> Array | Listed:
+    """Any operand as NumPy arrays, which share its memory where they can."""
+    if type(operand) is np.ndarray:
+        return operand
+    if (scipy := sys.modules.get("scipy.sparse")) and scipy.issparse(operand):
+        return _listed_scipy(operand)
+    if (torch := sys.modules.get("torch")) and isinstance(operand, torch.Tensor):
+        if operand.layout == torch.strided:
+            return numpy_of_torch(operand)
+        entries = operand.detach().to_sparse()
+        return listed_fibres(entries.shape, numpy_of_torch(entries._indices()), numpy_of_torch(entries._values()))
+    if isinstance(operand, getattr(sys.modules.get("sparse"), "SparseArray", ())):
+        return _listed_pydata(operand)
+    return np.asarray(operand)
+
+
+def entries_of(listed: Listed, dtype: np.dtype[Any] | None = None) -> _native.Entries:
+    shape, indices, values, compressed = listed
+    values = values if values.dtype in NAMES else _cast(values, dtype)
+    entries = _native.Entries.of(shape, indices, values, compressed)
+    # A negative index becomes one that is too large, and is refused as such.
+    entries = entries or _native.Entries.of(shape, [i.astype(np.uint64) for i in indices], values.copy(), compressed)
+    assert entries is not None, "contiguous arrays of these types are taken"
+    return entries
+
+
+def lend(array: Array | Listed, threads: int, dtype: np.dtype[Any] | None = None) -> _native.Tensor:
+    """A tensor that may read the array in place. `dtype` is for values of a type that goalc lacks."""
+    if isinstance(array, Listed):
+        return entries_of(array, dtype).assemble(threads)
+    # The buffer protocol is of no use for a scalar.
+    order, array = array.ndim, array if array.ndim else array.reshape(1)
+    tensor = _native.Tensor.lent(array, order) if array.dtype in NAMES else None
+    tensor = tensor or _native.Tensor.lent(_cast(array, dtype), order)
+    assert tensor is not None, "a contiguous array of a stored type can be lent"
+    return tensor

@@ -1,0 +1,131 @@
+"""Tensor programs."""
+
+from __future__ import annotations
+
+import copy
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from . import _native
+from ._engine import Call, Options, Source, Value, outline
+from ._tensor import Operand, Path, Tensor, optional_world, value_of, wrap
+from ._world import Comm
+
+
+def _names(names: str | Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+class Program:
+    """Statements such as `E[K,i,a] = I[K,m,n] * C[m,i] * P[n,a]`, planned once for each set of shapes and types.
+
+    Args:
+        outputs: The results. By default they are the tensors that no later statement uses.
+        memory: A limit, in bytes or as `"2GiB"`, that fusing and slicing meet. With `comm`, each rank's.
+        device: `"cpu"` or `"cuda"`.
+        threads: By default one for each core, which the ranks of a host share.
+        drop: Entries of each statement's result that are smaller in magnitude are discarded.
+        comm: An mpi4py communicator, all of whose ranks make the same calls. A plain array is then the whole tensor,
+            the same on every rank, and results are distributed.
+    """
+
+    def __init__(
+        self,
+        text: str,
+        *,
+        outputs: str | Iterable[str] | None = None,
+        memory: int | str | None = None,
+        device: str = "cpu",
+        threads: int | None = None,
+        drop: float = 0.0,
+        comm: Comm | None = None,
+    ) -> None:
+        native = text if isinstance(text, _native.Program) else _native.Program(text)
+        self._source = Source(native if outputs is None else native.with_outputs(_names(outputs)))
+        self._options = Options.checked(memory, device, threads, drop)
+        self._world = optional_world(comm)
+        self._account: str | None = None
+
+    @classmethod
+    def load(cls, path: Path, *, function: str | None = None, **options: Any) -> Program:
+        """Reads a `.ein` file, or imports a function of a `.mlir` file. The options are those of the class."""
+        os.stat(path)
+        native: Any = _native.Program.read(path, function)
+        return cls(native, **options)
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The names of the tensors that a call needs."""
+        return self._source.inputs
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return self._source.outputs
+
+    def _values(self, inputs: Mapping[str, Operand]) -> dict[str, Value]:
+        for name in inputs:
+            if name not in self.inputs and not self._source.native.takes(name):
+                raise ValueError(f"the program has no input `{name}`; it takes: {' '.join(self.inputs)}")
+        return {name: value_of(inputs[name], self._options.threads) for name in self.inputs if name in inputs}
+
+    def __call__(self, /, **inputs: Operand) -> dict[str, Tensor]:
+        """Runs the program, and returns its outputs by name."""
+        results, self._account = Call(self._source, self._values(inputs), self._options, self._world).run()
+        return dict(zip(self.outputs, map(wrap, results), strict=True))
+
+    def explain(self, /, **inputs: Operand) -> str:
+        """The plan for these inputs, without running it. Without inputs, the last run's, with the actual sizes."""
+        if not inputs and self._account is not None:
+            return self._account
+        if not inputs and self.inputs:
+            raise ValueError("the program has not run: give explain() the inputs to plan for")
+        return Call(self._source, self._values(inputs), self._options, self._world).plan.explain()
+
+    def gradient(
+        self,
+        inputs: Mapping[str, Operand],
+        wrt: str | Iterable[str] | None = None,
+        *,
+        sparse: str | Iterable[str] | None = None,
+    ) -> Program:
+        """The program that carries gradients from the outputs back to the inputs `wrt`, which are by default all.
+
+        It takes this program's inputs and `grad_Y` for each output `Y`, and returns `grad_X` for each `X` of `wrt`.
+        If names start with `grad_` already, the prefix is `grad2_`, and so on. It has this program's options, and
+        holds for inputs with the shapes and types of these.
+
+        The gradient of an input in `sparse` is computed only at its own nonzeros. By default those are the inputs
+        that are stored sparse.
+        """
+        kinds = {name: outline(value) for name, value in self._values(inputs).items()}
+        masked = [name for name, kind in kinds.items() if not kind.is_dense] if sparse is None else _names(sparse)
+        if unknown := set(masked) - set(self.inputs):
+            raise ValueError(f"the program has no input `{min(unknown)}`; it takes: {' '.join(self.inputs)}")
+        wanted = [(name, name if name in masked else None) for name in _names(self.inputs if wrt is None else wrt)]
+        native = self._source.native.gradient(wanted, {name: (kind.shape, kind.dtype) for name, kind in kinds.items()})
+        result = copy.copy(self)
+        result._source, result._account = Source(native), None
+        return result
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self._world is not None:
+            raise TypeError("a program that has a communicator cannot be pickled")
+        return {"text": str(self), "outputs": self.outputs, **self._options._asdict()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Program.__init__(self, **{**state, "threads": state["threads"] or None})
+
+    def __copy__(self) -> Program:
+        result = object.__new__(type(self))
+        vars(result).update(vars(self))
+        return result
+
+    def __str__(self) -> str:
+        return self._source.key[0]
+
+    def __repr__(self) -> str:
+        return f"<goalc.Program: {', '.join(self.inputs)} -> {', '.join(self.outputs)}>"
+
+
+Program.__module__ = "goalc"

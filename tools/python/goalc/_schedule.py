@@ -1,0 +1,131 @@
+"""Schedules of group communication."""
+
+from __future__ import annotations
+
+import json
+import operator
+import os
+from collections.abc import Iterable
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from . import _native
+from ._importing import Array
+from ._tensor import Path
+from ._world import Comm, World, world_of
+
+Parameter: TypeAlias = int | str | Iterable[int] | DTypeLike
+
+
+def _written(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    if isinstance(value, type | np.dtype):
+        return f"{np.dtype(value).kind}{8 * np.dtype(value).itemsize}"
+    return str([operator.index(item) for item in value] if isinstance(value, Iterable) else operator.index(value))
+
+
+class _Svg(str):
+    """Text that a notebook shows as a picture."""
+
+    def _repr_svg_(self) -> str:
+        return str(self)
+
+
+class Schedule:
+    """A schedule in GOAL, with its rank count and parameters.
+
+    Args:
+        ranks: Needed unless the text fixes it, or the schedule only runs on a communicator.
+        machine: A machine file, for optimising, simulating and drawing.
+        parameters: Values for the text's `param`s: integers, lists, NumPy types, or names such as `"max"`.
+    """
+
+    report: dict[str, Any] | None = None
+    """What the passes did, if this schedule came from `optimize`, as in `goalc optimize --json`."""
+
+    def __init__(
+        self, text: str, /, ranks: int | None = None, *, machine: Path | None = None, **parameters: Parameter
+    ) -> None:
+        native = text if isinstance(text, _native.Schedule) else _native.Schedule.parse(text)
+        self._native = native.given(ranks, [(name, _written(value)) for name, value in parameters.items()], machine)
+        self._name, self._ranks = "schedule", ranks
+
+    @classmethod
+    def load(
+        cls, name: Path, /, ranks: int | None = None, *, machine: Path | None = None, **parameters: Parameter
+    ) -> Schedule:
+        """Opens a file, or a schedule of the library such as `"allreduce/ring"`."""
+        native: Any = _native.Schedule.open(name)
+        schedule = cls(native, ranks, machine=machine, **parameters)
+        schedule._name = os.fspath(name)
+        return schedule
+
+    @staticmethod
+    def library() -> list[str]:
+        """The names of the built-in schedules."""
+        return _native.library()
+
+    def check(self) -> dict[str, Any]:
+        """Proves that it finishes and computes what it claims, or raises `ValueError`. As `goalc check --json`."""
+        totals, report = json.loads(self._native.check())
+        return {**totals, **report}
+
+    def optimize(self, passes: Iterable[str] | None = None) -> Schedule:
+        """A faster schedule that is proved equal to this one. By default all passes run."""
+        names = passes.split(",") if isinstance(passes, str) else None if passes is None else list(passes)
+        result = object.__new__(type(self))
+        result._native, report = self._native.optimize(names)
+        result.report = json.loads(report)
+        result._name, result._ranks = f"{self._name}, optimised", json.loads(report)["after"]["ranks"]
+        return result
+
+    def simulate(self) -> dict[str, Any]:
+        """The predicted nanoseconds: `finish`, and `per_rank`."""
+        per_rank = self._native.simulate()
+        return {"finish": max(per_rank), "per_rank": per_rank}
+
+    def draw(self, format: Literal["svg", "dot"] = "svg") -> str:
+        """The predicted timeline as SVG, which a notebook shows inline, or the dependencies as DOT."""
+        if format not in ("svg", "dot"):
+            raise ValueError(f"format must be 'svg' or 'dot', not {format!r}")
+        return _Svg(self._native.draw_timeline(self._name)) if format == "svg" else self._native.draw_graph()
+
+    def compile(self, comm: Comm, *, optimize: bool = True) -> CompiledSchedule:
+        """Checks and optimises it for a communicator's ranks, all of which must call this."""
+        world = world_of(comm)
+        if self._ranks not in (None, world.size):
+            raise ValueError(f"this schedule is for {self._ranks} ranks, but there are {world.size}")
+        return CompiledSchedule(world, world.native.load(self._native, optimize))
+
+    def run(self, comm: Comm, /, **buffers: Array) -> None:
+        """Compiles it and runs it once."""
+        self.compile(comm).run(**buffers)
+
+    def _repr_svg_(self) -> str | None:
+        try:
+            return self.draw()
+        except ValueError:
+            # A notebook shows the text of one that is wrong, too large to draw, or without a rank count.
+            return None
+
+    def __str__(self) -> str:
+        """The operations of each rank, as GOAL."""
+        return self._native.text()
+
+    def __repr__(self) -> str:
+        return f"<goalc.Schedule: {self._name}{f' on {self._ranks} ranks' if self._ranks else ''}>"
+
+
+class CompiledSchedule:
+    """What `Schedule.compile` returns. It runs any number of times."""
+
+    def __init__(self, world: World, loaded: _native.Loaded) -> None:
+        self._world, self._loaded = world, loaded
+
+    def run(self, /, **buffers: Array) -> None:
+        """Runs on contiguous arrays, in place, which are given under the schedule's names. All ranks must call this."""
+        arrays = [(name, array if getattr(array, "ndim", 1) else array[None]) for name, array in buffers.items()]
+        self._world.native.execute(self._loaded, arrays)

@@ -1,0 +1,43 @@
+//! `goalc._native`, the compiled part of the Python package. `goalc/_native.pyi` describes it, and the package's Python
+//! modules make it pleasant to use.
+
+mod entries;
+mod error;
+mod memory;
+mod program;
+mod schedule;
+mod tensor;
+mod threads;
+#[cfg(feature = "mpi")]
+mod world;
+
+use pyo3::prelude::*;
+
+#[pymodule]
+mod _native {
+    use std::ffi::OsString;
+
+    use pyo3::prelude::*;
+
+    #[cfg(feature = "mpi")]
+    #[pymodule_export]
+    use super::world::{Loaded, Share, World};
+    #[pymodule_export]
+    use super::{
+        entries::Entries,
+        memory::Memory,
+        program::{Engine, Plan, Program, contraction_path},
+        schedule::{Schedule, library},
+        tensor::{Tensor, contract},
+    };
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+    #[pymodule_export]
+    const HAS_MPI: bool = cfg!(feature = "mpi");
+
+    #[pyfunction]
+    fn command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
+        py.detach(|| goalc::cli::run(arguments))
+    }
+}

@@ -1,0 +1,145 @@
+//! Programs, their plans, and the engine of one process.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use goalc::interop::mlir;
+use goalc::tensor::{self as core, DType, Inputs, Network, NetworkSearch};
+use goalc::{Result, files};
+use pyo3::prelude::*;
+
+use crate::error::{exception, usage};
+use crate::tensor::Tensor;
+use crate::threads;
+
+#[pyclass(frozen, module = "goalc._native")]
+pub struct Program(pub core::Program);
+
+#[pymethods]
+impl Program {
+    #[new]
+    fn new(text: &str) -> PyResult<Self> {
+        core::Program::parse(text).map(Self).map_err(exception)
+    }
+
+    #[staticmethod]
+    fn read(py: Python<'_>, path: PathBuf, function: Option<String>) -> PyResult<Self> {
+        let read = move || match path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("mlir")) {
+            true => mlir::import_program(&path.display().to_string(), &files::read_text(&path)?, function.as_deref()),
+            false if function.is_some() => Err(usage("only an MLIR file has functions to choose from")),
+            false => core::Program::read(&path),
+        };
+        threads::apart(py, 1, read).map(Self)
+    }
+
+    fn with_outputs(&self, names: Vec<String>) -> PyResult<Self> {
+        self.0.clone().with_outputs(&names).map(Self).map_err(exception)
+    }
+
+    #[getter]
+    fn inputs(&self) -> Vec<&str> {
+        self.0.inputs()
+    }
+
+    #[getter]
+    fn outputs(&self) -> &[String] {
+        self.0.outputs()
+    }
+
+    #[getter]
+    fn text(&self) -> String {
+        self.0.to_string()
+    }
+
+    fn takes(&self, name: &str) -> bool {
+        self.0.takes(name)
+    }
+
+    fn gradient_name(&self, name: &str) -> String {
+        self.0.gradient_name(name)
+    }
+
+    fn gradient(
+        &self,
+        wanted: Vec<(String, Option<String>)>,
+        inputs: HashMap<String, (Vec<u64>, String)>,
+    ) -> PyResult<Self> {
+        let wanted = Vec::from_iter(wanted.iter().map(|(name, mask)| (name.as_str(), mask.as_deref())));
+        let input = |name: &str| {
+            inputs.get(name).and_then(|(shape, dtype)| Some((shape.clone(), dtype.parse::<DType>().ok()?)))
+        };
+        self.0.gradient(&wanted, &input).map(Self).map_err(exception)
+    }
+}
+
+#[pyclass(frozen, module = "goalc._native")]
+pub struct Plan(pub core::Plan);
+
+#[pymethods]
+impl Plan {
+    fn explain(&self) -> String {
+        self.0.to_string()
+    }
+}
+
+#[pyclass(frozen, module = "goalc._native")]
+pub struct Engine {
+    pub engine: core::Engine,
+    pub threads: usize,
+}
+
+type Named<'py> = Vec<(String, Bound<'py, Tensor>)>;
+
+/// Choosing the inputs' forms takes a pass over them, so that is left for the pool to do.
+fn deferred(inputs: &Named<'_>) -> impl FnOnce() -> Inputs + Send + use<> {
+    let tensors = Vec::from_iter(inputs.iter().map(|(name, tensor)| (name.clone(), tensor.get().0.clone())));
+    move || tensors.into_iter().fold(Inputs::new(), |inputs, (name, tensor)| inputs.with(&name, tensor))
+}
+
+#[pymethods]
+impl Engine {
+    #[new]
+    fn new(memory: Option<&str>, device: &str, threads: usize, drop: f64) -> PyResult<Self> {
+        let mut engine = core::Engine::new().drop_below(drop);
+        if device != "cpu" {
+            return Err(exception(usage(format!("unknown device `{device}`"))));
+        }
+        if let Some(text) = memory {
+            let wrong =
+                |_| exception(usage(format!("memory is a number of bytes, or a size such as 2GiB, not `{text}`")));
+            engine = engine.memory(text.parse::<bytesize::ByteSize>().map_err(wrong)?.as_u64());
+        }
+        Ok(Self { engine, threads })
+    }
+
+    fn plan(&self, py: Python<'_>, program: &Program, inputs: Named<'_>) -> PyResult<Plan> {
+        let (engine, program, inputs) = (self.engine.clone(), program.0.clone(), deferred(&inputs));
+        threads::apart(py, self.threads, move || engine.plan(&program, &inputs())).map(Plan)
+    }
+
+    fn run(&self, py: Python<'_>, plan: &Plan, inputs: Named<'_>) -> PyResult<(Vec<Tensor>, String)> {
+        let (engine, plan, inputs) = (self.engine.clone(), plan.0.clone(), deferred(&inputs));
+        threads::apart(py, self.threads, move || {
+            let results = engine.run(&plan, inputs())?;
+            let owned = results.iter().map(|(_, tensor)| tensor.clone().into_owned().map(Tensor));
+            Ok((owned.collect::<Result<_>>()?, results.explain()))
+        })
+    }
+}
+
+/// The pairs to contract, and the labels that would have to be sliced to stay within `max_elements`.
+#[pyfunction]
+pub fn contraction_path(
+    py: Python<'_>,
+    network: (Vec<Vec<String>>, Vec<String>, Vec<(String, u64)>),
+    time: Option<Duration>,
+    seed: u64,
+    threads: usize,
+    max_elements: Option<u64>,
+) -> PyResult<(Vec<[usize; 2]>, Vec<String>)> {
+    let search = time.into_iter().fold(NetworkSearch::new().seed(seed), NetworkSearch::time);
+    let search = max_elements.into_iter().fold(search, NetworkSearch::max_elements);
+    let plan = threads::apart(py, threads, move || search.plan(&Network::new(&network.0, &network.1, &network.2)?))?;
+    Ok((plan.path().to_vec(), plan.sliced().to_vec()))
+}

@@ -1,0 +1,13 @@
+import os
+
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=int(os.environ.get("GOALC_CASES", "60")),
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")

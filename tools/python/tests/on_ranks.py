@@ -1,0 +1,83 @@
+"""What test_processes.py starts under `mpirun`, with a folder that the ranks share."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.sparse
+from mpi4py import MPI
+from support import random_array
+
+import goalc
+
+
+def programs(comm: MPI.Intracomm, folder: Path) -> None:
+    a, x = random_array((60, 60), density=0.05), random_array((60, 4))
+    coords, values = np.argwhere(a).T, a[a != 0]
+    # Every rank brings a part of every entry.
+    spread = goalc.Tensor.from_coo(coords, values * (comm.rank + 1), a.shape, comm=comm)
+    a = a * sum(range(comm.size + 1))
+    assert spread.is_distributed and spread.nnz == len(values) and "distributed" in repr(spread)
+
+    program = goalc.Program("Y[i,f] = A[i,j] * A[j,k] * X[k,f]", comm=comm, memory="1GiB")
+    for operand in (spread, scipy.sparse.csr_array(a), a):
+        result = program(A=operand, X=x)["Y"]
+        assert result.is_distributed and result.nnz == np.count_nonzero(a @ a @ x)
+        np.testing.assert_array_equal(result.gather().to_numpy(), a @ a @ x)
+    again = (goalc.einsum("ij,jf->if", spread, result) - 2 * result)[::-1, 1:]
+    np.testing.assert_array_equal(again.gather().to_numpy(), (a @ a @ a @ x - 2 * a @ a @ x)[::-1, 1:])
+    assert spread[tuple(coords[:, 0])] == a[tuple(coords[:, 0])]
+
+    inputs = {"A": spread, "X": x}
+    slope = program.gradient(inputs, "A")(**inputs, grad_Y=x)["grad_A"].gather().to_numpy()
+    np.testing.assert_array_equal(slope, (x @ (a @ x).T + a.T @ x @ x.T) * (a != 0))
+
+    path = folder / f"a{comm.size}.mtx"
+    goalc.save(path, spread)
+    np.testing.assert_array_equal(goalc.load(path, comm=comm).gather().to_numpy(), a)
+    with pytest.raises(TypeError, match=r"gather\(\)"):
+        spread.to_numpy()
+    # One rank's mistake is raised on all.
+    with pytest.raises(ValueError, match="outside 0..5"):
+        goalc.Tensor.from_coo([[9 if comm.rank == 0 else 1]], [1.0], [5], comm=comm)
+
+
+def schedules(comm: MPI.Intracomm) -> None:
+    own, total = np.arange(1000, dtype=np.int32) * (comm.rank + 1), np.zeros(1000, np.int32)
+    ring = goalc.Schedule.load("allreduce/ring", n=1000, T=np.int32).compile(comm)
+    for _ in range(3):
+        own += 1
+        ring.run(src=own, dst=total)
+        np.testing.assert_array_equal(total, comm.allreduce(own))
+    data = np.full((50, 2), comm.rank, np.float64)
+    goalc.Schedule.load("bcast/chain", comm.size, n=100, root=comm.size - 1).optimize().run(comm, data=data)
+    assert (data == comm.size - 1).all()
+    for buffers, message in [
+        ({"src": own}, "needs an array for `dst`"),
+        ({"src": own, "dst": own}, "`dst` overlaps `src`"),
+        ({"src": own[::-1], "dst": total}, "`src` must be a contiguous array of 1000 elements of i32"),
+        ({"src": own, "dst": np.broadcast_to(total, 1000)}, "read-only"),
+        ({"src": own, "dst": total, "other": data}, "no buffer `other`"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            ring.run(**buffers)
+
+
+def main() -> None:
+    world = MPI.COMM_WORLD
+    part = world.Split(world.rank == 0)
+    for comm in (world, part):
+        assert isinstance(comm, MPI.Intracomm)
+        programs(comm, Path(sys.argv[1]))
+        schedules(comm)
+    orphan = goalc.einsum("i", np.ones(3), comm=part)
+    part.Free()
+    with pytest.raises(ValueError, match="has been freed"):
+        orphan.gather()
+    if world.rank == 0:
+        print("all is well")
+
+
+if __name__ == "__main__":
+    main()

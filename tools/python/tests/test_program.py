@@ -1,0 +1,93 @@
+"""`goalc.Program`, its gradient, and the planner under opt_einsum."""
+
+import pickle
+from typing import Any
+
+import numpy as np
+import opt_einsum
+import pytest
+import scipy.sparse
+from support import ROOT, random_array
+
+import goalc
+import goalc.opt_einsum
+from goalc import _engine
+
+LAYER = "H[i,f] = A[i,j] * X[j,g] * W[g,f]; loss = tanh(H[i,f] / 8)"
+
+
+def layer_inputs(seed: int) -> dict[str, Any]:
+    graph = scipy.sparse.csr_array(random_array((40, 40), density=0.05, seed=seed))
+    return {"A": graph, "X": random_array((40, 6), seed=seed), "W": random_array((6, 3), seed=seed)}
+
+
+def test_plans_once_and_explains() -> None:
+    program = goalc.Program(LAYER, outputs=["H", "loss"], threads=2, memory="64MiB")
+    assert repr(program) == "<goalc.Program: A, X, W -> H, loss>" and str(program) == LAYER
+    planned, plans = program.explain(**layer_inputs(0)), set(_engine._local_plans.values())
+    for seed in range(3):
+        inputs = layer_inputs(seed)
+        results, wanted = pickle.loads(pickle.dumps(program))(**inputs), inputs["A"] @ inputs["X"] @ inputs["W"]
+        np.testing.assert_array_equal(results["H"].to_numpy(), wanted)
+        assert float(program(**inputs)["loss"]) == pytest.approx(np.tanh(wanted / 8).sum())
+    assert set(_engine._local_plans.values()) == plans
+    assert "tanh" in planned and "tanh" in program.explain() and planned != program.explain()
+
+
+def test_memory_is_met_by_loops_or_refused() -> None:
+    x, text = np.linspace(0, 1, 3000), "s = exp(x[i] * x[j])"
+    program = goalc.Program(text, memory=40 << 20)
+    assert float(program(x=x)["s"]) == pytest.approx(np.exp(np.outer(x, x)).sum()) and " for " in program.explain()
+    with pytest.raises((ValueError, MemoryError), match="would do"):
+        goalc.Program(text, memory=100)(x=x)
+
+
+def test_files_and_dropping() -> None:
+    folder = ROOT / "examples/mp2"
+    energy = goalc.Program.load(folder / "mp2.ein")(**{name: goalc.load(folder / f"{name}.npy") for name in "BCe"})
+    assert float(energy["Emp2"]) == pytest.approx(-0.128821783985, abs=1e-11)
+    assert goalc.Program.load(ROOT / "tests/programs/mlir/samples/spgemm.mlir").outputs == ("result",)
+    assert goalc.Program("y[i] = x[i] * x[i]", drop=0.5)(x=[0.5, 2])["y"].to_numpy().tolist() == [0, 4]
+
+
+def test_gradient_is_a_program_restricted_to_sparse_entries() -> None:
+    program, inputs = goalc.Program(LAYER), layer_inputs(1)
+    a, x, w = inputs["A"].toarray(), inputs["X"], inputs["W"]
+    slope = (1 - np.tanh(a @ x @ w / 8) ** 2) / 8
+    gradient = program.gradient(inputs, ["A", "W"])
+    found = gradient(**inputs, grad_loss=1.0)
+    assert repr(gradient).endswith("-> grad_A, grad_W>") and found["grad_A"].is_sparse
+    np.testing.assert_allclose(found["grad_A"].to_numpy(), slope @ (x @ w).T * (a != 0), atol=1e-12)
+    np.testing.assert_allclose(found["grad_W"].to_numpy(), (a @ x).T @ slope, atol=1e-12)
+    whole = program.gradient(inputs, "A", sparse=[])(**inputs, grad_loss=1.0)
+    np.testing.assert_allclose(whole["grad_A"].to_numpy(), slope @ (x @ w).T, atol=1e-12)
+
+
+def test_errors_point_at_the_text() -> None:
+    program = goalc.Program("y[i] = A[i,j] * x[j]")
+    for attempt, message in [
+        (lambda: goalc.Program("y[i] = A[i,j] *"), r"(?s)expected a tensor.*1:16"),
+        (lambda: program(A=np.ones((2, 3))), "unknown name `x`"),
+        (lambda: program(A=np.ones((2, 3)), x=np.ones(2)), r"(?s)extents disagree at `j`.*y\[i\] = A\[i,j\]"),
+        (lambda: program(A=1, x=1, z=1), "no input `z`; it takes: A x"),
+        (lambda: program.explain(), "has not run"),
+        (lambda: goalc.Program("y = x", memory="lots"), "not `lots`"),
+        (lambda: goalc.Program("y = x", threads=0), "threads must be"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            attempt()
+
+
+def test_the_planner_serves_opt_einsum() -> None:
+    from opt_einsum.testing import rand_equation
+
+    optimizer = goalc.opt_einsum.Optimizer(threads=1)
+    for count, peer in [(8, "dp"), (30, "greedy")]:
+        subscripts, shapes = rand_equation(count, 3, n_out=2, d_min=2, d_max=3, seed=count)
+        operands = [np.random.default_rng(0).random(shape) for shape in shapes]
+        costs = [opt_einsum.contract_path(subscripts, *operands, optimize=o)[1].opt_cost for o in (optimizer, peer)]
+        assert costs[0] <= 1.02 * float(costs[1])
+        found, wanted = (opt_einsum.contract(subscripts, *operands, optimize=o) for o in (optimizer, peer))
+        np.testing.assert_allclose(found, wanted)
+    with pytest.raises(MemoryError, match="within 2 elements"):
+        opt_einsum.contract(subscripts, *operands, optimize=optimizer, memory_limit=2)

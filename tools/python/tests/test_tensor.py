@@ -1,0 +1,127 @@
+"""`goalc.Tensor`: operators, conversions and files."""
+
+import operator
+import pickle
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pytest
+import scipy.io
+import scipy.sparse
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as shapes
+from support import Array, arrays, random_array
+
+import goalc
+
+TYPES = [np.float64, np.float32, np.int64, np.complex128]
+
+
+def stored(array: Array, is_sparse: bool) -> goalc.Tensor:
+    if not is_sparse:
+        return goalc.Tensor(array)
+    return goalc.Tensor.from_coo(np.argwhere(array).T, array[array != 0], array.shape)
+
+
+def same(found: Any, wanted: Any) -> None:
+    assert isinstance(found, goalc.Tensor) and found.dtype == wanted.dtype and found.shape == wanted.shape
+    np.testing.assert_allclose(found.to_numpy(), wanted, rtol=1e-6)
+
+
+@given(shapes.mutually_broadcastable_shapes(num_shapes=2, max_dims=3, min_side=0, max_side=4), st.data())
+def test_arithmetic_follows_numpy(broadcast: Any, data: st.DataObject) -> None:
+    a, b = (data.draw(arrays(shape, TYPES)) for shape in broadcast.input_shapes)
+    x, y = stored(a, data.draw(st.booleans())), stored(b, data.draw(st.booleans()))
+    for apply in (operator.add, operator.sub, operator.mul):
+        for left, right in ((x, y), (a, y), (x, b)):
+            same(apply(left, right), apply(a, b))
+    number = data.draw(st.sampled_from([2, 0.5, 1j]))
+    same(x / (abs(y) + 1), a / (abs(b) + 1))
+    same(number - x * number, np.subtract(number, a * number))
+    same(number / (1 + abs(-x.conj().T)), np.divide(number, 1 + abs(a.T)))
+
+
+@given(shapes.mutually_broadcastable_shapes(signature=np.matmul.signature, max_dims=2, max_side=3), st.data())
+def test_matmul_follows_numpy(broadcast: Any, data: st.DataObject) -> None:
+    a, b = (data.draw(arrays(shape, TYPES)) for shape in broadcast.input_shapes)
+    same(stored(a, True) @ b, a @ b)
+    same(a @ stored(b, data.draw(st.booleans())), a @ b)
+
+
+def test_the_other_operand_may_be_scipys() -> None:
+    a = random_array((4, 4), density=0.5)
+    for apply in (operator.matmul, operator.add, operator.sub, operator.mul):
+        same(apply(stored(a, True), scipy.sparse.csr_array(a)), apply(a, a))
+
+
+@given(shapes.array_shapes(min_dims=0, max_dims=3, min_side=0, max_side=6), st.booleans(), st.data())
+def test_slicing_follows_numpy(shape: tuple[int, ...], is_sparse: bool, data: st.DataObject) -> None:
+    array, key = data.draw(arrays(shape, TYPES)), data.draw(shapes.basic_indices(shape, allow_newaxis=True))
+    np.testing.assert_array_equal(np.asarray(stored(array, is_sparse)[key]), array[key], strict=True)
+
+
+@given(shapes.array_shapes(min_dims=0, max_dims=3, min_side=0, max_side=6), st.booleans(), st.data())
+def test_conversions_and_pickles_keep_everything(shape: tuple[int, ...], is_sparse: bool, data: st.DataObject) -> None:
+    array = data.draw(arrays(shape, TYPES))
+    for tensor, wanted in ((stored(array, is_sparse), array), (stored(array, is_sparse).T, array.T)):
+        assert (tensor.shape, tensor.ndim, tensor.nnz) == (wanted.shape, wanted.ndim, np.count_nonzero(wanted))
+        same(pickle.loads(pickle.dumps(tensor)), wanted)
+        same(goalc.Tensor.from_coo(*tensor.to_coo(), tensor.shape), wanted)
+        if shape:
+            np.testing.assert_array_equal(tensor.to_scipy().toarray(), wanted, strict=True)
+
+
+def test_a_first_pickle_still_opens() -> None:
+    same(pickle.loads((Path(__file__).parent / "samples/tensor-1.pickle").read_bytes()), np.array([[0, 1.5], [2, 0]]))
+
+
+def test_results_cannot_be_changed_through_their_arrays() -> None:
+    matrix = scipy.sparse.random_array((256, 256), density=0.02, rng=np.random.default_rng(0), format="csr")
+    product = goalc.einsum("ij,jk", matrix, matrix)
+    converted = product.to_scipy()
+    converted.check_format()
+    converted.sort_indices()
+    converted.data *= 2
+    assert abs(product.to_scipy() - matrix @ matrix).max() < 1e-12 and converted.format == "csr"
+    dense = goalc.Tensor(np.ones((3, 3)))
+    assert np.shares_memory(dense.to_numpy(), np.asarray(dense))
+    with pytest.raises(ValueError, match="WRITEABLE"):
+        dense.to_numpy().flags.writeable = True
+
+
+def test_stored_zeros_are_left_out() -> None:
+    tensor = goalc.Tensor.from_coo([[0, 1, 1, 2], [0, 1, 1, 0]], [0, 2, -2, 5], (3, 10**12))
+    assert (tensor.nnz, tensor.to_scipy().nnz, tensor.to_coo()[0].tolist()) == (1, 1, [[2], [0]])
+    assert tensor.T.to_scipy().format == "coo"
+    assert repr(tensor) == "<goalc.Tensor: shape=(3, 1000000000000), dtype=int64, nnz=1, sparse>\n  (2, 0)  5"
+
+
+@pytest.mark.parametrize("name", ["t.mtx", "t.tns.gz", "t.npz", "t.npy", "t.gtn"])
+def test_files(tmp_path: Path, name: str) -> None:
+    array = random_array((5, 7), density=0.3)
+    goalc.save(tmp_path / name, scipy.sparse.csc_array(array))
+    same(goalc.load(str(tmp_path / name), dtype=np.float32), array.astype(np.float32))
+    if name.endswith("mtx"):
+        np.testing.assert_array_equal(scipy.io.mmread(tmp_path / name, spmatrix=False).toarray(), array)
+
+
+def test_errors_name_their_cause(tmp_path: Path) -> None:
+    tensor = goalc.Tensor(np.ones((2, 3)))
+    (tmp_path / "bad.tns").write_text("1 1 1\n1 x 2\n")
+    for attempt, error, message in [
+        (lambda: goalc.load(tmp_path / "none.mtx"), FileNotFoundError, "none.mtx"),
+        (lambda: goalc.load(tmp_path / "bad.tns"), OSError, "bad.tns: line 2"),
+        (lambda: goalc.Tensor.from_coo([[0, 2]], [1, 1], [2]), ValueError, "entry 1 in mode 0 is outside 0..2"),
+        (lambda: goalc.Tensor.from_coo(np.int8([[-1]]), [1], [2]), ValueError, "entry 0 in mode 0 is outside"),
+        (lambda: goalc.Tensor.from_coo(np.zeros((3, 2), int), [1, 1, 1], [2, 2]), ValueError, "order × entries"),
+        (lambda: goalc.Tensor.from_coo([[0.5]], [1], [2]), TypeError, "must be integers"),
+        (lambda: tensor + np.ones(2), ValueError, r"\(2, 3\) and \(2,\) do not broadcast"),
+        (lambda: tensor @ tensor, ValueError, "do not fit a matrix product"),
+        (lambda: tensor[2], IndexError, "outside mode 0"),
+        (lambda: tensor[[0, 1]], IndexError, "not by list"),
+        (lambda: float(tensor), ValueError, "not one number"),
+    ]:
+        with pytest.raises(error, match=message):
+            attempt()
