@@ -4,6 +4,10 @@ use std::fmt;
 
 use crate::diagnostic::Diagnostic;
 
+/// How the message of an error for want of memory starts.
+#[cfg(any(feature = "cuda", feature = "tensor"))]
+pub(crate) const TOO_LARGE: &str = "not enough memory";
+
 /// The result of anything in goalc that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -19,6 +23,14 @@ pub enum ErrorKind {
     Usage,
     /// An input file is missing or malformed.
     Unreadable,
+}
+
+#[cfg(any(feature = "cli", feature = "mpi"))]
+impl ErrorKind {
+    /// The status with which a process ends for it.
+    pub(crate) fn exit_status(self) -> u8 {
+        if matches!(self, Self::Usage | Self::Unreadable) { 2 } else { 1 }
+    }
 }
 
 /// An error that names its place and cause. `Display` shows source excerpts where there are any.
@@ -58,6 +70,12 @@ impl Error {
 
     pub(crate) fn unreadable(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Unreadable, message)
+    }
+
+    /// A refusal for want of memory, which smaller pieces might avoid.
+    #[cfg(any(feature = "cuda", feature = "tensor"))]
+    pub(crate) fn too_large(cause: impl fmt::Display) -> Self {
+        Self::failed(format!("{TOO_LARGE}: {cause}"))
     }
 
     /// Adds labels or notes.

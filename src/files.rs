@@ -15,6 +15,12 @@ pub fn read_text(path: &Path) -> Result<String> {
     Ok(String::from_utf8(bytes).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()))
 }
 
+/// Refuses a TOML file that states another version of its format than this.
+pub(crate) fn check_version(table: &toml::Table, known: i64) -> Result<(), String> {
+    let other = table.get("version").filter(|version| version.as_integer() != Some(known));
+    other.map_or(Ok(()), |other| Err(format!("its version is {other}, and this goalc reads version {known}")))
+}
+
 /// Writes a file through a temporary one beside it, so that a failure leaves any earlier file as it was.
 pub fn write_atomically(path: &Path, fill: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>) -> Result<()> {
     replace(path, fill).map_err(|cause| Error::failed(format!("cannot write {}: {cause}", path.display())))

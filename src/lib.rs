@@ -9,6 +9,8 @@ pub mod check;
 #[doc(hidden)]
 pub mod cli;
 pub mod collective;
+#[cfg(feature = "cuda")]
+pub mod device;
 mod diagnostic;
 mod error;
 pub mod files;

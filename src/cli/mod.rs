@@ -43,7 +43,7 @@ mod tune;
 use std::ffi::OsString;
 
 use clap::{Parser, Subcommand};
-use goalc::{ErrorKind, Result};
+use goalc::Result;
 
 use output::Output;
 
@@ -117,7 +117,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Ok(()) => 0,
         Err(error) => {
             output::message(format_args!("error: {error}"));
-            if matches!(error.kind(), ErrorKind::Usage | ErrorKind::Unreadable) { 2 } else { 1 }
+            error.kind().exit_status()
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::num::NonZeroUsize;
 
-use goalc::tensor::{Engine, Objective};
+use goalc::tensor::{Device, Engine, Objective};
 use goalc::{Error, ErrorKind, Result};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -34,6 +34,9 @@ pub struct Planning {
     /// Seeds the search
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub seed: u64,
+    /// Where the kernels run: cpu or cuda
+    #[arg(long, default_value = "cpu")]
+    pub device: Device,
     /// Worker threads [default: one for each core]
     #[arg(long, value_name = "N")]
     pub threads: Option<NonZeroUsize>,
@@ -74,7 +77,7 @@ impl Planning {
 
     pub fn engine(&self) -> Engine {
         let mut engine = Engine::new().fuse(!self.no_fuse).seed(self.seed).drop_below(self.drop.unwrap_or(0.0));
-        engine = engine.objective(self.objective().unwrap_or(Objective::Time));
+        engine = engine.device(self.device).objective(self.objective().unwrap_or(Objective::Time));
         engine = self.memory.into_iter().fold(engine, |engine, limit| engine.memory(limit.as_u64()));
         self.max_elements.into_iter().fold(engine, Engine::max_elements)
     }

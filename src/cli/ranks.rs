@@ -118,10 +118,10 @@ impl Running {
         let results = run(&mut ranks, inputs)?;
         let (compute, bytes_sent, rank_multiply_adds) =
             (ranks.slowest(start.elapsed())?, ranks.bytes_sent(), ranks.multiply_adds());
-        let mut repeats = Vec::new();
+        let (mut repeats, mut steps) = (Vec::new(), Vec::new());
         for inputs in kept.iter().cycle().take(self.repeat) {
             let start = Instant::now();
-            run(&mut ranks, inputs.clone())?;
+            steps.push(run(&mut ranks, inputs.clone())?.seconds());
             repeats.push(ranks.slowest(start.elapsed())?);
         }
         let repeat_bytes_sent = (ranks.bytes_sent() - bytes_sent).checked_div(self.repeat as u64);
@@ -137,6 +137,7 @@ impl Running {
             explanation: self.explain.then(|| results.explain()),
             times: [read, compute, write],
             repeats,
+            repeat_steps: steps,
             multiply_adds: results.multiply_adds(),
             rank_multiply_adds,
             bytes_sent,

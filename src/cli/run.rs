@@ -44,6 +44,15 @@ pub struct Arguments {
     /// Make every send wait for its receive
     #[arg(long)]
     synchronous: bool,
+    /// Where the buffers lie
+    #[arg(long, default_value = "cpu", ignore_case = true)]
+    device: Device,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Device {
+    Cpu,
+    Cuda,
 }
 
 fn binding(text: &str) -> Result<(String, PathBuf), &'static str> {
@@ -76,7 +85,16 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
 }
 
 fn run_plan(world: &Communicator, plan: &goalc::runtime::Plan, arguments: &Arguments, output: Output) -> Result<()> {
-    let mut trial = Trial::new(plan)?;
+    let mut trial = match arguments.device {
+        Device::Cpu => Trial::new(plan)?,
+        #[cfg(feature = "cuda")]
+        Device::Cuda => Trial::new(&plan.on_gpu(&world.agree(world.gpu())?)?)?,
+        #[cfg(not(feature = "cuda"))]
+        Device::Cuda => {
+            let cause = "cannot use a GPU: this goalc was built without the feature `cuda`";
+            return Err(goalc::Error::new(goalc::ErrorKind::Failed, cause));
+        }
+    };
     let outputs = arguments.output.iter().map(|(name, _)| {
         arrays::buffer(plan, name, "--output", |buffer| buffer.role.is_input() || buffer.role.is_output())
     });

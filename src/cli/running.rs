@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use goalc::Result;
 use goalc::tensor::{Entries, FileFormat, Inputs, Program, Summary, show_progress};
-use goalc::{Error, ErrorKind, Result};
 use serde_json::json;
 
 use super::output::{self, Output};
@@ -13,20 +13,11 @@ use super::planning::Planning;
 use super::ranks::Spreading;
 use super::reading::Reading;
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Device {
-    Cpu,
-    Cuda,
-}
-
 #[derive(clap::Args)]
 pub struct Running {
     /// Show the steps on standard error, with estimated and actual sizes
     #[arg(long)]
     pub explain: bool,
-    /// Where the kernels run
-    #[arg(long, default_value = "cpu")]
-    device: Device,
     /// Run the kept plan this many more times, and report their median time
     #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true)]
     pub repeat: usize,
@@ -70,9 +61,7 @@ impl Running {
         written: &[(String, PathBuf)],
         output: Output,
     ) -> Result<()> {
-        if self.device == Device::Cuda {
-            return Err(Error::new(ErrorKind::Failed, "this goalc has no CUDA kernels: use --device cpu"));
-        }
+        self.planning.device.ensure_usable()?;
         written.iter().try_for_each(|(_, path)| FileFormat::of(path).map(drop))?;
         if self.spreading.is_wanted() {
             return self.run_on_ranks(program, &files, written, output);
@@ -99,10 +88,10 @@ impl Running {
         let kept = (self.repeat > 0).then(|| inputs.clone());
         let results = run(inputs)?;
         let compute = start.elapsed() - read;
-        let mut repeats = Vec::new();
+        let (mut repeats, mut steps) = (Vec::new(), Vec::new());
         for inputs in kept.iter().cycle().take(self.repeat) {
             let start = Instant::now();
-            run(inputs.clone())?;
+            steps.push(run(inputs.clone())?.seconds());
             repeats.push(start.elapsed());
         }
         drop(engine);
@@ -114,6 +103,7 @@ impl Running {
             summaries: results.iter().map(|(name, tensor)| (name.to_owned(), tensor.summary())).collect(),
             explanation: self.explain.then(|| results.explain()),
             repeats,
+            repeat_steps: steps,
             multiply_adds: results.multiply_adds(),
             rank_multiply_adds: vec![results.multiply_adds()],
             bytes_sent: 0,
@@ -130,6 +120,8 @@ pub struct Report {
     /// Of reading, computing and writing.
     pub times: [Duration; 3],
     pub repeats: Vec<Duration>,
+    /// The seconds of each without its transfers to and from a GPU.
+    pub repeat_steps: Vec<f64>,
     pub multiply_adds: u64,
     pub rank_multiply_adds: Vec<u64>,
     pub bytes_sent: u64,
@@ -153,6 +145,8 @@ impl Report {
         self.repeats.sort();
         if let Some(seconds) = self.repeats.get(self.repeats.len() / 2).map(Duration::as_secs_f64) {
             fields["seconds"]["repeat"] = seconds.into();
+            self.repeat_steps.sort_by(f64::total_cmp);
+            fields["seconds"]["repeat_steps"] = self.repeat_steps[self.repeats.len() / 2].into();
             fields["bytes_sent_by_repeat"] = self.repeat_bytes_sent.unwrap_or(0).into();
             lines.push(format!("median of {} runs of the kept plan: {seconds:.6} s", self.repeats.len()));
         }

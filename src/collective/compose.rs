@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use super::call::Key;
 use super::{Choice, Collectives, select};
-use crate::check::{self, Flow};
+use crate::check;
 use crate::lang::Template;
 use crate::passes::{self, Pass};
 use crate::schedule::{Action, BufferId, Collective, Op, Origin, Region, Role, Schedule, Slot};
@@ -176,8 +176,7 @@ impl Collectives {
 
     /// Optimises a whole schedule. Every rank comes to the same result.
     fn finish_whole(&self, whole: &Schedule) -> Result<Schedule> {
-        let (mut whole, _) = passes::optimize(whole, self.communicator.machine(), Pass::ALL)?;
-        let flow = Flow::new(&whole)?;
+        let (mut whole, flow, _) = passes::optimize_with_flow(whole, self.communicator.machine(), Pass::ALL)?;
         if let Some(reliance) = flow.buffering {
             return Err(reliance.into());
         }

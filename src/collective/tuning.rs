@@ -53,9 +53,7 @@ impl Tuning {
         };
         let text = files::read_text(path.as_ref())?;
         let table: toml::Table = text.parse().map_err(|cause: toml::de::Error| refuse(cause.to_string()))?;
-        if let Some(other) = table.get("version").filter(|version| version.as_integer() != Some(FORMAT_VERSION)) {
-            return Err(refuse(format!("its version is {other}, and this goalc reads version {FORMAT_VERSION}")));
-        }
+        files::check_version(&table, FORMAT_VERSION).map_err(refuse)?;
         let tuning: Self = toml::from_str(&text).map_err(|cause| refuse(cause.to_string()))?;
         for Measured { collective, choice: Choice { algorithm, segment, .. }, .. } in &tuning.measured {
             if !crate::lang::library().any(|(name, _)| name == algorithm && name.starts_with(&format!("{collective}/")))

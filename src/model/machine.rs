@@ -108,12 +108,8 @@ impl Machine {
         if given.is_empty() {
             return Err("it is empty".to_owned());
         }
-        match given.remove("version") {
-            None | Some(toml::Value::Integer(FORMAT_VERSION)) => {}
-            Some(other) => {
-                return Err(format!("its version is {other}, and this goalc reads version {FORMAT_VERSION}"));
-            }
-        }
+        files::check_version(&given, FORMAT_VERSION)?;
+        given.remove("version");
         let mut table = toml::Table::try_from(Self::default()).map_err(|cause| cause.to_string())?;
         for (key, value) in given {
             match (table.get_mut(&key), value) {

@@ -79,6 +79,14 @@ impl FromStr for Pass {
 
 /// Checks a whole schedule, and applies the given passes in their order wherever the machine's model says that they pay.
 pub fn optimize(schedule: &Schedule, machine: &Machine, passes: &[Pass]) -> Result<(Schedule, Report)> {
+    optimize_with_flow(schedule, machine, passes).map(|(schedule, _, report)| (schedule, report))
+}
+
+pub(crate) fn optimize_with_flow(
+    schedule: &Schedule,
+    machine: &Machine,
+    passes: &[Pass],
+) -> Result<(Schedule, Flow, Report)> {
     let (flow, checked) = check::analyse(schedule)?;
     let mut current = Current::new(schedule.clone(), flow, machine);
     let (predicted_before, mut steps) = (current.predicted, Vec::new());
@@ -95,6 +103,7 @@ pub fn optimize(schedule: &Schedule, machine: &Machine, passes: &[Pass]) -> Resu
     let (before, after) = (schedule.totals(), current.schedule.totals());
     Ok((
         current.schedule,
+        current.flow,
         Report { before, after, predicted_before, predicted_after: current.predicted, steps, checked },
     ))
 }

@@ -19,7 +19,7 @@ pub struct Bind<'a> {
 
 #[derive(Clone, Copy)]
 pub(super) enum Loan {
-    Buffer { data: Span, element: ElementType, is_mutable: bool },
+    Buffer { data: Span, element: ElementType, is_mutable: bool, is_on_gpu: bool },
     Kernel(Kernel),
     Reduction { reduction: Reduction, element: ElementType, commutes: bool },
 }
@@ -42,7 +42,7 @@ unsafe impl Send for Kernel {}
 unsafe impl Send for Reduction {}
 
 impl<'a> Bind<'a> {
-    fn new(name: &'a str, loan: Loan) -> Self {
+    pub(super) fn new(name: &'a str, loan: Loan) -> Self {
         Self { name, loan, lifetime: PhantomData }
     }
 
@@ -70,7 +70,7 @@ impl<'a> Bind<'a> {
     }
 
     pub(crate) fn from_span(name: &'a str, data: Span, element: ElementType, is_mutable: bool) -> Self {
-        Self::new(name, Loan::Buffer { data, element, is_mutable })
+        Self::new(name, Loan::Buffer { data, element, is_mutable, is_on_gpu: false })
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -157,6 +157,7 @@ pub struct Arguments<'a> {
     /// Each region's memory, until it is handed out for writing.
     pub(super) regions: &'a mut [Option<Span>],
     pub(super) engine: &'a mut Engine,
+    pub(super) is_on_gpu: bool,
 }
 
 impl<'a> Arguments<'a> {
@@ -164,6 +165,7 @@ impl<'a> Arguments<'a> {
         let wanted = if writes { "an `out` or `inout`" } else { "an `in`" };
         let fits = |access: Access, element| access.writes() == writes && element == T::TYPE;
         match (self.parameters.get(position), self.regions.get(position)) {
+            _ if self.is_on_gpu => Err(Error::failed(format!("argument {position} lies on a GPU: take it from `raw`"))),
             (Some(&Parameter::Region { access, element, .. }), Some(region)) if fits(access, element) => region
                 .map(|data| (data.as_ptr().cast(), data.len() / size_of::<T>()))
                 .ok_or_else(|| Error::failed(format!("argument {position} was taken before"))),
@@ -186,7 +188,7 @@ impl<'a> Arguments<'a> {
         Ok(unsafe { std::slice::from_raw_parts_mut(start, len) })
     }
 
-    /// All of them, for a kernel in another language: a region's address and length, or null and an integer.
+    /// All of them, for a kernel in another language or on a GPU: a region's address and length, or null and an integer.
     pub fn raw(&mut self) -> impl Iterator<Item = (*mut u8, i64)> {
         self.parameters.iter().zip(&*self.regions).map(|(parameter, region)| match (*parameter, region) {
             (Parameter::Region { element, .. }, Some(data)) => (data.as_ptr(), (data.len() / element.size()) as i64),

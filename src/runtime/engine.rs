@@ -80,6 +80,9 @@ impl Engine {
                 Ok(engine.live_runs().next().is_none_or(|oldest| ids_after - oldest.ids_before <= engine.id_space))
             })?;
         }
+        if let Some(streams) = &mut run.streams {
+            streams.begin().map_err(|error| self.fail(error))?;
+        }
         (run.ids_before, self.ids_taken) = (self.ids_taken, ids_after);
         self.traffic.take_ids(&mut run);
         run.deadline = self.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
@@ -134,6 +137,7 @@ impl Engine {
                 }
             };
             self.failure = Some(self.traffic.transport.fail(error.clone(), &add_waiting));
+            self.live_runs().flat_map(|run| &run.streams).for_each(|streams| streams.drain());
             self.live.clear();
         }
         self.failure.clone().unwrap_or(error)
@@ -214,6 +218,11 @@ impl Engine {
         for position in 0..self.live.len() {
             let number = self.live[position];
             let run = self.runs[number as usize].as_mut().expect("live runs are held");
+            if let Some(streams) = &mut run.streams
+                && streams.advance(&run.program, &mut run.progress, &run.loans)?
+            {
+                return Ok(true);
+            }
             if !run.progress.ready[Class::Local as usize].is_empty() {
                 return work_locally(run, self.traffic.needs_polling()).map(|()| true);
             }
@@ -245,7 +254,10 @@ impl Engine {
             unreachable!("only calls are of their class")
         };
         let snapshots = &program.tasks[call.snapshots.start as usize..call.snapshots.end as usize];
-        snapshots.iter().try_for_each(|task| run.loans.perform(task, 0, task.bytes))?;
+        snapshots.iter().try_for_each(|task| match &run.streams {
+            Some(streams) => streams.queue(&run.loans, task).map(drop),
+            None => run.loans.perform(task, 0, task.bytes),
+        })?;
         let mut regions = std::mem::take(&mut self.kernel_regions);
         regions.clear();
         for parameter in &call.parameters {
@@ -261,7 +273,8 @@ impl Engine {
         }
         self.is_in_kernel = true;
         let result = guarded(|| {
-            kernel.call(&mut Arguments { parameters: &call.parameters, regions: &mut regions, engine: self })
+            let (parameters, is_on_gpu) = (&call.parameters[..], program.is_on_gpu);
+            kernel.call(&mut Arguments { parameters, regions: &mut regions, engine: self, is_on_gpu })
         });
         (self.is_in_kernel, self.kernel_regions) = (false, regions);
         if let Some(error) = result.err().or_else(|| self.failure.clone()) {
@@ -271,7 +284,10 @@ impl Engine {
             }));
         }
         let run = self.runs[number as usize].as_mut().expect("a run with a kernel to finish is held");
-        run.progress.finish(program, step);
+        match &mut run.streams {
+            Some(streams) => streams.follow_kernel(step)?,
+            None => run.progress.finish(program, step),
+        }
         if run.progress.unfinished > 0 {
             check_deadline(run)?;
         }

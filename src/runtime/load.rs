@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use super::communicator::Communicator;
 use super::lower::{Hints, urgencies};
 use super::plan::{Knowledge, Plan};
-use crate::check::{self, Flow};
+use crate::check;
 use crate::diagnostic::Diagnostic;
 use crate::lang::{Instance, Template};
 use crate::passes::{self, Pass};
@@ -89,21 +89,20 @@ impl Communicator {
         let (mut treated, hints, checked): (Schedule, _, _) = self.consult(Ok(part.clone()), |parts| {
             let mut whole = part.join(&parts)?;
             drop(parts);
-            let checked = if passes.is_empty() {
-                check::check(&whole)?
+            let (flow, checked) = if passes.is_empty() {
+                check::analyse(&whole)?
             } else {
-                let (optimized, report) = passes::optimize(&whole, self.machine(), passes)?;
+                let (optimized, flow, report) = passes::optimize_with_flow(&whole, self.machine(), passes)?;
                 whole = optimized;
-                knowledge.optimized.insert(report).checked.clone()
+                (flow, knowledge.optimized.insert(report).checked.clone())
             };
-            let flow = Flow::new(&whole)?;
             flow.matching.pin_classic(&mut whole);
             let urgency = urgencies(&whole, &flow);
             let whole = knowledge.whole.insert(whole);
             let hints = |rank| Hints {
                 urgency: urgency.of_rank(rank).to_vec(),
                 buffers_signals: flow.buffering.is_some(),
-                is_traced: false,
+                ..Hints::default()
             };
             Ok((0..whole.size).filter_map(|rank| Some((whole.part(rank)?, hints(rank), checked.clone()))).collect())
         })?;

@@ -29,6 +29,14 @@ pub struct Hints {
     pub buffers_signals: bool,
     /// Whether each operation needs a step of its own, to be timed.
     pub is_traced: bool,
+    /// How many of the buffers, from the first on, lie on a GPU, if the plan is for one.
+    pub gpu_buffers: Option<usize>,
+}
+
+impl Hints {
+    fn keeps_steps_apart(&self) -> bool {
+        self.is_traced || self.gpu_buffers.is_some()
+    }
 }
 
 /// A rough duration in microseconds. Being coarse, it leaves near ties to program order.
@@ -65,7 +73,7 @@ pub fn lower(mut part: Schedule, hints: &Hints) -> Result<Program> {
     {
         passes::cut(&mut part, LARGEST_MESSAGE)?;
     }
-    let mut lowering = Lowering::new(&part)?;
+    let mut lowering = Lowering::new(&part, hints.gpu_buffers)?;
     let rank = &part.ranks[0];
     let sorted = rank.sorted();
     if sorted.len() < rank.len() as usize {
@@ -73,7 +81,7 @@ pub fn lower(mut part: Schedule, hints: &Hints) -> Result<Program> {
     }
     let fused: HashMap<_, _> = sorted
         .iter()
-        .filter(|_| !hints.is_traced)
+        .filter(|_| !hints.keeps_steps_apart())
         .filter_map(|&index| Some((index, sole_reducer(&part, index)?)))
         .collect();
     let mut groups = group(&part, &sorted, hints, &fused);
@@ -105,7 +113,7 @@ pub fn lower(mut part: Schedule, hints: &Hints) -> Result<Program> {
         step.successors = [(number, false), (number, true), (number + 1, false)]
             .map(|key| edges.partition_point(|edge| (edge.0, edge.1) < key) as u32);
     }
-    let Lowering { tasks, lanes, slots, kernels, reductions, own_bytes, .. } = lowering;
+    let Lowering { tasks, lanes, slots, kernels, reductions, own_bytes, device_bytes, .. } = lowering;
     let longest_lane = lanes.iter().map(|lane| lane.messages).max().unwrap_or(0);
     Ok(Program {
         steps,
@@ -119,6 +127,8 @@ pub fn lower(mut part: Schedule, hints: &Hints) -> Result<Program> {
         kernels,
         reductions,
         own_bytes,
+        device_bytes,
+        is_on_gpu: hints.gpu_buffers.is_some(),
         part,
     })
 }
@@ -155,7 +165,7 @@ fn group(part: &Schedule, sorted: &[u32], hints: &Hints, fused: &HashMap<u32, u3
         let action = &rank.op(index).action;
         matches!(action, Action::Copy { .. } | Action::Reduce(_))
             && action.writes().all(|region| part.bytes(region) <= SMALL_TASK)
-            && !(hints.is_traced || reducers.contains(&index))
+            && !(hints.keeps_steps_apart() || reducers.contains(&index))
     };
     let is_buffered = |action: &Action| hints.buffers_signals && action.is_send() && action.is_effect();
     let (mut groups, mut group_of) = (Vec::<Group>::new(), vec![0; sorted.len()]);
@@ -213,6 +223,8 @@ struct Lowering<'a> {
     kernels: Vec<SmolStr>,
     reductions: Vec<(SmolStr, crate::schedule::ElementType)>,
     own_bytes: u64,
+    device_bytes: u64,
+    is_on_gpu: bool,
 }
 
 fn position_in<T: PartialEq>(list: &mut Vec<T>, item: T) -> u32 {
@@ -223,14 +235,16 @@ fn position_in<T: PartialEq>(list: &mut Vec<T>, item: T) -> u32 {
 }
 
 impl<'a> Lowering<'a> {
-    fn new(part: &'a Schedule) -> Result<Self> {
+    fn new(part: &'a Schedule, gpu_buffers: Option<usize>) -> Result<Self> {
         let rank = &part.ranks[0];
-        let (starts, tasks, lanes, slots, kernels, reductions) = Default::default();
-        let mut lowering = Self { part, rank, starts, tasks, lanes, slots, kernels, reductions, own_bytes: 0 };
+        let (starts, tasks, lanes, slots, kernels, reductions, own_bytes, device_bytes) = Default::default();
+        let is_on_gpu = gpu_buffers.is_some();
+        let mut lowering =
+            Self { part, rank, starts, tasks, lanes, slots, kernels, reductions, own_bytes, device_bytes, is_on_gpu };
         for id in part.buffer_ids() {
             let (buffer, bytes) = (part.buffer(id), part.bytes(id.region(0..rank.length(id))));
             let start = if buffer.role == Role::Scratch {
-                lowering.allocate(bytes)
+                lowering.allocate(bytes, id.index() < gpu_buffers.unwrap_or(0))
             } else {
                 let (name, bytes) = (buffer.name.as_str().into(), bytes as usize);
                 lowering.slots.push(Slot { name, element: buffer.element, bytes, is_written: buffer.role.is_output() });
@@ -241,9 +255,11 @@ impl<'a> Lowering<'a> {
         Ok(lowering)
     }
 
-    fn allocate(&mut self, bytes: u64) -> Place {
-        let place = Place { buffer: 0, offset: self.own_bytes as usize };
-        self.own_bytes = self.own_bytes.saturating_add(bytes.next_multiple_of(Arena::LINE as u64));
+    fn allocate(&mut self, bytes: u64, on_gpu: bool) -> Place {
+        let last = || 1 + self.part.buffers.iter().filter(|buffer| buffer.role != Role::Scratch).count() as u32;
+        let (buffer, end) = if on_gpu { (last(), &mut self.device_bytes) } else { (0, &mut self.own_bytes) };
+        let place = Place { buffer, offset: *end as usize };
+        *end = end.saturating_add(bytes.next_multiple_of(Arena::LINE as u64));
         place
     }
 
@@ -262,7 +278,7 @@ impl<'a> Lowering<'a> {
         // Messages without data send whatever is in a dummy, and arrive in another.
         let signals = messages.iter().filter(|entry| entry.1.region().is_none());
         let dummy = signals.map(|entry| self.part.message_bytes(entry.1).min(LARGEST_MESSAGE)).max().unwrap_or(0);
-        let dummies = [self.allocate(dummy), self.allocate(dummy)];
+        let dummies = [self.allocate(dummy, false), self.allocate(dummy, false)];
         let mut posts = HashMap::new();
         for lane in messages.chunk_by(|a, b| (a.0, a.1.peer) == (b.0, b.1.peer)) {
             for (&(way, message, index), number) in lane.iter().zip(0..) {
@@ -298,6 +314,8 @@ impl<'a> Lowering<'a> {
                 let first = self.tasks.len() as u32;
                 ops.iter().for_each(|&op| self.add_task(&self.rank.op(op).action));
                 match self.tasks[first as usize..] {
+                    [task] if self.is_on_gpu && task.bytes > 0 => Work::Queued(first),
+                    _ if self.is_on_gpu => Work::Calc(0),
                     [task] if task.bytes as u64 > SMALL_TASK => Work::Task(first),
                     _ => Work::Batch(first..self.tasks.len() as u32),
                 }
@@ -318,13 +336,13 @@ impl<'a> Lowering<'a> {
             &Action::Copy { from, to } => (Operator::Copy, from, from, to),
             Action::Reduce(reduce) => {
                 let element = self.part.buffer(reduce.into.buffer).element;
+                let built_in = match self.is_on_gpu {
+                    #[cfg(feature = "cuda")]
+                    true => super::streams::operator(&reduce.op, element),
+                    _ => Fold::new(&reduce.op, element).map(Operator::BuiltIn),
+                };
                 let host = || Operator::Host(position_in(&mut self.reductions, (reduce.op.name().into(), element)));
-                (
-                    Fold::new(&reduce.op, element).map_or_else(host, Operator::BuiltIn),
-                    reduce.left,
-                    reduce.right,
-                    reduce.into,
-                )
+                (built_in.unwrap_or_else(host), reduce.left, reduce.right, reduce.into)
             }
             _ => unreachable!("only copies and reductions are tasks"),
         };
@@ -350,7 +368,7 @@ impl<'a> Lowering<'a> {
             Operand::Region(access, region) => {
                 let (mut place, bytes) = (self.place(region), self.part.bytes(region) as usize);
                 if access == Access::Read && is_written(region) {
-                    let into = self.allocate(bytes as u64);
+                    let into = self.allocate(bytes as u64, self.is_on_gpu);
                     self.tasks.push(Task { operator: Operator::Copy, left: place, right: place, into, bytes });
                     place = into;
                 }

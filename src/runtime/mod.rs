@@ -21,6 +21,8 @@ mod calibrate;
 mod channel;
 mod communicator;
 mod engine;
+#[cfg(feature = "cuda")]
+mod gpu;
 mod handle;
 mod load;
 mod lower;
@@ -31,6 +33,10 @@ mod progress;
 mod ready;
 mod ring;
 mod run;
+#[cfg(feature = "cuda")]
+mod staging;
+#[cfg_attr(not(feature = "cuda"), path = "no_streams.rs")]
+mod streams;
 #[cfg(test)]
 mod tests;
 mod traffic;

@@ -13,6 +13,7 @@ use super::engine::Engine;
 use super::lower::{Hints, lower};
 use super::program::Program;
 use super::run::Run;
+use super::streams::Gpu;
 use super::wait::{STARTED, advance_others};
 use crate::schedule::{Buffer, Expected, Schedule};
 use crate::{Error, Result, check, passes};
@@ -24,7 +25,8 @@ pub struct Plan(pub(super) Rc<Inner>);
 pub(super) struct Inner {
     pub communicator: Communicator,
     pub program: Arc<Program>,
-    pub knowledge: Knowledge,
+    pub knowledge: Rc<Knowledge>,
+    pub gpu: Option<Gpu>,
     #[expect(clippy::vec_box, reason = "runs move to the engine and back, which must cost no more than a pointer")]
     idle: RefCell<Vec<Box<Run>>>,
 }
@@ -48,10 +50,20 @@ impl Plan {
         hints: &Hints,
         knowledge: Knowledge,
     ) -> Result<Self> {
+        Self::placed(communicator, part, hints, Rc::new(knowledge), None)
+    }
+
+    pub(super) fn placed(
+        communicator: &Communicator,
+        part: Schedule,
+        hints: &Hints,
+        knowledge: Rc<Knowledge>,
+        gpu: Option<Gpu>,
+    ) -> Result<Self> {
         let program = Arc::new(lower(part, hints)?);
         communicator.engine().prepare(&program)?;
-        let idle = RefCell::new(vec![Run::new(&program)?]);
-        Ok(Self(Rc::new(Inner { communicator: communicator.clone(), program, knowledge, idle })))
+        let idle = RefCell::new(vec![Run::new(&program, gpu.as_ref())?]);
+        Ok(Self(Rc::new(Inner { communicator: communicator.clone(), program, knowledge, gpu, idle })))
     }
 
     /// Runs it to the end. Every `in`, `out` and `inout` buffer that has elements here must be bound.
@@ -93,10 +105,10 @@ impl Plan {
 
     #[inline]
     pub(super) fn bound<'a>(&self, binds: impl IntoIterator<Item = Bind<'a>>) -> Result<Box<Run>> {
-        let Inner { communicator, program, knowledge, idle } = &*self.0;
+        let Inner { communicator, program, knowledge, gpu, idle } = &*self.0;
         let keeps_order = program.part.claim.is_none() || knowledge.checked.rank_order != Some(false);
         let spare = idle.borrow_mut().pop();
-        let run = spare.map_or_else(|| Run::new(program), Ok);
+        let run = spare.map_or_else(|| Run::new(program, gpu.as_ref()), Ok);
         run.and_then(|mut run| run.loans.accept(program, keeps_order, binds).map(|()| run))
             .map_err(|error| communicator.abort(error))
     }

@@ -7,7 +7,7 @@ use smol_str::SmolStr;
 use super::memory::Fold;
 use crate::schedule::{Access, ElementType, Schedule};
 
-/// Bytes from an offset of a buffer. Buffer 0 is the run's own memory, and the host's follow.
+/// Bytes from an offset of a buffer. Buffer 0 is the run's own memory, the host's follow, and last is its own on a GPU.
 #[derive(Debug, Clone, Copy)]
 pub struct Place {
     pub buffer: u32,
@@ -54,6 +54,9 @@ pub enum Operator {
     BuiltIn(Fold),
     /// One of the program's `reductions`.
     Host(u32),
+    /// A built-in reduction on a GPU, by its number there.
+    #[cfg(feature = "cuda")]
+    Device(u8, ElementType),
 }
 
 /// A copy of `left`, or a reduction.
@@ -89,6 +92,9 @@ pub enum Work {
     Batch(Range<u32>),
     /// A large task, which runs in slices with messages attended to between them.
     Task(u32),
+    /// A task that a GPU carries out.
+    #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
+    Queued(u32),
     Call(Box<Call>),
     Calc(u64),
 }
@@ -100,6 +106,7 @@ pub enum Class {
     Receive,
     Local,
     Kernel,
+    Device,
 }
 
 impl Work {
@@ -108,6 +115,7 @@ impl Work {
             Self::Send(_) => Class::Send,
             Self::Receive(..) => Class::Receive,
             Self::Call(_) => Class::Kernel,
+            Self::Queued(_) => Class::Device,
             Self::Batch(_) | Self::Task(_) | Self::Calc(_) => Class::Local,
         }
     }
@@ -148,6 +156,10 @@ pub struct Program {
     pub kernels: Vec<SmolStr>,
     pub reductions: Vec<(SmolStr, ElementType)>,
     pub own_bytes: u64,
+    #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
+    pub device_bytes: u64,
+    /// Whether the buffers lie on a GPU.
+    pub is_on_gpu: bool,
     /// What it was made from, to name operations in errors.
     pub part: Schedule,
 }

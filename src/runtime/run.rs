@@ -8,6 +8,7 @@ use super::bind::{Bind, Kernel, Loan, Reduction};
 use super::memory::{Arena, Span};
 use super::program::{Class, Operator, Place, Program, Task};
 use super::ready::Ready;
+use super::streams::{Gpu, Streams};
 use crate::model;
 use crate::{Error, Result};
 
@@ -28,13 +29,14 @@ pub struct Run {
     pub deadline: Option<Instant>,
     /// Bytes or nanoseconds done of each step that runs in slices.
     pub done: Vec<u64>,
+    pub streams: Option<Box<Streams>>,
     _memory: Arena,
 }
 
 /// Which steps wait, are ready and have finished.
 pub struct Progress {
     unmet: Vec<u32>,
-    pub ready: [Ready; 4],
+    pub ready: [Ready; 5],
     pub unfinished: u32,
     pub trace: Option<Box<(Instant, Vec<model::Span>)>>,
 }
@@ -47,10 +49,13 @@ pub struct Loans {
 }
 
 impl Run {
-    pub fn new(program: &Arc<Program>) -> Result<Box<Self>> {
-        let (memory, steps) = (Arena::new(program.own_bytes, "scratch")?, program.steps.len());
-        let mut buffers = vec![Span::EMPTY; 1 + program.slots.len()];
-        buffers[0] = memory.span();
+    pub fn new(program: &Arc<Program>, gpu: Option<&Gpu>) -> Result<Box<Self>> {
+        let memory = Arena::new(if program.is_on_gpu { 0 } else { program.own_bytes }, "scratch")?;
+        let steps = program.steps.len();
+        let mut buffers = vec![Span::EMPTY; 2 + program.slots.len()];
+        let streams = gpu.map(|gpu| Streams::new(gpu, program)).transpose()?;
+        [buffers[0], buffers[1 + program.slots.len()]] =
+            streams.as_ref().map_or([memory.span(), Span::EMPTY], |streams| streams.spans(program));
         Ok(Box::new(Self {
             program: program.clone(),
             progress: Progress {
@@ -69,6 +74,7 @@ impl Run {
             ids_before: 0,
             deadline: None,
             done: vec![0; steps],
+            streams,
             _memory: memory,
         }))
     }
@@ -186,7 +192,7 @@ impl Loans {
     ) -> Result<(), String> {
         let name = bind.name;
         match bind.loan {
-            Loan::Buffer { data, element, is_mutable } => {
+            Loan::Buffer { data, element, is_mutable, is_on_gpu } => {
                 let slots = &program.slots;
                 let at = (slots.get(*position).filter(|slot| name.is_empty() || slot.name == name).map(|_| *position))
                     .or_else(|| slots.iter().position(|slot| slot.name == name))
@@ -200,6 +206,11 @@ impl Loans {
                     ));
                 } else if slot.is_written && !is_mutable {
                     return Err(format!("`{name}` is written, so it must be bound as an output"));
+                } else if is_on_gpu != program.is_on_gpu {
+                    let [given, wanted] = if is_on_gpu { ["a GPU", "the host"] } else { ["the host", "a GPU"] };
+                    return Err(format!(
+                        "`{name}` is bound to memory of {given}, but the plan is for that of {wanted}"
+                    ));
                 }
                 (self.buffers[at + 1], self.is_bound[at], *position) = (data, true, at + 1);
             }
@@ -236,6 +247,8 @@ impl Loans {
         match task.operator {
             Operator::Copy => span(task.into).copy_from(span(task.left)),
             Operator::BuiltIn(fold) => fold.apply(span(task.left), span(task.right), span(task.into)),
+            #[cfg(feature = "cuda")]
+            Operator::Device(..) => unreachable!("a GPU's tasks are queued"),
             Operator::Host(number) => {
                 let reduction = self.reductions[number as usize].expect("a run starts with all its loans");
                 return guarded(|| {

@@ -23,6 +23,9 @@ pub struct Trial {
     barrier: Plan,
     /// One for each of the schedule's buffers; those for scratch are empty.
     memory: Vec<Arena>,
+    /// The same on the plan's GPU, if it has one.
+    #[cfg(feature = "cuda")]
+    arrays: Vec<crate::device::DeviceArray<u8>>,
 }
 
 impl Trial {
@@ -32,7 +35,13 @@ impl Trial {
         let needs = |kind: &str, name: &str| {
             Err(Error::rejected(format!("the schedule uses the {kind} `{name}`, which only a host program can bind")))
         };
-        let mut trial = Self { plan: plan.clone(), barrier: barrier(communicator)?, memory: Vec::new() };
+        let mut trial = Self {
+            plan: plan.clone(),
+            barrier: barrier(communicator)?,
+            memory: Vec::new(),
+            #[cfg(feature = "cuda")]
+            arrays: Vec::new(),
+        };
         let allocated = (program.kernels.first().map_or(Ok(()), |name| needs("kernel", name)))
             .and_then(|()| program.reductions.first().map_or(Ok(()), |(name, _)| needs("reduction", name)))
             .and_then(|()| trial.allocate());
@@ -48,6 +57,8 @@ impl Trial {
             if buffer.role.is_input() {
                 self.fill(memory.bytes(), id.index(), rank.id, 0);
             }
+            #[cfg(feature = "cuda")]
+            self.arrays.extend(self.plan.0.gpu.as_ref().map(|gpu| gpu.upload(memory.bytes())).transpose()?);
             self.memory.push(memory);
         }
         Ok(())
@@ -59,12 +70,31 @@ impl Trial {
     }
 
     fn binds(&self) -> impl Iterator<Item = Bind<'_>> {
-        let bound = self.plan.buffers().iter().zip(&self.memory).filter(|(buffer, _)| buffer.role != Role::Scratch);
-        bound.map(|(buffer, memory)| Bind::from_span(&buffer.name, memory.span(), buffer.element, true))
+        let bound = self.plan.buffers().iter().enumerate().filter(|(_, buffer)| buffer.role != Role::Scratch);
+        bound.map(|(index, buffer)| {
+            #[cfg(feature = "cuda")]
+            if let Some(array) = self.arrays.get(index) {
+                return Bind::device_as(&buffer.name, array, buffer.element);
+            }
+            Bind::from_span(&buffer.name, self.memory[index].span(), buffer.element, true)
+        })
     }
 
-    /// Runs the plan once.
+    /// Runs the plan once. If it is for a GPU, the buffers are copied there and back.
     pub fn run(&mut self) -> Result<()> {
+        #[cfg(feature = "cuda")]
+        if let Some(gpu) = &self.plan.0.gpu {
+            self.memory
+                .iter_mut()
+                .zip(&self.arrays)
+                .try_for_each(|(memory, array)| gpu.write(memory.bytes(), array))?;
+            self.plan.run(self.binds())?;
+            return self
+                .memory
+                .iter_mut()
+                .zip(&self.arrays)
+                .try_for_each(|(memory, array)| gpu.read(array, memory.bytes()));
+        }
         self.plan.run(self.binds())
     }
 
@@ -80,7 +110,7 @@ impl Trial {
         let timed = |_| {
             self.barrier.run([])?;
             let started = Instant::now();
-            self.run().map(|()| started.elapsed())
+            self.plan.run(self.binds()).map(|()| started.elapsed())
         };
         let times: Vec<_> = (0..repeats.max(1)).map(timed).collect::<Result<_>>()?;
         self.plan.0.communicator.consult(Ok(times), |ranks| {
@@ -94,7 +124,10 @@ impl Trial {
     /// Runs once with each operation timed from a barrier. Rank 0 gets the timeline of [`Plan::schedule`].
     pub fn trace(&mut self) -> Result<Option<Timeline>> {
         let (communicator, knowledge) = (&self.plan.0.communicator, &self.plan.0.knowledge);
-        let hints = Hints { is_traced: true, buffers_signals: knowledge.buffers_signals, urgency: Vec::new() };
+        if self.plan.0.program.is_on_gpu {
+            return Err(Error::usage("a run on a GPU cannot be traced"));
+        }
+        let hints = Hints { is_traced: true, buffers_signals: knowledge.buffers_signals, ..Hints::default() };
         let traced = Plan::new(communicator, self.plan.0.program.part.clone(), &hints, Knowledge::default())?;
         let (steps, mut run) = (&traced.0.program.steps, traced.bound(self.binds())?);
         let mut spans = vec![model::Span::default(); steps.len()];

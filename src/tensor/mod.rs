@@ -11,8 +11,10 @@ pub(crate) mod storage;
 mod workers;
 
 pub use distribute::{Distributed, FileShare, Layout, Ranks, Strategy};
-pub use engine::{DistributedEngine, Engine, Evaluation, Inputs};
+pub use engine::{Device, DistributedEngine, Engine, Evaluation, Inputs};
 pub use io::{FileFormat, ReadOptions};
+#[cfg(feature = "cuda")]
+pub use kernel::cuda::{GpuEntries, GpuMatrix, GpuPattern, Real};
 pub use kernel::{Context, Function, Label, Labelled, Method, Subscripts};
 pub use plan::{Network, NetworkPlan, NetworkSearch, Objective, Plan};
 pub use program::Program;

@@ -8,7 +8,7 @@ use tempfile::TempDir;
 use crate::own_file;
 
 /// `A` and `x` imply extents that are too small for `B`.
-fn folder() -> TempDir {
+pub fn folder() -> TempDir {
     let folder = TempDir::new().unwrap();
     let files = [
         ("A.tns", "1 1 2\n2 2 3\n"),

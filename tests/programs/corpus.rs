@@ -57,6 +57,21 @@ fn compare(results: &Evaluation, expected: &Value, tolerance: f64, exact: &[&str
     }
 }
 
+/// Where there is a GPU: on it alone, in little of its memory, and on ranks that share it.
+#[cfg(feature = "cuda")]
+fn compare_on_gpu(program: &Program, inputs: &Inputs, expected: &Value, tolerance: f64, exact: &[&str]) {
+    if crate::find_gpu::find_gpu().is_none() {
+        return;
+    }
+    let engine = Engine::new().device(goalc::tensor::Device::Cuda);
+    for engine in [engine.clone(), engine.clone().fuse(false), engine.clone().memory(96 << 20)] {
+        compare(&engine.eval(program, inputs).unwrap(), expected, tolerance, exact);
+    }
+    for ranks in [2, 4] {
+        compare(&eval_on_ranks(ranks, &engine, program, inputs).unwrap(), expected, tolerance, exact);
+    }
+}
+
 fn molecule(folder: &Path, program: &Program) -> Inputs {
     let read = |name: &str| (name.to_owned(), ReadOptions::new().read(folder.join(format!("{name}.tns.gz"))).unwrap());
     Inputs::assemble(program, program.inputs().into_iter().map(read).collect()).unwrap()
@@ -71,6 +86,8 @@ fn small_molecule_fused_unfused_and_in_little_memory() {
     for engine in [Engine::new(), Engine::new().fuse(false), Engine::new().memory(48 << 20)] {
         compare(&engine.eval(&all, &inputs).unwrap(), expected, 1e-8, &[]);
     }
+    #[cfg(feature = "cuda")]
+    compare_on_gpu(&all, &inputs, expected, 1e-8, &[]);
     for (ranks, engine) in [(3, Engine::new()), (4, Engine::new().memory(48 << 20))] {
         compare(&eval_on_ranks(ranks, &engine, &all, &inputs).unwrap(), expected, 1e-8, &[]);
     }
@@ -116,6 +133,8 @@ fn learning(case: &str, source: &str, files: &[(&str, &str)], factors: &[(&str, 
     for engine in [Engine::new(), Engine::new().fuse(false)] {
         compare(&engine.eval(&all, &inputs).unwrap(), expected, 1e-10, &exact);
     }
+    #[cfg(feature = "cuda")]
+    compare_on_gpu(&all, &inputs, expected, 1e-10, &exact);
     for ranks in [2, 9] {
         compare(&eval_on_ranks(ranks, &Engine::new(), &all, &inputs).unwrap(), expected, 1e-10, &exact);
     }

@@ -4,6 +4,11 @@ mod command;
 mod corpus;
 mod examples;
 mod gradients;
+#[cfg(feature = "cuda")]
+#[path = "../support/find_gpu.rs"]
+mod find_gpu;
+#[cfg(feature = "cuda")]
+mod gpu;
 mod language;
 mod mlir;
 mod naive;

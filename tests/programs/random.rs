@@ -6,7 +6,7 @@ use crate::naive::Case;
 use crate::{advised_limit, elements, eval_on_ranks};
 
 /// `GOALC_CASES` asks for a longer run.
-fn cases() -> impl Iterator<Item = (u64, Case, Program)> {
+pub fn cases() -> impl Iterator<Item = (u64, Case, Program)> {
     let count = std::env::var("GOALC_CASES").map_or(300, |count| count.parse().unwrap());
     (0..count).map(|seed| {
         let case = Case::new(seed);
@@ -18,7 +18,7 @@ fn cases() -> impl Iterator<Item = (u64, Case, Program)> {
     })
 }
 
-fn check(seed: u64, case: &Case, results: goalc::Result<Evaluation>) -> String {
+pub fn check(seed: u64, case: &Case, results: goalc::Result<Evaluation>) -> String {
     let results = results.unwrap_or_else(|error| panic!("seed {seed}:\n{}{error}", case.text));
     let scale = case.arrays.values().flat_map(|array| &array.values).fold(1.0f64, |most, value| most.max(value.abs()));
     for (name, tensor) in results.iter() {

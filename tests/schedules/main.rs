@@ -3,6 +3,11 @@
 mod allocation;
 mod collectives;
 mod command;
+#[cfg(all(feature = "cuda", feature = "tensor"))]
+#[path = "../support/find_gpu.rs"]
+mod find_gpu;
+#[cfg(all(feature = "cuda", feature = "tensor"))]
+mod gpu;
 mod manual;
 mod sparse;
 

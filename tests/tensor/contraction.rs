@@ -52,7 +52,7 @@ fn random_fused_products_and_reductions_agree_with_the_naive_einsum() {
 type Case = (&'static str, &'static [u64], usize, &'static [u64], usize);
 
 /// Operands that span several tasks, tiles and vector blocks.
-const LARGER: [Case; 9] = [
+pub const LARGER: [Case; 9] = [
     ("ik,kj->ij", &[700, 300], 6000, &[300, 900], 5000),
     ("ik,kj->ji", &[70, 60], 3000, &[60, 53], 3000),
     ("bik,bjk->bij", &[5, 40, 30], 3000, &[5, 37, 30], 3000),

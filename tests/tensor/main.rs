@@ -10,6 +10,11 @@ mod corpus;
 mod distributed;
 mod elementwise;
 mod files;
+#[cfg(feature = "cuda")]
+#[path = "../support/find_gpu.rs"]
+mod find_gpu;
+#[cfg(feature = "cuda")]
+mod gpu;
 mod hard_cases;
 #[cfg(feature = "cli")]
 mod launched;

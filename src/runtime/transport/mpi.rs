@@ -16,7 +16,7 @@ use crate::runtime::memory::{Arena, Span};
 use crate::runtime::program::Way;
 use crate::runtime::ring::ring_bytes;
 use crate::schedule::Hosts;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 /// Letters take the lowest tags, in turns, so that those of one exchange are never taken for the next one's.
 const LETTER_TAGS: u32 = 2;
@@ -304,7 +304,7 @@ impl Transport for Mpi {
 
     /// Requests in flight point into the host's buffers and cannot be taken back, so there is no returning.
     fn fail(&mut self, error: Error, add_waiting: &dyn Fn(Error) -> Error) -> Error {
-        let status = if matches!(error.kind(), ErrorKind::Usage | ErrorKind::Unreadable) { 2 } else { 1 };
+        let status = error.kind().exit_status().into();
         // There is nowhere left to report a failure to write.
         let _ =
             std::io::Write::write_all(&mut std::io::stderr(), format!("error: {}\n", add_waiting(error)).as_bytes());

@@ -17,7 +17,7 @@ use super::remarks::Remarks;
 use super::value::{Distributed, Totals};
 use crate::passes::Pass;
 use crate::runtime::Communicator;
-use crate::tensor::{Context, DType};
+use crate::tensor::{Context, DType, Device};
 use crate::{Error, Result};
 
 /// Works on tensors that are spread over the ranks of a communicator, and moves them only by running schedules.
@@ -126,6 +126,16 @@ impl Ranks {
     /// Until further notice, one operation may take so many bytes on a rank.
     pub(crate) fn limit(&mut self, bytes: Option<u64>) {
         (self.limit, self.context) = (bytes, self.context.clone().memory_limit(bytes.unwrap_or(u64::MAX)));
+    }
+
+    /// Until further notice, each rank multiplies its blocks there.
+    pub(crate) fn compute_on(&mut self, device: Device) -> Result<()> {
+        #[cfg(feature = "cuda")]
+        {
+            let world = &self.post.communicator;
+            self.context.gpu = (device == Device::Cuda).then(|| world.agree(world.gpu())).transpose()?;
+        }
+        device.ensure_usable()
     }
 
     pub(super) fn site(&self) -> Site {

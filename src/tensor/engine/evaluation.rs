@@ -65,7 +65,8 @@ impl<T> Evaluation<T> {
         self.course.explain()
     }
 
-    pub(super) fn seconds(&self) -> f64 {
+    /// The time that the steps took, without planning, or moving inputs and results to and from a GPU.
+    pub fn seconds(&self) -> f64 {
         self.course.stages().map(|stage| stage.seconds).sum()
     }
 }

@@ -1,8 +1,11 @@
 //! Joins programs, plans and kernels. The engine runs on a backend, and knows neither ranks nor devices.
 
 pub(crate) mod backend;
+mod device;
 mod evaluation;
 mod execute;
+#[cfg(feature = "cuda")]
+mod gpu;
 mod inputs;
 mod local;
 mod loops;
@@ -13,6 +16,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use backend::Backend;
+pub use device::Device;
 pub use evaluation::Evaluation;
 pub(crate) use execute::{Named, execute};
 pub use inputs::Inputs;
@@ -47,6 +51,9 @@ pub struct Engine {
     settings: Settings,
     drop_below: f64,
     pool: Arc<Pool>,
+    device: Device,
+    #[cfg(feature = "cuda")]
+    resident: Arc<gpu::Resident>,
 }
 
 impl Default for Engine {
@@ -59,9 +66,24 @@ impl Engine {
     /// An engine that fuses, plans for the least time, and may use the machine's free memory.
     pub fn new() -> Self {
         let objective = Objective::Time;
-        let settings =
-            Settings { memory: None, machine: 0, fuse: true, objective, max_elements: None, seed: 0, caution: 2.0 };
-        Self { settings, drop_below: 0.0, pool: Arc::default() }
+        let settings = Settings {
+            memory: None,
+            machine: 0,
+            fuse: true,
+            objective,
+            max_elements: None,
+            seed: 0,
+            caution: 2.0,
+            for_gpu: false,
+        };
+        Self {
+            settings,
+            drop_below: 0.0,
+            pool: Arc::default(),
+            device: Device::Cpu,
+            #[cfg(feature = "cuda")]
+            resident: Arc::default(),
+        }
     }
 
     /// Keeps inputs, results and workspace within this many bytes, or refuses to plan and says what would do.
@@ -100,6 +122,13 @@ impl Engine {
         self
     }
 
+    /// Chooses where kernels run. On a GPU, the memory limit is that of the device, intermediates stay there, and so do
+    /// inputs that the next run is given again.
+    pub fn device(mut self, device: Device) -> Self {
+        (self.device, self.settings.for_gpu) = (device, device == Device::Cuda);
+        self
+    }
+
     fn local(&self, plan: Option<&Plan>) -> Local {
         Local::new(self.drop_below, &self.pool, plan)
     }
@@ -109,8 +138,14 @@ impl Engine {
     }
 
     fn settings_on(&self, backend: &mut impl Backend) -> Result<Settings> {
+        self.device.ensure_usable()?;
+        let machine = match self.device {
+            _ if self.settings.memory.is_some() => 0,
+            #[cfg(feature = "cuda")]
+            Device::Cuda => crate::device::Gpu::open(0)?.room()?.max(1 << 20),
+            _ => backend.free_memory()?.max(1 << 20),
+        };
         // Free memory changes by the moment. Rounding it keeps plans the same from run to run.
-        let machine = if self.settings.memory.is_some() { 0 } else { backend.free_memory()?.max(1 << 20) };
         let shift = machine.checked_ilog2().map_or(0, |bits| bits - 2);
         Ok(Settings { machine: machine >> shift << shift, ..self.settings })
     }
@@ -196,6 +231,11 @@ impl Engine {
 
     fn run_part(&self, plan: &Plan, inputs: Inputs, slices: Option<&[Range<u64>]>) -> Result<Evaluation> {
         let plan = self.limited(plan)?;
+        self.device.ensure_usable()?;
+        #[cfg(feature = "cuda")]
+        if self.device == Device::Cuda {
+            return self.run_on_gpu(&plan, inputs.tensors, slices);
+        }
         let mut backend = self.local(Some(&plan));
         Ok(Evaluation::new(execute(&mut backend, &plan, inputs.tensors, slices)?))
     }

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use super::backend::{Backend, Labelled, Outline};
-use super::{Engine, Evaluation, Inputs, Named, execute};
+use super::{Device, Engine, Evaluation, Inputs, Named, execute};
 use crate::Result;
 use crate::tensor::plan::Settings;
 use crate::tensor::plan::graph::{Graph, NodeId};
@@ -23,6 +23,9 @@ struct OnRanks<'a> {
     /// What an operation may take on a rank beyond what the plan leaves it.
     reserve: u64,
     unwanted: Vec<Label>,
+    device: Device,
+    /// The steps that were meant for a GPU and did not run there.
+    on_cpu: Vec<String>,
 }
 
 /// An engine at work on distributed tensors. All ranks must make the same calls, and all reach the same plan.
@@ -39,8 +42,15 @@ impl Engine {
             self.settings.memory.map(|limit| if size > 1.0 { (budget * PLANNED_SHARE * size) as u64 } else { limit });
         let reserve = if size > 1.0 { (budget * (1.0 - PLANNED_SHARE) / 2.0) as u64 } else { 0 };
         DistributedEngine {
-            engine: Self { settings: Settings { memory, ..self.settings }, ..self.clone() },
-            backend: OnRanks { ranks, drop_below: self.drop_below, reserve, unwanted: Vec::new() },
+            engine: Self { settings: Settings { memory, ..self.settings }, device: Device::Cpu, ..self.clone() },
+            backend: OnRanks {
+                ranks,
+                drop_below: self.drop_below,
+                reserve,
+                unwanted: Vec::new(),
+                device: self.device,
+                on_cpu: Vec::new(),
+            },
         }
     }
 }
@@ -119,6 +129,7 @@ impl DistributedEngine<'_> {
         slices: Option<&[Range<u64>]>,
     ) -> Result<Evaluation<Distributed>> {
         let plan = self.engine.limited(plan)?;
+        self.backend.ranks.compute_on(self.backend.device)?;
         self.backend.ranks.explain();
         let finished = execute(&mut self.backend, &plan, inputs.into_iter().collect(), slices);
         self.backend.limit(None);
@@ -182,10 +193,19 @@ impl Backend for OnRanks<'_> {
     }
 
     fn remarks(&mut self) -> Vec<String> {
-        self.ranks.explain()
+        [std::mem::take(&mut self.on_cpu), self.ranks.explain()].concat()
     }
 
     fn anticipate(&mut self, graph: &Graph, node: NodeId) {
+        #[cfg(feature = "cuda")]
+        if self.device == Device::Cuda {
+            let step = &graph[node];
+            let is_product = step.op.is_product() && step.operands.len() > 1;
+            let obstacle = crate::tensor::kernel::cuda::unsuitable(&step.extents, step.dtype)
+                .or((!is_product).then_some("ranks send only products to their GPUs"));
+            let remark = obstacle.map(|obstacle| format!("{} runs on the CPU, because {obstacle}", graph.name(node)));
+            self.on_cpu.extend(remark.filter(|remark| !self.on_cpu.contains(remark)));
+        }
         let modes = if graph[node].op.is_product() { graph[node].order } else { 0 };
         let lifetimes: Vec<usize> = (0..modes).map(|mode| lifetime(graph, node, mode, FORESIGHT)).collect();
         let longest = lifetimes.iter().copied().max().unwrap_or(0);

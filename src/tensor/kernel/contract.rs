@@ -28,6 +28,10 @@ impl Context {
         if a.0.stored() == 0 || b.0.stored() == 0 {
             return Ok(Tensor::zeros(&shape, dtype));
         }
+        #[cfg(feature = "cuda")]
+        if let Some(result) = self.offloaded(&[a, b], out, dtype) {
+            return result;
+        }
         let (a, b) = (Operand::new((&a.0.cast(dtype)?, a.1))?, Operand::new((&b.0.cast(dtype)?, b.1))?);
         let has_own_sum = |x: &Operand, other: &Operand| x.labels.iter().any(|&l| !other.has(l) && !out.contains(&l));
         if (has_own_sum(&a, &b) && !b.tensor.is_finite()) || (has_own_sum(&b, &a) && !a.tensor.is_finite()) {

@@ -36,6 +36,10 @@ impl Context {
         if all.iter().any(|(tensor, _)| tensor.stored() == 0) {
             return Ok(Tensor::zeros(&shape, dtype));
         }
+        #[cfg(feature = "cuda")]
+        if let Some(result) = self.offloaded(&all, out, dtype) {
+            return result;
+        }
         if factors.is_empty() || !all.iter().all(|(tensor, _)| tensor.is_finite()) {
             return self.one_by_one(&all, out);
         }

@@ -2,6 +2,8 @@
 
 mod accumulate;
 mod contract;
+#[cfg(feature = "cuda")]
+pub(crate) mod cuda;
 mod elementwise;
 mod function;
 mod fused;
@@ -67,6 +69,8 @@ pub struct Context {
     limit: Option<u64>,
     method: Method,
     multiply_adds: Arc<AtomicU64>,
+    #[cfg(feature = "cuda")]
+    pub(crate) gpu: Option<crate::device::Gpu>,
 }
 
 impl Context {

@@ -8,6 +8,8 @@ use super::stage::Stage;
 use crate::tensor::DType;
 
 const CALL: f64 = 1500.0;
+/// A GPU could do this much of a core's work in the time that it takes to start a step and wait for it.
+const GPU_CALL: f64 = 5e6;
 const GEMM_MULTIPLY_ADD: f64 = 0.042;
 /// A side of a matrix product of this length doubles its time, by the packing that is then not repaid.
 const GEMM_SHORT_SIDE: f64 = 12.0;
@@ -98,6 +100,10 @@ pub(super) struct Prices {
 }
 
 impl Prices {
+    fn call(&self) -> f64 {
+        if self.settings.for_gpu { GPU_CALL } else { CALL }
+    }
+
     fn objective(&self, nanoseconds: f64, multiply_adds: f64) -> f64 {
         match self.settings.objective {
             Objective::Time => nanoseconds,
@@ -131,7 +137,7 @@ impl Prices {
     /// `operands` and `result`, whole or pieces, are under the node's labels.
     pub fn step(&self, node: &Node, operands: &[Estimate], result: &Estimate) -> Price {
         let dtype = node.dtype;
-        let passes = CALL + operands.iter().map(reading).sum::<f64>() + writing(result, dtype);
+        let passes = self.call() + operands.iter().map(reading).sum::<f64>() + writing(result, dtype);
         let copies = |operands: &[Estimate]| {
             operands.iter().map(|operand| bytes(operand, dtype) + sorting_space(operand, dtype)).sum()
         };
@@ -182,7 +188,7 @@ impl Prices {
             (conversion.0 + reading(&listed), conversion.1 + sorting_space(&listed, dtype))
         };
         let price = |x: (f64, f64), y: (f64, f64), multiply_adds: f64, each: f64, result_space: f64| Price {
-            nanoseconds: CALL + x.0 + y.0 + multiply_adds * each + writing(result, dtype),
+            nanoseconds: self.call() + x.0 + y.0 + multiply_adds * each + writing(result, dtype),
             multiply_adds,
             workspace: x.1 + y.1 + result_space,
         };
@@ -228,7 +234,7 @@ impl Prices {
         let each = VECTOR_MULTIPLY_ADD + ENTRY_SCAN / vector;
         Price {
             // Calls are charged as for the pairs, so that a pass wins only by the work that it saves.
-            nanoseconds: CALL * factors.len() as f64
+            nanoseconds: self.call() * factors.len() as f64
                 + listing
                 + packing
                 + reading(&driver)

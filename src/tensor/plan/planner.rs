@@ -34,6 +34,8 @@ pub(crate) struct Settings {
     pub seed: u64,
     /// The factor by which a sparse piece may exceed its estimate.
     pub caution: f64,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub for_gpu: bool,
 }
 
 impl Settings {

@@ -8,6 +8,7 @@ use bytemuck::Zeroable;
 use indicatif::HumanBytes;
 use rayon::prelude::*;
 
+use crate::error::TOO_LARGE;
 use crate::tensor::workers;
 use crate::{Error, Result};
 
@@ -17,7 +18,6 @@ pub const CHUNK: usize = 1 << 15;
 /// Below this many bytes, asking the system how much memory is free costs more than it protects.
 const ALWAYS_FITS: u64 = 64 << 20;
 const HUGE_PAGE: usize = 2 << 20;
-const TOO_LARGE: &str = "not enough memory";
 
 /// Whether an operation was refused for the size of its result, and might succeed in smaller pieces.
 pub fn is_too_large(error: &Error) -> bool {
@@ -26,7 +26,7 @@ pub fn is_too_large(error: &Error) -> bool {
 
 pub fn too_large(what: &str, bytes: f64, limit: u64) -> Error {
     let size = if bytes < 1e18 { HumanBytes(bytes as u64).to_string() } else { format!("{bytes:.1e} bytes") };
-    Error::failed(format!("{TOO_LARGE}: {what} needs about {size}, and {} is available", HumanBytes(limit)))
+    Error::too_large(format!("{what} needs about {size}, and {} is available", HumanBytes(limit)))
 }
 
 /// The bytes that this process can still take, by the machine's count and its control group's.
@@ -63,7 +63,7 @@ pub fn ensure_room(what: &str, bytes: f64, limit: Option<u64>) -> Result<()> {
 pub fn zeroed<T: Zeroable>(len: usize) -> Result<Vec<T>> {
     let mut array: Vec<T> = bytemuck::try_zeroed_vec(len).map_err(|()| {
         let size = HumanBytes((len as u64).saturating_mul(size_of::<T>() as u64));
-        Error::failed(format!("{TOO_LARGE}: the system refused an array of {size}"))
+        Error::too_large(format!("the system refused an array of {size}"))
     })?;
     prefer_huge_pages(&mut array);
     Ok(array)
@@ -76,7 +76,7 @@ pub fn reserve<T>(array: &mut Vec<T>, more: usize) -> Result<()> {
     }
     let more = more.max(array.len() / 2);
     ensure_room("growing an array", more as f64 * size_of::<T>() as f64, None)?;
-    array.try_reserve_exact(more).map_err(|cause| Error::failed(format!("{TOO_LARGE}: {cause}")))?;
+    array.try_reserve_exact(more).map_err(Error::too_large)?;
     prefer_huge_pages(array.spare_capacity_mut());
     Ok(())
 }

@@ -159,6 +159,12 @@ impl Tensor {
         }) as u64
     }
 
+    /// Equal for a tensor and its clones, and alive as long as one of them is.
+    #[cfg(feature = "cuda")]
+    pub(crate) fn identity(&self) -> std::sync::Weak<dyn std::any::Any + Send + Sync> {
+        Arc::<Inner>::downgrade(&self.0)
+    }
+
     pub(crate) fn storage(&self) -> &Storage {
         &self.0.storage
     }

@@ -1,0 +1,42 @@
+// The built-in reductions of schedules.
+
+template <class Real> struct Complex {
+    Real re, im;
+    INLINE Complex operator+(Complex other) const { return {re + other.re, im + other.im}; }
+    INLINE Complex operator*(Complex other) const {
+        return {re * other.re - im * other.im, re * other.im + im * other.re};
+    }
+};
+typedef Complex<f32> c64;
+typedef Complex<f64> c128;
+
+// As in `streams.rs`.
+enum { SUM, PROD, MIN, MAX, AND, OR, XOR };
+
+template <class Integer> INLINE Integer combine(u32 op, Integer a, Integer b) {
+    switch (op) {
+        case SUM: return (u64)a + (u64)b;
+        case PROD: return (u64)a * (u64)b;
+        case MIN: return a < b ? a : b;
+        case MAX: return a < b ? b : a;
+        case AND: return a & b;
+        case OR: return a | b;
+        default: return a ^ b;
+    }
+}
+
+template <class Real> INLINE Real combine_reals(u32 op, Real a, Real b) {
+    if (op == PROD) return a * b;
+    if (op == SUM || isnan(a) || isnan(b)) return a + b;
+    bool is_below = a < b || (a == b && signbit(a));
+    return is_below == (op == MIN) ? a : b;
+}
+
+template <> INLINE f32 combine(u32 op, f32 a, f32 b) { return combine_reals(op, a, b); }
+template <> INLINE f64 combine(u32 op, f64 a, f64 b) { return combine_reals(op, a, b); }
+template <> INLINE c64 combine(u32 op, c64 a, c64 b) { return op == SUM ? a + b : a * b; }
+template <> INLINE c128 combine(u32 op, c128 a, c128 b) { return op == SUM ? a + b : a * b; }
+
+KERNEL reduce(u64 op, const T* left, const T* right, T* into, u64 count) {
+    EACH(i, count) into[i] = combine(op, left[i], right[i]);
+}

@@ -1,0 +1,103 @@
+// The values of sparse tensors.
+
+constexpr int ITEMS = 8, TILE = ITEMS * THREADS;
+
+// Adds each group's values, which are sorted already if there is no `order`. What a tile has of a group that began
+// earlier goes to `carries`.
+KERNEL __launch_bounds__(THREADS)
+sum_groups(Marks heads, u64 count, const u32* __restrict__ order, const T* __restrict__ values, T* sums, T* carries) {
+    __shared__ T tile[TILE];
+    __shared__ u32 bits[TILE / 32], before[TILE / 32];
+    u32 base = blockIdx.x * TILE, filled = min(count - base, (u64)TILE), entry[ITEMS];
+    T own[ITEMS];
+    UNROLLED(k, ITEMS) entry[k] = base + min(k * THREADS + threadIdx.x, filled - 1);
+    if (order) UNROLLED(k, ITEMS) entry[k] = order[entry[k]];
+    if (32 * threadIdx.x < filled) {
+        bits[threadIdx.x] = heads.bits[base / 32 + threadIdx.x];
+        before[threadIdx.x] = heads.before[base / 32 + threadIdx.x];
+    }
+    UNROLLED(k, ITEMS) own[k] = values[entry[k]];
+    UNROLLED(k, ITEMS) tile[k * THREADS + threadIdx.x] = own[k];
+    __syncthreads();
+    UNROLLED(k, ITEMS) {
+        u32 at = k * THREADS + threadIdx.x;
+        if (at >= filled) break;
+        u32 word = bits[at / 32], later = word >> LANE >> 1, end = at + __ffs(later);
+        bool is_head = word >> LANE & 1;
+        if (!is_head && at > 0) continue;
+        if (!later) {
+            for (end = (at | 31) + 1; end < filled && !bits[end / 32];) end += 32;
+            end = end < filled ? end + __ffs(bits[end / 32]) - 1 : filled;
+        }
+        _Pragma("unroll 1") for (u32 next = at + 1; next < end; next++) own[k] += tile[next];
+        if (is_head) sums[before[at / 32] + __popc(word & lanes_below())] = own[k];
+        else carries[blockIdx.x] = own[k];
+    }
+}
+
+// The first tile that a group reaches into adds the carries of all that it does.
+KERNEL add_carries(Marks heads, u64 tiles, const T* carries, T* sums) {
+    EACH(first, tiles) {
+        if (heads.has(first * TILE)) continue;
+        u32 begun = heads.rank(first * TILE);
+        if (heads.rank((first - 1) * TILE) == begun) continue;
+        T sum = sums[begun - 1];
+        for (u64 tile = first; tile < tiles && heads.rank(tile * TILE + 1) == begun; tile++) sum += carries[tile];
+        sums[begun - 1] = sum;
+    }
+}
+
+// NaN is never negligible.
+KERNEL mark_significant(u64 count, u32* bits, const T* values, f64 least) {
+    mark_where(count, bits, [&](u64 at) { return values[at] != 0 && !(fabs((f64)values[at]) < least); });
+}
+
+// No two offsets are equal.
+KERNEL add_at(u64 count, const T* values, const u64* offsets, T* array) {
+    EACH(at, count) array[offsets[at]] += values[at];
+}
+
+KERNEL read_at(u64 count, const T* array, const u64* offsets, T* values) {
+    EACH(at, count) values[at] = array[offsets[at]];
+}
+
+constexpr int MOST_FACTORS = 4;
+typedef Axes<MOST_FACTORS, 16> FactorAxes;
+
+// Dense factors, and where each entry of the sparse operand starts in each.
+struct Factors {
+    u64 count;
+    const T* elements[MOST_FACTORS];
+    const u64* offsets[MOST_FACTORS];
+};
+
+// Sparse times dense factors. A team of lanes takes one kept point of some consecutive entries, shares out the summed
+// points, and adds to the result whenever the row changes. Without `rows`, each entry has a row of its own.
+KERNEL __launch_bounds__(THREADS)
+fused(u64 count, const T* __restrict__ values, const u64* __restrict__ rows, CONSTANT Factors factors,
+      CONSTANT FactorAxes kept, CONSTANT FactorAxes summed, u64 lanes, u64 chunk, T* result) {
+    EACH(thread, (count + chunk - 1) / chunk * kept.volume * lanes) {
+        u64 team = thread >> (__ffs(lanes) - 1), first = team / kept.volume, point = team - first * kept.volume;
+        u64 at_point[MOST_FACTORS] = {}, end = min(count, (first + 1) * chunk);
+        u32 lane = thread & (lanes - 1);
+        kept.add_offsets(point, at_point);
+        T sum = 0;
+        for (u64 entry = first * chunk; entry < end; entry++) {
+            u64 at_entry[MOST_FACTORS] = {};
+            UNROLLED(f, MOST_FACTORS) if (f < factors.count) at_entry[f] = at_point[f] + __ldg(factors.offsets[f] + entry);
+            for (u64 inner = lane; inner < summed.volume; inner += lanes) {
+                u64 at[MOST_FACTORS];
+                UNROLLED(f, MOST_FACTORS) at[f] = at_entry[f];
+                summed.add_offsets(inner, at);
+                T term = values[entry];
+                UNROLLED(f, MOST_FACTORS) if (f < factors.count) term = times(term, __ldg(factors.elements[f] + at[f]));
+                sum += term;
+            }
+            if (rows && entry + 1 < end && rows[entry + 1] == rows[entry]) continue;
+            sum = team_sum(sum, lanes);
+            if (lane == 0 && !rows) result[entry * kept.volume + point] = sum;
+            if (lane == 0 && rows && sum != 0) atomicAdd(result + rows[entry] + point, sum);
+            sum = 0;
+        }
+    }
+}

@@ -1,0 +1,84 @@
+// Passes over lists of indices. `T` is an integer as wide as the items that are moved.
+
+constexpr int ITEMS = 8, TILE = ITEMS * THREADS;
+
+// Each warp takes consecutive items. With `of_bits`, an item counts as its number of set bits.
+INLINE u64 load_tile(const u32* items, u64 count, bool of_bits, u32 (&own)[ITEMS], u32& sum) {
+    u64 first = blockIdx.x * (u64)TILE + threadIdx.x / 32 * 32 * ITEMS + LANE;
+    UNROLLED(k, ITEMS) own[k] = first + 32 * k < count ? items[first + 32 * k] : 0;
+    sum = 0;
+    UNROLLED(k, ITEMS) sum += own[k] = of_bits ? __popc(own[k]) : own[k];
+    return first;
+}
+
+KERNEL sum_tiles(const u32* items, u64 count, u64 of_bits, u32* sums) {
+    u32 own[ITEMS], sum, total;
+    load_tile(items, count, of_bits, own, sum);
+    block_exclusive_sum(sum, total);
+    if (threadIdx.x == 0) sums[blockIdx.x] = total;
+}
+
+// Writes `count + 1` sums, perhaps over the items.
+KERNEL scan_tiles(const u32* items, u64 count, u64 of_bits, const u32* before_tile, u32* sums) {
+    u32 own[ITEMS], sum, total;
+    u64 first = load_tile(items, count, of_bits, own, sum);
+    u32 before = __shfl_sync(WARP, block_exclusive_sum(sum, total), 0) + (before_tile ? before_tile[blockIdx.x] : 0);
+    UNROLLED(k, ITEMS) {
+        u32 through = warp_inclusive_sum(own[k]);
+        if (first + 32 * k <= count) sums[first + 32 * k] = before + through - own[k];
+        before += __shfl_sync(WARP, through, 31);
+    }
+}
+
+KERNEL mark_range(u64 count, u32* bits, const u32* indices, u64 start, u64 end) {
+    mark_where(count, bits, [&](u64 at) { return indices[at] >= start && indices[at] < end; });
+}
+
+KERNEL mark_equal(u64 count, u32* bits, const u32* a, const u32* b) {
+    mark_where(count, bits, [&](u64 at) { return a[at] == b[at]; });
+}
+
+KERNEL keep_marked(Marks marks, u64 count, const T* items, T* kept) {
+    EACH(at, count) if (marks.has(at)) kept[marks.rank(at)] = items[at];
+}
+
+KERNEL marked_digits(Marks marks, u64 words, u64 stride, u64 extent, u32* digits) {
+    EACH(word, words) {
+        u32 next = marks.before[word];
+        for (u32 bits = marks.bits[word]; bits; bits &= bits - 1) {
+            digits[next++] = (32 * word + __ffs(bits) - 1) / stride % extent;
+        }
+    }
+}
+
+KERNEL gather(u64 count, const T* items, const u32* positions, T* gathered) {
+    EACH(at, count) gathered[at] = items[positions[at]];
+}
+
+// Without items, their positions stand for them.
+KERNEL repeat(u64 count, const u32* items, u64 each, u64 cycle, u32* repeated) {
+    EACH(at, count) {
+        u32 position = (u32)at / (u32)each % (u32)cycle;
+        repeated[at] = items ? items[position] : position;
+    }
+}
+
+KERNEL shift(u64 count, const u32* indices, u64 amount, u32* shifted) {
+    EACH(at, count) shifted[at] = indices[at] + (u32)amount;
+}
+
+KERNEL lower_bounds(u64 count, const T* sorted, u64 len, u64 step, u32* bounds) {
+    EACH(at, count) bounds[at] = lower_bound(sorted, 0, len, at * step);
+}
+
+KERNEL rows_of_entries(u64 count, const u32* offsets, u64 rows, u32* row) {
+    EACH(at, count) row[at] = lower_bound(offsets, 0, rows, at + 1) - 1;
+}
+
+KERNEL add_offsets(u64 count, const u32* indices, u64 stride, u64 is_first, u64* offsets) {
+    EACH(at, count) offsets[at] = (is_first ? 0 : offsets[at]) + indices[at] * stride;
+}
+
+KERNEL histogram(u64 count, const u32* indices, u64 extent, u64 bins, u64* counts) {
+    EACH(at, count) atomicAdd(counts + indices[at] * bins / extent, 1ull);
+}

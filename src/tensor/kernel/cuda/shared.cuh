@@ -1,0 +1,77 @@
+// What the tensor kernels share. Lists have fewer than 2^31 entries.
+
+constexpr u32 NONE = ~0u;
+constexpr int THREADS = 256;
+
+INLINE u32 lanes_below() { return (1u << LANE) - 1; }
+
+// The product under the rule that zero annihilates infinities and NaN.
+template <class Real> INLINE Real times(Real a, Real b) { return a == 0 || b == 0 ? Real(0) : a * b; }
+
+// The first position in begin..end whose value is not below `least`.
+template <class Value> INLINE u32 lower_bound(const Value* sorted, u32 begin, u32 end, u64 least) {
+    while (begin < end) {
+        u32 middle = (begin + end) / 2;
+        if (sorted[middle] < least) begin = middle + 1; else end = middle;
+    }
+    return begin;
+}
+
+INLINE u32 warp_inclusive_sum(u32 value) {
+    UNROLLED(step, 5) {
+        u32 other = __shfl_up_sync(WARP, value, 1 << step);
+        if (LANE >= 1 << step) value += other;
+    }
+    return value;
+}
+
+// The sum over the block's earlier threads. All threads must call it.
+INLINE u32 block_exclusive_sum(u32 value, u32& total) {
+    __shared__ u32 of_warp[32];
+    u32 within = warp_inclusive_sum(value), warp = threadIdx.x / 32;
+    __syncthreads();
+    if (LANE == 31) of_warp[warp] = within;
+    __syncthreads();
+    u32 own = LANE < blockDim.x / 32 ? of_warp[LANE] : 0, across = warp_inclusive_sum(own);
+    total = __shfl_sync(WARP, across, 31);
+    return __shfl_sync(WARP, across - own, warp) + within - value;
+}
+
+// The sum over a team of neighbouring lanes, whose size is a power of two.
+template <class Value> INLINE Value team_sum(Value value, u32 lanes) {
+    u32 team = WARP >> (32 - lanes) << (LANE & -lanes);
+    for (u32 distance = lanes / 2; distance > 0; distance /= 2) value += __shfl_xor_sync(team, value, distance);
+    return value;
+}
+
+// A bit for each position, and for each word the bits before it.
+struct Marks {
+    const u32 *bits, *before;
+    INLINE bool has(u64 at) const { return __ldg(bits + at / 32) >> at % 32 & 1; }
+    INLINE u32 rank(u64 at) const {
+        return __ldg(before + at / 32) + __popc(__ldg(bits + at / 32) & ((1u << at % 32) - 1));
+    }
+};
+
+// Writes all `count / 32 + 1` words.
+template <class Test> INLINE void mark_where(u64 count, u32* bits, Test test) {
+    EACH(at, (count / 32 + 1) * 32) {
+        u32 word = __ballot_sync(WARP, at < count && test(at));
+        if (LANE == 0) bits[at / 32] = word;
+    }
+}
+
+// Nested loops over `N` strided arrays, the fastest first.
+template <int N, int MOST> struct Axes {
+    u64 volume, count;
+    struct { u64 len, reciprocal, stride[N]; } axis[MOST];
+
+    INLINE void add_offsets(u64 point, u64 (&offsets)[N]) const {
+        for (u32 m = 0; m < count; m++) {
+            u64 len = axis[m].len, rest = 0;
+            if (m + 1 < count) rest = point >> 32 ? point / len : __umul64hi((u32)point, axis[m].reciprocal);
+            UNROLLED(n, N) offsets[n] += (point - rest * len) * axis[m].stride[n];
+            point = rest;
+        }
+    }
+};

@@ -1,0 +1,56 @@
+//! Programs on a GPU. The corpus has its cases beside the CPU's.
+
+use goalc::tensor::{DType, Device, Engine, Inputs, Program};
+
+use crate::command::{folder, goalc};
+use crate::find_gpu::find_gpu;
+use crate::random::{cases, check};
+use crate::{elements, eval_on_ranks, random_tensor};
+
+#[test]
+fn random_programs_agree_whole_in_pieces_and_on_ranks() {
+    let Some(_) = find_gpu() else { return };
+    let engine = Engine::new().device(Device::Cuda);
+    for (seed, case, program) in cases() {
+        let explanation = check(seed, &case, engine.eval(&program, &case.inputs));
+        // Only numbers that a program spells out can be integers here.
+        assert!(
+            explanation.lines().all(|line| !line.contains("on the CPU") || line.contains("integers")),
+            "{explanation}"
+        );
+        check(seed, &case, engine.clone().fuse(false).eval(&program, &case.inputs));
+        let plans = [50, 400].map(|most| Engine::new().max_elements(most).plan(&program, &case.inputs));
+        plans.iter().flatten().take(1).for_each(|plan| drop(check(seed, &case, engine.run(plan, &case.inputs))));
+        if seed % 10 == 0 {
+            check(seed, &case, eval_on_ranks(2 + seed as usize / 10 % 3, &engine, &program, &case.inputs));
+        }
+    }
+}
+
+#[test]
+fn types_and_dropping_are_as_on_the_cpu_and_its_steps_are_named() {
+    let Some(_) = find_gpu() else { return };
+    let program = Program::parse("P[i,k] = A[i,j] * B[j,k]\nQ[i,k] = tanh(P[i,k]) + abs(A[i,k])").unwrap();
+    for (dtype, density) in
+        [DType::F32, DType::I64, DType::C128].into_iter().flat_map(|dtype| [(dtype, 0.02), (dtype, 1.0)])
+    {
+        let a = random_tensor(&[60, 60], density, 1).cast(dtype).unwrap();
+        let inputs = Inputs::new().with("A", a).with("B", random_tensor(&[60, 60], density, 2));
+        let [cpu, gpu] = [Device::Cpu, Device::Cuda]
+            .map(|on| Engine::new().device(on).drop_below(1.5).eval(&program, &inputs).unwrap());
+        assert!(cpu["Q"].nnz() > 0 && cpu["Q"].dtype() == gpu["Q"].dtype());
+        assert!(elements(&cpu["Q"]).iter().zip(elements(&gpu["Q"])).all(|(x, y)| (x - y).abs() < 1e-12), "{dtype}");
+        let remark = "P runs on the CPU, because the values are complex";
+        assert_eq!(gpu.explain().contains(remark), dtype == DType::C128, "{}", gpu.explain());
+    }
+}
+
+#[test]
+fn without_a_gpu_the_command_says_so() {
+    let folder = folder();
+    for line in ["eval p.ein --inputs .", "contract ij,jk->ik A.tns B.MTX --ranks 2", "run allreduce/ring --ranks 2"] {
+        let (status, _, message) = goalc(&folder, &format!("{line} --device cuda"));
+        let expected = if goalc::device::Gpu::count().is_ok() { (0, false) } else { (1, true) };
+        assert_eq!((status, message.starts_with("error: cannot use a GPU: ")), expected, "{line}: {message}");
+    }
+}

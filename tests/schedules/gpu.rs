@@ -1,0 +1,87 @@
+//! Schedules whose buffers lie on a GPU.
+
+use goalc::device::DeviceArray;
+use goalc::lang::{Instance, Parameter, Template};
+use goalc::passes::Pass;
+use goalc::runtime::{Arguments, Bind, Communicator, Trial};
+use goalc::tensor::{Form, GpuEntries};
+
+use crate::find_gpu::find_gpu;
+use crate::on_hosts_of;
+
+fn verified(ranks: usize, name: &str, definitions: &[(&str, &str)]) {
+    let template = Template::open(name).unwrap();
+    let instance = definitions
+        .iter()
+        .fold(Instance::new(), |instance, (name, value)| instance.define(name, value.parse::<Parameter>().unwrap()));
+    let on_rank = |world: &Communicator| {
+        let mut trial = Trial::new(&world.load(&template, &instance, Pass::ALL)?.on_gpu(&world.gpu()?)?)?;
+        trial.run()?;
+        trial.verify().and_then(|verdict| trial.time(2).map(|_| verdict))
+    };
+    let verdicts = Communicator::threads(ranks, &on_hosts_of(2), on_rank);
+    assert_eq!(verdicts.unwrap_or_else(|error| panic!("{name}, {definitions:?}: {error}")), vec![true; ranks]);
+}
+
+#[test]
+fn collectives_give_the_right_data() {
+    let Some(_) = find_gpu() else { return };
+    let names = "allreduce/ring allreduce/rabenseifner allreduce/recursive_doubling bcast/chain bcast/circulant \
+                 alltoall/bruck allgather/two_level reduce/binomial reduce_scatter/circulant scan/doubling gather/binomial";
+    for name in names.split(' ') {
+        [(1, "5"), (3, "0"), (5, "7"), (4, "700001")]
+            .into_iter()
+            .for_each(|(ranks, n)| verified(ranks, name, &[("n", n)]));
+    }
+}
+
+#[test]
+fn every_reduction_of_every_type_gives_the_right_data() {
+    let Some(_) = find_gpu() else { return };
+    for (types, ops) in [("u8 i32 i64 u32 u64", 7), ("f32 f64", 4), ("c64 c128", 2)] {
+        for element in types.split(' ') {
+            for op in &["sum", "prod", "min", "max", "and", "or", "xor"][..ops] {
+                verified(3, "allreduce/ring", &[("n", "1000"), ("T", element), ("op", op)]);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_kernel_queues_its_work_between_messages() {
+    let Some(_) = find_gpu() else { return };
+    let text = "in mine: f64[4]\nout result: f64[2]\nscratch theirs: f64[4]\nscratch sums: f64[2]\n\
+                rank r in 0..2 {\nsend mine to 1 - r\nrecv theirs from 1 - r\nexec add_pairs(in theirs, out sums)\n\
+                send sums to 1 - r\nrecv result from 1 - r\n}";
+    let template = Template::parse("pairs.goal", text).unwrap();
+    let on_rank = |world: &Communicator| {
+        let (gpu, on_host) = (world.gpu()?, world.load(&template, &Instance::new(), Pass::ALL)?);
+        let pairs = GpuEntries::new(&gpu, &[2], &[gpu.upload(&[0, 0, 1, 1])?])?.pattern(Form::Coordinates)?;
+        let mut add_pairs = |arguments: &mut Arguments| {
+            assert!(arguments.input::<f64>(0).is_err());
+            #[expect(unsafe_code)]
+            // SAFETY: a kernel's regions last until what it has queued has finished.
+            let array =
+                |(start, len): (*mut u8, i64)| unsafe { DeviceArray::<f64>::from_raw(start.cast(), len as usize) };
+            let arrays: Vec<_> = arguments.raw().map(array).collect();
+            pairs.assemble(&arrays[0], &arrays[1])
+        };
+        let (mine, result) = (gpu.upload(&[1.0, 2.0, 3.0, world.rank() as f64])?, gpu.allocate::<f64>(2)?);
+        let binds =
+            [Bind::device("mine", &mine), Bind::device("result", &result), Bind::kernel("add_pairs", &mut add_pairs)];
+        on_host.on_gpu(&gpu)?.run(binds)?;
+        gpu.download(&result)
+    };
+    assert_eq!(Communicator::threads(2, &on_hosts_of(2), on_rank).unwrap(), [[3.0, 3.0], [3.0, 4.0]]);
+}
+
+#[test]
+fn memory_of_the_wrong_kind_is_refused() {
+    let Some(gpu) = find_gpu() else { return };
+    let (template, array) = (Template::open("bcast/chain").unwrap(), gpu.allocate::<f64>(1).unwrap());
+    let on_rank = |world: &Communicator| {
+        world.load(&template, &Instance::new().define("n", 1), &[])?.run([Bind::device("data", &array)])
+    };
+    let error = Communicator::threads(1, &on_hosts_of(1), on_rank).unwrap_err();
+    assert_eq!(error.message(), "`data` is bound to memory of a GPU, but the plan is for that of the host");
+}

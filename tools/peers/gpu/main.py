@@ -1,0 +1,41 @@
+"""Compares goalc's GPU kernels with CUB, cuSPARSE and PyTorch, checks every result, and prints tables in Markdown."""
+
+import argparse
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import assembly
+import chemistry
+import cupy as cp
+import products
+from library import Goalc
+
+PARTS = ["assembly", "products", "chemistry"]
+
+
+def table(titles: list[str], rows: Iterable[list[str | float]]) -> None:
+    print(f"\n| {' | '.join(titles)} |\n|{'---|' * len(titles)}")
+    for row in rows:
+        print("|", " | ".join(cell if isinstance(cell, str) else f"{cell:.2f}" for cell in row), "|", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--build", type=Path, required=True, help="the folder of goalc and libgoalc_cuda.so")
+    parser.add_argument("--only", choices=PARTS, nargs="+", default=PARTS)
+    arguments = parser.parse_args()
+    goalc, command = Goalc(arguments.build / "libgoalc_cuda.so"), arguments.build.resolve() / "goalc"
+    print(cp.cuda.runtime.getDeviceProperties(0)["name"].decode())
+    if "assembly" in arguments.only:
+        table(assembly.TITLES, assembly.rows(goalc))
+    if "products" in arguments.only:
+        table(products.TITLES, products.rows(goalc, command))
+    if "chemistry" in arguments.only and "GOALC_CORPUS" not in os.environ:
+        print("\nchemistry was skipped: GOALC_CORPUS is not set")
+    elif "chemistry" in arguments.only:
+        table(chemistry.TITLES, chemistry.rows(command, Path(os.environ["GOALC_CORPUS"])))
+
+
+if __name__ == "__main__":
+    main()
