@@ -23,7 +23,21 @@ pub(crate) fn check_version(table: &toml::Table, known: i64) -> Result<(), Strin
 
 /// Writes a file through a temporary one beside it, so that a failure leaves any earlier file as it was.
 pub fn write_atomically(path: &Path, fill: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>) -> Result<()> {
-    replace(path, fill).map_err(|cause| Error::failed(format!("cannot write {}: {cause}", path.display())))
+    replace(path, fill).map_err(|cause| cannot_write(path, &cause))
+}
+
+/// Finds out before long work whether [`write_atomically`] could begin. Nothing is left behind.
+pub fn ensure_writable(path: &Path) -> Result<()> {
+    let attempt = match fs::metadata(path) {
+        Ok(metadata) if metadata.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
+        Ok(metadata) if !metadata.is_file() => Ok(()),
+        _ => Replacement::of(path).map(drop),
+    };
+    attempt.map_err(|cause| cannot_write(path, &cause))
+}
+
+pub(crate) fn cannot_write(path: &Path, cause: &io::Error) -> Error {
+    Error::failed(format!("cannot write {}: {cause}", path.display()))
 }
 
 fn replace(path: &Path, fill: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>) -> io::Result<()> {

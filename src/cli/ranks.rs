@@ -108,6 +108,8 @@ impl Running {
             Some(path) => engine.on(&mut ranks).read_plan(path, program, &inputs)?,
             None => engine.on(&mut ranks).plan(program, &inputs)?,
         };
+        let mut to_check = written.iter().filter(|_| world.rank() == 0);
+        world.agree(to_check.try_for_each(|(name, path)| plan.ensure_writable(name, path, world.size())))?;
         self.save_plan.iter().filter(|_| world.rank() == 0).try_for_each(|path| plan.write(path))?;
         let mut ranks = ranks.reuse(self.repeat > 0);
         let run = |ranks: &mut Ranks, inputs| match &self.slices[..] {

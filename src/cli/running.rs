@@ -77,6 +77,7 @@ impl Running {
             Some(path) => engine.read_plan(path, program, &inputs)?,
             None => engine.plan(program, &inputs)?,
         };
+        written.iter().try_for_each(|(name, path)| plan.ensure_writable(name, path, 1))?;
         if let Some(repeats) = self.autotune {
             plan = engine.autotune(&plan, &inputs, repeats)?;
         }

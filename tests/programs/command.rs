@@ -34,6 +34,37 @@ pub fn fields(folder: &TempDir, line: &str) -> Value {
 }
 
 #[test]
+#[cfg(feature = "mpi")]
+fn processes_may_outnumber_entries() {
+    let folder = folder();
+    let mut job = crate::mpirun(9);
+    let run = job.args(["eval", "p.ein", "--inputs", ".", "--json"]).current_dir(&folder).output().unwrap();
+    let report: Value = serde_json::from_slice(&run.stdout).unwrap();
+    assert_eq!((&report["outputs"]["y"]["nnz"], &report["outputs"]["y"]["sum"]), (&json!(2), &json!(34.0)));
+}
+
+#[test]
+fn a_result_that_cannot_be_written_is_refused_before_the_run() {
+    let folder = folder();
+    std::fs::write(folder.path().join("wide.tns"), "1 1000000000 2\n").unwrap();
+    std::fs::create_dir(folder.path().join("folder.tns")).unwrap();
+    for (einsum, file, cause) in [
+        ("ij,ik->ijk", "c.mtx", "a .mtx file cannot hold a tensor of order 3"),
+        ("ij,ik->jk", "c.npy", "not enough memory: writing every element to c.npy"),
+        ("ij,ik->jk", "missing/c.tns", "cannot write missing/c.tns"),
+        ("ij,ik->jk", "folder.tns", "cannot write folder.tns: is a directory"),
+    ] {
+        for ranks in [1, 3] {
+            // The plan is saved just before the run.
+            let line = format!("contract {einsum} wide.tns wide.tns -o {file} --save-plan plan.json --ranks {ranks}");
+            let (status, _, stderr) = goalc(&folder, &line);
+            assert!(status > 0 && stderr.contains(cause), "{line}: {stderr}");
+            assert!(!folder.path().join("plan.json").exists(), "{line}");
+        }
+    }
+}
+
+#[test]
 fn eval_finds_inputs_grows_implied_extents_and_writes_outputs() {
     let folder = folder();
     let report = fields(&folder, "eval p.ein --inputs . --threads 1");

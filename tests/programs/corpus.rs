@@ -1,11 +1,11 @@
 //! The chemistry and learning programs against their expected results.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use goalc::tensor::{Engine, Evaluation, Inputs, Program, ReadOptions, Tensor};
 use serde_json::Value;
 
-use crate::{corpus, eval_on_ranks, own_file};
+use crate::{corpus, eval_on_ranks, mpirun, own_file};
 
 fn expected(folder: &Path) -> Value {
     serde_json::from_str(&std::fs::read_to_string(folder.join("expected.json")).unwrap()).unwrap()
@@ -21,7 +21,16 @@ fn names(results: &Value) -> Vec<&str> {
 
 /// `exact` names the results whose entries and sums admit no rounding.
 fn compare(results: &Evaluation, expected: &Value, tolerance: f64, exact: &[&str]) {
-    for (name, tensor) in results.iter() {
+    compare_each(results.iter(), expected, tolerance, exact);
+}
+
+fn compare_each<'a>(
+    results: impl Iterator<Item = (&'a str, &'a Tensor)>,
+    expected: &Value,
+    tolerance: f64,
+    exact: &[&str],
+) {
+    for (name, tensor) in results {
         let (wanted, summary) = (&expected[name], tensor.summary());
         let scale = wanted.as_f64().or(wanted["norm"].as_f64()).unwrap().abs();
         let close = |what: &str, got: f64, wanted: &Value, tolerance: f64| {
@@ -72,6 +81,25 @@ fn compare_on_gpu(program: &Program, inputs: &Inputs, expected: &Value, toleranc
     }
 }
 
+/// All of 1 to 9 ranks under `GOALC_THOROUGH`, and otherwise a sample.
+fn rank_counts(sample: &[usize]) -> Vec<usize> {
+    if std::env::var_os("GOALC_THOROUGH").is_some() { (1..=9).collect() } else { sample.to_vec() }
+}
+
+/// Runs `goalc eval` under `mpirun`, and compares the files that it writes.
+fn compare_on_mpi(sample: &[usize], source: &str, inputs: &[String], expected: &Value, tolerance: f64, exact: &[&str]) {
+    for ranks in rank_counts(sample).into_iter().filter(|_| cfg!(feature = "mpi")) {
+        let (folder, outputs) = (tempfile::tempdir().unwrap(), names(expected));
+        let mut command = mpirun(ranks);
+        command.arg("eval").arg(own_file(&format!("ein/{source}.ein"))).args(inputs).current_dir(folder.path());
+        let run = command.args(outputs.iter().map(|name| format!("--output={name}={name}.gtn"))).output().unwrap();
+        assert!(run.status.success(), "{ranks} ranks: {}", String::from_utf8_lossy(&run.stderr));
+        let read = |name: &&str| Tensor::read(folder.path().join(format!("{name}.gtn"))).unwrap();
+        let results = Vec::from_iter(outputs.iter().map(read));
+        compare_each(outputs.into_iter().zip(&results), expected, tolerance, exact);
+    }
+}
+
 fn molecule(folder: &Path, program: &Program) -> Inputs {
     let read = |name: &str| (name.to_owned(), ReadOptions::new().read(folder.join(format!("{name}.tns.gz"))).unwrap());
     Inputs::assemble(program, program.inputs().into_iter().map(read).collect()).unwrap()
@@ -88,9 +116,10 @@ fn small_molecule_fused_unfused_and_in_little_memory() {
     }
     #[cfg(feature = "cuda")]
     compare_on_gpu(&all, &inputs, expected, 1e-8, &[]);
-    for (ranks, engine) in [(3, Engine::new()), (4, Engine::new().memory(48 << 20))] {
-        compare(&eval_on_ranks(ranks, &engine, &all, &inputs).unwrap(), expected, 1e-8, &[]);
+    for ranks in rank_counts(&[4]) {
+        compare(&eval_on_ranks(ranks, &Engine::new().memory(48 << 20), &all, &inputs).unwrap(), expected, 1e-8, &[]);
     }
+    compare_on_mpi(&[3], "chemistry", &[format!("--inputs={}", folder.display())], expected, 1e-8, &[]);
     for name in names(expected) {
         compare(&Engine::new().eval(&program("chemistry", &[name]), &inputs).unwrap(), expected, 1e-8, &[]);
     }
@@ -120,24 +149,31 @@ fn factor(seed: u64, rows: u64, columns: u64) -> Tensor {
         .unwrap()
 }
 
-/// Files by input name, and the rows and columns of the dense factors in the order of their seeds.
-fn learning(case: &str, source: &str, files: &[(&str, &str)], factors: &[(&str, u64, u64)]) {
+/// Files by input name, the rows and columns of the dense factors in the order of their seeds, and a sample of MPI jobs.
+fn learning(case: &str, source: &str, files: &[(&str, &str)], factors: &[(&str, u64, u64)], jobs: &[usize]) {
     let Some(folder) = corpus("learning") else { return };
     let expected = &expected(&folder)[case];
     let all = program(source, &names(expected));
-    let read = |&(name, file): &(&str, &str)| (name.to_owned(), ReadOptions::new().read(folder.join(file)).unwrap());
-    let dense =
-        (1..).zip(factors).map(|(seed, &(name, rows, columns))| (name.to_owned(), factor(seed, rows, columns).into()));
-    let inputs = Inputs::assemble(&all, files.iter().map(read).chain(dense).collect()).unwrap();
+    let (scratch, mut paths) = (tempfile::tempdir().unwrap(), Vec::new());
+    paths.extend(files.iter().map(|&(name, file)| (name, folder.join(file))));
+    for (seed, &(name, rows, columns)) in (1..).zip(factors) {
+        let path = scratch.path().join(format!("{name}.npy"));
+        factor(seed, rows, columns).write(&path).unwrap();
+        paths.push((name, path));
+    }
+    let read = |(name, path): &(&str, PathBuf)| (name.to_string(), ReadOptions::new().read(path).unwrap());
+    let inputs = Inputs::assemble(&all, paths.iter().map(read).collect()).unwrap();
     let exact: Vec<&str> = names(expected).into_iter().filter(|name| !["Gcn", "Square"].contains(name)).collect();
     for engine in [Engine::new(), Engine::new().fuse(false)] {
         compare(&engine.eval(&all, &inputs).unwrap(), expected, 1e-10, &exact);
     }
     #[cfg(feature = "cuda")]
     compare_on_gpu(&all, &inputs, expected, 1e-10, &exact);
-    for ranks in [2, 9] {
+    for ranks in rank_counts(&[2, 9]) {
         compare(&eval_on_ranks(ranks, &Engine::new(), &all, &inputs).unwrap(), expected, 1e-10, &exact);
     }
+    let arguments = Vec::from_iter(paths.iter().map(|(name, path)| format!("{name}={}", path.display())));
+    compare_on_mpi(jobs, source, &arguments, expected, 1e-10, &exact);
     for name in names(expected) {
         compare(&Engine::new().eval(&program(source, &[name]), &inputs).unwrap(), expected, 1e-10, &exact);
     }
@@ -145,16 +181,16 @@ fn learning(case: &str, source: &str, files: &[(&str, &str)], factors: &[(&str, 
 
 #[test]
 fn knowledge_graphs() {
-    for (case, n, relations) in [("kinship", 104, 25), ("wn18rr", 40943, 11)] {
+    for (case, n, relations, jobs) in [("kinship", 104, 25, &[2][..]), ("wn18rr", 40943, 11, &[])] {
         let factors = [("A", n, 16), ("B", relations, 16), ("C", n, 16), ("U", n, 6), ("V", relations, 4), ("W", n, 5)];
-        learning(case, "knowledge", &[("T", &format!("{case}.tns.gz"))], &factors);
+        learning(case, "knowledge", &[("T", &format!("{case}.tns.gz"))], &factors, jobs);
     }
 }
 
 #[test]
 fn graphs_and_matrices() {
     let files = [("A", "cora_graph.mtx.gz"), ("X", "cora_words.mtx.gz")];
-    learning("cora", "cora", &files, &[("U", 2708, 16), ("V", 2708, 16), ("W", 1433, 16)]);
-    learning("karate", "karate", &[("A", "karate.mtx.gz")], &[]);
-    learning("bcsstk13", "bcsstk13", &[("K", "bcsstk13.mtx.gz")], &[]);
+    learning("cora", "cora", &files, &[("U", 2708, 16), ("V", 2708, 16), ("W", 1433, 16)], &[5]);
+    learning("karate", "karate", &[("A", "karate.mtx.gz")], &[], &[]);
+    learning("bcsstk13", "bcsstk13", &[("K", "bcsstk13.mtx.gz")], &[], &[]);
 }

@@ -17,6 +17,7 @@ mod plans;
 mod random;
 
 use std::path::PathBuf;
+use std::process::Command;
 
 use goalc::runtime::{Communicator, Options};
 use goalc::tensor::{Engine, Evaluation, Inputs, Program, Ranks, Tensor};
@@ -62,6 +63,14 @@ fn eval_on_ranks(count: usize, engine: &Engine, program: &Program, inputs: &Inpu
         engine.run(&plan, inputs).and_then(|results| engine.gather(results))
     };
     Communicator::threads(count, &Options::default(), on_rank).map(|mut all| all.swap_remove(0))
+}
+
+/// The command on so many MPI processes.
+fn mpirun(ranks: usize) -> Command {
+    let mut command = Command::new("mpirun");
+    let allowed = ["OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "OMPI_MCA_rmaps_base_oversubscribe"];
+    command.envs(allowed.map(|name| (name, "1"))).args(["-n", &ranks.to_string(), env!("CARGO_BIN_EXE_goalc")]);
+    command
 }
 
 /// The limit that a refusal says would do.

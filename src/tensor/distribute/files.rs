@@ -8,7 +8,7 @@ use super::block::Block;
 use super::layout::Layout;
 use super::ranks::Ranks;
 use super::value::Distributed;
-use crate::files::Replacement;
+use crate::files::{self, Replacement};
 use crate::tensor::io::Share;
 use crate::tensor::io::read::{Slab, Tally};
 use crate::tensor::{FileFormat, ReadOptions, Tensor};
@@ -74,7 +74,7 @@ impl Ranks {
             let whole = self.redistribute(value, &Layout::new())?.own_block(rank);
             return self.post.agree(whole.and_then(|whole| whole.map_or(Ok(()), |block| block.tensor.write(path))));
         }
-        let failed = |cause: io::Error| Error::failed(format!("cannot write {}: {cause}", path.display()));
+        let failed = |cause: io::Error| files::cannot_write(path, &cause);
         let replacement = (rank == 0).then(|| Replacement::of(path)).transpose().map_err(failed);
         let name = |replacement: &Option<Replacement>| {
             replacement

@@ -79,11 +79,11 @@ impl Post {
     }
 
     /// Schedules of a fixed pattern are spared the rounds of talk that checking them whole takes, unless they are
-    /// to be written out.
+    /// to be written out or this is a debug build, as the tests' is.
     fn compile_fixed(&mut self, name: &str, builder: Builder) -> Result<Compiled> {
         let part = builder.finish()?;
-        if matches!(self.emitting, Some((_, true))) {
-            return self.compile_with(name, &part, &[]);
+        if cfg!(debug_assertions) || matches!(self.emitting, Some((_, true))) {
+            self.compile_with(name, &part, &[])?;
         }
         Ok(Compiled { bytes: part.totals().bytes, plan: self.communicator.trust(part)? })
     }
@@ -164,7 +164,7 @@ impl Post {
         Ok(self.share(message)?.iter().map(numbers).collect())
     }
 
-    /// Passes an outcome on if all ranks have succeeded.
+    /// Passes an outcome on if all ranks have succeeded, in it and in all that they have deferred.
     pub fn agree<T>(&mut self, outcome: Result<T>) -> Result<T> {
         self.share(outcome.as_ref().map(|_| Vec::new()).map_err(Error::clone)).and(outcome)
     }

@@ -12,7 +12,9 @@ use super::graph::{Graph, NodeId};
 use super::schedule::{Schedule, Scheduler};
 use super::stage::Stage;
 use super::{Objective, join, masks, order, stored};
-use crate::{Error, Result};
+use crate::tensor::FileFormat;
+use crate::tensor::storage::memory;
+use crate::{Error, Result, files};
 
 const FORMAT: &str = "goalc program plan";
 /// Repeating a shared product in each of its users is considered only in programs predicted to take this long.
@@ -263,6 +265,20 @@ impl Plan {
             self.0.graph.outputs.iter().all(|(_, output)| innermost(output.node) && !self.0.graph[output.node].drops);
         let count = stage.loops.iter().try_fold(1u64, |count, range| count.checked_mul(range.trips()));
         count.filter(|_| whole).unwrap_or(1)
+    }
+
+    /// Finds out, before the run, whether so many ranks could write an output to a file: whether its folder takes new
+    /// files, its format holds the shape and, if that format is dense, the elements fit in memory.
+    pub fn ensure_writable(&self, output: &str, path: &std::path::Path, ranks: usize) -> Result<()> {
+        let (graph, format) = (&self.0.graph, FileFormat::of(path)?);
+        let known = graph.outputs.iter().find(|(name, _)| name == output);
+        let node = &graph[known.ok_or_else(|| Error::usage(format!("the plan has no output `{output}`")))?.1.node];
+        format.ensure_holds(node.shape())?;
+        if format.is_dense() {
+            let bytes = node.elements() * node.dtype.size() as f64 / ranks as f64;
+            memory::ensure_room(&format!("writing every element to {}", path.display()), bytes, None)?;
+        }
+        files::ensure_writable(path)
     }
 
     fn stored(&self) -> Stored {

@@ -95,7 +95,7 @@ impl Level {
         order
     }
 
-    /// Joins each vertex to its most tightly bound free neighbour; none if that no longer helps.
+    /// Joins each vertex to its most tightly bound free neighbour; none if that would leave about as many.
     fn coarsen(&self, rng: &mut Rng) -> Option<(Self, Vec<usize>)> {
         let count = self.masses.len();
         if count <= COARSEST {
