@@ -5,7 +5,7 @@ use crate::Result;
 use crate::tensor::storage::coordinates::Coordinates;
 use crate::tensor::storage::element::{Scalar, Values, with_type};
 use crate::tensor::storage::indices::{BLOCK, Index, Indices, IndicesMut, bits_for, each_width};
-use crate::tensor::storage::memory;
+use crate::tensor::storage::{memory, simd};
 use crate::tensor::{DType, Tensor};
 
 /// The most bytes of a number.
@@ -90,7 +90,7 @@ pub fn take_indices(bytes: &mut &[u8], shape: &[u64], count: usize) -> Result<Ve
             }
             for &(mode, shift, bits) in &word {
                 let mask = u64::MAX >> (u64::BITS - bits);
-                each_width!(IndicesMut, rest[mode].split_off(keys.len()), part => memory::vectorised(#[inline(always)] || {
+                each_width!(IndicesMut, rest[mode].split_off(keys.len()), part => simd::vectorised(#[inline(always)] || {
                     part.iter_mut().zip(&*keys).for_each(|(index, key)| *index = Index::narrowed(key >> shift & mask));
                 }));
             }

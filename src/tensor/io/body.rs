@@ -10,7 +10,7 @@ use super::lines::Lines;
 use super::{Fault, Reading, Share, fields};
 use crate::Result;
 use crate::tensor::storage::indices::{Index, Indices, each_width};
-use crate::tensor::storage::memory;
+use crate::tensor::storage::{memory, simd};
 
 /// All entries, with their indices as the file has them unless its base is stated.
 pub struct Body {
@@ -249,7 +249,7 @@ impl Body {
             return Err(Fault::At(self.last_line + 1, cause));
         }
         for ((all, new), range) in self.indices.iter_mut().zip(&piece.indices).zip(&mut self.ranges) {
-            *range = memory::vectorised(
+            *range = simd::vectorised(
                 #[inline(always)]
                 || new.iter().fold(*range, |(least, most), &index| (least.min(index), most.max(index))),
             );

@@ -19,6 +19,8 @@ mod cost {
 const LEAST_DENSITY: f64 = 0.04;
 /// A dense operand is not searched for its nonzeros unless each element takes part in this many multiply-adds.
 const LEAST_REUSE: f64 = 16.0;
+/// Nor if a sample of its elements has this share of them.
+const SURELY_DENSE: f64 = 0.7;
 
 impl Context {
     /// The einsum of two tensors. Labels that `out` lacks are summed over, and a label repeated within an operand takes
@@ -86,6 +88,7 @@ impl Context {
         let is_dense = [a.tensor.is_dense(), b.tensor.is_dense()];
         let density = |x: &Operand, reuse: f64| match x.tensor.is_dense() {
             true if reuse < LEAST_REUSE || batch * m * n * k < 1e6 => 1.0,
+            true if x.tensor.sampled_density() > SURELY_DENSE => 1.0,
             true => x.tensor.nnz() as f64 / x.volume(),
             false => x.tensor.stored() as f64 / x.volume(),
         };

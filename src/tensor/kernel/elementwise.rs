@@ -138,7 +138,8 @@ impl Context {
         let (x_shape, y_shape) = (x.distinct_shape(a.shape()), y.distinct_shape(a.shape()));
         let shape: Vec<u64> = x_shape.iter().zip(&y_shape).map(|(&x, &y)| x.max(y)).collect();
         let layout = if volume(&x_shape) >= volume(&y_shape) { x.layout() } else { y.layout() };
-        let (mut values, mut strides) = (dense::allocate::<T>(&shape, self.limit)?, strides_for(&shape, &layout));
+        let (mut values, mut strides) =
+            (dense::allocate_to_overwrite::<T>(&shape, self.limit)?, strides_for(&shape, &layout));
         let axis = |&mode: &usize| Axis {
             len: shape[mode] as usize,
             strides: [strides[mode], x.strides[mode], y.strides[mode]],

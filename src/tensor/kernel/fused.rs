@@ -5,27 +5,25 @@
 
 use std::ops::Range;
 
-use rayon::prelude::*;
 use smallvec::SmallVec;
 
 use super::operand::{Operand, extent_in, result_of};
-use super::vectors::{self, AHEAD, Factor, Segment};
+use super::vectors::{self, AHEAD, Factor, MOST_FACTORS, Segment};
 use super::{Context, Label, Labelled};
 use crate::Result;
 use crate::tensor::Tensor;
 use crate::tensor::storage::coordinates::{Coordinates, entry_bytes};
-use crate::tensor::storage::dense::{self, row_major, strides_for, volume};
+use crate::tensor::storage::dense::{row_major, strides_for, volume};
 use crate::tensor::storage::element::{Scalar, with_type};
 use crate::tensor::storage::grouped::Grouped;
 use crate::tensor::storage::indices::Indices;
-use crate::tensor::storage::memory;
+use crate::tensor::storage::{memory, pool, simd};
 use crate::tensor::workers;
 
 /// The entries whose offsets into the factors are computed at a time.
 const BATCH: usize = 1024;
 /// The multiply-adds that are worth handing to another thread.
-const TASK: usize = 1 << 17;
-const PAGE: usize = 4096;
+const TASK: usize = 1 << 19;
 
 impl Context {
     /// The einsum of a sparse tensor and any number of factors, without intermediates. It takes one multiply-add for
@@ -152,17 +150,11 @@ pub fn multiply(cx: &Context, sparse: &Operand, factors: &[Operand], out: &[Labe
         fibre: &fibre,
     };
 
-    let values = with_type!(sparse.tensor.dtype(), T => {
-        let mut values = if pass.row_strides.is_some() {
-            dense::allocate::<T>(&shape, cx.limit)?
-        } else {
-            let bytes = groups as f64 * volume(&fibre) * entry_bytes(&shape, sparse.tensor.dtype()) as f64;
-            memory::ensure_room("a sparse result", bytes, cx.limit)?;
-            memory::zeroed(groups * volume(&fibre) as usize)?
-        };
-        pass.run(&mut values)?;
-        T::wrap(values)
-    });
+    let (dtype, is_whole) = (sparse.tensor.dtype(), pass.row_strides.is_some());
+    let len = if is_whole { volume(&shape) } else { groups as f64 * volume(&fibre) };
+    let (what, indexed) = if is_whole { ("a dense tensor", &[][..]) } else { ("a sparse result", &shape[..]) };
+    memory::ensure_room(what, len * entry_bytes(indexed, dtype) as f64, cx.limit)?;
+    let values = with_type!(dtype, T => T::wrap(pass.run(len as usize)?));
     cx.count((entries.len() as f64 * volume(&nest.extents)) as u64 * factors.len() as u64);
     let tensor = match (&pass.row_strides, &grouped) {
         (Some(_), _) => Tensor::packed(shape, &row_major(labels.len()), values),
@@ -232,33 +224,27 @@ impl Pass<'_> {
         }
     }
 
-    fn run<T: Scalar>(&self, values: &mut [T]) -> Result<()> {
+    /// The `len` values of the result.
+    fn run<T: Scalar>(&self, len: usize) -> Result<Vec<T>> {
         let views = self.factors.iter().map(|factor| factor.tensor.dense()).collect::<Result<Vec<_>>>()?;
-        let data: Vec<&[T]> = views.iter().map(|view| view.data()).collect();
-        let step = (TASK / volume(&self.nest.extents) as usize).clamp(16, 8 * BATCH);
+        let (data, fibre_len) = (Vec::from_iter(views.iter().map(|view| view.data())), volume(self.fibre) as usize);
+        let step = (TASK / volume(&self.nest.extents) as usize).clamp(16, 2 * BATCH);
         let mut cuts: Vec<usize> = (0..self.entries.len()).step_by(step).map(|entry| self.group_of(entry)).collect();
         cuts.dedup();
-        let mut tasks = Vec::new();
-        let (mut rest, mut end) = (values, self.groups);
-        for &first in cuts.iter().rev() {
-            let mut row = [0];
-            self.rows(first, &mut row);
-            let part;
-            (rest, part) = rest.split_at_mut(row[0] as usize * volume(self.fibre) as usize);
-            tasks.push((first..std::mem::replace(&mut end, first), row[0], part));
-        }
-        tasks.reverse();
-        tasks.into_par_iter().for_each_init(Scratch::default, |scratch, (groups, first_row, out)| {
+        let mut first_rows = vec![0; cuts.len()];
+        cuts.iter().zip(first_rows.chunks_mut(1)).skip(1).for_each(|(&group, row)| self.rows(group, row));
+        let starts = || first_rows.iter().map(|&row| row as usize * fibre_len);
+        let lengths = Vec::from_iter(starts().zip(starts().skip(1).chain([len])).map(|(start, end)| end - start));
+        cuts.push(self.groups);
+        memory::filled_in_parts(pool::spare(len), &lengths, &|task, out| {
+            let (groups, mut scratch) = (cuts[task]..cuts[task + 1], Scratch::default());
             let entries = self.start(groups.start)..self.start(groups.end);
             let streams = self.streams(entries.len(), groups.len());
-            // Reading fresh memory before writing it would fault its pages twice.
-            out.iter_mut().step_by(PAGE / size_of::<T>()).take_while(|_| streams).for_each(|first| *first = T::ZERO);
             for start in entries.clone().step_by(BATCH) {
                 workers::poll();
-                self.batch(start..entries.end.min(start + BATCH), first_row, streams, &data, scratch, out);
+                self.batch(start..entries.end.min(start + BATCH), first_rows[task], streams, &data, &mut scratch, out);
             }
-        });
-        Ok(())
+        })
     }
 
     /// Whether to add entry by entry into the result, because the groups are too short to sum in registers.
@@ -309,8 +295,10 @@ impl Pass<'_> {
     ) {
         let Scratch { rows, segments, offsets, weights } = scratch;
         let nest = self.nest;
+        let has_own_results = self.grouped.is_none() && nest.kept.is_empty() && nest.outer() == 0;
         match streams {
             true => self.places(entries.clone(), first_row, rows),
+            false if has_own_results => {}
             false => self.segments(entries.clone(), first_row, rows, segments),
         }
         offsets.clear();
@@ -324,25 +312,24 @@ impl Pass<'_> {
         let is_needed = |label: &Label| self.factors.iter().any(|factor| factor.has(*label));
         for (indices, _) in self.entries.indices.iter().zip(&self.sparse.labels).filter(|(_, label)| is_needed(label)) {
             let next = entries.end * indices.width()..(entries.end + BATCH) * indices.width();
-            next.step_by(64).for_each(|byte| memory::prefetch(indices.as_bytes(), byte));
+            next.step_by(64).for_each(|byte| simd::prefetch(indices.as_bytes(), byte));
         }
 
         let (outer, vector) = nest.labels.split_at(nest.outer());
         let len = volume(&nest.extents[outer.len()..]) as usize;
         let out_strides = strides_for(self.fibre, &row_major(self.fibre.len()));
         let values = &T::view(&self.entries.values)[entries.clone()];
-        let factor = |number: usize, start: usize| Factor {
-            data: &data[number][start..],
-            offsets: &offsets[number * entries.len()..],
+        let factor = |number: usize, start: usize| {
+            Factor::new(&data[number][start..], &offsets[number * entries.len()..], entries.len())
         };
         if let (true, &[label], [a, b]) =
             (streams && outer.len() + vector.len() == nest.kept.len(), outer, self.factors)
             && a.has(label) != b.has(label)
             && a.has(label) != a.has(vector[0])
             && b.has(label) != b.has(vector[0])
+            && a.stride(label) + b.stride(label) == 1
         {
-            let left = usize::from(b.has(label));
-            let shape = [nest.extents[0] as usize, self.factors[left].stride(label), len];
+            let (left, shape) = (usize::from(b.has(label)), [nest.extents[0] as usize, len]);
             return vectors::add_outer(out, rows, values, [factor(left, 0), factor(1 - left, 0)], shape);
         }
         for point in 0..volume(&nest.extents[..outer.len()]) as usize {
@@ -357,12 +344,13 @@ impl Pass<'_> {
                 }
                 starts.iter_mut().zip(self.factors).for_each(|(start, factor)| *start += index * factor.stride(label));
             }
+            let (products, places);
             let mut vectors: SmallVec<[Factor<T>; 4]> = SmallVec::new();
             weights.clear();
             for (number, &start) in starts.iter().enumerate() {
-                let Factor { data, offsets } = factor(number, start);
+                let factor @ Factor { data, offsets, .. } = factor(number, start);
                 match vector.first().is_some_and(|&label| self.factors[number].has(label)) {
-                    true => vectors.push(Factor { data, offsets }),
+                    true => vectors.push(factor),
                     false if weights.is_empty() => {
                         weights.extend(values.iter().zip(offsets).map(|(value, &at)| value.times(data[at as usize])));
                     }
@@ -372,14 +360,28 @@ impl Pass<'_> {
                         .for_each(|(weight, &at)| *weight = weight.times(data[at as usize])),
                 }
             }
-            let (out, weights) = (&mut out[out_start..], if weights.is_empty() { values } else { &*weights });
-            if streams {
-                vectors::add_each(out, rows, weights, &vectors, len);
-                continue;
+            if vectors.len() > MOST_FACTORS {
+                products = vectors::multiplied(&vectors[MOST_FACTORS - 1..], entries.len(), len);
+                places = Vec::from_iter((0..entries.len() + AHEAD).map(|entry| (entry * len) as u64));
+                vectors.truncate(MOST_FACTORS - 1);
+                vectors.push(Factor::new(&products, &places, entries.len()));
             }
+            let (out, given) = (&mut out[out_start..], if weights.is_empty() { values } else { &*weights });
             let continued = self.start(self.group_of(entries.start)) < entries.start;
-            let kernel = if nest.dots { vectors::dots } else { vectors::scaled_sums };
-            kernel(out, segments, if revisits { segments.len() } else { continued.into() }, weights, &vectors, len);
+            let resumed = if revisits { segments.len() } else { continued.into() };
+            if streams {
+                vectors::add_each(out, rows, given, &vectors, len);
+            } else if has_own_results {
+                let terms = &mut out[entries.start - first_row as usize..][..entries.len()];
+                terms.copy_from_slice(given);
+                vectors::scale_by_dots(terms, &vectors, len);
+            } else if nest.dots {
+                let mut terms = given.to_vec();
+                vectors::scale_by_dots(&mut terms, &vectors, len);
+                vectors::sums(out, segments, resumed, &terms);
+            } else {
+                vectors::scaled_sums(out, segments, resumed, given, &vectors, len);
+            }
         }
     }
 }

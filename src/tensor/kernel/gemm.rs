@@ -144,7 +144,7 @@ pub fn multiply(cx: &Context, a: &Operand, b: &Operand, out: &[Label]) -> Result
     let sizes @ [m, n, k] = [rows.axis.len, columns.axis.len, terms.axis.len];
     let views = (a.tensor.dense()?, b.tensor.dense()?);
     let values = with_type!(a.tensor.dtype(), T => {
-        let mut values = dense::allocate::<T>(&shape, cx.limit)?;
+        let mut values = dense::allocate_to_overwrite::<T>(&shape, cx.limit)?;
         let one = |(point, out): (usize, &mut [T]), threads: bool| {
             let [_, a_start, b_start] = offsets_of(&outer, point);
             for pass in 0..pass_count {

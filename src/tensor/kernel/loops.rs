@@ -8,7 +8,7 @@ use crate::Result;
 use crate::tensor::Tensor;
 use crate::tensor::storage::dense::{self, row_major, strides_for, volume};
 use crate::tensor::storage::element::{Scalar, with_type};
-use crate::tensor::storage::memory::vectorised;
+use crate::tensor::storage::simd::vectorised;
 use crate::tensor::storage::strided::{self, Axis, Row};
 
 /// Independent partial sums, which the compiler keeps in vector registers.
@@ -41,7 +41,7 @@ pub fn multiply(cx: &Context, a: &Operand, b: &Operand, out: &[Label]) -> Result
         run::<T>(cx, [a, b], &nest, kept, &|out, [from_x, from_y], axis| vectorised(#[inline(always)] || {
             let (x, y) = (&x[from_x..], &y[from_y..]);
             match axis.strides[0] {
-                0 => out[0] = out[0].plus(dot(x, y, axis, T::annihilating_times)),
+                0 => out[0] = out[0].plus(annihilating_dot(x, y, axis)),
                 _ if sums => strided::zip_row(out, x, y, axis, |sum, x, y| sum.plus(x.annihilating_times(y))),
                 _ => strided::zip_row(out, x, y, axis, |_, x, y| x.annihilating_times(y)),
             }
@@ -77,6 +77,16 @@ fn run<T: Scalar>(
     }
     strided::for_rows(&mut values, [0; 2], axes, row);
     Ok(Operand { tensor: Tensor::packed(shape, &layout, T::wrap(values)), labels: kept })
+}
+
+/// A zero that met an infinity would leave NaN, so the plain sum is right if it is finite.
+#[inline(always)]
+fn annihilating_dot<T: Scalar>(x: &[T], y: &[T], axis: Axis) -> T {
+    let (plain, Axis { len, strides: [_, x_stride, y_stride] }) = (dot(x, y, axis, T::times), axis);
+    match plain.finite() {
+        true => plain,
+        false => (0..len).fold(T::ZERO, |sum, i| sum.plus(x[i * x_stride].annihilating_times(y[i * y_stride]))),
+    }
 }
 
 #[inline(always)]

@@ -10,8 +10,8 @@ use super::numbering::Legend;
 use crate::Result;
 use crate::tensor::storage::coordinates::Coordinates;
 use crate::tensor::storage::element::Scalar;
-use crate::tensor::storage::indices::{Indices, IndicesMut};
-use crate::tensor::storage::memory;
+use crate::tensor::storage::indices::{Indices, IndicesMut, each_width};
+use crate::tensor::storage::memory::{self, Pages};
 
 /// The entries of some consecutive rows.
 pub struct Piece<T> {
@@ -106,11 +106,18 @@ impl<T: Scalar> Writer<'_, T> {
         let lock = || self.queue.lock().unwrap_or_else(PoisonError::into_inner);
         let mut queue = lock();
         queue.waiting.insert(task, piece);
-        let mut placed = Vec::new();
+        let (mut placed, mut pages) = (Vec::new(), Vec::new());
         while let Some(piece) = {
             let next = queue.next;
             queue.waiting.remove(&next)
         } {
+            if rayon::current_num_threads() > 1 {
+                let Part { indices, values } = &queue.free;
+                pages.extend(
+                    indices.iter().map(|free| each_width!(IndicesMut, free, free => Pages::ahead(free, piece.len()))),
+                );
+                pages.push(Pages::ahead(values, piece.len()));
+            }
             let Some(values) = queue.free.values.split_off_mut(..piece.len()) else {
                 queue.overflowed = true;
                 break;
@@ -122,6 +129,7 @@ impl<T: Scalar> Writer<'_, T> {
         }
         if !placed.is_empty() {
             drop(queue);
+            pages.into_iter().for_each(Pages::fault_in);
             let emptied: Vec<_> = placed.into_iter().map(|(piece, part)| self.write(piece, part)).collect();
             queue = lock();
             queue.spare.extend(emptied);

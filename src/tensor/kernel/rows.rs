@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use crate::Result;
 use crate::tensor::storage::element::Scalar;
-use crate::tensor::storage::{memory, sort};
+use crate::tensor::storage::{memory, simd, sort};
 
 pub struct Rows<'a, T: Clone> {
     pub starts: Vec<u32>,
@@ -84,17 +84,17 @@ impl<T: Scalar> Product<'_, T> {
         for entry in a.span(row..row + 1) {
             if let Some(later) = a.columns.get(entry + AHEAD..=entry + 2 * AHEAD) {
                 let start = b.starts[later[0] as usize] as usize;
-                memory::prefetch(&b.starts, later[AHEAD] as usize);
-                memory::prefetch(&b.columns, start);
-                memory::prefetch(b_values, start);
-                memory::prefetch(b_values, start + 8);
+                simd::prefetch(&b.starts, later[AHEAD] as usize);
+                simd::prefetch(&b.columns, start);
+                simd::prefetch(b_values, start);
+                simd::prefetch(b_values, start + 8);
             }
             if WHOLE_ROWS && let Some(&soon) = a.columns.get(entry + 2) {
                 let span = b.span(soon as usize..soon as usize + 1);
                 for place in (span.start..span.end.min(span.start + LONGEST_FETCHED)).step_by(16) {
-                    memory::prefetch(&b.columns, place);
-                    memory::prefetch(b_values, place);
-                    memory::prefetch(b_values, place + 8);
+                    simd::prefetch(&b.columns, place);
+                    simd::prefetch(b_values, place);
+                    simd::prefetch(b_values, place + 8);
                 }
             }
             let inner = a.columns[entry] as usize;

@@ -11,7 +11,7 @@ use super::gemm::{self, Matrix};
 use super::output::Piece;
 use super::rows::Product;
 use crate::tensor::storage::element::Scalar;
-use crate::tensor::storage::memory::vectorised;
+use crate::tensor::storage::simd::vectorised;
 
 pub const TILE_ROWS: usize = 32;
 pub const PANEL_ROWS: usize = 8;

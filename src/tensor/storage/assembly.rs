@@ -12,7 +12,7 @@ use super::keys::{Keys, Order};
 use super::pattern::Pattern;
 use super::sort::{self, Partition};
 use super::tensor::Storage;
-use super::{memory, runs};
+use super::{memory, runs, simd};
 use crate::Result;
 
 /// How to assemble entries. A row is the entries that differ only in their last index.
@@ -143,7 +143,7 @@ impl<T: Scalar> Workspace<T> {
         for &end in &self.row_ends {
             let row = &mut self.spare[std::mem::replace(&mut start, end as usize)..end as usize];
             let out = &mut bucket[written..];
-            written += memory::vectorised(
+            written += simd::vectorised(
                 #[inline(always)]
                 || merge_short_row(row, &mut self.places, out),
             )

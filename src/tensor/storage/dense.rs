@@ -36,6 +36,12 @@ pub fn allocate<T: Scalar>(shape: &[u64], limit: Option<u64>) -> Result<Vec<T>> 
     Ok(array)
 }
 
+/// As [`allocate`], but a spare array keeps what it holds.
+pub fn allocate_to_overwrite<T: Scalar>(shape: &[u64], limit: Option<u64>) -> Result<Vec<T>> {
+    memory::ensure_room("a dense tensor", volume(shape) * size_of::<T>() as f64, limit)?;
+    super::pool::spare(volume(shape) as usize).map_or_else(|| memory::zeroed(volume(shape) as usize), Ok)
+}
+
 /// The strides of a packed array whose modes lie in the order `layout`, the slowest first.
 pub fn strides_for(shape: &[u64], layout: &[usize]) -> Vec<usize> {
     let mut strides = vec![0; shape.len()];
@@ -92,7 +98,7 @@ impl Dense {
         if self.is_packed(shape, layout) {
             return Ok(Cow::Borrowed(&self.data()[..volume(shape) as usize]));
         }
-        let (mut copy, data) = (allocate(shape, limit)?, self.data::<T>());
+        let (mut copy, data) = (allocate_to_overwrite(shape, limit)?, self.data::<T>());
         let axes = self.axes(shape, layout, &strides_for(shape, layout));
         strided::for_rows(&mut copy, [0; 2], axes, &|out, [from, _], axis| {
             strided::map_row(out, &data[from..], axis, |_, value| value);
@@ -111,7 +117,8 @@ impl Dense {
     /// Maps each distinct element once, in chunks, keeping repetitions and the layout.
     pub fn mapped<T: Scalar, U: Scalar>(&self, shape: &[u64], map: &(dyn Fn(&[T], &mut [U]) + Sync)) -> Result<Self> {
         let (distinct, layout) = (self.distinct_shape(shape), self.layout());
-        let (elements, mut mapped) = (self.elements::<T>(&distinct, &layout, None)?, allocate(&distinct, None)?);
+        let (elements, mut mapped) =
+            (self.elements::<T>(&distinct, &layout, None)?, allocate_to_overwrite(&distinct, None)?);
         memory::for_chunks(&mut mapped, &|start, chunk| map(&elements[start..][..chunk.len()], chunk));
         let mut result = Self::packed(U::wrap(mapped), &distinct, &layout);
         result.strides.iter_mut().zip(&self.strides).filter(|(_, old)| **old == 0).for_each(|(new, _)| *new = 0);

@@ -144,6 +144,8 @@ pub trait Scalar: bytemuck::Pod + PartialEq + Send + Sync + fmt::Debug {
 
     fn plus(self, other: Self) -> Self;
     fn times(self, other: Self) -> Self;
+    /// `self * other + addend`, rounded once if it is real. That is slow unless the processor has an instruction for it.
+    fn fused_times_plus(self, other: Self, addend: Self) -> Self;
     fn over(self, other: Self) -> Self;
     fn negated(self) -> Self;
     fn finite(self) -> bool;
@@ -171,7 +173,7 @@ pub trait Scalar: bytemuck::Pod + PartialEq + Send + Sync + fmt::Debug {
 
 macro_rules! element {
     ($T:ty, $variant:ident, $zero:expr, $one:expr, |$x:ident, $y:ident, $z:ident| {
-        plus: $plus:expr, times: $times:expr, over: $over:expr, negated: $negated:expr, finite: $finite:expr,
+        plus: $plus:expr, times: $times:expr, fused: $fused:expr, over: $over:expr, negated: $negated:expr, finite: $finite:expr,
         magnitude: $magnitude:expr, to_complex: $to_complex:expr, from_complex: $from_complex:expr $(,)?
     }) => {
         impl Element for $T {}
@@ -184,6 +186,7 @@ macro_rules! element {
 
             #[inline(always)] fn plus(self, $y: Self) -> Self { let $x = self; $plus }
             #[inline(always)] fn times(self, $y: Self) -> Self { let $x = self; $times }
+            #[inline(always)] fn fused_times_plus(self, $y: Self, $z: Self) -> Self { let $x = self; $fused }
             #[inline(always)] fn over(self, $y: Self) -> Self { let $x = self; $over }
             #[inline(always)] fn negated(self) -> Self { let $x = self; $negated }
             #[inline(always)] fn finite(self) -> bool { let $x = self; $finite }
@@ -217,11 +220,11 @@ macro_rules! element {
 macro_rules! real_and_complex {
     ($T:ty, $real:ident, $C:ty, $complex:ident) => {
         element!($T, $real, 0.0, 1.0, |x, y, z| {
-            plus: x + y, times: x * y, over: x / y, negated: -x, finite: x.is_finite(), magnitude: f64::from(x.abs()),
-            to_complex: Complex64::new(x.into(), 0.0), from_complex: z.re as $T,
+            plus: x + y, times: x * y, fused: x.mul_add(y, z), over: x / y, negated: -x, finite: x.is_finite(),
+            magnitude: f64::from(x.abs()), to_complex: Complex64::new(x.into(), 0.0), from_complex: z.re as $T,
         });
         element!($C, $complex, <$C>::new(0.0, 0.0), <$C>::new(1.0, 0.0), |x, y, z| {
-            plus: x + y, times: x * y, over: <$C>::from_complex(quotient(x.to_complex(), y.to_complex())),
+            plus: x + y, times: x * y, fused: z + x * y, over: <$C>::from_complex(quotient(x.to_complex(), y.to_complex())),
             negated: -x, finite: x.is_finite(), magnitude: x.to_complex().norm(),
             to_complex: Complex64::new(x.re.into(), x.im.into()), from_complex: <$C>::new(z.re as $T, z.im as $T),
         });
@@ -231,7 +234,8 @@ macro_rules! real_and_complex {
 real_and_complex!(f32, F32, Complex32, C64);
 real_and_complex!(f64, F64, Complex64, C128);
 element!(i64, I64, 0, 1, |x, y, z| {
-    plus: x.wrapping_add(y), times: x.wrapping_mul(y), over: x.checked_div(y).unwrap_or(0), negated: x.wrapping_neg(),
+    plus: x.wrapping_add(y), times: x.wrapping_mul(y), fused: z.wrapping_add(x.wrapping_mul(y)),
+    over: x.checked_div(y).unwrap_or(0), negated: x.wrapping_neg(),
     finite: { let _ = x; true }, magnitude: x.unsigned_abs() as f64,
     to_complex: Complex64::new(x as f64, 0.0), from_complex: z.re as i64,
 });

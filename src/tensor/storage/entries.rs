@@ -7,8 +7,8 @@ use super::assembly::{self, Assembly};
 use super::coordinates::Coordinates;
 use super::element::{DType, Element, Values};
 use super::indices::{Index, Indices, each_width};
-use super::memory;
 use super::tensor::{Form, Tensor, ensure_order};
+use super::{memory, simd};
 use crate::{Error, Result};
 
 /// Entries as a file or a program gives them: in any order, and perhaps with duplicates.
@@ -114,7 +114,7 @@ pub fn narrowed<I: Copy + Sync + TryInto<u64>>(shape: &[u64], indices: &[&[I]], 
         let (mut narrow, any_outside) = (Indices::zeroed(extent, len)?, AtomicBool::new(false));
         let wide = |index: &I| (*index).try_into().unwrap_or(u64::MAX);
         each_width!(Indices, &mut narrow, narrow => memory::for_chunks(narrow, &|start, chunk| {
-            let outside = memory::vectorised(#[inline(always)] || {
+            let outside = simd::vectorised(#[inline(always)] || {
                 chunk.iter_mut().zip(&indices[start..]).fold(false, |outside, (slot, index)| {
                     *slot = Index::narrowed(wide(index));
                     outside | (wide(index) >= extent)

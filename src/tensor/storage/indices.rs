@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 
-use super::memory;
+use super::{memory, simd};
 use crate::Result;
 
 /// An unsigned integer in which indices are stored.
@@ -204,7 +204,7 @@ impl Indices {
 
     /// `out[i] += self[start + i] * stride`, wrapping.
     pub fn add_scaled(&self, start: usize, stride: u64, out: &mut [u64]) {
-        each_width!(Indices, self, array => memory::vectorised(#[inline(always)] || {
+        each_width!(Indices, self, array => simd::vectorised(#[inline(always)] || {
             let pairs = out.iter_mut().zip(&array[start..]);
             // Vectors multiply 32 bits by 32 in one step, and anything wider in three.
             match u32::try_from(stride) {
@@ -219,7 +219,7 @@ impl Indices {
 
     /// [`Indices::add_scaled`] for sums that fit 32 bits.
     pub fn add_scaled_narrow(&self, start: usize, stride: u32, out: &mut [u32]) {
-        each_width!(Indices, self, array => memory::vectorised(#[inline(always)] || {
+        each_width!(Indices, self, array => simd::vectorised(#[inline(always)] || {
             for (sum, index) in out.iter_mut().zip(&array[start..]) {
                 *sum = sum.wrapping_add((index.wide() as u32).wrapping_mul(stride));
             }
@@ -228,7 +228,7 @@ impl Indices {
 
     /// `out[i] |= self[start + i] << shift`.
     pub fn pack(&self, start: usize, shift: u32, out: &mut [u64]) {
-        each_width!(Indices, self, array => memory::vectorised(#[inline(always)] || {
+        each_width!(Indices, self, array => simd::vectorised(#[inline(always)] || {
             out.iter_mut().zip(&array[start..]).for_each(|(key, index)| *key |= index.wide() << shift);
         }));
     }

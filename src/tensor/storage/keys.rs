@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::groups::Groups;
 use super::indices::{BLOCK, Indices, bits_for};
-use super::memory;
+use super::{memory, simd};
 use crate::{Error, Result};
 
 /// Entries are numbered in 32 bits while they are sorted and grouped.
@@ -86,7 +86,7 @@ impl<'a> Keys<'a> {
             for start in entries.clone().step_by(BLOCK) {
                 let block = &mut block[..(BLOCK + 1).min(self.len - start)];
                 self.compute(start, block);
-                let (falls, repeats) = memory::vectorised(
+                let (falls, repeats) = simd::vectorised(
                     #[inline(always)]
                     || {
                         let pairs = block.iter().zip(&block[1..]);

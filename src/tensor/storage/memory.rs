@@ -3,11 +3,13 @@
 #![allow(unsafe_code)]
 
 use std::marker::PhantomData;
+use std::mem::MaybeUninit;
 
 use bytemuck::Zeroable;
 use indicatif::HumanBytes;
 use rayon::prelude::*;
 
+use super::simd::prefetch_address;
 use crate::error::TOO_LARGE;
 use crate::tensor::workers;
 use crate::{Error, Result};
@@ -18,6 +20,9 @@ pub const CHUNK: usize = 1 << 15;
 /// Below this many bytes, asking the system how much memory is free costs more than it protects.
 const ALWAYS_FITS: u64 = 64 << 20;
 const HUGE_PAGE: usize = 2 << 20;
+const PAGE: usize = 4096;
+/// From this size on, the allocator takes every array straight from the system.
+const ALWAYS_FRESH: usize = 32 << 20;
 
 /// Whether an operation was refused for the size of its result, and might succeed in smaller pieces.
 pub fn is_too_large(error: &Error) -> bool {
@@ -61,12 +66,68 @@ pub fn ensure_room(what: &str, bytes: f64, limit: Option<u64>) -> Result<()> {
 
 /// An array of zeros. Its pages cost nothing until they are written, and are huge where the system allows.
 pub fn zeroed<T: Zeroable>(len: usize) -> Result<Vec<T>> {
-    let mut array: Vec<T> = bytemuck::try_zeroed_vec(len).map_err(|()| {
-        let size = HumanBytes((len as u64).saturating_mul(size_of::<T>() as u64));
-        Error::too_large(format!("the system refused an array of {size}"))
-    })?;
+    let mut array: Vec<T> = bytemuck::try_zeroed_vec(len).map_err(|()| refused::<T>(len))?;
     prefer_huge_pages(&mut array);
     Ok(array)
+}
+
+fn refused<T>(len: usize) -> Error {
+    let size = HumanBytes((len as u64).saturating_mul(size_of::<T>() as u64));
+    Error::too_large(format!("the system refused an array of {size}"))
+}
+
+/// An array of consecutive parts, filled in parallel. `fill` gets the number of each part and the part, which is zeroed
+/// only then, and so lies in the cache. The array takes the place of a `spare` one, if there is any.
+pub fn filled_in_parts<T: Zeroable + Copy + Send>(
+    spare: Option<Vec<T>>,
+    lengths: &[usize],
+    fill: &(dyn Fn(usize, &mut [T]) + Sync),
+) -> Result<Vec<T>> {
+    let len: usize = lengths.iter().sum();
+    if spare.is_none() && len.saturating_mul(size_of::<T>()) >= ALWAYS_FRESH {
+        let mut array = zeroed(len)?;
+        split(&mut array, lengths.iter().copied()).into_par_iter().enumerate().for_each(|(number, part)| {
+            // Reading fresh memory before writing it would fault its pages twice.
+            part.iter_mut().step_by(PAGE / size_of::<T>()).for_each(|first| *first = T::zeroed());
+            fill(number, part);
+        });
+        return Ok(array);
+    }
+    let mut array = spare.unwrap_or_default();
+    array.clear();
+    array.try_reserve_exact(len).map_err(|_| refused::<T>(len))?;
+    prefer_huge_pages(array.spare_capacity_mut());
+    split(array.spare_capacity_mut(), lengths.iter().copied()).into_par_iter().enumerate().for_each(
+        |(number, part)| {
+            part.fill(MaybeUninit::zeroed());
+            // SAFETY: the part has just been filled with zeros, which are valid.
+            fill(number, unsafe { std::slice::from_raw_parts_mut(part.as_mut_ptr().cast(), part.len()) });
+        },
+    );
+    // SAFETY: the parts cover this length, and each has been initialised.
+    unsafe { array.set_len(len) };
+    Ok(array)
+}
+
+/// Some addresses that are about to be written.
+pub struct Pages(std::ops::Range<usize>);
+
+impl Pages {
+    /// The huge pages that come within reach when the first `taken` elements of an array are handed out.
+    pub fn ahead<T>(array: &[T], taken: usize) -> Self {
+        let (start, end) = (array.as_ptr().addr(), array.as_ptr_range().end.addr() / HUGE_PAGE * HUGE_PAGE);
+        let reach = |address: usize| (address + HUGE_PAGE / 2).next_multiple_of(HUGE_PAGE).min(end);
+        Self(reach(start)..reach(start + taken * size_of::<T>()))
+    }
+
+    /// Has the system provide the pages now. Threads that meet at a fresh huge page would each clear one of their own.
+    pub fn fault_in(self) {
+        #[cfg(target_os = "linux")]
+        if !self.0.is_empty() {
+            // SAFETY: the advice changes no contents, whatever the addresses are. Failure leaves the pages for later.
+            unsafe { libc::madvise(self.0.start as *mut libc::c_void, self.0.len(), libc::MADV_POPULATE_WRITE) };
+        }
+    }
 }
 
 /// Makes room for `more` elements in an array that grows, if the memory is there.
@@ -84,7 +145,6 @@ pub fn reserve<T>(array: &mut Vec<T>, more: usize) -> Result<()> {
 fn prefer_huge_pages<T>(array: &mut [T]) {
     #[cfg(target_os = "linux")]
     if size_of_val(array) >= 2 * HUGE_PAGE {
-        const PAGE: usize = 4096;
         let start = array.as_mut_ptr().cast::<u8>();
         let before = start.addr() % PAGE;
         // SAFETY: the advice covers only pages that the array lies in, and changes neither their contents nor their
@@ -163,57 +223,4 @@ impl<'a, T: Copy> Scattered<'a, T> {
         // SAFETY: the place is in bounds, and this thread's alone.
         unsafe { self.start.add(place).write(value) }
     }
-}
-
-/// Starts loading `array[place]` into the cache. The place may be out of bounds.
-#[inline(always)]
-pub fn prefetch<T>(array: &[T], place: usize) {
-    prefetch_address(array.as_ptr().wrapping_add(place));
-}
-
-#[inline(always)]
-fn prefetch_address<T>(address: *const T) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch of any address is harmless, and every x86-64 processor has the instruction.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
-    }
-    let _ = address;
-}
-
-/// Runs `body` compiled for AVX2 where the processor has it. The closure must be `#[inline(always)]`.
-#[inline(always)]
-pub fn vectorised<R>(body: impl FnOnce() -> R) -> R {
-    #[cfg(target_arch = "x86_64")]
-    {
-        #[target_feature(enable = "avx2")]
-        fn with_avx2<R>(body: impl FnOnce() -> R) -> R {
-            body()
-        }
-        if is_x86_feature_detected!("avx2") {
-            // SAFETY: the processor has the feature.
-            return unsafe { with_avx2(body) };
-        }
-    }
-    body()
-}
-
-/// As [`vectorised`], but for AVX-512 where the processor has that, in which case `body` gets `true`.
-#[inline(always)]
-pub fn widely_vectorised<R>(body: impl FnOnce(bool) -> R) -> R {
-    #[cfg(target_arch = "x86_64")]
-    {
-        #[target_feature(enable = "avx512f")]
-        fn with_avx512<R>(body: impl FnOnce(bool) -> R) -> R {
-            body(true)
-        }
-        if is_x86_feature_detected!("avx512f") {
-            // SAFETY: the processor has the feature.
-            return unsafe { with_avx512(body) };
-        }
-    }
-    vectorised(
-        #[inline(always)]
-        || body(false),
-    )
 }

@@ -17,6 +17,7 @@ pub(crate) mod memory;
 mod pattern;
 pub(crate) mod pool;
 mod runs;
+pub(crate) mod simd;
 pub(crate) mod sort;
 pub(crate) mod strided;
 pub(crate) mod summary;

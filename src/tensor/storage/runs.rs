@@ -13,6 +13,7 @@ use super::element::{Scalar, with_type};
 use super::fibres::{Fibres, Level};
 use super::indices::Indices;
 use super::memory::{self, CHUNK};
+use super::simd;
 use super::sort;
 use crate::Result;
 
@@ -138,7 +139,7 @@ impl<T: Scalar> Input<'_, T> {
             }
             let count = self.add_row(runs_of(row..row + 1), written as u32 + 1, &mut places, &mut columns, &mut sums);
             let (to_columns, to_values) = (&mut out.columns[written..][..count], &mut out.values[written..][..count]);
-            memory::vectorised(
+            simd::vectorised(
                 #[inline(always)]
                 || write_sorted(&columns, &sums, to_columns, to_values),
             );
@@ -167,9 +168,9 @@ impl<T: Scalar> Input<'_, T> {
         let (sums, mut count) = (&mut sums[..columns.len()], 0u32);
         for run in runs {
             if let Some(&[later, _]) = self.runs.get(run + AHEAD) {
-                memory::prefetch(self.columns, later as usize);
-                memory::prefetch(self.values, later as usize);
-                memory::prefetch(self.values, later as usize + 7);
+                simd::prefetch(self.columns, later as usize);
+                simd::prefetch(self.values, later as usize);
+                simd::prefetch(self.values, later as usize + 7);
             }
             let [start, len] = self.runs[run].map(|number| number as usize);
             for (&column, &value) in self.columns[start..][..len].iter().zip(&self.values[start..][..len]) {

@@ -9,6 +9,7 @@ use rayon::prelude::*;
 
 use super::keys::Keys;
 use super::memory::{self, CHUNK, Scattered};
+use super::simd;
 use crate::Result;
 
 /// The items a bucket should have, so that it and a copy stay in the second-level cache.
@@ -84,7 +85,7 @@ pub fn by_small_keys<T: Zeroable + Copy + Send + Sync>(
         let own = &keys[items.clone()];
         for (item, ((&key, &tag), &value)) in own.iter().zip(&tags[items.clone()]).zip(&values[items]).enumerate() {
             if let Some(later) = own.get(item + AHEAD..=item + 2 * AHEAD).filter(|_| buckets > CACHED_BUCKETS) {
-                memory::prefetch(&places, later[AHEAD] as usize);
+                simd::prefetch(&places, later[AHEAD] as usize);
                 to_tags.prefetch(places[later[0] as usize] as usize);
                 to_values.prefetch(places[later[0] as usize] as usize);
             }

@@ -6,8 +6,8 @@ use super::element::Scalar;
 use super::memory::CHUNK;
 use crate::tensor::workers;
 
-/// Blocks of this many points stay in the first-level cache however their arrays are transposed.
-const CACHED_POINTS: usize = 2048;
+/// In a block of this many points, a line of a transposed array stays in the first-level cache until it is used up.
+const CACHED_POINTS: usize = 8192;
 /// A long sum into at most this many elements is split between threads.
 const FEW_OUTPUTS: usize = 4096;
 

@@ -8,8 +8,8 @@ use serde::ser::SerializeStruct;
 use super::dense::{count_nonzeros, volume};
 use super::element::{DType, Scalar, with_type};
 use super::indices::{Index, Indices, each_width};
-use super::memory;
 use super::tensor::{Storage, Tensor};
+use super::{memory, simd};
 use crate::Result;
 
 /// What `goalc info` says of a tensor.
@@ -82,13 +82,25 @@ impl Tensor {
         *self.0.facts.nonzeros.get_or_init(|| (counts.into_iter().sum::<usize>() as u64).saturating_mul(repeats as u64))
     }
 
+    /// The share of nonzeros among a few scattered elements of a dense tensor that has any.
+    pub(crate) fn sampled_density(&self) -> f64 {
+        const SAMPLES: usize = 128;
+        let Storage::Dense(dense) = self.storage() else { return self.stored() as f64 / volume(self.shape()) };
+        let mut rng = fastrand::Rng::with_seed(0);
+        let mut offset = || -> usize {
+            self.shape().iter().zip(&dense.strides).map(|(&extent, stride)| rng.u64(..extent) as usize * stride).sum()
+        };
+        let found = with_type!(self.dtype(), T => count_nonzeros(&[(); SAMPLES].map(|()| dense.data::<T>()[offset()])));
+        found as f64 / SAMPLES as f64
+    }
+
     /// Whether no value is infinite or NaN. They are looked at once.
     pub(crate) fn is_finite(&self) -> bool {
         if let Some(&known) = self.0.facts.finite.get() {
             return known;
         }
         let (chunks, _) = with_type!(self.dtype(), T => self.over_values::<T, _>(&|values| {
-            memory::vectorised(#[inline(always)] || values.iter().fold(true, |all, value| all & value.finite()))
+            simd::vectorised(#[inline(always)] || values.iter().fold(true, |all, value| all & value.finite()))
         }));
         *self.0.facts.finite.get_or_init(|| chunks.into_iter().all(|finite| finite))
     }

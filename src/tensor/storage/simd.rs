@@ -1,0 +1,84 @@
+//! What inner loops need: hints to the cache, cheap checks of bounds, and the processor's own vector instructions.
+
+#![allow(unsafe_code)]
+
+/// Starts loading `array[place]` into the cache. The place may be out of bounds.
+#[inline(always)]
+pub fn prefetch<T>(array: &[T], place: usize) {
+    prefetch_address(array.as_ptr().wrapping_add(place));
+}
+
+#[inline(always)]
+pub fn prefetch_address<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch of any address is harmless, and every x86-64 processor has the instruction.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+    }
+    let _ = address;
+}
+
+/// Runs `body` compiled for AVX2 where the processor has it. The closure must be `#[inline(always)]`.
+#[inline(always)]
+pub fn vectorised<R>(body: impl FnOnce() -> R) -> R {
+    #[cfg(target_arch = "x86_64")]
+    {
+        #[target_feature(enable = "avx2")]
+        fn with_avx2<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
+        if is_x86_feature_detected!("avx2") {
+            // SAFETY: the processor has the feature.
+            return unsafe { with_avx2(body) };
+        }
+    }
+    body()
+}
+
+/// As [`vectorised`], with fused multiply-adds too. `body` gets whether the processor has those.
+#[inline(always)]
+pub fn with_fused_arithmetic(body: impl FnOnce(bool)) {
+    #[cfg(target_arch = "x86_64")]
+    {
+        #[target_feature(enable = "avx2,fma")]
+        fn with_fma(body: impl FnOnce(bool)) {
+            body(true);
+        }
+        if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
+            // SAFETY: the processor has the features.
+            return unsafe { with_fma(body) };
+        }
+    }
+    body(cfg!(target_arch = "aarch64"));
+}
+
+/// The runs of `N` elements in an array, each found with one comparison.
+#[derive(Clone, Copy)]
+pub struct Runs<'a, T, const N: usize> {
+    array: &'a [T],
+    last: usize,
+}
+
+impl<'a, T, const N: usize> Runs<'a, T, N> {
+    #[inline(always)]
+    pub fn new(array: &'a [T]) -> Self {
+        Self { array, last: array.len().checked_sub(N).expect("the array holds a run") }
+    }
+
+    #[inline(always)]
+    pub fn at(&self, start: usize) -> &'a [T; N] {
+        assert!(start <= self.last, "the run lies within the array");
+        // SAFETY: `N` elements follow every start up to `last`.
+        unsafe { &*self.array.as_ptr().add(start).cast() }
+    }
+
+    /// Starts loading a run, which may be out of bounds.
+    #[inline(always)]
+    pub fn prefetch(&self, start: usize) {
+        (0..N).step_by(64 / size_of::<T>()).for_each(|lane| prefetch(self.array, start.wrapping_add(lane)));
+        if N >= 16 {
+            // Unless the run starts a line, it ends in one more.
+            prefetch(self.array, start.wrapping_add(N - 1));
+        }
+    }
+}
