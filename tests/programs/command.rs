@@ -50,7 +50,7 @@ fn a_result_that_cannot_be_written_is_refused_before_the_run() {
     std::fs::create_dir(folder.path().join("folder.tns")).unwrap();
     for (einsum, file, cause) in [
         ("ij,ik->ijk", "c.mtx", "a .mtx file cannot hold a tensor of order 3"),
-        ("ij,ik->jk", "c.npy", "not enough memory: writing every element to c.npy"),
+        ("ij,ik->jk", "c.npy", "not enough memory: the dense tensor of an .npy file"),
         ("ij,ik->jk", "missing/c.tns", "cannot write missing/c.tns"),
         ("ij,ik->jk", "folder.tns", "cannot write folder.tns: is a directory"),
     ] {

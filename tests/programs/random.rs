@@ -1,9 +1,9 @@
 //! Seeded random programs against the naive interpreter.
 
-use goalc::tensor::{Engine, Evaluation, Objective, Program};
+use goalc::tensor::{Engine, Evaluation, Inputs, Objective, Program};
 
 use crate::naive::Case;
-use crate::{advised_limit, elements, eval_on_ranks};
+use crate::{advised_limit, elements, eval_on_ranks, random_tensor};
 
 /// `GOALC_CASES` asks for a longer run.
 pub fn cases() -> impl Iterator<Item = (u64, Case, Program)> {
@@ -66,6 +66,29 @@ fn agree_in_tiny_pieces() {
         }
     }
     assert!(explanations.matches("skip if").count() > 10 && explanations.matches(" for ").count() > 200);
+}
+
+#[test]
+fn large_operands_travel_in_stages_at_the_least_memory_that_ranks_name() {
+    let mut explanations = String::new();
+    for (text, shapes, density, ranks) in [
+        ("C[i,k] = A[i,j] * B[j,k]", [&[420, 400][..], &[400, 380]], 1.0, 8),
+        ("C[i,k] = A[i,j] * B[j,k]", [&[40, 6000], &[6000, 30]], 1.0, 3),
+        ("C[i,j] = A[i,j] - B[j,i]", [&[500, 450], &[450, 500]], 1.0, 4),
+        ("C[i,k] = A[i,j,l] * B[l,k,j]", [&[60, 300, 90], &[90, 50, 300]], 0.03, 6),
+    ] {
+        let [a, b] = [0, 1].map(|side| random_tensor(shapes[side], density, side as u64));
+        let (program, inputs) = (Program::parse(text).unwrap(), Inputs::new().with("A", a).with("B", b));
+        for engine in [Engine::new(), Engine::new().drop_below(20.0)] {
+            let expected = engine.eval(&program, &inputs).unwrap();
+            let limit = advised_limit(&eval_on_ranks(ranks, &engine.clone().memory(1), &program, &inputs).unwrap_err());
+            let results = eval_on_ranks(ranks, &engine.memory(limit), &program, &inputs).unwrap();
+            assert!(elements(&results["C"]) == elements(&expected["C"]), "{text}\n{}", results.explain());
+            explanations += &results.explain();
+        }
+    }
+    let has = |words: &[&str]| explanations.lines().any(|line| words.iter().all(|word| line.contains(word)));
+    assert!(has(&["stages of the sum", "rounds"]) && has(&["elementwise", "stages"]), "{explanations}");
 }
 
 #[test]

@@ -32,7 +32,7 @@ pub struct Notice {
 pub struct Delivery {
     /// For each shipment, the offsets of its copies.
     pub copy_offsets: Vec<Vec<usize>>,
-    pub stages: usize,
+    pub stages: Range<usize>,
     pub spans_hosts: bool,
     pub patterns_are_known: bool,
     /// What is run at the end of each stage.
@@ -83,7 +83,7 @@ impl Delivery {
     /// Where each parcel lies in the rank's `outgoing` or `incoming`, and the lengths of those. Stages take turns in two
     /// halves of `incoming`, which bounds its size and keeps late parcels from holding up early ones.
     fn places(&self, Duties { rank, notices, .. }: &Duties) -> (Vec<Range<u64>>, [u64; 2]) {
-        let (mut sent, mut received) = (0, vec![0; self.stages]);
+        let (mut sent, mut received) = (0, vec![0; self.stages.end]);
         let mut places = Vec::new();
         for notice in *notices {
             let end = if notice.source == *rank { &mut sent } else { &mut received[notice.stage] };
@@ -99,6 +99,14 @@ impl Delivery {
         (places, [sent, even + odd])
     }
 
+    /// The most bytes that a rank's messages take, with two more copies of a stage's: unpacked, and joined.
+    pub fn bytes_held(&self, duties: &Duties) -> u64 {
+        let is_received = |notice: &&Notice| notice.source != duties.rank;
+        let stages = duties.notices.chunk_by(|a, b| a.stage == b.stage);
+        let received = stages.map(|stage| stage.iter().filter(is_received).map(|notice| self.bytes(notice)).sum());
+        self.places(duties).1.iter().sum::<u64>() + 2 * received.max().unwrap_or(0u64)
+    }
+
     /// The parts of the ranks that `builder` holds, whose duties are given in the order of the ranks.
     pub fn schedule(&self, mut builder: Builder, all: &[Duties]) -> Result<Schedule> {
         let places: Vec<_> = all.iter().map(|duties| self.places(duties)).collect();
@@ -108,7 +116,7 @@ impl Delivery {
         for (&Duties { rank, notices, nanoseconds }, (places, _)) in all.iter().zip(&places) {
             let (mut last_kernel, mut last_send, mut first): (Option<Operation>, Option<Operation>, _) =
                 (None, None, 0);
-            for stage in 0..self.stages {
+            for stage in self.stages.clone() {
                 let (earlier_send, mut awaited) = (last_send, Vec::from_iter(last_kernel));
                 let end = notices.partition_point(|notice| notice.stage <= stage);
                 for number in std::mem::replace(&mut first, end)..end {

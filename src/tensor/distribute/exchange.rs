@@ -1,26 +1,30 @@
 //! Brings tensors into the layouts that are wanted, and hands each stage's blocks to a kernel as they arrive.
 
+use std::ops::Range;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use rayon::ThreadPool;
 
-use super::block::{self, Block};
+use super::bench::{Arrival, Bench, Kernel};
+use super::block::Block;
 use super::delivery::{Delivery, Duties, Notice};
+use super::layout::Window;
 use super::memo::{Key, Memo};
 use super::post::{Compiled, Post};
 use super::route::{Address, Filter, Parcel, Target};
 use super::value::Distributed;
 use super::wire;
 use crate::runtime::{Arguments, Bind};
+use crate::tensor::storage::memory;
 use crate::{Error, Result};
 
 /// How often the network is attended to while a kernel runs.
 const POLLING: Duration = Duration::from_micros(500);
+/// The process has this many bytes to spare under any limit.
+const ALWAYS_FITS: u64 = 1 << 20;
 
-/// Gets one block of each shipment, and may give one of the result.
-pub type Kernel<'a> = &'a (dyn Fn(&[Block]) -> Result<Block> + Sync);
 /// Works out the filter of each shipment. All ranks call it together.
 pub type Filters<'a> = &'a dyn Fn(&mut Post) -> Result<Vec<Option<Filter>>>;
 
@@ -34,34 +38,33 @@ pub struct Exchange<'a> {
     pub kernel: Kernel<'a>,
     /// The expected time of all of a rank's kernels.
     pub nanoseconds: f64,
+    /// The stages are packed and delivered in so many schedules, one after another.
+    pub rounds: usize,
+    /// If given, the kernel's blocks are added up into one of this window.
+    pub window: Option<Window>,
+    /// The bytes that what is in transit may take.
+    pub room: Option<u64>,
 }
 
 /// What lets an exchange with the same patterns run again, sending values only.
 pub struct Routes {
     parcels: Vec<Vec<Parcel>>,
+    rounds: Vec<Round>,
+}
+
+struct Round {
     notices: Vec<Notice>,
     /// The block that came for each notice.
     patterns: Vec<Option<Block>>,
     compiled: Compiled,
 }
 
-/// A block for one stage of one shipment, under its source and its number there.
-type Arrival = ((usize, usize), Block);
-
-/// What a rank sends, and what it keeps, by shipment and stage.
+/// What a rank sends in a round, and what it keeps.
+#[derive(Default)]
 struct Packed {
     outgoing: Vec<u8>,
     notices: Vec<Notice>,
-    arrivals: Vec<Vec<Vec<Arrival>>>,
-}
-
-/// What the kernels of a run share.
-struct Bench {
-    arrivals: Vec<Vec<Vec<Arrival>>>,
-    patterns: Vec<Option<Block>>,
-    /// The joined blocks of the shipments that have only one stage.
-    lasting: Vec<Option<Block>>,
-    results: Result<Vec<Block>>,
+    arrivals: Vec<Arrival>,
 }
 
 impl Exchange<'_> {
@@ -74,42 +77,77 @@ impl Exchange<'_> {
         memo: Option<&mut Memo<Routes>>,
         pool: Option<&ThreadPool>,
     ) -> Result<Vec<Block>> {
-        let description =
-            || format!("{} {:?}", self.name, Vec::from_iter(self.shipments.iter().map(|shipment| shipment.1)));
+        let mut bench = Bench::new(&self.shipments, post.rank(), self.adds, self.kernel, self.window.clone());
+        let description = || {
+            format!(
+                "{} {} {:?}",
+                self.name,
+                self.rounds,
+                Vec::from_iter(self.shipments.iter().map(|shipment| shipment.1))
+            )
+        };
         let memo = memo.map(|memo| (memo, Key::new(description(), self.shipments.iter().map(|shipment| shipment.0))));
         if let Some((memo, key)) = &memo
-            && let Some(routes) = memo.find(post, key)?
+            && let Some(Routes { parcels, rounds }) = memo.find(post, key)?
         {
-            let packed = self.pack(post.rank(), &routes.parcels, true);
-            let packed = post.agree(packed)?;
-            let bench = self.deliver(post, &routes.compiled, &routes.notices, packed, routes.patterns.clone(), pool)?;
+            for (stages, Round { notices, patterns, compiled }) in self.stages_by_round().zip(rounds) {
+                let packed = self.pack(post.rank(), parcels, &stages, true);
+                let packed = post.agree(packed)?;
+                bench.patterns.clone_from(patterns);
+                self.deliver(post, compiled, notices, packed, &mut bench, pool)?;
+            }
             return Ok(post.defer(bench.results).unwrap_or_default());
         }
         let memo = memo.filter(|(memo, _)| memo.has_room());
         let filters = self.filters.map_or(Ok(Vec::new()), |filters| filters(post))?;
         let parcels = self.parcels(post.rank(), post.size(), &filters);
-        let mut parcels = post.defer(parcels).unwrap_or_default();
-        let packed = self.pack(post.rank(), &parcels, false);
-        let packed = post.defer(packed).map_or_else(|| self.pack(post.rank(), &[], false), Ok)?;
-        parcels.retain(|_| memo.is_some());
+        let (mut parcels, mut rounds) = (post.defer(parcels).unwrap_or_default(), Vec::new());
         drop(filters);
+        for stages in self.stages_by_round() {
+            let packed = self.pack(post.rank(), &parcels, &stages, false);
+            let packed = post.defer(packed).unwrap_or_default();
+            parcels.iter_mut().for_each(|own| own.retain(|parcel| memo.is_some() || parcel.stage >= stages.end));
 
-        let notices = self.announce(post, &packed.notices)?;
-        let compiled = self.compile(post, &notices, false)?;
-        let patterns = if memo.is_some() { vec![None; notices.len()] } else { Vec::new() };
-        let Bench { patterns, results, .. } = self.deliver(post, &compiled, &notices, packed, patterns, pool)?;
-        let results = post.defer(results).unwrap_or_default();
+            let delivery = self.delivery(post, stages, false);
+            let notices = announce(post, &delivery, &packed.notices)?;
+            if let Some(room) = self.room {
+                let bytes = delivery.bytes_held(&Duties { rank: post.rank(), notices: &notices, nanoseconds: 0.0 });
+                let fits = bytes <= room.max(ALWAYS_FITS);
+                post.agree(if fits {
+                    Ok(())
+                } else {
+                    Err(memory::too_large("what is in transit", bytes as f64, room))
+                })?;
+            }
+            let compiled = self.compile(post, &delivery, &notices)?;
+            bench.patterns = if memo.is_some() { vec![None; notices.len()] } else { Vec::new() };
+            self.deliver(post, &compiled, &notices, packed, &mut bench, pool)?;
+            if memo.is_some() {
+                let compiled = self.compile(post, &Delivery { patterns_are_known: true, ..delivery }, &notices)?;
+                rounds.push(Round { notices, patterns: std::mem::take(&mut bench.patterns), compiled });
+            }
+        }
+        let results = post.defer(bench.results).unwrap_or_default();
         if let Some((memo, key)) = memo {
             post.agree(Ok(()))?;
-            memo.keep(key, Routes { compiled: self.compile(post, &notices, true)?, parcels, notices, patterns });
+            memo.keep(key, Routes { parcels, rounds });
         }
         Ok(results)
     }
 
-    fn delivery(&self, post: &Post, patterns_are_known: bool) -> Delivery {
+    fn stages(&self) -> usize {
+        self.shipments.iter().map(|(_, target)| target.stage_count()).max().unwrap_or(1)
+    }
+
+    fn stages_by_round(&self) -> impl Iterator<Item = Range<usize>> {
+        let edge = |round: usize| round * self.stages() / self.rounds;
+        (0..self.rounds).map(move |round| edge(round)..edge(round + 1))
+    }
+
+    fn delivery(&self, post: &Post, stages: Range<usize>, patterns_are_known: bool) -> Delivery {
         Delivery {
             copy_offsets: self.shipments.iter().map(|(_, target)| target.layout.copy_offsets()).collect(),
-            stages: self.shipments.iter().map(|(_, target)| target.stage_count()).max().unwrap_or(1),
+            stages,
             spans_hosts: post.communicator.hosts().num_hosts() > 1,
             patterns_are_known,
             kernel: self.name,
@@ -133,14 +171,20 @@ impl Exchange<'_> {
         self.shipments.iter().enumerate().map(of_shipment).collect()
     }
 
-    fn pack(&self, rank: usize, parcels: &[Vec<Parcel>], patterns_are_known: bool) -> Result<Packed> {
-        let arrivals = self.shipments.iter().map(|(_, target)| vec![Vec::new(); target.stage_count()]).collect();
-        let mut packed = Packed { outgoing: Vec::new(), notices: Vec::new(), arrivals };
+    fn pack(
+        &self,
+        rank: usize,
+        parcels: &[Vec<Parcel>],
+        stages: &Range<usize>,
+        patterns_are_known: bool,
+    ) -> Result<Packed> {
+        let mut packed = Packed::default();
         let offsets: Vec<_> = self.shipments.iter().map(|(_, target)| target.layout.copy_offsets()).collect();
         let mut all: Vec<_> = parcels
             .iter()
             .enumerate()
             .flat_map(|(shipment, own)| own.iter().map(move |parcel| (shipment, parcel)))
+            .filter(|(_, parcel)| stages.contains(&parcel.stage))
             .collect();
         all.sort_by_key(|(_, parcel)| parcel.stage);
         for (number, (shipment, parcel @ &Parcel { address, stage, .. })) in all.into_iter().enumerate() {
@@ -152,133 +196,78 @@ impl Exchange<'_> {
                 packed.notices.push(Notice { stage, source: rank, number, shipment, address, bytes: [whole, values] });
             }
             if address.ranks(&offsets[shipment]).any(|receiver| receiver == rank) {
-                packed.arrivals[shipment][stage].push(((rank, number), block));
+                packed.arrivals.push(Arrival { shipment, stage, source: rank, number, block });
             }
         }
         Ok(packed)
     }
 
-    /// Tells the receivers what is coming, and returns the notices of all parcels that this rank handles.
-    fn announce(&self, post: &mut Post, own: &[Notice]) -> Result<Vec<Notice>> {
-        let (delivery, mut letters) = (self.delivery(post, false), std::collections::BTreeMap::<usize, Vec<u8>>::new());
-        for notice in own {
-            let (is_shared, first) = match notice.address {
-                Address::Rank(rank) => (0, rank),
-                Address::Copies(first) => (1, first),
-            };
-            let numbers = [notice.stage, notice.number, notice.shipment, is_shared, first].map(|number| number as u64);
-            for receiver in delivery.receivers(notice) {
-                wire::put(letters.entry(receiver).or_default(), numbers.into_iter().chain(notice.bytes));
-            }
-        }
-        post.sent += letters.values().map(|letter| letter.len() as u64).sum::<u64>();
-        let mut notices = own.to_vec();
-        for (source, letter) in post.communicator.discover(letters.into_iter().collect())? {
-            let rest = &mut &letter[..];
-            while !rest.is_empty() {
-                let [stage, number, shipment, is_shared, first] = [(); 5].map(|()| wire::take(rest) as usize);
-                let address = if is_shared == 1 { Address::Copies(first) } else { Address::Rank(first) };
-                notices.push(Notice {
-                    stage,
-                    source,
-                    number,
-                    shipment,
-                    address,
-                    bytes: [(); 2].map(|()| wire::take(rest)),
-                });
-            }
-        }
-        notices.sort();
-        Ok(notices)
-    }
-
-    fn compile(&self, post: &mut Post, notices: &[Notice], patterns_are_known: bool) -> Result<Compiled> {
-        let delivery = self.delivery(post, patterns_are_known);
+    fn compile(&self, post: &mut Post, delivery: &Delivery, notices: &[Notice]) -> Result<Compiled> {
         let nanoseconds = if post.rank() < self.shipments[0].1.layout.ranks() { self.nanoseconds } else { 0.0 };
-        let duties = Duties { rank: post.rank(), notices, nanoseconds: nanoseconds / delivery.stages as f64 };
-        let name = if patterns_are_known { format!("{}-again", self.name) } else { self.name.into() };
+        let duties = Duties { rank: post.rank(), notices, nanoseconds: nanoseconds / self.stages() as f64 };
+        let name = if delivery.patterns_are_known { format!("{}-again", self.name) } else { self.name.into() };
         post.compile(&name, &delivery.schedule(post.builder(), &[duties])?)
     }
 
-    /// Runs the schedule. The blocks that come are read by `patterns` where it has one, and otherwise put there.
+    /// Runs a round's schedule.
     fn deliver(
         &self,
         post: &mut Post,
         compiled: &Compiled,
         notices: &[Notice],
         Packed { outgoing, arrivals, .. }: Packed,
-        patterns: Vec<Option<Block>>,
+        bench: &mut Bench,
         pool: Option<&ThreadPool>,
-    ) -> Result<Bench> {
-        let bench =
-            Mutex::new(Bench { lasting: vec![None; arrivals.len()], arrivals, patterns, results: Ok(Vec::new()) });
+    ) -> Result<()> {
+        arrivals.into_iter().for_each(|arrival| bench.admit(arrival));
+        let bench = Mutex::new(bench);
         let step = |step: &dyn Fn(&mut Bench) -> Result<()>| {
-            let bench = &mut *bench.lock().unwrap_or_else(PoisonError::into_inner);
+            let bench = &mut **bench.lock().unwrap_or_else(PoisonError::into_inner);
             if let Some(Err(error)) = bench.results.is_ok().then(|| step(bench)) {
                 bench.results = Err(error);
             }
         };
-        let (shipments, kernel, adds, rank) = (&self.shipments[..], self.kernel, self.adds, post.rank());
         let mut unpack = |arguments: &mut Arguments| {
             let (bytes, place) = (arguments.input::<u8>(0)?, arguments.integer(1)? as usize);
-            let Notice { stage, source, number, shipment, .. } = notices[place];
-            step(&|bench| {
-                let (value, pattern) = (shipments[shipment].0, bench.patterns.get_mut(place));
-                let block = wire::take_block(
-                    bytes,
-                    value.shape.len(),
-                    value.dtype,
-                    pattern.as_deref().and_then(Option::as_ref),
-                )?;
-                pattern.into_iter().for_each(|pattern| _ = pattern.get_or_insert_with(|| block.pattern()));
-                bench.arrivals[shipment][stage].push(((source, number), block));
-                Ok(())
-            });
+            step(&|bench| bench.unpack(bytes, &notices[place], place));
             Ok(())
         };
         let mut compute = |arguments: &mut Arguments| {
             let stage = arguments.integer(0)? as usize;
-            attending(arguments, pool, || step(&|bench| bench.compute(shipments, rank, stage, adds, kernel)))
+            attending(arguments, pool, || step(&|bench| bench.compute(stage)))
         };
-        let unpacks = notices.iter().any(|notice| notice.source != rank).then(|| Bind::kernel("unpack", &mut unpack));
-        post.run(
-            compiled,
-            [Bind::input("outgoing", &outgoing), Bind::kernel(self.name, &mut compute)].into_iter().chain(unpacks),
-        )?;
-        Ok(bench.into_inner().unwrap_or_else(PoisonError::into_inner))
+        let unpacks = notices.iter().any(|notice| notice.source != post.rank());
+        let binds = [Bind::input("outgoing", &outgoing), Bind::kernel(self.name, &mut compute)];
+        post.run(compiled, binds.into_iter().chain(unpacks.then(|| Bind::kernel("unpack", &mut unpack))))
     }
 }
 
-impl Bench {
-    fn compute(
-        &mut self,
-        shipments: &[(&Distributed, &Target)],
-        rank: usize,
-        stage: usize,
-        adds: bool,
-        kernel: Kernel,
-    ) -> Result<()> {
-        let mut blocks = Vec::new();
-        for ((value, target), (arrivals, lasting)) in
-            shipments.iter().zip(self.arrivals.iter_mut().zip(&mut self.lasting))
-        {
-            let window =
-                target.window(rank, stage, &value.shape).filter(|window| !window.iter().any(|range| range.is_empty()));
-            let mut arrived = arrivals.get_mut(stage).map(std::mem::take).unwrap_or_default();
-            // Terms add up in the same order, however they came.
-            arrived.sort_by_key(|arrival| arrival.0);
-            let join = |window: Vec<_>| {
-                block::joined(arrived.into_iter().map(|arrival| arrival.1).collect(), &window, value.dtype, adds)
-            };
-            let block = if lasting.is_some() { lasting.clone() } else { window.map(join).transpose()? };
-            *lasting = block.clone().filter(|_| target.stages.is_none());
-            blocks.extend(block);
+/// Tells the receivers what is coming, and returns the notices of all parcels that this rank handles.
+fn announce(post: &mut Post, delivery: &Delivery, own: &[Notice]) -> Result<Vec<Notice>> {
+    let mut letters = std::collections::BTreeMap::<usize, Vec<u8>>::new();
+    for notice in own {
+        let (is_shared, first) = match notice.address {
+            Address::Rank(rank) => (0, rank),
+            Address::Copies(first) => (1, first),
+        };
+        let numbers = [notice.stage, notice.number, notice.shipment, is_shared, first].map(|number| number as u64);
+        for receiver in delivery.receivers(notice) {
+            wire::put(letters.entry(receiver).or_default(), numbers.into_iter().chain(notice.bytes));
         }
-        if let (Ok(results), true) = (&mut self.results, blocks.len() == shipments.len()) {
-            results.push(kernel(&blocks)?);
-        }
-        Ok(())
     }
+    post.sent += letters.values().map(|letter| letter.len() as u64).sum::<u64>();
+    let mut notices = own.to_vec();
+    for (source, letter) in post.communicator.discover(letters.into_iter().collect())? {
+        let rest = &mut &letter[..];
+        while !rest.is_empty() {
+            let [stage, number, shipment, is_shared, first] = [(); 5].map(|()| wire::take(rest) as usize);
+            let address = if is_shared == 1 { Address::Copies(first) } else { Address::Rank(first) };
+            let bytes = [(); 2].map(|()| wire::take(rest));
+            notices.push(Notice { stage, source, number, shipment, address, bytes });
+        }
+    }
+    notices.sort();
+    Ok(notices)
 }
 
 /// Many MPIs move data only while they are called, so the calling thread stays free for that.

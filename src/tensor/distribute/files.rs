@@ -68,6 +68,7 @@ impl Ranks {
         let (path, rank) = (path.as_ref(), self.post.rank());
         let format = FileFormat::of(path)?;
         format.ensure_holds(&value.shape)?;
+        self.post.agree(format.ensure_room(&value.shape, value.dtype, self.post.size()))?;
         let is_device = path.metadata().is_ok_and(|file| !file.is_file());
         let is_device = self.post.share_numbers(Ok([is_device.into()]))?[0] == [1];
         if !format.is_joinable() || is_device || value.shape.is_empty() {
@@ -133,7 +134,7 @@ fn write_bodies(
         return value
             .own_block(rank)?
             .iter()
-            .try_for_each(|slab| format.elements(out, &slab.tensor.row_major()?).map_err(failed))
+            .try_for_each(|slab| format.elements(out, &slab.tensor).map_err(failed))
             .map(|()| Vec::new());
     }
     let write = |block: &Block| {

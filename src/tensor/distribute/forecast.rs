@@ -34,6 +34,8 @@ pub struct Site {
     pub link: Link,
     /// The bytes that one operation may take on a rank.
     pub limit: Option<u64>,
+    /// The bytes that messages and copies of operands may take on a rank, beside that.
+    pub transit: Option<u64>,
 }
 
 /// One operand on an average rank of a grid.
@@ -51,6 +53,8 @@ pub struct Forecast {
     pub loads: Vec<Load>,
     /// The nanoseconds of arithmetic on an average rank.
     pub computing: f64,
+    /// The bytes of what an average rank computes.
+    pub result_bytes: f64,
     pub nanoseconds: f64,
 }
 
@@ -230,8 +234,13 @@ impl<'a> Forecaster<'a> {
         // Blocks that arrive are held twice while they are joined, and so are terms.
         let arriving =
             loads.iter().filter(|load| load.received_bytes > 0.0).map(|load| 2.0 * load.held_bytes).sum::<f64>();
-        let memory = imbalance * (arriving + results * bytes(&shape, dense) * terms.min(3.0));
+        let result_bytes = results * bytes(&shape, dense);
+        let memory = imbalance * (arriving + result_bytes * terms.min(3.0));
         let excess = self.site.limit.map_or(0.0, |limit| (memory / limit.max(1) as f64 - 0.5).max(0.0));
-        Forecast { loads, computing, nanoseconds: (computing * imbalance + overhead) * (1.0 + 4.0 * excess) }
+        // Stages shrink the operands in transit, but not the terms of a result, of which a rank has `terms` times its share.
+        let spare = self.site.transit.map_or(f64::INFINITY, |room| room as f64 / 2.0);
+        let overflow = (result_bytes * (terms - 1.0) / terms / spare.max(1.0) - 1.0).max(0.0);
+        let nanoseconds = (computing * imbalance + overhead) * (1.0 + 4.0 * excess + 100.0 * overflow);
+        Forecast { loads, computing, result_bytes, nanoseconds }
     }
 }

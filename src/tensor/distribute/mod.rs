@@ -4,6 +4,7 @@
 //! the work. Each rank [routes](route) its entries into parcels, and a [delivery](delivery) schedule brings them to the
 //! kernels. Nothing here knows a transport.
 
+mod bench;
 mod block;
 mod delivery;
 mod division;
@@ -22,6 +23,7 @@ mod projection;
 mod ranks;
 mod remarks;
 mod route;
+mod staging;
 mod statistics;
 mod survey;
 mod value;

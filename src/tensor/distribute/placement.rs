@@ -4,7 +4,7 @@ use super::block::{self, Block};
 use super::exchange::Exchange;
 use super::layout::{Layout, Rule, Spread, even_edges};
 use super::ranks::Ranks;
-use super::route::Target;
+use super::staging::target_within;
 use super::survey::{Kind, Survey, Task};
 use super::value::Distributed;
 use super::wire;
@@ -116,12 +116,16 @@ impl Ranks {
         least: Option<f64>,
         may_recur: bool,
     ) -> Result<Distributed> {
-        let (target, cx) = (Target::new(layout), self.context.clone().drop_below(least.unwrap_or(0.0)));
+        let (target, cx) = (
+            target_within(layout, value.totals.most_bytes, self.transit),
+            self.context.clone().drop_below(least.unwrap_or(0.0)),
+        );
         let is_windowed = target.layout.cuts().all(|(_, rule)| matches!(rule, Rule::Edges(_)));
         let kernel = |blocks: &[Block]| {
             let tensor = cx.prune(&blocks[0].tensor)?;
             Ok(blocks[0].with(if is_windowed { tensor } else { tensor.into_form(Form::Coordinates)? }))
         };
+        let (rounds, window) = (target.stage_count(), target.layout.window(self.post.rank(), &value.shape));
         let exchange = Exchange {
             name: if least.is_some() { "add" } else { "join" },
             shipments: vec![(value, &target)],
@@ -129,9 +133,16 @@ impl Ranks {
             filters: None,
             kernel: &kernel,
             nanoseconds: value.totals.most_bytes as f64 * JOINING,
+            rounds,
+            window: window.clone().filter(|_| rounds > 1 && is_windowed && value.is_dense()),
+            room: self.transit.filter(|_| target.layout.cuts().next().is_some()),
         };
         let blocks = self.exchange(&exchange, may_recur)?;
-        self.settle(&value.shape, value.dtype, Some(target.layout), Ok(blocks))
+        let blocks = match window.filter(|_| blocks.len() > 1) {
+            Some(window) => block::joined(blocks, &window, value.dtype, false).map(|block| vec![block]),
+            None => Ok(blocks),
+        };
+        self.settle(&value.shape, value.dtype, Some(target.layout), blocks)
     }
 
     /// The whole tensor, on every rank.

@@ -13,6 +13,7 @@ use super::memo::Key;
 use super::post::Post;
 use super::ranks::Ranks;
 use super::route::{Filter, Target};
+use super::staging::Staging;
 use super::survey::{Kind, Survey, Task};
 use super::value::Distributed;
 use crate::Result;
@@ -135,7 +136,13 @@ impl Ranks {
         }
         let division = self.divide_task(task)?;
         let has_terms = division.grid.terms(task.out) > 1;
-        let (cx, computing) = (self.context.clone().drop_below(if has_terms { 0.0 } else { least }), AtomicU64::new(0));
+        let forced = division.staging.filter(|staging| staging.is_forced);
+        let stages_add = forced.is_some_and(|staging| !task.out.contains(&staging.label));
+        let cx = self.context.clone().drop_below(if has_terms || stages_add { 0.0 } else { least });
+        // A dense result is kept in one block, which no later step then has to join.
+        let is_dense = least == 0.0 && task.operands.iter().all(|(value, _)| value.is_dense());
+        let window = division.grid.layout(task.out).window(self.post.rank(), &shape);
+        let computing = AtomicU64::new(0);
         let places: Vec<_> = task.out.iter().filter_map(|&label| task.place(label)).collect();
         let kernel = |blocks: &[Block]| {
             let (start, tensors) = (Instant::now(), Vec::from_iter(blocks.iter().map(|block| block.tensor.clone())));
@@ -152,19 +159,25 @@ impl Ranks {
             }),
             kernel: &kernel,
             nanoseconds: division.forecast.kernels(),
+            rounds: forced.map_or(1, |staging| staging.rounds),
+            window: window.filter(|_| stages_add || forced.is_some() && is_dense),
+            room: self.transit,
         };
         let blocks = self.exchange(&exchange, true)?;
         let mut result = self.settle(&shape, dtype, (!has_terms).then(|| division.result.clone()), Ok(blocks))?;
         if has_terms {
             result = self.deliver(&result, division.result.clone(), Some(least), true)?;
+        } else if stages_add && least > 0.0 {
+            result = self.map(&result, dtype, &|cx, tensor| cx.clone().drop_below(least).prune(tensor))?;
         }
-        let what = match (task.kind, division.stages()) {
-            (Kind::Product, 1) => format!("product on {}, {}", division.grid, division.strategy),
-            (Kind::Product, stages) => {
-                format!("product on {}, {}, in {stages} stages", division.grid, division.strategy)
-            }
+        let mut what = match task.kind {
+            Kind::Product => format!("product on {}, {}", division.grid, division.strategy),
             _ => format!("elementwise on {}", division.grid),
         };
+        if let Some(Staging { count, rounds, .. }) = division.staging {
+            what += &format!(", in {count} stages{}", if stages_add { " of the sum" } else { "" });
+            what.extend((rounds > 1).then(|| format!(" and {rounds} rounds")));
+        }
         self.remarks.note(what, &before, &self.accounts);
         if let Some(ranks) = self.planned_ranks.filter(|_| task.kind == Kind::Product) {
             self.project(task, &result, ranks, computing.into_inner())?;

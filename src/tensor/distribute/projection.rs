@@ -26,7 +26,7 @@ impl Ranks {
     /// Writes the schedules of a product whose kernels have just taken this rank so many nanoseconds.
     pub(super) fn project(&mut self, task: &Task, result: &Distributed, ranks: usize, nanoseconds: u64) -> Result<()> {
         let (site, survey) = (
-            Site { ranks, spans_hosts: true, link: self.post.communicator.machine().network, limit: self.limit },
+            Site { ranks, spans_hosts: true, link: self.post.communicator.machine().network, ..self.site() },
             Survey::take(&mut self.post, task, ranks)?,
         );
         let division = Division::choose(&Forecaster::new(task, &survey, site), self.wishes);
@@ -92,7 +92,7 @@ impl Ranks {
         let copy_offsets = division.targets.iter().map(|target| target.layout.copy_offsets()).collect();
         let delivery = Delivery {
             copy_offsets,
-            stages: division.stages(),
+            stages: 0..division.stages(),
             spans_hosts: true,
             patterns_are_known: false,
             kernel: "multiply",
@@ -131,7 +131,7 @@ impl Ranks {
         }
         let delivery = Delivery {
             copy_offsets: vec![vec![0]],
-            stages: 1,
+            stages: 0..1,
             spans_hosts: true,
             patterns_are_known: false,
             kernel: "add",
@@ -161,7 +161,7 @@ impl Ranks {
         let duties = |(rank, notices): (usize, _)| Duties {
             rank,
             notices: Vec::as_slice(notices),
-            nanoseconds: time(rank) / delivery.stages as f64,
+            nanoseconds: time(rank) / delivery.stages.len() as f64,
         };
         let mut schedule =
             delivery.schedule(Builder::new(ranks), &Vec::from_iter(handled.iter().enumerate().map(duties)))?;

@@ -41,6 +41,8 @@ pub struct Ranks {
     pub(super) post: Post,
     pub(super) context: Context,
     pub(super) limit: Option<u64>,
+    /// The bytes that messages and copies of operands may take on a rank.
+    pub(crate) transit: Option<u64>,
     pub(super) wishes: Wishes,
     pub(super) planned_ranks: Option<usize>,
     pub(super) divisions: Option<Memo<Rc<Division>>>,
@@ -58,6 +60,7 @@ impl Ranks {
             post: Post::new(communicator.clone()),
             context: Context::new(),
             limit: None,
+            transit: None,
             wishes: Wishes::default(),
             planned_ranks: None,
             divisions: None,
@@ -145,6 +148,7 @@ impl Ranks {
             spans_hosts,
             link: if spans_hosts { costs.network } else { costs.local },
             limit: self.limit,
+            transit: self.transit,
         }
     }
 

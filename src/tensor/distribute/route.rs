@@ -5,10 +5,12 @@ use super::layout::{Layout, Rule, Spread, Window, part_between};
 use crate::Result;
 use crate::tensor::Tensor;
 use crate::tensor::storage::indices::{Index, Indices, each_width};
-use crate::tensor::storage::{memory, sort};
+use crate::tensor::storage::{groups, memory, sort};
 
 /// One parcel for all copies is packed once and can be forwarded, which outweighs sparing the receivers a little.
 const WORTH_FILTERING: f64 = 0.93;
+/// Up to this many slots, a pass over the entries for each is faster than sorting them.
+const FEW_SLOTS: usize = 3;
 
 /// Finer edges along one mode, which cut each rank's window into pieces that are sent and used one after another.
 #[derive(Debug, Clone, PartialEq)]
@@ -163,18 +165,22 @@ impl Target {
                 }
                 continue;
             }
-            let (starts, order) = grouped(&self.slots(block)?, self.layout.ranks() * count)?;
-            let keys = filter.filter(|_| only.is_none()).map(|filter| block.keys(&filter.keys)).transpose()?;
-            let selection = |positions: Vec<u32>| match positions.len() == order.len() && !block.tensor.is_dense() {
+            let filter = filter.filter(|_| only.is_none());
+            if count == 1 && self.layout.cuts().next().is_none() && filter.is_none() {
+                address(0).into_iter().for_each(|to| push(to, 0, Selection::All));
+                continue;
+            }
+            let groups = grouped(&self.slots(block)?, self.layout.ranks() * count)?;
+            let entries: usize = groups.iter().map(|(_, positions)| positions.len()).sum();
+            let keys = filter.map(|filter| block.keys(&filter.keys)).transpose()?;
+            let selection = |positions: Vec<u32>| match positions.len() == entries && !block.tensor.is_dense() {
                 true => Selection::All,
                 false => Selection::Entries(positions),
             };
-            for (slot, span) in starts.windows(2).enumerate().filter(|(_, span)| span[0] < span[1]) {
-                let (Some(to), positions) = (address(slot / count), &order[span[0] as usize..span[1] as usize]) else {
-                    continue;
-                };
-                match filter.zip(keys.as_ref()).and_then(|(filter, keys)| filter.apply(keys, positions)) {
-                    None => push(to, slot, selection(positions.to_vec())),
+            for (slot, positions) in groups {
+                let Some(to) = address(slot / count) else { continue };
+                match filter.zip(keys.as_ref()).and_then(|(filter, keys)| filter.apply(keys, &positions)) {
+                    None => push(to, slot, selection(positions)),
                     Some(wanted) => {
                         for (positions, offset) in
                             wanted.into_iter().zip(&offsets).filter(|(positions, _)| !positions.is_empty())
@@ -196,16 +202,23 @@ fn add(slots: &mut [u32], indices: &Indices, start: usize, term: impl Fn(u64) ->
     });
 }
 
-/// Where each slot's entries start, and the entries slot after slot.
-fn grouped(slots: &[u32], count: usize) -> Result<(Vec<u32>, Vec<u32>)> {
-    let all = memory::filled(slots.len(), |start, chunk| {
-        (start as u32..).zip(chunk).for_each(|(entry, slot)| *slot = entry)
-    })?;
-    if count == 1 {
-        return Ok((vec![0, slots.len() as u32], all));
-    }
-    let sorted = sort::by_small_keys(slots, count, &all, &vec![(); slots.len()])?;
-    Ok((sorted.starts, sorted.tags))
+/// Each slot that has entries, and their positions.
+fn grouped(slots: &[u32], count: usize) -> Result<Vec<(usize, Vec<u32>)>> {
+    let of_slot = |slot: u32| {
+        groups::select(slots.len(), &|start, keep| {
+            keep.iter_mut().zip(&slots[start..]).for_each(|(keep, &own)| *keep = own == slot);
+        })
+    };
+    let all: Vec<Vec<u32>> = if slots.is_sorted() {
+        let start = |slot: usize| slots.partition_point(|&own| (own as usize) < slot) as u32;
+        (0..count).map(|slot| (start(slot)..start(slot + 1)).collect()).collect()
+    } else if count <= FEW_SLOTS {
+        (0..count as u32).map(of_slot).collect::<Result<_>>()?
+    } else {
+        let sorted = sort::by_small_keys(slots, count, &Vec::from_iter(0..slots.len() as u32), &vec![(); slots.len()])?;
+        sorted.starts.windows(2).map(|span| sorted.tags[span[0] as usize..span[1] as usize].to_vec()).collect()
+    };
+    Ok(all.into_iter().enumerate().filter(|(_, positions)| !positions.is_empty()).collect())
 }
 
 impl Filter {

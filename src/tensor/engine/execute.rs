@@ -138,7 +138,7 @@ impl<B: Backend> Run<'_, B> {
                 }
             }
             let (start, done) = (Instant::now(), self.backend.multiply_adds()?);
-            let room = settings.memory.map(|limit| limit.saturating_sub(held));
+            let room = settings.ceiling().map(|limit| limit.saturating_sub(held));
             let run = StageRun::new(self.backend, self.steps, stage, &self.wholes);
             let (results, mut observed) = match run.run(room, slices.filter(|_| number + 1 == stages.len())) {
                 Err(error)

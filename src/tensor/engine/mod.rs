@@ -68,6 +68,7 @@ impl Engine {
         let objective = Objective::Time;
         let settings = Settings {
             memory: None,
+            peers: 0,
             machine: 0,
             fuse: true,
             objective,
@@ -223,8 +224,9 @@ impl Engine {
 
     /// The plan under this engine's memory limit, if it has one.
     pub(crate) fn limited(&self, plan: &Plan) -> Result<Plan> {
+        let (planned, peers) = (plan.0.settings, self.settings.peers);
         match self.settings.memory {
-            Some(limit) if plan.0.settings.memory != Some(limit) => plan.within(limit),
+            Some(limit) if (planned.memory, planned.peers) != (Some(limit), peers) => plan.within(limit, peers),
             _ => Ok(plan.clone()),
         }
     }

@@ -11,8 +11,6 @@ use crate::tensor::plan::graph::{Graph, NodeId};
 use crate::tensor::program::GivenShape;
 use crate::tensor::{DType, Distributed, FileShare, Function, Label, Plan, Program, Ranks, Tensor};
 
-/// The share of a rank's memory that plans may fill. The rest is for copies of operands, and for what is in transit.
-const PLANNED_SHARE: f64 = 0.45;
 /// How many steps ahead a layout is chosen for.
 const FORESIGHT: usize = 4;
 
@@ -37,12 +35,12 @@ pub struct DistributedEngine<'a> {
 impl Engine {
     /// This engine on some ranks, to each of which its memory limit then applies.
     pub fn on<'a>(&self, ranks: &'a mut Ranks) -> DistributedEngine<'a> {
-        let (budget, size) = (self.settings.budget(), ranks.size() as f64);
-        let memory =
-            self.settings.memory.map(|limit| if size > 1.0 { (budget * PLANNED_SHARE * size) as u64 } else { limit });
-        let reserve = if size > 1.0 { (budget * (1.0 - PLANNED_SHARE) / 2.0) as u64 } else { 0 };
+        let spare =
+            if ranks.size() > 1 { (self.settings.own_budget() * (1.0 - Settings::PLANNED_SHARE)) as u64 } else { 0 };
+        let (peers, reserve) = (self.settings.memory.map_or(0, |_| ranks.size() - 1), spare / 2);
+        ranks.transit = (peers > 0).then_some(spare);
         DistributedEngine {
-            engine: Self { settings: Settings { memory, ..self.settings }, device: Device::Cpu, ..self.clone() },
+            engine: Self { settings: Settings { peers, ..self.settings }, device: Device::Cpu, ..self.clone() },
             backend: OnRanks {
                 ranks,
                 drop_below: self.drop_below,
@@ -91,15 +89,7 @@ impl DistributedEngine<'_> {
 
     /// As [`Engine::plan`], from statistics that the ranks share.
     pub fn plan(&mut self, program: &Program, inputs: &[(String, Distributed)]) -> Result<Plan> {
-        let (plan, size) = (self.engine.plan_on(&mut self.backend, program, &named(inputs)), self.backend.ranks.size());
-        let note =
-            format!("sizes here are for all {size} ranks together, which plan with {PLANNED_SHARE} of their memory");
-        plan.map_err(|error| {
-            match size > 1 && self.engine.settings.memory.is_some() && error.message().contains("memory") {
-                true => error.with(|diagnostic| diagnostic.note(note)),
-                false => error,
-            }
-        })
+        self.engine.plan_on(&mut self.backend, program, &named(inputs))
     }
 
     /// As [`Engine::read_plan`].
@@ -180,7 +170,7 @@ impl Backend for OnRanks<'_> {
     }
 
     fn free_memory(&mut self) -> Result<u64> {
-        let share = if self.ranks.size() > 1 { PLANNED_SHARE } else { 1.0 };
+        let share = if self.ranks.size() > 1 { Settings::PLANNED_SHARE } else { 1.0 };
         Ok((self.ranks.free_memory()? as f64 * share * self.ranks.size() as f64) as u64)
     }
 

@@ -12,7 +12,7 @@ use super::{Fault, Reading, Share};
 use crate::tensor::storage::coordinates::{Coordinates, entry_bytes};
 use crate::tensor::storage::dense::{row_major, volume};
 use crate::tensor::storage::element::{Scalar, with_type};
-use crate::tensor::storage::indices::Indices;
+use crate::tensor::storage::indices::{Indices, each_width};
 use crate::tensor::storage::memory;
 use crate::tensor::storage::tensor::MOST_MODES;
 use crate::tensor::{DType, Entries};
@@ -113,26 +113,21 @@ pub fn read(mut source: Source, share: Share) -> Reading<Slab> {
         return Err(Fault::whole(format!("{verdict}its header claims {claimed} bytes, and it has {length}")));
     }
     if !header.dense {
-        let parts = share.of(header.parts.len() as u64);
-        let list = read_list(&mut source, &header, parts.start as usize..parts.end as usize)?;
+        let list = read_range(&mut source, &header, share.of(header.parts.iter().sum()))?;
         return Ok(Slab::of_whole_shape(Entries::from_list(header.shape, list, true)));
     }
     Slab::of_array(&header.shape, &row_major(header.shape.len()), share, |elements| {
-        let mut starts = vec![0];
-        header.parts.iter().for_each(|entries| starts.push(starts[starts.len() - 1] + entries));
-        let first = starts.partition_point(|&start| start <= elements.start) - 1;
-        let end = starts.partition_point(|&start| start < elements.end).max(first);
-        let mut values =
-            Arc::into_inner(read_list(&mut source, &header, first..end)?.values).expect("nothing shares new values");
-        with_type!(header.dtype, T => {
-            T::view_mut(&mut values).truncate((elements.end - starts[first]) as usize);
-            T::view_mut(&mut values).drain(..(elements.start - starts[first]) as usize);
-        });
-        Ok(values)
+        Ok(Arc::into_inner(read_range(&mut source, &header, elements)?.values).expect("nothing shares new values"))
     })
 }
 
-fn read_list(source: &mut Source, header: &Header, parts: Range<usize>) -> Reading<Coordinates> {
+/// Some consecutive entries. The parts at either end are read whole, to be verified.
+fn read_range(source: &mut Source, header: &Header, entries: Range<u64>) -> Reading<Coordinates> {
+    let mut starts = vec![0];
+    header.parts.iter().for_each(|entries| starts.push(starts[starts.len() - 1] + entries));
+    let first = starts.partition_point(|&start| start <= entries.start) - 1;
+    let parts = first..starts.partition_point(|&start| start < entries.end).max(first);
+    let kept = (entries.start - starts[first]) as usize..(entries.end - starts[first]) as usize;
     let start = header.to_bytes().len() as u64;
     source.skip(start, start + header.span(0..parts.start))?;
     memory::ensure_room("the tensor", header.span(parts.clone()) as f64, None)?;
@@ -144,8 +139,10 @@ fn read_list(source: &mut Source, header: &Header, parts: Range<usize>) -> Readi
         let mut arrays: Vec<(usize, &mut [u8])> = indices.iter_mut().map(|indices| (indices.width(), indices.as_bytes_mut())).collect();
         arrays.push((size_of::<T>(), bytemuck::cast_slice_mut(&mut values)));
         read_parts(&mut source.bytes, header, parts, arrays)?;
+        keep(&mut values, kept.clone());
         T::wrap(values)
     });
+    indices.iter_mut().for_each(|indices| each_width!(Indices, indices, array => keep(array, kept.clone())));
     if indices
         .iter()
         .zip(&header.shape)
@@ -154,6 +151,11 @@ fn read_list(source: &mut Source, header: &Header, parts: Range<usize>) -> Readi
         return Err(Fault::whole("an index is outside the shape"));
     }
     Ok(Coordinates::new(indices, values))
+}
+
+fn keep<T>(array: &mut Vec<T>, range: Range<usize>) {
+    array.truncate(range.end);
+    array.drain(..range.start);
 }
 
 fn read_parts(

@@ -7,13 +7,18 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use rayon::prelude::*;
 
-use super::{binary, npy, npz};
+use super::{Share, binary, npy, npz};
 use crate::tensor::progress::Progress;
 use crate::tensor::storage::coordinates::Coordinates;
+use crate::tensor::storage::dense::volume;
 use crate::tensor::storage::element::{Scalar, Values, with_type};
-use crate::tensor::storage::memory::CHUNK;
+use crate::tensor::storage::memory::{self, CHUNK};
 use crate::tensor::{DType, Tensor};
 use crate::{Error, Result, files};
+
+const SMALLEST_SLAB: f64 = 2e6;
+/// Each slab of a sparse tensor takes a pass over its entries.
+const MOST_SLABS: f64 = 32.0;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Kind {
@@ -67,6 +72,12 @@ impl FileFormat {
         }
     }
 
+    /// Refuses a dense file that so many ranks could not read back, which mostly means that a sparse one was meant.
+    pub(crate) fn ensure_room(self, shape: &[u64], dtype: DType, ranks: usize) -> Result<()> {
+        let bytes = if self.is_dense() { volume(shape) * dtype.size() as f64 / ranks as f64 } else { 0.0 };
+        memory::ensure_room("the dense tensor of an .npy file", bytes, None)
+    }
+
     /// Whether a file is a header and then any number of bodies, end to end.
     pub(crate) fn is_joinable(self) -> bool {
         self.kind != Kind::Npz
@@ -77,9 +88,15 @@ impl FileFormat {
         self.kind == Kind::Npy
     }
 
-    /// Writes one body of a dense format, from a [`Tensor::row_major`].
+    /// Writes one body of a dense format. A tensor that does not lie in that order is converted slab by slab.
     pub(crate) fn elements(self, out: &mut dyn Write, tensor: &Tensor) -> io::Result<()> {
-        self.stream(out, &|out| out.write_all(bytes_of(tensor)))
+        let (rows, bytes) = (tensor.shape().first().copied(), volume(tensor.shape()) * tensor.dtype().size() as f64);
+        let count = (bytes / SMALLEST_SLAB).clamp(1.0, MOST_SLABS) as usize;
+        (0..count).try_for_each(|index| {
+            let slab = rows.map_or(Ok(tensor.clone()), |rows| tensor.slice(0, Share { index, count }.of(rows)));
+            let slab = slab.and_then(|slab| slab.row_major()).map_err(io::Error::other)?;
+            self.stream(out, &|out| out.write_all(bytes_of(&slab)))
+        })
     }
 
     /// The start of a joinable file whose bodies have these numbers of entries.
@@ -187,14 +204,14 @@ impl Tensor {
         let (path, shape, dtype) = (path.as_ref(), self.shape(), self.dtype());
         let format = FileFormat::of(path)?;
         format.ensure_holds(shape)?;
-        if format.is_dense() || (format.kind == Kind::Binary && self.is_dense()) {
+        if format.is_dense() {
+            format.ensure_room(shape, dtype, 1)?;
+            return files::write_atomically(path, |out| {
+                out.write_all(&format.header(shape, dtype, &[])?).and_then(|()| format.elements(out, self))
+            });
+        } else if format.kind == Kind::Binary && self.is_dense() {
             let dense = self.row_major()?;
             return files::write_atomically(path, |out| {
-                if format.is_dense() {
-                    return out
-                        .write_all(&format.header(shape, dtype, &[])?)
-                        .and_then(|()| format.elements(out, &dense));
-                }
                 let parts = binary::parts_of(dense.stored()).collect();
                 out.write_all(
                     &format.packed(binary::Header { shape: shape.to_vec(), dtype, dense: true, parts }.to_bytes())?,

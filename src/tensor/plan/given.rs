@@ -59,6 +59,6 @@ impl Plan {
             Schedule { peak: held + stage.bytes, cost: prices.of_stage(&stage), stages: vec![stage] }
         };
         let plan = Self::from_parts(checksum, graph, estimates, schedule, settings);
-        settings.memory.map_or(Ok(plan.clone()), |limit| plan.within(limit))
+        settings.memory.map_or(Ok(plan.clone()), |limit| plan.within(limit, settings.peers))
     }
 }

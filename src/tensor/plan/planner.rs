@@ -13,7 +13,6 @@ use super::schedule::{Schedule, Scheduler};
 use super::stage::Stage;
 use super::{Objective, join, masks, order, stored};
 use crate::tensor::FileFormat;
-use crate::tensor::storage::memory;
 use crate::{Error, Result, files};
 
 const FORMAT: &str = "goalc program plan";
@@ -26,6 +25,9 @@ const MAX_SECOND_THOUGHTS: usize = 6;
 pub(crate) struct Settings {
     /// The user's limit, which is a promise.
     pub memory: Option<u64>,
+    /// How many more ranks share the work, each under that limit.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub peers: usize,
     /// What the machine has, which is a goal when there is no limit.
     pub machine: u64,
     pub fuse: bool,
@@ -40,9 +42,30 @@ pub(crate) struct Settings {
     pub for_gpu: bool,
 }
 
+fn is_zero(count: &usize) -> bool {
+    *count == 0
+}
+
 impl Settings {
-    /// The bytes that tensors and workspace may take. The rest is for the process and its allocator.
+    /// The share of each of several ranks' memory that plans may fill. The rest is for what is in transit.
+    pub const PLANNED_SHARE: f64 = 0.45;
+
+    /// The bytes that tensors and workspace may take, on all ranks together.
     pub fn budget(&self) -> f64 {
+        self.own_budget() * self.pooled()
+    }
+
+    fn pooled(&self) -> f64 {
+        if self.peers > 0 { Self::PLANNED_SHARE * (self.peers + 1) as f64 } else { 1.0 }
+    }
+
+    /// The bytes past which a run is stopped, on all ranks together.
+    pub fn ceiling(&self) -> Option<u64> {
+        self.memory.map(|limit| (limit as f64 * self.pooled()) as u64)
+    }
+
+    /// What one rank may fill. The rest is for the process and its allocator.
+    pub fn own_budget(&self) -> f64 {
         let limit = self.memory.unwrap_or(self.machine) as f64;
         limit - (limit / 4.0).min(24e6 + limit / 32.0)
     }
@@ -165,7 +188,7 @@ impl Planner<'_> {
         let mut enough = None;
         for _ in 0..8 {
             let with = |memory: u64| Settings { memory: Some(memory), ..self.settings };
-            let mut limits = (0..).map(|step| round_up(peak * 1.03f64.powi(step)));
+            let mut limits = (0..).map(|step| round_up(peak / self.settings.pooled() * 1.03f64.powi(step)));
             let Some(memory) = limits.by_ref().take(40).find(|&memory| with(memory).budget() >= peak) else { break };
             peak = Planner { settings: with(memory), ..*self }.best(graph).1.peak;
             if peak <= with(memory).budget() {
@@ -184,8 +207,9 @@ impl Planner<'_> {
             None => format!("it needs about {peak:.1e} bytes"),
         };
         let unfused = if self.settings.fuse { "" } else { " without fusion" };
-        let limit = HumanBytes(limit);
-        Error::rejected(format!("the program cannot run in {limit} of memory{unfused}: {advice}"))
+        let (limit, ranks) = (HumanBytes(limit), self.settings.peers + 1);
+        let each = if ranks > 1 { format!(" on each of {ranks} ranks") } else { String::new() };
+        Error::rejected(format!("the program cannot run in {limit} of memory{each}{unfused}: {advice}"))
             .with(|message| message.note(format!("its inputs take {inputs}, and its outputs about {outputs}")))
     }
 }
@@ -231,8 +255,8 @@ impl Plan {
     }
 
     /// The same steps under another memory limit, if they meet it.
-    pub(crate) fn within(&self, limit: u64) -> Result<Self> {
-        let settings = Settings { memory: Some(limit), ..self.0.settings };
+    pub(crate) fn within(&self, limit: u64, peers: usize) -> Result<Self> {
+        let settings = Settings { memory: Some(limit), peers, ..self.0.settings };
         if self.0.peak_bytes > settings.budget() {
             let (peak, limit) = (HumanBytes(self.peak_bytes()), HumanBytes(limit));
             return Err(Error::rejected(format!("this plan's tensors take {peak}, too much for a limit of {limit}")));
@@ -274,10 +298,7 @@ impl Plan {
         let known = graph.outputs.iter().find(|(name, _)| name == output);
         let node = &graph[known.ok_or_else(|| Error::usage(format!("the plan has no output `{output}`")))?.1.node];
         format.ensure_holds(node.shape())?;
-        if format.is_dense() {
-            let bytes = node.elements() * node.dtype.size() as f64 / ranks as f64;
-            memory::ensure_room(&format!("writing every element to {}", path.display()), bytes, None)?;
-        }
+        format.ensure_room(node.shape(), node.dtype, ranks)?;
         files::ensure_writable(path)
     }
 
