@@ -74,12 +74,12 @@ fn large_operands_travel_in_stages_at_the_least_memory_that_ranks_name() {
     for (text, shapes, density, ranks) in [
         ("C[i,k] = A[i,j] * B[j,k]", [&[420, 400][..], &[400, 380]], 1.0, 8),
         ("C[i,k] = A[i,j] * B[j,k]", [&[40, 6000], &[6000, 30]], 1.0, 3),
-        ("C[i,j] = A[i,j] - B[j,i]", [&[500, 450], &[450, 500]], 1.0, 4),
+        ("C[i,j] = A[i,j] - A[j,i] + B[i]", [&[500, 500], &[500]], 1.0, 4),
         ("C[i,k] = A[i,j,l] * B[l,k,j]", [&[60, 300, 90], &[90, 50, 300]], 0.03, 6),
     ] {
         let [a, b] = [0, 1].map(|side| random_tensor(shapes[side], density, side as u64));
         let (program, inputs) = (Program::parse(text).unwrap(), Inputs::new().with("A", a).with("B", b));
-        for engine in [Engine::new(), Engine::new().drop_below(20.0)] {
+        for engine in [0.0, 20.0].map(|least| Engine::new().fuse(false).drop_below(least)) {
             let expected = engine.eval(&program, &inputs).unwrap();
             let limit = advised_limit(&eval_on_ranks(ranks, &engine.clone().memory(1), &program, &inputs).unwrap_err());
             let results = eval_on_ranks(ranks, &engine.memory(limit), &program, &inputs).unwrap();

@@ -237,9 +237,9 @@ impl<'a> Forecaster<'a> {
         let result_bytes = results * bytes(&shape, dense);
         let memory = imbalance * (arriving + result_bytes * terms.min(3.0));
         let excess = self.site.limit.map_or(0.0, |limit| (memory / limit.max(1) as f64 - 0.5).max(0.0));
-        // Stages shrink the operands in transit, but not the terms of a result, of which a rank has `terms` times its share.
+        // Stages shrink the operands in transit, but not a rank's terms beyond its share, nor those that a stage adds.
         let spare = self.site.transit.map_or(f64::INFINITY, |room| room as f64 / 2.0);
-        let overflow = (result_bytes * (terms - 1.0) / terms / spare.max(1.0) - 1.0).max(0.0);
+        let overflow = (result_bytes * (2.0 - 1.0 / terms) / spare.max(1.0) - 1.0).max(0.0);
         let nanoseconds = (computing * imbalance + overhead) * (1.0 + 4.0 * excess + 100.0 * overflow);
         Forecast { loads, computing, result_bytes, nanoseconds }
     }

@@ -5,6 +5,7 @@ import re
 import statistics
 import subprocess
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -77,15 +78,22 @@ class Site:
         return [float(time) for time in times.reshape(self.rounds, -1, 2).min(axis=(0, 2))]
 
 
+def side_by_side(command: Words) -> float:
+    """The seconds of the slower of two separate jobs that run at once."""
+    with ThreadPoolExecutor(2) as pool:
+        return float(max(one["seconds"]["compute"] for one in pool.map(answer, [command, command])))
+
+
 def speedup(site: Site) -> Rows:
-    yield ["Workload", "1 rank, ms", "2 ranks, ms", "Speed"]
+    yield ["Workload", "1 rank, ms", "2 ranks, ms", "Speed", "Two separate jobs"]
     ratios = []
     for name in CONTRACTIONS:
         command = site.workload(name)
         one, two = site.best(command, [*mpirun(2), *command])
+        ceiling = 2 * one / min(side_by_side(command) for _ in range(site.rounds))
         ratios.append(one / two)
-        yield [name, f"{one * 1e3:.0f}", f"{two * 1e3:.0f}", f"{one / two:.2f}"]
-    yield ["Geometric mean", "", "", f"{statistics.geometric_mean(ratios):.2f}"]
+        yield [name, f"{one * 1e3:.0f}", f"{two * 1e3:.0f}", f"{one / two:.2f}", f"{ceiling:.2f}"]
+    yield ["Geometric mean", "", "", f"{statistics.geometric_mean(ratios):.2f}", ""]
 
 
 def peers(site: Site) -> Rows:
