@@ -3,12 +3,12 @@
 mod command;
 mod corpus;
 mod examples;
-mod gradients;
 #[cfg(feature = "cuda")]
 #[path = "../support/find_gpu.rs"]
 mod find_gpu;
 #[cfg(feature = "cuda")]
 mod gpu;
+mod gradients;
 mod language;
 mod mlir;
 mod naive;

@@ -60,7 +60,7 @@ macro_rules! for_blocks {
         for_blocks!(1, end, |$N, $from| $body);
     }};
     ($len:literal, $end:ident, |$N:ident, $from:ident| $body:expr) => {
-        while $from + $len <= $end {
+        while $end - $from >= $len {
             const $N: usize = $len;
             $body;
             $from += $N;
