@@ -55,7 +55,7 @@ fn samples_give_their_results_in_every_form_that_mlir_prints() {
     for (name, tensors, expected) in samples() {
         let text = text_of(name);
         let printed = stocks.iter().flat_map(|stock| forms.map(|form| stock.opt(&text, form).unwrap()));
-        let typed = [text.clone(), format!("\u{feff}{}", text.replace('\n', "\r\n").replace("  ", "\t"))];
+        let typed = [text.clone(), format!("\u{feff}{}", text.replace('\n', "\r\n").replace("  ", "\t\u{a0}"))];
         // MLIR's printer renames the arguments.
         let mut inputs = Inputs::new();
         for (number, (name, tensor)) in tensors.into_iter().enumerate() {

@@ -19,7 +19,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--only", default="", help="run the cases whose names hold this")
     arguments = parser.parse_args()
-    if arguments.corpus is None:
+    if arguments.corpus is None and set(arguments.parts) != {"sparsifier"}:
         parser.error("name the corpus with --corpus or GOALC_CORPUS")
     # The libraries read these when they are first imported.
     for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"):
