@@ -75,8 +75,8 @@ impl Running {
                 "--autotune is for one rank: save that plan, and give it to --plan",
             ));
         }
-        let mut options = Options::default();
-        options.machine = self.spreading.machine.as_ref().map(Machine::open).transpose()?;
+        let options =
+            Options { machine: self.spreading.machine.as_ref().map(Machine::open).transpose()?, ..Options::default() };
         show_progress(job::launched_rank() == Some(0));
         job::on_ranks(
             self.spreading.ranks.map(NonZeroUsize::get),

@@ -65,10 +65,14 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
 }
 
 pub fn run(arguments: Arguments, output: Output) -> Result<()> {
-    let mut options = Options::default();
-    options.machine = arguments.schedule.given_machine()?;
-    (options.timeout, options.in_flight) = (arguments.timeout, arguments.in_flight);
-    (options.shared_memory, options.synchronous) = (!arguments.no_shared_memory, arguments.synchronous);
+    let options = Options {
+        machine: arguments.schedule.given_machine()?,
+        timeout: arguments.timeout,
+        in_flight: arguments.in_flight,
+        shared_memory: !arguments.no_shared_memory,
+        synchronous: arguments.synchronous,
+        ..Options::default()
+    };
     let (template, instance) = (arguments.schedule.template()?, arguments.schedule.instance());
     job::on_ranks(
         arguments.schedule.ranks,

@@ -21,7 +21,7 @@ fn inputs(named: &[(String, Tensor)]) -> Inputs {
 
 fn gradient(program: &Program, wanted: &[(&str, Option<&str>)], named: &Named) -> Program {
     let kind = |name: &str| named.iter().find(|known| known.0 == name).map(|(_, t)| (t.shape().to_vec(), t.dtype()));
-    program.gradient(wanted, &kind).unwrap_or_else(|error| panic!("{program}\n{error}"))
+    program.gradient(wanted, kind).unwrap_or_else(|error| panic!("{program}\n{error}"))
 }
 
 fn complex(tensor: &Tensor) -> Vec<Complex64> {
@@ -133,6 +133,6 @@ fn a_sparse_input_costs_its_entries_on_any_ranks() {
 #[test]
 fn only_inputs_have_gradients() {
     let program = Program::parse("h[i] = 2 * x[i]; y = h[i]").unwrap();
-    let error = program.gradient(&[("h", None)], &|_| Some((vec![2], DType::F64))).unwrap_err();
+    let error = program.gradient(&[("h", None)], |_| Some((vec![2], DType::F64))).unwrap_err();
     assert_eq!(error.message(), "`h` is not an input of the outputs; those are: x");
 }

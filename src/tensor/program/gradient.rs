@@ -8,7 +8,7 @@ use hashbrown::{HashMap, HashSet};
 use super::parse::MAX_BYTES;
 use super::print::Sum;
 use super::syntax::{Access, Atom, Bounds, Statement, Subscript, Term};
-use super::{GivenShape, Program};
+use super::{GivenShape, InputTypes, Program};
 use crate::diagnostic::Source;
 use crate::tensor::{DType, Function};
 use crate::{Error, Result};
@@ -27,7 +27,7 @@ impl Program {
     /// use goalc::tensor::{DType, Engine, Inputs, Program, Tensor};
     ///
     /// let program = Program::parse("loss = x[i] * x[i]")?;
-    /// let gradient = program.gradient(&[("x", None)], &|_| Some((vec![2], DType::F64)))?;
+    /// let gradient = program.gradient(&[("x", None)], |_| Some((vec![2], DType::F64)))?;
     /// let x = Tensor::from_dense(&[2], vec![1.0, 5.0])?;
     /// let results = Engine::new().eval(&gradient, Inputs::new().with("x", x).with("grad_loss", Tensor::scalar(1.0)))?;
     /// assert_eq!(results["grad_x"].to_dense::<f64>()?, [2.0, 10.0]);
@@ -36,7 +36,7 @@ impl Program {
     pub fn gradient(
         &self,
         wanted: &[(&str, Option<&str>)],
-        input: &dyn Fn(&str) -> Option<(Vec<u64>, DType)>,
+        input: impl Fn(&str) -> Option<(Vec<u64>, DType)>,
     ) -> Result<Self> {
         let inputs = self.inputs();
         if let Some((name, _)) = wanted.iter().find(|(name, _)| !inputs.contains(name)) {
@@ -45,7 +45,7 @@ impl Program {
                 inputs.join(" ")
             )));
         }
-        let mut writer = Writer::new(self, wanted, input)?;
+        let mut writer = Writer::new(self, wanted, &input)?;
         for output in &self.outputs {
             let seed = self.gradient_name(output);
             writer.line(format!("input {seed}{:?}", writer.shapes[output]))?;
@@ -114,11 +114,7 @@ struct Writer<'a> {
 }
 
 impl<'a> Writer<'a> {
-    fn new(
-        program: &'a Program,
-        wanted: &[(&'a str, Option<&'a str>)],
-        input: &dyn Fn(&str) -> Option<(Vec<u64>, DType)>,
-    ) -> Result<Self> {
+    fn new(program: &'a Program, wanted: &[(&'a str, Option<&'a str>)], input: InputTypes) -> Result<Self> {
         let shapes = program.shapes(&|name| input(name).map(|(shape, _)| GivenShape { shape, stated: true }))?;
         let is_complex = |name: &&str| input(name).is_some_and(|(_, dtype)| dtype.is_complex());
         let mut complex: HashSet<&str> = program.inputs().into_iter().filter(is_complex).collect();
