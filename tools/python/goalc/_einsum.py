@@ -1,7 +1,7 @@
 """Products of any operands in einsum notation."""
 
 from . import _native
-from ._engine import Call, Options, Spread, outline, parsed, thread_count
+from ._engine import Call, Spread, outline, parsed, shared_engine, thread_count
 from ._subscripts import from_sublists, product
 from ._tensor import Operand, Tensor, optional_world, values_of, wrap
 from ._world import Comm
@@ -14,6 +14,7 @@ def einsum(
     subscripts: str | Operand,
     /,
     *operands: Operand,
+    optimize: bool | str = True,
     memory: int | str | None = None,
     device: str = "cpu",
     threads: int | None = None,
@@ -21,10 +22,13 @@ def einsum(
 ) -> Tensor:
     """As `numpy.einsum`, for sparse and dense operands of any kind. The options are those of `Program`.
 
-    goalc chooses the order of the products, and keeps the plan for later calls on the same shapes.
+    goalc chooses the order of the products, and keeps the plan for later calls on the same shapes. It does so
+    whatever `optimize` says, which is there for calls that were written for NumPy.
     """
     if not isinstance(subscripts, str):
         subscripts, operands = from_sublists((subscripts, *operands))
+    if not isinstance(optimize, (bool, str)):
+        raise TypeError("goalc chooses the order of the products, and takes no path")
     count = thread_count(threads)
     values = values_of(operands, count)
     labels, out, volume, text = product(subscripts, tuple([tuple(outline(value).shape) for value in values]))
@@ -33,5 +37,5 @@ def einsum(
         if len(tensors) == len(values):
             return wrap(_native.contract(tensors, labels, out, volume, count))
     inputs = {f"operand{number}": value for number, value in enumerate(values)}
-    results, _ = Call(parsed(text), inputs, Options.checked(memory, device, threads), optional_world(comm)).run()
+    results, _ = Call(parsed(text), inputs, shared_engine(memory, device, threads), optional_world(comm)).run()
     return wrap(results[0])

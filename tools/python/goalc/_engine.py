@@ -42,26 +42,21 @@ def thread_count(threads: int | None) -> int:
     return threads
 
 
-class Options(NamedTuple):
-    memory: str | None = None
-    device: str = "cpu"
-    threads: int = 0
-    drop: float = 0.0
+class Engine:
+    """Checked options, and the workspace that is kept from run to run."""
 
-    @classmethod
-    def checked(cls, memory: int | str | None, device: str, threads: int | None, drop: float = 0.0) -> Options:
+    def __init__(
+        self, memory: int | str | None = None, device: str = "cpu", threads: int | None = None, drop: float = 0.0
+    ) -> None:
         if not drop >= 0:
             raise ValueError(f"drop must be a magnitude, not {drop}")
         size = memory if memory is None or isinstance(memory, str) else str(int(memory))
-        options = cls(size, str(device), thread_count(threads), drop)
-        _engine(options)
-        return options
+        self.options, self.threads = (size, str(device), threads, drop), thread_count(threads)
+        self.native = _native.Engine(size, str(device), self.threads, drop)
 
 
-@functools.lru_cache(4)
-def _engine(options: Options) -> _native.Engine:
-    """Each keeps workspace between runs, so only a few are kept."""
-    return _native.Engine(*options)
+shared_engine = functools.lru_cache(4)(Engine)
+"""For calls that have no `Program` to keep one. Workspace can be large, so only a few are kept."""
 
 
 class Source:
@@ -101,14 +96,12 @@ def _remembered(plans: dict[Hashable, _native.Plan], key: Hashable, make: Callab
 class Call:
     """A program with its inputs in place, and its plan."""
 
-    def __init__(
-        self, source: Source, inputs: Mapping[str, Value], options: Options, world: World | None = None
-    ) -> None:
+    def __init__(self, source: Source, inputs: Mapping[str, Value], engine: Engine, world: World | None = None) -> None:
         # All ranks must take the inputs in one order.
         named = [(name, inputs[name]) for name in source.inputs if name in inputs]
         kinds = [(name, outline(value)) for name, value in named]
-        key = (source.key, options, *((name, *kind.shape, kind.dtype, kind.is_dense) for name, kind in kinds))
-        self._engine, self._threads = _engine(options), options.threads
+        key = (source.key, engine.options, *((name, *kind.shape, kind.dtype, kind.is_dense) for name, kind in kinds))
+        self._engine, self._threads = engine.native, engine.threads
         self._world = world = common_world(inputs.values(), world)
         if world is None:
             self._tensors = [(name, value) for name, value in named if not isinstance(value, Spread)]
@@ -116,7 +109,7 @@ class Call:
         else:
             native = world.native
             self._shares = [
-                (name, value.share if isinstance(value, Spread) else native.share_out(value, options.threads))
+                (name, value.share if isinstance(value, Spread) else native.share_out(value, engine.threads))
                 for name, value in named
             ]
             self.plan = _remembered(world.plans, key, lambda: native.plan(self._engine, source.native, self._shares))
@@ -132,4 +125,4 @@ class Call:
 
 def evaluate(text: str, inputs: Mapping[str, Value]) -> Value:
     """The one result of a program, wherever its inputs are."""
-    return Call(parsed(text), inputs, Options()).run()[0][0]
+    return Call(parsed(text), inputs, shared_engine()).run()[0][0]

@@ -45,7 +45,9 @@ def scipy_array(tensor: _native.Tensor) -> Any:
     import scipy.sparse
 
     shape, indices, values = listed(tensor)
-    index_type = np.int32 if max(*shape, len(values), 0) < 2**31 else np.int64
+    if not shape:
+        raise ValueError("SciPy has no sparse array of order 0: use item()")
+    index_type = np.int32 if max(*shape, len(values)) < 2**31 else np.int64
     # CSR has a word for each row, used or not.
     if len(shape) != 2 or shape[0] > 2**27 + 8 * len(values):
         return scipy.sparse.coo_array((values.copy(), tuple(mode.astype(index_type) for mode in indices)), shape=shape)

@@ -33,6 +33,15 @@ def binary(symbol: str, a: Value, b: Value) -> Value:
     return evaluate(f"result[{out}] = a[{left}] {symbol} b[{right}]", {"a": a, "b": b})
 
 
+def power(value: Value, exponent: int) -> Value:
+    """By repeated squaring."""
+    modes = ",".join(_broadcast(outline(value).shape)[0])
+    bits = range(abs(exponent).bit_length())
+    squares = "".join(f"a{bit}[{modes}] = a{bit - 1}[{modes}] * a{bit - 1}[{modes}]\n" for bit in bits[1:])
+    factors = " * ".join(f"a{bit}[{modes}]" for bit in bits if abs(exponent) >> bit & 1) or f"1 + 0 * a0[{modes}]"
+    return evaluate(f"{squares}result[{modes}] = {'1 / ' * (exponent < 0)}({factors})", {"a0": value})
+
+
 def matmul(a: Value, b: Value) -> Value:
     shapes = tuple(outline(a).shape), tuple(outline(b).shape)
     if not all(shapes) or shapes[0][-1] != shapes[1][-2:][0]:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import copy
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from . import _native
-from ._engine import Call, Options, Source, Value, outline
+from ._engine import Call, Engine, Source, Value, outline
 from ._tensor import Operand, Path, Tensor, optional_world, value_of, wrap
 from ._world import Comm
 
@@ -43,7 +42,7 @@ class Program:
     ) -> None:
         native = text if isinstance(text, _native.Program) else _native.Program(text)
         self._source = Source(native if outputs is None else native.with_outputs(_names(outputs)))
-        self._options = Options.checked(memory, device, threads, drop)
+        self._engine = Engine(memory, device, threads, drop)
         self._world = optional_world(comm)
         self._account: str | None = None
 
@@ -67,11 +66,11 @@ class Program:
         for name in inputs:
             if name not in self.inputs and not self._source.native.takes(name):
                 raise ValueError(f"the program has no input `{name}`; it takes: {' '.join(self.inputs)}")
-        return {name: value_of(inputs[name], self._options.threads) for name in self.inputs if name in inputs}
+        return {name: value_of(inputs[name], self._engine.threads) for name in self.inputs if name in inputs}
 
     def __call__(self, /, **inputs: Operand) -> dict[str, Tensor]:
         """Runs the program, and returns its outputs by name."""
-        results, self._account = Call(self._source, self._values(inputs), self._options, self._world).run()
+        results, self._account = Call(self._source, self._values(inputs), self._engine, self._world).run()
         return dict(zip(self.outputs, map(wrap, results), strict=True))
 
     def explain(self, /, **inputs: Operand) -> str:
@@ -80,7 +79,7 @@ class Program:
             return self._account
         if not inputs and self.inputs:
             raise ValueError("the program has not run: give explain() the inputs to plan for")
-        return Call(self._source, self._values(inputs), self._options, self._world).plan.explain()
+        return Call(self._source, self._values(inputs), self._engine, self._world).plan.explain()
 
     def gradient(
         self,
@@ -104,22 +103,22 @@ class Program:
             raise ValueError(f"the program has no input `{min(unknown)}`; it takes: {' '.join(self.inputs)}")
         wanted = [(name, name if name in masked else None) for name in _names(self.inputs if wrt is None else wrt)]
         native = self._source.native.gradient(wanted, {name: (kind.shape, kind.dtype) for name, kind in kinds.items()})
-        result = copy.copy(self)
-        result._source, result._account = Source(native), None
+        result = object.__new__(type(self))
+        result._source, result._engine = Source(native), Engine(*self._engine.options)
+        result._world, result._account = self._world, None
         return result
 
     def __getstate__(self) -> dict[str, Any]:
         if self._world is not None:
             raise TypeError("a program that has a communicator cannot be pickled")
-        return {"text": str(self), "outputs": self.outputs, **self._options._asdict()}
+        return {
+            "text": str(self),
+            "outputs": self.outputs,
+            **dict(zip(("memory", "device", "threads", "drop"), self._engine.options, strict=True)),
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        Program.__init__(self, **{**state, "threads": state["threads"] or None})
-
-    def __copy__(self) -> Program:
-        result = object.__new__(type(self))
-        vars(result).update(vars(self))
-        return result
+        Program.__init__(self, **state)
 
     def __str__(self) -> str:
         return self._source.key[0]

@@ -25,7 +25,7 @@ _MOST_SHOWN = 6
 class Tensor:
     """An immutable tensor, sparse or dense, in one process or distributed. `Tensor(array)` copies any operand.
 
-    The operators `+ - * / @`, `abs` and slicing follow NumPy, except that a zero annihilates as a factor or a
+    The operators `+ - * / ** @`, `abs` and slicing follow NumPy, except that a zero annihilates as a factor or a
     numerator, even NaN. On a distributed tensor they are collective.
     """
 
@@ -162,6 +162,14 @@ class Tensor:
     def __bool__(self) -> bool:
         return bool(self.item())
 
+    def __format__(self, specification: str) -> str:
+        return format(self.item(), specification) if specification else repr(self)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a tensor of order 0 has no length")
+        return self.shape[0]
+
     def __getitem__(self, key: Any) -> Any:
         """Integers, slices, `...` and `None`, as in NumPy. One element comes as a NumPy scalar, on every rank."""
         part = wrap(_operators.sliced(self._value, key))
@@ -209,6 +217,14 @@ class Tensor:
 
     def __rtruediv__(self, other: Operand) -> Tensor:
         return self._with("/", other, False)
+
+    def __pow__(self, exponent: float) -> Tensor:
+        """The exponent is a whole number, 0.5 or -0.5."""
+        if exponent in (0.5, -0.5):
+            return wrap(_operators.unary("sqrt" if exponent > 0 else "rsqrt", self._value))
+        if not abs(exponent) < 2**63 or exponent != int(exponent):
+            raise ValueError(f"the exponent must be a whole number, 0.5 or -0.5, not {exponent}")
+        return wrap(_operators.power(self._value, int(exponent)))
 
     def __matmul__(self, other: Operand) -> Tensor:
         return self._with("@", other, True)
@@ -268,7 +284,10 @@ def save(path: Path, tensor: Operand) -> None:
     """Writes a tensor, in the format that the extension names. All ranks write a distributed one together."""
     path = os.fspath(path)
     value = value_of(tensor, 0)
-    if isinstance(value, Spread):
-        value.world.native.write(value.share, path)
-    else:
-        value.write(path)
+    try:
+        if isinstance(value, Spread):
+            value.world.native.write(value.share, path)
+        else:
+            value.write(path)
+    except RuntimeError as error:
+        raise OSError(*error.args) from None

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from . import _exporting, _native
-from ._engine import Call, Options, Source, Spread, parsed
+from ._engine import Call, Engine, Source, Spread, parsed, shared_engine
 from ._importing import Array, Listed, lend, listed_fibres, numpy_of_torch
 from ._subscripts import from_sublists, product
 from ._tensor import Operand, value_of
@@ -47,7 +47,7 @@ class _Step:
     """A program, whose variable inputs and outputs each have a pattern or are dense."""
 
     source: Source
-    options: Options
+    engine: Engine
     variables: dict[str, _Pattern | None]
     constants: dict[str, _native.Tensor]
     outputs: list[_Pattern | None]
@@ -58,12 +58,12 @@ class _Step:
     kinds: dict[str, tuple[tuple[int, ...], str]] = field(default_factory=dict)
 
     def run(self, values: tuple[torch.Tensor, ...]) -> list[torch.Tensor]:
-        inputs, threads = dict(self.constants), self.options.threads
+        inputs, threads = dict(self.constants), self.engine.threads
         for (name, pattern), array in zip(self.variables.items(), map(numpy_of_torch, values), strict=True):
             inputs[name] = pattern.tensor(array, threads) if pattern else lend(array, threads)
         self.kinds = {name: (tuple(tensor.shape), tensor.dtype) for name, tensor in inputs.items()}
         results = [
-            result for result in Call(self.source, inputs, self.options).run()[0] if not isinstance(result, Spread)
+            result for result in Call(self.source, inputs, self.engine).run()[0] if not isinstance(result, Spread)
         ]
         if self.finds_pattern:
             shape, indices, found = _exporting.listed(results[0])
@@ -82,7 +82,7 @@ class _Step:
         patterns = [self.variables[name] for name in wanted]
         # A stored zero has a gradient too, so a mask is the pattern and not the tensor itself.
         masks = {
-            f"{name}'pattern": pattern.tensor(np.ones(pattern.values_shape, np.float32), self.options.threads)
+            f"{name}'pattern": pattern.tensor(np.ones(pattern.values_shape, np.float32), self.engine.threads)
             for name, pattern in zip(wanted, patterns, strict=True)
             if pattern
         }
@@ -90,7 +90,7 @@ class _Step:
         seeds = dict(zip(map(self.source.native.gradient_name, self.source.outputs), self.outputs, strict=True))
         return _Step(
             _gradient(self.source, request, tuple(self.kinds.items())),
-            self.options,
+            self.engine,
             self.variables | seeds,
             self.constants | masks,
             patterns,
@@ -156,13 +156,13 @@ def einsum(
         subscripts, operands = from_sublists((subscripts, *operands))
     if layout not in (torch.strided, torch.sparse_coo):
         raise ValueError(f"layout must be torch.strided or torch.sparse_coo, not {layout}")
-    options = Options.checked(memory, device, threads or torch.get_num_threads())
+    engine = shared_engine(memory, device, threads or torch.get_num_threads())
     variables: dict[str, _Pattern | None] = {}
     constants, values, shapes = {}, [], []
     for number, operand in enumerate(operands):
         name = f"operand{number}"
         if not isinstance(operand, torch.Tensor):
-            value = value_of(operand, options.threads)
+            value = value_of(operand, engine.threads)
             if isinstance(value, Spread):
                 raise TypeError("autograd takes no distributed tensor: call gather() on all ranks first")
             constants[name] = operand = value.owned()
@@ -181,7 +181,7 @@ def einsum(
     if dtype is not None and not (dtype.is_floating_point or dtype.is_complex):
         dtype = None
     place = values[0].device if values else torch.device("cpu")
-    step = _Step(parsed(text), options, variables, constants, [None], [dtype], place, is_sparse)
+    step = _Step(parsed(text), engine, variables, constants, [None], [dtype], place, is_sparse)
     result: torch.Tensor = _apply(step, *values)[0]
     if pattern := step.outputs[0]:
         indices = torch.from_numpy(pattern.indices).to(place)

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use goalc::interop::mlir;
-use goalc::tensor::{self as core, DType, Inputs, Network, NetworkSearch};
+use goalc::tensor::{self as core, DType, Device, Inputs, Network, NetworkSearch};
 use goalc::{Result, files};
 use pyo3::prelude::*;
 
@@ -69,7 +69,7 @@ impl Program {
         let input = |name: &str| {
             inputs.get(name).and_then(|(shape, dtype)| Some((shape.clone(), dtype.parse::<DType>().ok()?)))
         };
-        self.0.gradient(&wanted, &input).map(Self).map_err(exception)
+        self.0.gradient(&wanted, input).map(Self).map_err(exception)
     }
 }
 
@@ -87,6 +87,7 @@ impl Plan {
 pub struct Engine {
     pub engine: core::Engine,
     pub threads: usize,
+    device: Device,
 }
 
 type Named<'py> = Vec<(String, Bound<'py, Tensor>)>;
@@ -100,17 +101,16 @@ fn deferred(inputs: &Named<'_>) -> impl FnOnce() -> Inputs + Send + use<> {
 #[pymethods]
 impl Engine {
     #[new]
-    fn new(memory: Option<&str>, device: &str, threads: usize, drop: f64) -> PyResult<Self> {
-        let mut engine = core::Engine::new().drop_below(drop);
-        if device != "cpu" {
-            return Err(exception(usage(format!("unknown device `{device}`"))));
-        }
+    fn new(py: Python<'_>, memory: Option<&str>, device: &str, threads: usize, drop: f64) -> PyResult<Self> {
+        let device: Device = device.parse().map_err(exception)?;
+        py.detach(|| device.ensure_usable()).map_err(exception)?;
+        let mut engine = core::Engine::new().device(device).drop_below(drop);
         if let Some(text) = memory {
             let wrong =
                 |_| exception(usage(format!("memory is a number of bytes, or a size such as 2GiB, not `{text}`")));
             engine = engine.memory(text.parse::<bytesize::ByteSize>().map_err(wrong)?.as_u64());
         }
-        Ok(Self { engine, threads })
+        Ok(Self { engine, threads, device })
     }
 
     fn plan(&self, py: Python<'_>, program: &Program, inputs: Named<'_>) -> PyResult<Plan> {
@@ -119,8 +119,13 @@ impl Engine {
     }
 
     fn run(&self, py: Python<'_>, plan: &Plan, inputs: Named<'_>) -> PyResult<(Vec<Tensor>, String)> {
+        // The plan may have been made for fewer entries than these.
+        let entries: f64 = inputs.iter().map(|(_, tensor)| tensor.get().0.stored() as f64).sum();
+        let size = plan.0.multiply_adds().max(plan.0.peak_bytes() as f64 / 8.0).max(16.0 * entries);
+        // A GPU's first call compiles kernels.
+        let size = if self.device == Device::Cpu { size } else { f64::INFINITY };
         let (engine, plan, inputs) = (self.engine.clone(), plan.0.clone(), deferred(&inputs));
-        threads::apart(py, self.threads, move || {
+        threads::by_size(py, size, self.threads, move || {
             let results = engine.run(&plan, inputs())?;
             let owned = results.iter().map(|(_, tensor)| tensor.clone().into_owned().map(Tensor));
             Ok((owned.collect::<Result<_>>()?, results.explain()))
@@ -128,11 +133,14 @@ impl Engine {
     }
 }
 
+/// Each input's labels, the result's, and their extents.
+type Description = (Vec<Vec<String>>, Vec<String>, Vec<(String, u64)>);
+
 /// The pairs to contract, and the labels that would have to be sliced to stay within `max_elements`.
 #[pyfunction]
 pub fn contraction_path(
     py: Python<'_>,
-    network: (Vec<Vec<String>>, Vec<String>, Vec<(String, u64)>),
+    network: Description,
     time: Option<Duration>,
     seed: u64,
     threads: usize,

@@ -2,6 +2,9 @@ import os
 
 from hypothesis import HealthCheck, settings
 
+# Compiling pydata/sparse for each type would take longer than all other tests.
+os.environ.setdefault("NUMBA_DISABLE_JIT", "1")
+
 settings.register_profile(
     "seeded",
     derandomize=True,

@@ -134,6 +134,7 @@ def test_sublists_lists_and_numbers() -> None:
         wanted = np.einsum(*[[50 if i == 60 else i for i in x] if isinstance(x, list) else x for x in arguments])
         np.testing.assert_array_equal(goalc.einsum(*arguments).to_numpy(), wanted)
     assert goalc.einsum("α,,α", [1, 2], 0.5, [3, 4], memory=1 << 30).item() == 5.5
+    assert f"{goalc.einsum('i,i', [1, 2], [3, 4], optimize='greedy'):.1f}" == "11.0"
 
 
 def test_operands_are_read_in_place_and_never_kept() -> None:

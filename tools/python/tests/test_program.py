@@ -63,6 +63,26 @@ def test_gradient_is_a_program_restricted_to_sparse_entries() -> None:
     np.testing.assert_allclose(whole["grad_A"].to_numpy(), slope @ (x @ w).T, atol=1e-12)
 
 
+def test_a_gpu_agrees_with_the_cpu() -> None:
+    try:
+        on_gpu = goalc.Program(LAYER, outputs="H", device="cuda")
+    except RuntimeError as error:
+        pytest.skip(f"there is no GPU: {error}")
+    inputs = layer_inputs(2)
+    inputs["A"], inputs["X"] = goalc.Tensor(inputs["A"]), np.asfortranarray(np.repeat(inputs["X"], 2, 0))[::2]
+    for _ in range(2):
+        # The second call finds the graph on the GPU, and must not find the array that has changed.
+        inputs["X"] += 1
+        wanted = inputs["A"].to_numpy() @ inputs["X"] @ inputs["W"]
+        np.testing.assert_array_equal(on_gpu(**inputs)["H"].to_numpy(), wanted)
+        np.testing.assert_array_equal(goalc.einsum("ij,jg,gf->if", *inputs.values(), device="cuda").to_numpy(), wanted)
+    slopes = [
+        program.gradient(inputs)(**inputs, grad_H=wanted) for program in (on_gpu, goalc.Program(LAYER, outputs="H"))
+    ]
+    for name, slope in slopes[0].items():
+        np.testing.assert_array_equal(slope.to_numpy(), slopes[1][name].to_numpy())
+
+
 def test_errors_point_at_the_text() -> None:
     program = goalc.Program("y[i] = A[i,j] * x[j]")
     for attempt, message in [
@@ -72,6 +92,7 @@ def test_errors_point_at_the_text() -> None:
         (lambda: program(A=1, x=1, z=1), "no input `z`; it takes: A x"),
         (lambda: program.explain(), "has not run"),
         (lambda: goalc.Program("y = x", memory="lots"), "not `lots`"),
+        (lambda: goalc.einsum("i", [1], device="tpu"), "unknown device `tpu`"),
         (lambda: goalc.Program("y = x", threads=0), "threads must be"),
     ]:
         with pytest.raises(ValueError, match=message):

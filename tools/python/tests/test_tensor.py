@@ -37,6 +37,8 @@ def test_arithmetic_follows_numpy(broadcast: Any, data: st.DataObject) -> None:
     for apply in (operator.add, operator.sub, operator.mul):
         for left, right in ((x, y), (a, y), (x, b)):
             same(apply(left, right), apply(a, b))
+    exponent = data.draw(st.sampled_from([2, 0, 1, 5, -3, 0.5, -0.5]))
+    same((abs(x) + 0.5) ** exponent, np.power(abs(a) + 0.5, exponent))
     number = data.draw(st.sampled_from([2, 0.5, 1j]))
     same(x / (abs(y) + 1), a / (abs(b) + 1))
     same(number - x * number, np.subtract(number, a * number))
@@ -121,6 +123,8 @@ def test_errors_name_their_cause(tmp_path: Path) -> None:
         (lambda: tensor @ tensor, ValueError, "do not fit a matrix product"),
         (lambda: tensor[2], IndexError, "outside mode 0"),
         (lambda: tensor[[0, 1]], IndexError, "not by list"),
+        (lambda: goalc.save(tmp_path / "none/t.mtx", tensor), OSError, "cannot write"),
+        (lambda: tensor**0.3, ValueError, "a whole number"),
         (lambda: float(tensor), ValueError, "not one number"),
     ]:
         with pytest.raises(error, match=message):
