@@ -87,7 +87,7 @@ impl Gpu {
     fn start_blas(&self) -> Result<Handle> {
         // SAFETY: the library may be loaded by any process.
         if !unsafe { sys::is_culib_present() } {
-            return Err(Error::failed("cannot multiply on the GPU: put CUDA's libcublas.so on the library path"));
+            return Err(Error::failed("cannot multiply on the GPU: put CUDA's libcublas on the library path"));
         }
         let handle = Handle(result::create_handle().map_err(failure)?, self.queue.context);
         // SAFETY: the stream outlives the handle, which its queue owns.

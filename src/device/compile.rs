@@ -36,7 +36,7 @@ const PRELUDE: &str = include_str!("prelude.cuh");
 fn nvrtc_version() -> Result<[i32; 2]> {
     // SAFETY: the library may be loaded by any process.
     if !unsafe { sys::is_culib_present() } {
-        return Err(Error::failed("cannot compile for the GPU: put CUDA's libnvrtc.so on the library path"));
+        return Err(Error::failed("cannot compile for the GPU: put CUDA's libnvrtc on the library path"));
     }
     let [mut major, mut minor] = [0; 2];
     // SAFETY: it writes two integers.

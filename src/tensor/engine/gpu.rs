@@ -194,7 +194,10 @@ impl Backend for OnGpu {
     }
 
     fn compact(&mut self, value: &Placed) -> Result<Placed> {
-        self.either(&[value], None, &|gpu, x| gpu.compact(x[0]), &|cpu, x| cpu.compact(&x[0]))
+        match value {
+            Placed::Host(tensor) => self.host.compact(tensor).map(Placed::Host),
+            Placed::Gpu(tensor) => self.kernels.compact(tensor).map(Placed::Gpu),
+        }
     }
 
     fn prune(&mut self, value: &Placed) -> Result<Placed> {
