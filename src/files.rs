@@ -1,10 +1,16 @@
 //! Reading text files, and writing any file so that it is whole or absent.
 
+mod replacement;
+
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use tempfile::NamedTempFile;
+pub(crate) use replacement::Replacement;
+#[cfg(feature = "tensor")]
+pub(crate) use replacement::Temporary;
+#[cfg(any(feature = "cli", feature = "mpi"))]
+pub(crate) use replacement::discard_unfinished;
 
 use crate::{Error, Result};
 
@@ -48,37 +54,14 @@ fn replace(path: &Path, fill: impl FnOnce(&mut BufWriter<&File>) -> io::Result<(
     };
     // Renaming would replace a device or a pipe instead of writing to it.
     if fs::metadata(path).is_ok_and(|metadata| !metadata.is_file()) {
-        return write(&File::create(path)?);
+        return unless_closed(write(&File::create(path)?));
     }
     let replacement = Replacement::of(path)?;
-    write(replacement.temporary.as_file())?;
+    write(&replacement.file)?;
     replacement.commit()
 }
 
-/// A temporary file that takes the place of another when it is committed, and vanishes otherwise.
-pub(crate) struct Replacement {
-    pub temporary: NamedTempFile,
-    target: PathBuf,
-}
-
-impl Replacement {
-    /// The file that a path leads to, through any links.
-    pub fn target(path: &Path) -> io::Result<PathBuf> {
-        if path.exists() { fs::canonicalize(path) } else { std::path::absolute(path) }
-    }
-
-    pub fn of(path: &Path) -> io::Result<Self> {
-        let target = Self::target(path)?;
-        let folder = target.parent().unwrap_or(&target);
-        let temporary = tempfile::Builder::new().prefix(".goalc").make_in(folder, |path| File::create_new(path))?;
-        if let Ok(metadata) = fs::metadata(path) {
-            temporary.as_file().set_permissions(metadata.permissions())?;
-        }
-        Ok(Self { temporary, target })
-    }
-
-    pub fn commit(self) -> io::Result<()> {
-        self.temporary.as_file().sync_all()?;
-        self.temporary.persist(self.target).map(drop).map_err(|failure| failure.error)
-    }
+/// A reader that has seen enough and closed its pipe is no error.
+pub(crate) fn unless_closed(written: io::Result<()>) -> io::Result<()> {
+    written.or_else(|cause| if cause.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(cause) })
 }

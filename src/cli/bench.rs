@@ -6,9 +6,9 @@ use goalc::Result;
 use goalc::collective::{Collectives, Tuning};
 
 use super::contest::{Contender, ContestArgs};
-use super::native;
 use super::output::Output;
 use super::timings::{Row, Timings};
+use super::{job, native};
 
 /// Time goalc's collectives, beside MPI's own when under mpirun
 #[derive(clap::Args)]
@@ -30,6 +30,7 @@ pub struct Arguments {
 pub fn run(arguments: Arguments, output: Output) -> Result<()> {
     let tuning = arguments.tuning.as_ref().map(Tuning::open).transpose()?.unwrap_or_default();
     arguments.contest.on_ranks(|world| {
+        job::ensure_writable(world, &arguments.plot)?;
         let (referee, mut collectives) = (Collectives::new(world), Collectives::new(world));
         collectives.set_tuning(tuning.clone())?;
         let own: Contender = match arguments.group {

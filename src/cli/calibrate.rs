@@ -19,6 +19,8 @@ pub struct Arguments {
     /// How many threads to measure between, without mpirun [default: 2]
     #[arg(long, value_name = "N")]
     ranks: Option<usize>,
+    #[command(flatten)]
+    patience: job::Patience,
 }
 
 fn describe(link: &Link, is_measured: bool) -> String {
@@ -33,8 +35,9 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
     job::on_ranks(
         arguments.ranks,
         || Ok(2),
-        &Options::default(),
+        &Options { timeout: arguments.patience.timeout, ..Options::default() },
         |world| {
+            job::ensure_writable(world, [&arguments.output])?;
             let (machine, hosts) = (world.calibrate()?, world.hosts().num_hosts());
             if world.rank() > 0 {
                 return Ok(());

@@ -10,7 +10,7 @@ use goalc::runtime::{Communicator, Options};
 use goalc::schedule::{Collective, ReduceOp};
 use goalc::{Error, ErrorKind, Result};
 
-use super::job;
+use super::{job, values};
 
 /// A sample is of enough calls to last this many seconds, so that the clock and the barrier do not count.
 const SHORTEST_SAMPLE: f64 = 2e-4;
@@ -27,7 +27,7 @@ pub struct ContestArgs {
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     sizes: Vec<ByteSize>,
     /// Seconds to spend on each size
-    #[arg(long, value_name = "SECONDS", default_value_t = 0.3)]
+    #[arg(long, value_name = "SECONDS", default_value_t = 0.3, value_parser = values::not_negative)]
     time: f64,
     /// How many threads take part, outside an MPI job [default: 2]
     #[arg(long, value_name = "N")]
@@ -38,6 +38,8 @@ pub struct ContestArgs {
     /// Use MPI's messages also between ranks of one host
     #[arg(long)]
     no_shared_memory: bool,
+    #[command(flatten)]
+    patience: job::Patience,
 }
 
 /// Buffers for `group` calls of a collective on doubles, with rank 0 as the root.
@@ -81,9 +83,12 @@ impl Problem {
 
 impl ContestArgs {
     pub fn on_ranks(&self, body: impl Fn(&Communicator) -> Result<()> + Sync) -> Result<()> {
-        let mut options = Options::default();
-        (options.machine, options.shared_memory) =
-            (self.machine.as_ref().map(Machine::open).transpose()?, !self.no_shared_memory);
+        let options = Options {
+            machine: self.machine.as_ref().map(Machine::open).transpose()?,
+            shared_memory: !self.no_shared_memory,
+            timeout: self.patience.timeout,
+            ..Options::default()
+        };
         job::on_ranks(self.ranks, || Ok(2), &options, body)
     }
 

@@ -1,7 +1,21 @@
 //! Runs a subcommand on every rank: as threads, or as the processes that a launcher started.
 
+use std::path::PathBuf;
+use std::sync::OnceLock;
+use std::time::Duration;
+
 use goalc::runtime::{Communicator, Options};
-use goalc::{Error, ErrorKind, Result};
+use goalc::{Error, ErrorKind, Result, files};
+
+use super::ending::{self, Deadline};
+use super::values;
+
+#[derive(clap::Args)]
+pub struct Patience {
+    /// End the job if one run of a schedule, or one wait for other ranks, takes longer
+    #[arg(long, value_name = "SECONDS", value_parser = values::seconds)]
+    pub timeout: Option<Duration>,
+}
 
 fn variable(names: &[&str]) -> Option<usize> {
     names.iter().find_map(|name| std::env::var(name).ok()?.parse().ok())
@@ -28,41 +42,88 @@ pub fn on_ranks(
     options: &Options,
     body: impl Fn(&Communicator) -> Result<()> + Sync,
 ) -> Result<()> {
+    let body = |world: &Communicator| ending::catch_panic(|| body(world));
     match launched_rank() {
         Some(_) => on_processes(ranks, options, body),
-        None => Communicator::threads(ranks.map_or_else(default_ranks, Ok)?, options, body).map(drop),
+        None => on_threads(ranks.map_or_else(default_ranks, Ok)?, options, body),
     }
+}
+
+/// Finds out before long work whether rank 0 could write these files.
+pub fn ensure_writable<'a>(world: &Communicator, paths: impl IntoIterator<Item = &'a PathBuf>) -> Result<()> {
+    world.agree(paths.into_iter().filter(|_| world.rank() == 0).try_for_each(|path| files::ensure_writable(path)))
+}
+
+fn on_threads(ranks: usize, options: &Options, body: impl Fn(&Communicator) -> Result<()> + Sync) -> Result<()> {
+    /// How long the others have to notice that a rank has failed. One that is deep in a kernel will not.
+    const GRACE: Duration = Duration::from_secs(2);
+
+    let deadline = OnceLock::new();
+    let body = |world: &Communicator| {
+        body(world).inspect_err(|error| _ = deadline.get_or_init(|| Deadline::new(GRACE, error.clone())))
+    };
+    Communicator::threads(ranks, options, body).map(drop)
 }
 
 #[cfg(feature = "mpi")]
 fn on_processes(ranks: Option<usize>, options: &Options, body: impl Fn(&Communicator) -> Result<()>) -> Result<()> {
-    use std::panic::{AssertUnwindSafe, catch_unwind};
-    /// How long another rank leaves rank 0 to report the same error first.
-    const COURTESY: std::time::Duration = std::time::Duration::from_secs(1);
+    /// MPI is given at least this long to start and to finish, however short the timeout.
+    const SLOW_START: Duration = Duration::from_secs(10);
 
+    let bound_wait_to = |what: &str| {
+        let cause = format!("rank {} timed out, waiting for all ranks to {what}", launched_rank().unwrap_or(0));
+        options.timeout.map(|timeout| Deadline::new(timeout.max(SLOW_START), Error::new(ErrorKind::Failed, cause)))
+    };
+    let starting = bound_wait_to("start");
     let threading = if options.progress_thread { mpi::Threading::Multiple } else { mpi::Threading::Funneled };
     let (universe, _) =
         mpi::initialize_with_threading(threading).ok_or_else(|| Error::new(ErrorKind::Failed, "MPI did not start"))?;
     let world = Communicator::from_mpi(&universe.world(), options)?;
-    let result = match (ranks, launched_size()) {
-        (_, Some(started)) if started != world.size() => {
-            let cause = "the launcher belongs to another MPI than the one that goalc was built with";
-            Err(Error::new(
-                ErrorKind::Usage,
-                format!("{started} processes were started, but MPI sees {}: {cause}", world.size()),
-            ))
-        }
-        (Some(ranks), _) if ranks != world.size() => Err(Error::new(
-            ErrorKind::Usage,
-            format!("--ranks is {ranks}, but the MPI job has {} processes", world.size()),
-        )),
-        _ => catch_unwind(AssertUnwindSafe(|| body(&world)))
-            .unwrap_or_else(|_| Err(Error::new(ErrorKind::Failed, format!("rank {} panicked", world.rank())))),
-    };
-    result.map_err(|error| {
-        std::thread::sleep(COURTESY * u32::from(world.rank() > 0));
-        world.abort(error)
-    })
+    drop(starting);
+    if let Err(error) = ensure_one_job(&world, ranks).and_then(|()| body(&world)) {
+        ending::let_rank_zero_speak();
+        return Err(world.abort(error));
+    }
+    let _finishing = bound_wait_to("finish");
+    drop((world, universe));
+    Ok(())
+}
+
+#[cfg(feature = "mpi")]
+fn ensure_one_job(world: &Communicator, ranks: Option<usize>) -> Result<()> {
+    let (size, usage) = (world.size(), |message| Err(Error::new(ErrorKind::Usage, message)));
+    if let Some(started) = launched_size().filter(|&started| started != size) {
+        let cause = "the launcher belongs to another MPI than the one that goalc was built with";
+        return usage(format!("{started} processes were started, but MPI sees {size}: {cause}"));
+    }
+    world.ensure_same(COMMAND_LINE.get().map_or(&[], Vec::as_slice))?;
+    match ranks.filter(|&ranks| ranks != size) {
+        Some(ranks) => usage(format!("--ranks is {ranks}, but the MPI job has {size} processes")),
+        None => Ok(()),
+    }
+}
+
+/// Digests of what all the processes of a job must have been given alike.
+#[cfg(feature = "mpi")]
+static COMMAND_LINE: OnceLock<Vec<(String, u64)>> = OnceLock::new();
+
+#[cfg(feature = "mpi")]
+pub fn note_command_line(command: &clap::Command, matches: &clap::ArgMatches) {
+    use goalc::schedule::digest;
+
+    /// These are a rank's own affair, or what they stand for is compared when it is loaded.
+    const MAY_DIFFER: [&str; 7] = ["definitions", "json", "machine", "program", "ranks", "schedule", "threads"];
+
+    let Some((name, matches)) = matches.subcommand() else { return };
+    let arguments = command.find_subcommand(name).into_iter().flat_map(clap::Command::get_arguments);
+    let arguments = arguments.filter(|argument| !MAY_DIFFER.contains(&argument.get_id().as_str())).map(|argument| {
+        let values = matches.try_get_raw(argument.get_id().as_str()).ok().flatten().map(Vec::from_iter);
+        (format!("values for {argument}"), digest(&values))
+    });
+    let start = [("versions of goalc", env!("CARGO_PKG_VERSION")), ("subcommands", name)];
+    COMMAND_LINE.get_or_init(|| {
+        start.map(|(what, value)| (what.into(), digest(&value))).into_iter().chain(arguments).collect()
+    });
 }
 
 #[cfg(not(feature = "mpi"))]

@@ -6,11 +6,13 @@ mod arrays;
 mod bench;
 mod calibrate;
 mod check;
+mod completions;
 mod contest;
 #[cfg(feature = "tensor")]
 mod contract;
 mod convert;
 mod draw;
+mod ending;
 #[cfg(feature = "tensor")]
 mod eval;
 mod fmt;
@@ -39,10 +41,11 @@ mod schedule_args;
 mod simulate;
 mod timings;
 mod tune;
+mod values;
 
 use std::ffi::OsString;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use goalc::Result;
 
 use output::Output;
@@ -50,6 +53,12 @@ use output::Output;
 /// Prove, optimise and run group communication schedules and sparse tensor programs.
 #[derive(Parser)]
 #[command(name = "goalc", version)]
+#[command(after_help = "Examples:
+  goalc run allreduce/ring --ranks 4
+  goalc contract 'ij,jk->ik' A.mtx B.mtx -o C.mtx
+  goalc help run
+
+The exit status is 1 if a schedule or program is rejected or its run fails, and 2 for wrong usage or an unreadable file.")]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -78,6 +87,7 @@ enum Command {
     Eval(eval::Arguments),
     #[cfg(feature = "tensor")]
     Plan(plan::Arguments),
+    Completions(completions::Arguments),
 }
 
 fn dispatch(command: Command, output: Output) -> Result<()> {
@@ -100,24 +110,45 @@ fn dispatch(command: Command, output: Output) -> Result<()> {
         Command::Eval(arguments) => eval::run(arguments, output),
         #[cfg(feature = "tensor")]
         Command::Plan(arguments) => plan::run(arguments, output),
+        Command::Completions(arguments) => completions::run(arguments, output),
     }
 }
 
-/// Runs a command line, once in a process, and returns its exit status.
-pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
-    let Arguments { command, json } = Arguments::parse_from(arguments);
+/// The definition of the command line.
+pub fn command() -> clap::Command {
+    Arguments::command()
+}
+
+fn parse(words: impl IntoIterator<Item = OsString>) -> Result<Arguments, clap::Error> {
+    let mut command = command();
+    let matches = command.try_get_matches_from_mut(words)?;
+    #[cfg(feature = "mpi")]
+    job::note_command_line(&command, &matches);
+    Arguments::from_arg_matches(&matches)
+}
+
+/// Runs a command line, and returns its exit status. It takes over the process: its logger, threads and signals.
+pub fn run(words: impl IntoIterator<Item = OsString>) -> u8 {
+    let is_follower = job::launched_rank().is_some_and(|rank| rank > 0);
+    let Arguments { command, json } = match parse(words) {
+        Ok(arguments) => arguments,
+        Err(help) if is_follower && !help.use_stderr() => return 0,
+        Err(mistake) => {
+            ending::let_rank_zero_speak();
+            _ = mistake.print();
+            return mistake.exit_code() as u8;
+        }
+    };
     output::start_logging();
+    #[cfg(unix)]
+    if let Err(cause) = ending::watch_signals() {
+        tracing::warn!("cannot watch for signals: {cause}");
+    }
     // These need no other process, so in an MPI job rank 0 does them for all.
     let is_solitary =
         matches!(command, Command::Check(_) | Command::Optimize(_) | Command::Simulate(_) | Command::Draw(_));
-    if is_solitary && job::launched_rank().is_some_and(|rank| rank > 0) {
+    if is_solitary && is_follower {
         return 0;
     }
-    match dispatch(command, Output { json }) {
-        Ok(()) => 0,
-        Err(error) => {
-            output::message(format_args!("error: {error}"));
-            error.kind().exit_status()
-        }
-    }
+    ending::catch_panic(|| dispatch(command, Output { json })).map_or_else(|error| ending::report(&error), |()| 0)
 }

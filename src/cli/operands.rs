@@ -6,6 +6,8 @@ use goalc::interop::mlir;
 use goalc::tensor::Program;
 use goalc::{Error, ErrorKind, Result, files};
 
+use super::values::binding;
+
 /// The endings of tensor files, each of which may be followed by `.gz`.
 const ENDINGS: [&str; 7] = ["tns", "mtx", "ttx", "mm", "npy", "npz", "gtn"];
 
@@ -20,11 +22,6 @@ pub struct Operands {
     /// The function to take from an MLIR file [default: the only one with tensor arguments]
     #[arg(long, value_name = "NAME")]
     pub function: Option<String>,
-}
-
-fn binding(text: &str) -> Result<(String, PathBuf), String> {
-    let parts = text.split_once('=').filter(|(name, file)| !name.is_empty() && !file.is_empty());
-    parts.map(|(name, file)| (name.into(), file.into())).ok_or_else(|| "expected NAME=FILE, such as A=graph.mtx".into())
 }
 
 impl Operands {

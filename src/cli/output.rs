@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::io::{self, BufWriter, Write};
 
-use goalc::{Error, ErrorKind, Result};
+use goalc::{Error, ErrorKind, Result, files};
 use serde::Serialize;
 use tracing::level_filters::LevelFilter;
 
@@ -23,12 +23,8 @@ impl Output {
 /// Writes to standard output. A reader that has seen enough and closed the pipe is no error.
 pub fn print(text: impl Display) -> Result<()> {
     let mut stdout = BufWriter::new(io::stdout().lock());
-    match write!(stdout, "{text}").and_then(|()| stdout.flush()) {
-        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
-            Err(Error::new(ErrorKind::Failed, format!("cannot write to standard output: {cause}")))
-        }
-        _ => Ok(()),
-    }
+    files::unless_closed(write!(stdout, "{text}").and_then(|()| stdout.flush()))
+        .map_err(|cause| Error::new(ErrorKind::Failed, format!("cannot write to standard output: {cause}")))
 }
 
 /// Writes a line to standard error in one piece, so that the lines of several ranks do not mix.
@@ -44,5 +40,7 @@ pub fn warn(warnings: &[String]) {
 /// `GOALC_LOG` sets the level: `off`, `error`, `warn` (the default), `info`, `debug` or `trace`.
 pub fn start_logging() {
     let level = std::env::var("GOALC_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(LevelFilter::WARN);
-    tracing_subscriber::fmt().with_max_level(level).with_writer(io::stderr).with_target(false).without_time().init();
+    let logger = tracing_subscriber::fmt().with_max_level(level).with_writer(io::stderr);
+    // It would complain of a closed standard error on standard error, and panic.
+    logger.log_internal_errors(false).with_target(false).without_time().init();
 }

@@ -4,14 +4,15 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use goalc::tensor::{Inputs, Network, NetworkSearch, Objective};
-use goalc::{Error, ErrorKind, Result};
+use goalc::{Error, ErrorKind, Result, files};
 use serde_json::json;
 
 use super::operands::Operands;
 use super::output::Output;
-use super::planning::{Planning, count, not_negative};
+use super::planning::{Planning, count};
 use super::reading::Reading;
 use super::running::read_all;
+use super::values::not_negative;
 
 /// Find the order of a network's or a program's contractions, without running them
 #[derive(clap::Args)]
@@ -47,6 +48,7 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments, output: Output) -> Result<()> {
     arguments.planning.start_threads()?;
+    arguments.saved.iter().try_for_each(|path| files::ensure_writable(path))?;
     let is_network = arguments.source.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("json"));
     if is_network { network(arguments, output) } else { program(arguments, output) }
 }

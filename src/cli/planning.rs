@@ -5,6 +5,8 @@ use std::num::NonZeroUsize;
 use goalc::tensor::{Device, Engine, Objective};
 use goalc::{Error, ErrorKind, Result};
 
+use super::values::not_negative;
+
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum ObjectiveName {
     /// The fewest multiply-adds
@@ -50,13 +52,6 @@ pub fn count(text: &str) -> Result<u64, String> {
     value
         .filter(|&value| value > 0)
         .ok_or_else(|| "expected a positive integer below 2^64, such as 4096 or 2^12".into())
-}
-
-pub fn not_negative(text: &str) -> Result<f64, String> {
-    text.parse()
-        .ok()
-        .filter(|value| (0.0..f64::INFINITY).contains(value))
-        .ok_or_else(|| "expected a number, 0 or more".into())
 }
 
 impl Planning {

@@ -31,6 +31,8 @@ pub struct Spreading {
     /// A machine file, as `goalc calibrate` writes it
     #[arg(long, value_name = "FILE")]
     machine: Option<PathBuf>,
+    #[command(flatten)]
+    patience: job::Patience,
 }
 
 impl Spreading {
@@ -75,8 +77,8 @@ impl Running {
                 "--autotune is for one rank: save that plan, and give it to --plan",
             ));
         }
-        let options =
-            Options { machine: self.spreading.machine.as_ref().map(Machine::open).transpose()?, ..Options::default() };
+        let machine = self.spreading.machine.as_ref().map(Machine::open).transpose()?;
+        let options = Options { machine, timeout: self.spreading.patience.timeout, ..Options::default() };
         show_progress(job::launched_rank() == Some(0));
         job::on_ranks(
             self.spreading.ranks.map(NonZeroUsize::get),

@@ -1,7 +1,6 @@
 //! `goalc run`
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use goalc::Result;
 use goalc::passes::Pass;
@@ -9,6 +8,7 @@ use goalc::runtime::{Communicator, Options, Trial};
 
 use super::output::{self, Output};
 use super::schedule_args::ScheduleArgs;
+use super::values::binding;
 use super::{arrays, job};
 
 /// Check, optimise and run a schedule, on threads or under mpirun
@@ -32,9 +32,8 @@ pub struct Arguments {
     /// Time each operation of one more run, and write a trace for ui.perfetto.dev
     #[arg(long, value_name = "F.json")]
     trace: Option<PathBuf>,
-    /// End the job if a run takes longer
-    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
-    timeout: Option<Duration>,
+    #[command(flatten)]
+    patience: job::Patience,
     /// Sends, and receives, that a rank keeps in flight
     #[arg(long, value_name = "N", default_value_t = Options::default().in_flight)]
     in_flight: usize,
@@ -55,19 +54,10 @@ enum Device {
     Cuda,
 }
 
-fn binding(text: &str) -> Result<(String, PathBuf), &'static str> {
-    text.split_once('=').map(|(buffer, path)| (buffer.trim().to_owned(), path.into())).ok_or("expected BUF=F.npy")
-}
-
-fn seconds(text: &str) -> Result<Duration, &'static str> {
-    let duration = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    duration.filter(|duration| !duration.is_zero()).ok_or("expected a number of seconds above 0")
-}
-
 pub fn run(arguments: Arguments, output: Output) -> Result<()> {
     let options = Options {
         machine: arguments.schedule.given_machine()?,
-        timeout: arguments.timeout,
+        timeout: arguments.patience.timeout,
         in_flight: arguments.in_flight,
         shared_memory: !arguments.no_shared_memory,
         synchronous: arguments.synchronous,
@@ -103,6 +93,7 @@ fn run_plan(world: &Communicator, plan: &goalc::runtime::Plan, arguments: &Argum
         arrays::buffer(plan, name, "--output", |buffer| buffer.role.is_input() || buffer.role.is_output())
     });
     let outputs = outputs.collect::<Result<Vec<_>>>()?;
+    job::ensure_writable(world, arguments.output.iter().map(|(_, path)| path).chain(&arguments.trace))?;
     for (name, path) in &arguments.input {
         arrays::load(
             world,

@@ -7,9 +7,9 @@ use goalc::collective::{Choice, Collectives, Tuning};
 use goalc::runtime::Communicator;
 
 use super::contest::{Contender, ContestArgs, Problem};
-use super::native;
 use super::output::Output;
 use super::timings::{Row, Timings};
+use super::{job, native};
 
 /// The model is trusted to put the best choice among this many.
 const FINALISTS: usize = 8;
@@ -28,6 +28,7 @@ pub struct Arguments {
 pub fn run(arguments: Arguments, output: Output) -> Result<()> {
     let earlier = if arguments.output.is_file() { Tuning::open(&arguments.output)? } else { Tuning::default() };
     arguments.contest.on_ranks(|world| {
+        job::ensure_writable(world, [&arguments.output])?;
         let (referee, mut tuning, mut rows) = (Collectives::new(world), earlier.clone(), Vec::new());
         for problem in arguments.contest.problems(world.size(), 1) {
             let mut problem = problem?;

@@ -43,7 +43,8 @@ impl Engine {
         let (usual_limit, id_space) = (options.in_flight.max(1), transport.id_space().min(options.id_space).into());
         Self {
             rank: rank as u32,
-            stall: Stall::new(transport.is_crowded()),
+            // Whichever rank stalls, one of the first two comes to wait for it.
+            stall: Stall::new(transport.is_crowded(), rank < 2 && options.timeout.is_none()),
             traffic: Traffic::new(transport, hosts, usual_limit),
             failure: None,
             timeout: options.timeout,

@@ -44,6 +44,19 @@ impl Communicator {
         self.consult(own.as_ref().map(drop).map_err(Error::clone), Ok).and(own)
     }
 
+    /// Refuses to go on unless all ranks have the same digests, each of which comes with a plural that says of what.
+    #[cfg(any(feature = "tensor", all(feature = "cli", feature = "mpi")))]
+    pub(crate) fn ensure_same(&self, given: &[(impl std::fmt::Display, u64)]) -> Result<()> {
+        self.consult(Ok(Vec::from_iter(given.iter().map(|given| given.1))), |ranks| {
+            for (rank, digests) in ranks.iter().enumerate() {
+                if let Some(((what, _), _)) = given.iter().zip(digests).find(|(own, other)| own.1 != **other) {
+                    return Err(different(rank, what));
+                }
+            }
+            Ok(vec![(); ranks.len()])
+        })
+    }
+
     /// Makes a plan without a word to other ranks, of a schedule that is known to be right.
     pub(crate) fn trust(&self, part: Schedule) -> Result<Plan> {
         let part = if part.ranks.len() == 1 { Ok(part) } else { self.own_part(&part) };
@@ -160,6 +173,10 @@ impl Communicator {
     }
 }
 
+pub(super) fn different(rank: usize, what: impl std::fmt::Display) -> Error {
+    Error::rejected(format!("ranks 0 and {rank} were given different {what}"))
+}
+
 fn check_size(part: &Schedule) -> Result<()> {
     let bytes = |id: BufferId| part.bytes(id.region(0..part.ranks[0].length(id)));
     part.buffer_ids().find(|&id| bytes(id) > MAX_BUFFER_BYTES).map_or(Ok(()), |id| {
@@ -187,7 +204,7 @@ fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
 fn compare_outlines(own: &Schedule, outlines: Vec<(Schedule, u64)>) -> Result<Vec<(u64, Option<Vec<Expected>>)>> {
     let (outlines, counts): (Vec<_>, Vec<u64>) = outlines.into_iter().unzip();
     if let Some(rank) = outlines.iter().position(|outline| outline.recipe != own.recipe) {
-        return Err(Error::rejected(format!("ranks 0 and {rank} were given different schedules or parameters")));
+        return Err(different(rank, "schedules or parameters"));
     }
     let (whole, total) = (own.join(&outlines)?, counts.iter().sum());
     let Some(claim) = &whole.claim else { return Ok(vec![(total, None); counts.len()]) };

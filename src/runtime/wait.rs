@@ -15,6 +15,8 @@ const RELIEF: Duration = Duration::from_micros(200);
 /// After this long, waking late from a nap adds less than a percent.
 const DROWSY: Duration = Duration::from_millis(20);
 const NAP: Duration = Duration::from_micros(50);
+/// After this long a wait without a timeout earns a warning.
+const SUSPICIOUS: Duration = Duration::from_secs(30);
 
 thread_local! {
     /// The engine of each of this thread's started runs. MPI does not advance them, so every wait must.
@@ -28,11 +30,12 @@ pub struct Stall {
     since: Option<Instant>,
     /// A peer that had ended at the last look. What it wrote before may not have been seen then.
     missing: Option<u32>,
+    may_warn: bool,
 }
 
 impl Stall {
-    pub fn new(is_crowded: bool) -> Self {
-        Self { is_crowded, idle_turns: 0, since: None, missing: None }
+    pub fn new(is_crowded: bool, may_warn: bool) -> Self {
+        Self { is_crowded, idle_turns: 0, since: None, missing: None, may_warn }
     }
 
     #[inline]
@@ -102,6 +105,10 @@ impl Engine {
             let missing = peers.find(|&peer| self.traffic.transport.has_left(peer));
             drop(peers);
             self.stall.missing = missing;
+        }
+        if stalled > SUSPICIOUS && std::mem::take(&mut self.stall.may_warn) {
+            let (rank, advice) = (self.rank, "if one has stalled, only a timeout ends the job");
+            tracing::warn!("rank {rank} has waited {SUSPICIOUS:?} for other ranks: {advice}");
         }
         Ok(stalled)
     }

@@ -12,10 +12,11 @@ use mpi::ffi::*;
 
 use super::{Letter, Token, Transfer, Transport};
 use crate::runtime::communicator::Options;
+use crate::runtime::load::different;
 use crate::runtime::memory::{Arena, Span};
 use crate::runtime::program::Way;
 use crate::runtime::ring::ring_bytes;
-use crate::schedule::Hosts;
+use crate::schedule::{Hosts, digest};
 use crate::{Error, Result};
 
 /// Letters take the lowest tags, in turns, so that those of one exchange are never taken for the next one's.
@@ -78,12 +79,16 @@ impl Mpi {
                 return Err(Error::usage("a progress thread needs MPI to be started with MPI_THREAD_MULTIPLE"));
             }
             // Unlike a duplicate, a split does not run the host's attribute callbacks.
-            let communicator = result_of!(|new| PMPI_Comm_split(host_communicator, 0, 0, new));
+            let mut communicator = result_of!(|new| PMPI_Comm_split(host_communicator, 0, 0, new));
             PMPI_Comm_set_errhandler(communicator, RSMPI_ERRORS_ARE_FATAL);
             let (rank, size) = (
                 result_of!(|rank| PMPI_Comm_rank(communicator, rank)),
                 result_of!(|size| PMPI_Comm_size(communicator, size)),
             );
+            if let Err(error) = compare_options(communicator, size as usize, options) {
+                PMPI_Comm_free(&mut communicator);
+                return Err(error);
+            }
             let mut host =
                 result_of!(|new| PMPI_Comm_split_type(communicator, RSMPI_COMM_TYPE_SHARED, 0, RSMPI_INFO_NULL, new));
             let (mut leader, mut leaders) = (rank, vec![0; size as usize]);
@@ -123,6 +128,28 @@ impl Mpi {
             Ok((mpi, rank as usize, Hosts::new(leaders.into_iter().map(|leader: c_int| leader as usize))))
         }
     }
+}
+
+/// Ranks that differ in these would wait for each other in different places, for ever.
+unsafe fn compare_options(communicator: MPI_Comm, size: usize, options: &Options) -> Result<()> {
+    const NAMES: [&str; 3] = ["machines", "choices about shared memory", "choices about synchronous sends"];
+    let own = [digest(&format!("{:?}", options.machine)), options.shared_memory.into(), options.synchronous.into()];
+    let (mut all, count) = (vec![own; size], own.len() as c_int);
+    // SAFETY: the caller passes a live communicator of that size, and there is room for each rank's numbers.
+    unsafe {
+        PMPI_Allgather(
+            own.as_ptr().cast(),
+            count,
+            RSMPI_UINT64_T,
+            all.as_mut_ptr().cast(),
+            count,
+            RSMPI_UINT64_T,
+            communicator,
+        )
+    };
+    let difference =
+        |rank: usize| Some(different(rank, NAMES[(0..own.len()).find(|&at| all[rank][at] != all[0][at])?]));
+    (1..size).find_map(difference).map_or(Ok(()), Err)
 }
 
 /// The processors that the ranks of a host have between them, whether each is bound to its own or all roam.
@@ -308,6 +335,7 @@ impl Transport for Mpi {
         // There is nowhere left to report a failure to write.
         let _ =
             std::io::Write::write_all(&mut std::io::stderr(), format!("error: {}\n", add_waiting(error)).as_bytes());
+        crate::files::discard_unfinished();
         // SAFETY: it takes no pointers.
         unsafe { PMPI_Abort(RSMPI_COMM_WORLD, status) };
         std::process::exit(status)

@@ -8,7 +8,7 @@ use super::block::Block;
 use super::layout::Layout;
 use super::ranks::Ranks;
 use super::value::Distributed;
-use crate::files::{self, Replacement};
+use crate::files::{self, Replacement, Temporary};
 use crate::tensor::io::Share;
 use crate::tensor::io::read::{Slab, Tally};
 use crate::tensor::{FileFormat, ReadOptions, Tensor};
@@ -46,6 +46,8 @@ impl Ranks {
             .map(|part| postcard::to_stdvec(&part.tally()).expect("a tally is plain data"));
         let tallies =
             self.post.share(tally)?.into_iter().filter_map(|bytes| postcard::from_bytes::<Tally>(&bytes).ok());
+        let bytes = path.metadata().map_or(0, |file| file.len());
+        self.post.communicator.ensure_same(&[(format!("files for {}", path.display()), bytes)])?;
         let slab = part?.finish(&tallies.reduce(Tally::merge).unwrap_or_default());
         self.post.agree(slab).map(FileShare)
     }
@@ -76,18 +78,7 @@ impl Ranks {
             return self.post.agree(whole.and_then(|whole| whole.map_or(Ok(()), |block| block.tensor.write(path))));
         }
         let failed = |cause: io::Error| files::cannot_write(path, &cause);
-        let replacement = (rank == 0).then(|| Replacement::of(path)).transpose().map_err(failed);
-        let name = |replacement: &Option<Replacement>| {
-            replacement
-                .as_ref()
-                .and_then(|new| new.temporary.path().file_name())
-                .unwrap_or_default()
-                .as_encoded_bytes()
-                .to_vec()
-        };
-        let name = self.post.share(replacement.as_ref().map(name).map_err(Error::clone))?.swap_remove(0);
-        let (replacement, folder) =
-            (replacement?, Replacement::target(path).map(|target| target.with_file_name("")).map_err(failed));
+        let folder = Replacement::target(path).map(|target| target.with_file_name("")).map_err(failed);
 
         // A body's length is known only once it is written, so each waits in a file of its own for its place.
         let slabs =
@@ -103,14 +94,21 @@ impl Ranks {
         };
         let outlines = self.post.share(body.as_ref().map(outline).map_err(Error::clone))?;
         let outlines: Vec<Vec<u64>> = outlines.iter().map(|bytes| bytemuck::pod_collect_to_vec(bytes)).collect();
-        let ((_, _, mut body), temporary) = (body?, folder?.join(String::from_utf8_lossy(&name).as_ref()));
+        let replacement = (rank == 0).then(|| Replacement::named(path)).transpose().map_err(failed);
+        let name = |replacement: &Option<Replacement>| {
+            let name = replacement.as_ref().and_then(|new| new.temporary.as_ref()?.path().file_name());
+            name.unwrap_or_default().as_encoded_bytes().to_vec()
+        };
+        let name = self.post.share(replacement.as_ref().map(name).map_err(Error::clone))?.swap_remove(0);
+        let ((_, _, mut body), replacement) = (body?, replacement?);
+        let temporary = Temporary::adopt(folder?.join(String::from_utf8_lossy(&name).as_ref()));
         let mut place = || {
             let header = format.header(
                 &value.shape,
                 value.dtype,
                 &Vec::from_iter(outlines.iter().flat_map(|own| &own[1..]).copied()),
             )?;
-            let mut file = File::options().write(true).open(&temporary)?;
+            let mut file = File::options().write(true).open(temporary.path())?;
             file.write_all(if rank == 0 { &header } else { &[] })?;
             file.seek(SeekFrom::Start(header.len() as u64 + outlines[..rank].iter().map(|own| own[0]).sum::<u64>()))?;
             body.rewind()?;

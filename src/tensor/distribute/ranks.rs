@@ -126,6 +126,10 @@ impl Ranks {
         self.post.size()
     }
 
+    pub(crate) fn ensure_same(&self, given: &[(&str, u64)]) -> Result<()> {
+        self.post.communicator.ensure_same(given)
+    }
+
     /// Until further notice, one operation may take so many bytes on a rank.
     pub(crate) fn limit(&mut self, bytes: Option<u64>) {
         (self.limit, self.context) = (bytes, self.context.clone().memory_limit(bytes.unwrap_or(u64::MAX)));

@@ -6,6 +6,7 @@ use std::path::Path;
 use super::backend::{Backend, Labelled, Outline};
 use super::{Device, Engine, Evaluation, Inputs, Named, execute};
 use crate::Result;
+use crate::schedule::digest;
 use crate::tensor::plan::Settings;
 use crate::tensor::plan::graph::{Graph, NodeId};
 use crate::tensor::program::GivenShape;
@@ -54,12 +55,21 @@ impl Engine {
 }
 
 impl DistributedEngine<'_> {
+    /// Ranks that differ in these would hang, or add up the pieces of different results.
+    fn ensure_same(&self, program: &Program) -> Result<()> {
+        self.backend.ranks.ensure_same(&[
+            ("programs", digest(&(Vec::from_iter(program.to_string().lines()), program.outputs()))),
+            ("options for the engine", digest(&format!("{:?}", (self.engine.settings, self.engine.drop_below)))),
+        ])
+    }
+
     /// As [`Inputs::assemble`].
     pub fn assemble(
         &mut self,
         program: &Program,
         files: Vec<(String, FileShare)>,
     ) -> Result<Vec<(String, Distributed)>> {
+        self.ensure_same(program)?;
         let shapes = program.shapes(&|name| {
             let (_, share) = files.iter().find(|(known, _)| known == name)?;
             Some(GivenShape { shape: share.shape().to_vec(), stated: share.shape_is_stated() })
@@ -89,11 +99,14 @@ impl DistributedEngine<'_> {
 
     /// As [`Engine::plan`], from statistics that the ranks share.
     pub fn plan(&mut self, program: &Program, inputs: &[(String, Distributed)]) -> Result<Plan> {
+        self.ensure_same(program)?;
         self.engine.plan_on(&mut self.backend, program, &named(inputs))
     }
 
     /// As [`Engine::read_plan`].
     pub fn read_plan(&mut self, path: &Path, program: &Program, inputs: &[(String, Distributed)]) -> Result<Plan> {
+        self.ensure_same(program)?;
+        self.backend.ranks.ensure_same(&[("plans", digest(&std::fs::read(path).ok()))])?;
         self.engine.read_plan_on(&mut self.backend, path, program, &named(inputs))
     }
 
