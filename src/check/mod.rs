@@ -4,7 +4,7 @@ mod barrier;
 mod equivalence;
 mod flow;
 mod local;
-mod loggops;
+pub(crate) mod loggops;
 mod matching;
 mod meaning;
 #[cfg(test)]
@@ -14,8 +14,6 @@ mod values;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
-
-pub use loggops::LogGops;
 
 pub(crate) use equivalence::{Difference, compare};
 pub(crate) use flow::{Event, Flow};

@@ -1,7 +1,6 @@
 //! The arguments that choose a model of time.
 
-use goalc::check::LogGops;
-use goalc::model::{self, Machine, Timeline};
+use goalc::model::{self, LogGops, Machine, Timeline};
 use goalc::passes::{Pass, optimize};
 use goalc::schedule::Schedule;
 use goalc::{Error, ErrorKind, Result};

@@ -112,11 +112,13 @@ impl Collectives {
     }
 
     /// How this call would be run.
+    #[doc(hidden)]
     pub fn choice(&self, call: &Call<'_>) -> Result<Choice> {
         self.choose(&call.key())
     }
 
     /// Every way in which this call could be run, the one predicted to be fastest first.
+    #[doc(hidden)]
     pub fn candidates(&self, call: &Call<'_>) -> Result<Vec<Choice>> {
         select::candidates(&self.communicator, &call.key())
     }

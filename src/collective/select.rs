@@ -23,6 +23,7 @@ const SINGLE_COPY_WINS: u64 = 32 << 10;
 /// A way to run a collective.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
+#[doc(hidden)]
 pub struct Choice {
     /// The schedule's name, such as `allreduce/ring`.
     pub algorithm: String,

@@ -67,6 +67,7 @@ impl Tuning {
     }
 
     /// Writes a tuning file.
+    #[doc(hidden)]
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let text =
             toml::to_string(self).map_err(|cause| Error::failed(format!("cannot describe the tuning: {cause}")))?;
@@ -74,6 +75,7 @@ impl Tuning {
     }
 
     /// Records the best choice for a count of that many bytes, in place of any earlier one.
+    #[doc(hidden)]
     pub fn record(&mut self, hosts: &Hosts, collective: Collective, bytes: u64, choice: Choice) {
         self.measured.retain(|old| !(old.is_for(hosts, collective) && old.bytes == bytes));
         self.measured.push(Measured { ranks: hosts.num_ranks(), hosts: hosts.num_hosts(), collective, bytes, choice });

@@ -1,7 +1,8 @@
 //! LogGOPSim's times, for comparing with results that were published with it.
 
+use super::LogGops;
 use super::{Span, Timeline};
-use crate::check::{Ending, Flow, Happening, LogGops, Stage, check_ranks};
+use crate::check::{Ending, Flow, Happening, Stage, check_ranks};
 use crate::diagnostic::Diagnostic;
 use crate::schedule::{Action, OpId, PerOp, Schedule};
 use crate::{Error, Result};

@@ -160,7 +160,7 @@ impl Machine {
     }
 
     /// The same machine with its ranks elsewhere.
-    pub fn placed(&self, hosts: &Hosts) -> Self {
+    pub(crate) fn placed(&self, hosts: &Hosts) -> Self {
         Self { hosts: (0..hosts.num_ranks()).map(|rank| hosts.host(rank)).collect(), ..*self }
     }
 

@@ -6,6 +6,7 @@ mod picture;
 mod simulate;
 mod timeline;
 
+pub use crate::check::loggops::LogGops;
 pub use machine::{Compute, Link, Machine};
 pub use picture::{draw_graph, draw_timelines};
 pub use simulate::simulate;

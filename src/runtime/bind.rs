@@ -109,6 +109,7 @@ impl<'a> Bind<'a> {
 
     /// A reduction that is given the addresses of `left`, `right` and `into`, and their number of elements.
     /// `into` is identical to, or apart from, each of the others.
+    #[doc(hidden)]
     pub fn raw_reduction<F>(name: &'a str, element: ElementType, commutes: bool, op: &'a F) -> Self
     where
         F: Fn(*const u8, *const u8, *mut u8, usize) + Sync,
@@ -189,6 +190,7 @@ impl<'a> Arguments<'a> {
     }
 
     /// All of them, for a kernel in another language or on a GPU: a region's address and length, or null and an integer.
+    #[doc(hidden)]
     pub fn raw(&mut self) -> impl Iterator<Item = (*mut u8, i64)> {
         self.parameters.iter().zip(&*self.regions).map(|(parameter, region)| match (*parameter, region) {
             (Parameter::Region { element, .. }, Some(data)) => (data.as_ptr(), (data.len() / element.size()) as i64),

@@ -127,15 +127,6 @@ impl Communicator {
         job.failure().map_or(Ok(results), Err)
     }
 
-    /// Joins the processes of an MPI intracommunicator, all of which must call this. It uses a duplicate.
-    ///
-    /// Dropping the last clone and the last plan frees the duplicate, which is collective too.
-    #[cfg(feature = "mpi")]
-    pub fn from_mpi(communicator: &impl mpi::traits::Communicator, options: &Options) -> Result<Self> {
-        let (transport, rank, hosts) = super::transport::mpi::Mpi::new(communicator.as_raw(), options)?;
-        Self::new(rank, hosts, Box::new(transport), options)
-    }
-
     /// This rank's number.
     pub fn rank(&self) -> usize {
         self.0.rank

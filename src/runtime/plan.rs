@@ -172,6 +172,7 @@ pub struct Request<'scope, 'env> {
 
 impl Scope<'static> {
     /// A scope for loans that never end. Each of its runs must be waited for, on this thread.
+    #[doc(hidden)]
     pub fn unbounded() -> Self {
         Self { started: RefCell::default(), loans: PhantomData }
     }

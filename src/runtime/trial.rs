@@ -18,6 +18,7 @@ use crate::{Error, Result};
 const BLOCK: u64 = 1 << 12;
 
 /// A plan with buffers. Its methods are collective, except for [`Trial::bytes`].
+#[doc(hidden)]
 pub struct Trial {
     plan: Plan,
     barrier: Plan,

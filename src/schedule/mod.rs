@@ -32,6 +32,7 @@ pub(crate) const MAX_ELEMENTS: u64 = 1 << 48;
 
 /// Who fills a buffer, and who may read it afterwards.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum Role {
     /// Filled by the host and never written.
     In,

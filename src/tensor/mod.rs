@@ -1,4 +1,12 @@
 //! The sparse tensor engine.
+//!
+//! | To | Use |
+//! |---|---|
+//! | Make, read or write a tensor | [`Tensor`], [`Entries`], [`ReadOptions`] |
+//! | Run an einsum or a program, planned for its operands | [`Engine`], [`Program`], [`Inputs`] |
+//! | Call one kernel | [`Context`] |
+//! | Spread tensors over ranks | [`Ranks`], [`Layout`], [`Engine::on`] |
+//! | Order a tensor network | [`NetworkSearch`] |
 
 mod distribute;
 pub(crate) mod engine;

@@ -11,6 +11,7 @@ const PATIENCE: Duration = Duration::from_millis(700);
 static SHOWN: AtomicBool = AtomicBool::new(false);
 
 /// Lets long reads, writes and products draw a progress bar when standard error is a terminal. They do not by default.
+#[doc(hidden)]
 pub fn show_progress(shown: bool) {
     SHOWN.store(shown, Ordering::Relaxed);
 }

@@ -40,6 +40,7 @@ pub(crate) fn poll() {
 /// assert_eq!(Workers::new(2).run(endless, || true).unwrap_err().message(), "interrupted");
 /// ```
 #[derive(Debug)]
+#[doc(hidden)]
 pub struct Workers {
     threads: usize,
     started: Option<(ThreadPool, Arc<AtomicBool>)>,

@@ -1,9 +1,9 @@
 //! From MSCCL, and to classic GOAL.
 
-use goalc::check::{LogGops, check};
+use goalc::check::check;
 use goalc::interop::{import_msccl, to_classic};
 use goalc::lang::{Instance, format, library};
-use goalc::model::Machine;
+use goalc::model::{LogGops, Machine};
 use goalc::schedule::Collective;
 
 use crate::{corpus, from_library, instantiate};

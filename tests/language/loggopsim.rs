@@ -5,8 +5,8 @@ use std::collections::BinaryHeap;
 use std::fmt::Write;
 use std::num::Wrapping;
 
-use goalc::check::LogGops;
 use goalc::lang::{Instance, Template};
+use goalc::model::LogGops;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 

@@ -11,7 +11,7 @@ use std::ptr;
 use mpi::ffi::*;
 
 use super::{Letter, Token, Transfer, Transport};
-use crate::runtime::communicator::Options;
+use crate::runtime::communicator::{Communicator, Options};
 use crate::runtime::load::different;
 use crate::runtime::memory::{Arena, Span};
 use crate::runtime::program::Way;
@@ -67,12 +67,34 @@ struct Exchange {
 // SAFETY: handles are plain values. Only the progress thread moves them, and `new` makes sure that MPI allows it.
 unsafe impl Send for Mpi {}
 
+impl Communicator {
+    /// Joins the processes of an MPI intracommunicator, all of which must call this. It uses a duplicate.
+    ///
+    /// Dropping the last clone and the last plan frees the duplicate, which is collective too.
+    pub fn from_mpi(communicator: &impl mpi::traits::Communicator, options: &Options) -> Result<Self> {
+        // SAFETY: the handle is that of a live communicator.
+        unsafe { Self::from_mpi_handle(ptr::from_ref::<MPI_Comm>(&communicator.as_raw()).cast(), options) }
+    }
+
+    /// The same for a program that reaches MPI in another way than through version 0.8 of the crate `mpi`.
+    ///
+    /// # Safety
+    /// `handle` must point to an `MPI_Comm` of the MPI library that goalc was built with, which has been initialised.
+    pub unsafe fn from_mpi_handle(handle: *const c_void, options: &Options) -> Result<Self> {
+        // SAFETY: the caller vouches for the pointer.
+        let (transport, rank, hosts) = Mpi::new(unsafe { *handle.cast() }, options)?;
+        Self::new(rank, hosts, Box::new(transport), options)
+    }
+}
+
 impl Mpi {
     /// Collective. Also returns this rank and the hosts.
-    pub fn new(host_communicator: MPI_Comm, options: &Options) -> Result<(Self, usize, Hosts)> {
+    fn new(host_communicator: MPI_Comm, options: &Options) -> Result<(Self, usize, Hosts)> {
         // SAFETY: the handle is live, as it came from a live communicator, and each buffer has the stated length.
         unsafe {
-            if result_of!(|flag| PMPI_Comm_test_inter(host_communicator, flag)) != 0 {
+            if host_communicator == RSMPI_COMM_NULL
+                || result_of!(|flag| PMPI_Comm_test_inter(host_communicator, flag)) != 0
+            {
                 return Err(Error::usage("schedules run on intracommunicators only"));
             }
             if options.progress_thread && result_of!(|level| PMPI_Query_thread(level)) < RSMPI_THREAD_MULTIPLE {

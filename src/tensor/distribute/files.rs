@@ -24,7 +24,7 @@ impl FileShare {
     }
 
     /// False if the extents are only the largest indices seen, and may grow to fit other tensors.
-    pub fn shape_is_stated(&self) -> bool {
+    pub(crate) fn shape_is_stated(&self) -> bool {
         self.0.entries.shape_is_stated()
     }
 }
@@ -53,7 +53,7 @@ impl Ranks {
     }
 
     /// The tensor of all ranks' shares, in a shape that is no smaller than the file's.
-    pub fn assemble_shares(&mut self, FileShare(slab): FileShare, shape: &[u64]) -> Result<Distributed> {
+    pub(crate) fn assemble_shares(&mut self, FileShare(slab): FileShare, shape: &[u64]) -> Result<Distributed> {
         Tensor::zeros(&slab.shape, slab.entries.dtype()).ensure_within(shape, &vec![0; shape.len()])?;
         self.assemble_at(shape, slab.origin, slab.entries)
     }

@@ -9,6 +9,7 @@ use crate::tensor::Label;
 /// A kind of grid for a product of two tensors. Any of them may also cut batch indices, which repeats nothing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
+#[doc(hidden)]
 pub enum Strategy {
     /// Cuts only indices that both operands and the result have.
     Slices,

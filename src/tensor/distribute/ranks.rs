@@ -84,6 +84,7 @@ impl Ranks {
     }
 
     /// Instead, has it write the schedules that each product would have on so many ranks of a cluster.
+    #[doc(hidden)]
     pub fn emit_goal_for(mut self, folder: impl Into<PathBuf>, ranks: usize) -> Self {
         (self.post.emitting, self.planned_ranks) = (Some((folder.into(), false)), Some(ranks));
         self
@@ -96,12 +97,14 @@ impl Ranks {
     }
 
     /// Divides products in one way only, where their indices allow it. This is for tests and measurements.
+    #[doc(hidden)]
     pub fn strategy(mut self, strategy: impl Into<Option<Strategy>>) -> Self {
         self.wishes.strategy = strategy.into();
         self
     }
 
     /// Sends an operand in so many pieces, where its indices allow it. This too is for tests and measurements.
+    #[doc(hidden)]
     pub fn stages(mut self, stages: impl Into<Option<usize>>) -> Self {
         self.wishes.stages = stages.into();
         self

@@ -60,6 +60,7 @@ impl Ranks {
     }
 
     /// The most that any rank gives.
+    #[doc(hidden)]
     pub fn slowest(&mut self, time: std::time::Duration) -> Result<std::time::Duration> {
         let all = self.post.share_numbers(Ok([time.as_nanos() as u64]))?;
         Ok(std::time::Duration::from_nanos(all.iter().fold(0, |most, [own]| most.max(*own))))

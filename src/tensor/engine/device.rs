@@ -17,6 +17,7 @@ pub enum Device {
 
 impl Device {
     /// Says why the device cannot be used, if it cannot.
+    #[doc(hidden)]
     pub fn ensure_usable(self) -> Result<()> {
         match self {
             Self::Cpu => Ok(()),

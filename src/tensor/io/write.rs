@@ -32,6 +32,7 @@ enum Kind {
 
 /// The format that a file's name asks for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[doc(hidden)]
 pub struct FileFormat {
     kind: Kind,
     gzip: bool,

@@ -62,6 +62,7 @@ impl Context {
     }
 
     /// Adds a block to a tensor from `origin` on: in place, if the tensor is dense and shares its memory with no other.
+    #[doc(hidden)]
     pub fn add_block(&self, sum: &mut Tensor, origin: &[u64], block: &Tensor) -> Result<()> {
         block.ensure_within(sum.shape(), origin)?;
         let (shape, dtype) = (sum.shape().to_vec(), sum.dtype().promote(block.dtype()));

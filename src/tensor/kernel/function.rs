@@ -64,12 +64,12 @@ impl Function {
     }
 
     /// Whether it maps zero to zero, and so keeps a tensor sparse.
-    pub fn keeps_zero(self) -> bool {
+    pub(crate) fn keeps_zero(self) -> bool {
         self.of_real(0.0) == 0.0
     }
 
     /// The type of its results.
-    pub fn result_type(self, argument: DType) -> DType {
+    pub(crate) fn result_type(self, argument: DType) -> DType {
         match (self, argument) {
             (Self::Abs | Self::Real | Self::Imag, DType::C64) => DType::F32,
             (Self::Abs | Self::Real | Self::Imag, DType::C128) => DType::F64,

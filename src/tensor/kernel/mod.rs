@@ -36,6 +36,7 @@ pub type Labelled<'a> = (&'a Tensor, &'a [Label]);
 /// A way of multiplying. The kernels choose for themselves unless told, which is for tests and measurements.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 #[non_exhaustive]
+#[doc(hidden)]
 pub enum Method {
     /// By estimated time, for the whole product and then tile by tile.
     #[default]
@@ -90,6 +91,7 @@ impl Context {
     }
 
     /// Multiplies in one way only, where the operands allow it.
+    #[doc(hidden)]
     pub fn method(self, method: Method) -> Self {
         Self { method, ..self }
     }

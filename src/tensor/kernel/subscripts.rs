@@ -6,6 +6,7 @@ use crate::{Error, Result};
 /// The labels of an expression such as `ij,jk->ik`. The label of a letter is its code point.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
+#[doc(hidden)]
 pub struct Subscripts {
     /// Each operand's labels.
     pub inputs: Vec<Vec<Label>>,

@@ -293,6 +293,7 @@ impl Plan {
 
     /// Finds out, before the run, whether so many ranks could write an output to a file: whether its folder takes new
     /// files, its format holds the shape and, if that format is dense, the elements fit in memory.
+    #[doc(hidden)]
     pub fn ensure_writable(&self, output: &str, path: &std::path::Path, ranks: usize) -> Result<()> {
         let (graph, format) = (&self.0.graph, FileFormat::of(path)?);
         let known = graph.outputs.iter().find(|(name, _)| name == output);

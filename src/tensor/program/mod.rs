@@ -101,6 +101,7 @@ impl Program {
     }
 
     /// Whether some statement, needed or not, uses an input of this name, or one is declared.
+    #[doc(hidden)]
     pub fn takes(&self, input: &str) -> bool {
         (self.declarations.contains_key(input) || self.first_use(input).is_some())
             && self.constant(input).is_none()
@@ -132,6 +133,7 @@ impl Program {
     }
 
     /// The error for an input that is not to be had, pointing at its first use.
+    #[doc(hidden)]
     pub fn unknown_name(&self, name: &str) -> Error {
         let span = self.first_use(name).map_or(0..0, |access| access.name.span.clone());
         let cause = "no statement assigns it, and no input has this name";

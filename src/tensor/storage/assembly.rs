@@ -18,6 +18,7 @@ use crate::Result;
 /// How to assemble entries. A row is the entries that differ only in their last index.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 #[non_exhaustive]
+#[doc(hidden)]
 pub enum Assembly {
     /// Chooses from the order of the entries, and then for each bucket from the lengths of its rows.
     #[default]

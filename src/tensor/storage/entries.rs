@@ -40,7 +40,7 @@ impl Entries {
     }
 
     /// False if the extents are only the largest indices seen, and may grow to fit other tensors.
-    pub fn shape_is_stated(&self) -> bool {
+    pub(crate) fn shape_is_stated(&self) -> bool {
         self.shape_is_stated
     }
 
@@ -55,7 +55,7 @@ impl Entries {
     }
 
     /// The same entries in a shape that is no smaller in any mode.
-    pub fn grow(self, shape: &[u64]) -> Result<Self> {
+    pub(crate) fn grow(self, shape: &[u64]) -> Result<Self> {
         self.raw.ensure_within(shape, &vec![0; shape.len()])?;
         if self.raw.is_dense() {
             return Ok(Self { raw: self.raw.embed(shape, &vec![0; shape.len()])?, ..self });
@@ -83,6 +83,7 @@ impl Entries {
     }
 
     /// [`Entries::assemble`] into a chosen form, by a chosen method. All give the same bits.
+    #[doc(hidden)]
     pub fn assemble_as(self, form: Form, method: Assembly) -> Result<Tensor> {
         if self.raw.is_dense() {
             return self.raw.into_form(form);

@@ -38,6 +38,7 @@ impl<O: AsRef<[T]>, T: Scalar> AsRef<[u8]> for AsBytes<O, T> {
 
 /// The indices of one mode as they are stored, which is as narrow as its extent allows.
 #[derive(Debug, Clone, Copy)]
+#[doc(hidden)]
 pub enum IndexSlice<'a> {
     /// For extents up to 2^8.
     U8(&'a [u8]),
@@ -85,12 +86,14 @@ impl Tensor {
     }
 
     /// The memory from the first element on, and the strides, if the tensor is dense and holds `T`.
+    #[doc(hidden)]
     pub fn as_strided<T: Element>(&self) -> Option<(&[T], &[usize])> {
         let Storage::Dense(dense) = self.storage() else { return None };
         (self.dtype() == T::DTYPE).then(|| (dense.data(), &dense.strides[..]))
     }
 
     /// The stored entries, which may include zeros, if the tensor is a coordinate list and holds `T`.
+    #[doc(hidden)]
     pub fn as_coordinates<T: Element>(&self) -> Option<(Vec<IndexSlice<'_>>, &[T])> {
         let Storage::Coordinates(entries) = self.storage() else { return None };
         let indices = entries.indices.iter().map(|indices| match &**indices {

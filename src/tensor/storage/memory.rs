@@ -25,6 +25,7 @@ const PAGE: usize = 4096;
 const ALWAYS_FRESH: usize = 32 << 20;
 
 /// Whether an operation was refused for the size of its result, and might succeed in smaller pieces.
+#[doc(hidden)]
 pub fn is_too_large(error: &Error) -> bool {
     error.message().starts_with(TOO_LARGE)
 }
@@ -65,6 +66,7 @@ pub fn ensure_room(what: &str, bytes: f64, limit: Option<u64>) -> Result<()> {
 }
 
 /// An array of zeros. Its pages cost nothing until they are written, and are huge where the system allows.
+#[doc(hidden)]
 pub fn zeroed<T: Zeroable>(len: usize) -> Result<Vec<T>> {
     let mut array: Vec<T> = bytemuck::try_zeroed_vec(len).map_err(|()| refused::<T>(len))?;
     prefer_huge_pages(&mut array);

@@ -1,15 +1,11 @@
 //! Runs a call on a communicator that goalc has taken over.
 
-use std::mem::ManuallyDrop;
-
 use goalc::collective::{Call, Collectives};
 use goalc::lang::{Instance, Template};
 use goalc::runtime::{Bind, Communicator, Options};
 use goalc::schedule::{Collective, ElementType};
 use goalc::{Result, check};
-use mpi::ffi::{MPI_Comm, MPI_Op, RSMPI_COMM_SELF, RSMPI_COMM_WORLD};
-use mpi::raw::FromRaw;
-use mpi::topology::SimpleCommunicator;
+use mpi::ffi::{MPI_Comm, MPI_Op};
 
 use crate::datatype::Buffer;
 use crate::economy::{Economy, PrivateCounts, Shape, digest};
@@ -63,15 +59,8 @@ pub struct Context {
 /// # Safety
 /// All ranks of a live intracommunicator must call this.
 pub unsafe fn join(handle: MPI_Comm, options: &Options) -> Result<Communicator> {
-    // SAFETY: the wrapper is never dropped, so the handle stays the program's.
-    let borrowed = ManuallyDrop::new(unsafe {
-        match handle {
-            _ if handle == RSMPI_COMM_WORLD => SimpleCommunicator::world(),
-            _ if handle == RSMPI_COMM_SELF => SimpleCommunicator::self_comm(),
-            _ => SimpleCommunicator::from_raw(handle),
-        }
-    });
-    Communicator::from_mpi(&*borrowed, options)
+    // SAFETY: the caller vouches for the handle.
+    unsafe { Communicator::from_mpi_handle((&raw const handle).cast(), options) }
 }
 
 /// Sets up a user's schedule, unless it is for another number of ranks.

@@ -63,6 +63,7 @@ impl GpuEntries {
     }
 
     /// Sorts in one way only, which is for tests and measurements. All ways give the same bits.
+    #[doc(hidden)]
     pub fn method(self, method: Assembly) -> Self {
         Self { method, ..self }
     }

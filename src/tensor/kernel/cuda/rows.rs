@@ -19,6 +19,7 @@ const MOST_WORDS: usize = 2048;
 
 /// A matrix in CSR form, on a GPU.
 #[derive(Debug, Clone)]
+#[doc(hidden)]
 pub struct GpuMatrix<T> {
     /// The number of columns.
     pub width: u32,

@@ -1,15 +1,12 @@
 //! What it takes to use a communicator from Python's threads.
 #![allow(unsafe_code)]
 
-use std::mem::ManuallyDrop;
 use std::sync::{Mutex, PoisonError, Weak};
 
 use goalc::Result;
 use goalc::runtime::{Bind, Communicator, Options, Plan};
 use goalc::tensor::Ranks;
-use mpi::ffi::{RSMPI_COMM_SELF, RSMPI_COMM_WORLD, RSMPI_Comm_f2c};
-use mpi::raw::FromRaw;
-use mpi::topology::SimpleCommunicator;
+use mpi::ffi::RSMPI_Comm_f2c;
 
 use crate::error::usage;
 use crate::memory::Array;
@@ -38,15 +35,11 @@ impl Job {
                 "goalc needs MPI's thread level to be `serialized` or `multiple`, as is mpi4py's default",
             ));
         }
-        // SAFETY: MPI is running and the handle is live. The wrapper is never dropped, so the handle stays mpi4py's.
-        let borrowed = ManuallyDrop::new(unsafe {
-            match RSMPI_Comm_f2c(handle) {
-                handle if handle == RSMPI_COMM_WORLD => SimpleCommunicator::world(),
-                handle if handle == RSMPI_COMM_SELF => SimpleCommunicator::self_comm(),
-                handle => SimpleCommunicator::from_raw(handle),
-            }
-        });
-        let communicator = Communicator::from_mpi(&*borrowed, &Options::default())?;
+        // SAFETY: MPI is running and the handle is live.
+        let communicator = unsafe {
+            let handle = RSMPI_Comm_f2c(handle);
+            Communicator::from_mpi_handle((&raw const handle).cast(), &Options::default())?
+        };
         Ok(Self { ranks: Ranks::new(&communicator), communicator, plans: Vec::new() })
     }
 }
