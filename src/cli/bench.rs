@@ -12,7 +12,9 @@ use super::{job, native};
 
 /// Time goalc's collectives, beside MPI's own when under mpirun
 #[derive(clap::Args)]
-#[command(after_help = "Example: mpirun -n 2 goalc bench allreduce --sizes 8,1MiB --plot allreduce.svg")]
+#[command(after_help = "Examples:
+  goalc bench bcast --ranks 2 --sizes 8,4KiB --time 0.01
+  mpirun -n 2 goalc bench allreduce --sizes 8,1MiB --plot allreduce.svg")]
 pub struct Arguments {
     #[command(flatten)]
     contest: ContestArgs,

@@ -11,7 +11,9 @@ use super::output::Output;
 
 /// Measure this machine, and write the file that --machine reads
 #[derive(clap::Args)]
-#[command(after_help = "Example: mpirun -n 64 goalc calibrate -o cluster.toml")]
+#[command(after_help = "Examples:
+  goalc calibrate
+  mpirun -n 64 goalc calibrate -o cluster.toml")]
 pub struct Arguments {
     /// Where to write the machine
     #[arg(short, long, value_name = "FILE", default_value = "machine.toml")]

@@ -24,7 +24,7 @@ pub struct ContestArgs {
     #[arg(default_value = "allreduce,bcast,reduce,allgather,reduce_scatter,alltoall")]
     collectives: Vec<Collective>,
     /// Sizes of the whole vector, such as 8,64KiB [default: 8 B to 32 MiB, in steps of 4]
-    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = values::bytes)]
     sizes: Vec<ByteSize>,
     /// Seconds to spend on each size
     #[arg(long, value_name = "SECONDS", default_value_t = 0.3, value_parser = values::not_negative)]

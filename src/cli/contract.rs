@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use goalc::tensor::Program;
 use goalc::{Error, ErrorKind, Result};
 
+use super::kind::Kind;
 use super::output::Output;
 use super::running::Running;
 
@@ -27,6 +28,11 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { subscripts, operands, result, running }: Arguments, output: Output) -> Result<()> {
+    if Kind::of(subscripts.as_ref()).is_some() {
+        let advice =
+            "give them first, as in `goalc contract 'ij,jk->ik' A.mtx B.mtx`, or run a program with `goalc eval`";
+        return Err(Error::new(ErrorKind::Usage, format!("{subscripts} stands where the subscripts belong: {advice}")));
+    }
     let program = Program::einsum(&subscripts)?;
     let names = program.inputs();
     if names.len() != operands.len() {

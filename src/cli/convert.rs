@@ -7,7 +7,8 @@ use goalc::lang::{Instance, Template};
 use goalc::schedule::Schedule;
 use goalc::{Error, ErrorKind, Result, check, files, interop};
 
-use super::mlir::{Dialect, ends_in};
+use super::kind::ends_in;
+use super::mlir::Dialect;
 use super::output::{self, Output};
 use super::schedule_args::ScheduleArgs;
 
@@ -89,7 +90,7 @@ fn write_schedule(arguments: &Arguments, mut schedule: Schedule, output: Output)
 fn convert_tensor(arguments: &Arguments, output: Output) -> Result<()> {
     goalc::tensor::show_progress(true);
     let format = goalc::tensor::FileFormat::of(&arguments.target)?;
-    let entries = arguments.reading.options().read(&arguments.source.schedule)?;
+    let entries = arguments.reading.read(&arguments.source.schedule)?;
     format.ensure_holds(entries.shape())?;
     let tensor = entries.assemble()?;
     tensor.write(&arguments.target)?;

@@ -7,6 +7,7 @@ use goalc::Result;
 use super::operands::Operands;
 use super::output::Output;
 use super::running::Running;
+use super::values::binding;
 
 /// Run a tensor program
 #[derive(clap::Args)]
@@ -19,19 +20,22 @@ pub struct Arguments {
     #[command(flatten)]
     operands: Operands,
     /// A result to compute, and perhaps its file [default: those that no later statement uses]
-    #[arg(long = "output", value_name = "NAME[=FILE]")]
-    outputs: Vec<String>,
+    #[arg(short, long = "output", value_name = "NAME[=FILE]", value_parser = wanted)]
+    outputs: Vec<(String, Option<PathBuf>)>,
     #[command(flatten)]
     running: Running,
 }
 
-pub fn run(arguments: Arguments, output: Output) -> Result<()> {
-    let outputs = arguments
-        .outputs
-        .iter()
-        .map(|text| text.split_once('=').map_or((&text[..], None), |(name, file)| (name, Some(file))));
-    let program =
-        arguments.operands.program(&arguments.program, &Vec::from_iter(outputs.clone().map(|(name, _)| name)))?;
-    let written: Vec<_> = outputs.filter_map(|(name, file)| Some((name.to_owned(), PathBuf::from(file?)))).collect();
-    arguments.running.run(&program, arguments.operands.files(&program)?, &written, output)
+fn wanted(text: &str) -> Result<(String, Option<PathBuf>), &'static str> {
+    if text.contains(['=', '.']) {
+        binding(text).map(|(name, file)| (name, Some(file)))
+    } else {
+        Ok((text.into(), None))
+    }
+}
+
+pub fn run(Arguments { program, operands, outputs, running }: Arguments, output: Output) -> Result<()> {
+    let program = operands.program(&program, &Vec::from_iter(outputs.iter().map(|(name, _)| name)))?;
+    let written: Vec<_> = outputs.into_iter().filter_map(|(name, file)| Some((name, file?))).collect();
+    running.run(&program, operands.files(&program)?, &written, output)
 }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use goalc::{Error, ErrorKind, Result, files, lang};
 use serde_json::json;
 
+use super::kind::Kind;
 use super::output::{self, Output};
 
 /// Lay out schedules in the standard way, keeping their comments
@@ -25,6 +26,7 @@ pub struct Arguments {
 pub fn run(arguments: Arguments, output: Output) -> Result<()> {
     let mut changed = Vec::new();
     for path in &arguments.paths {
+        Kind::Schedule.expect(path)?;
         let (name, is_piped) = (path.display().to_string(), path == Path::new("-"));
         // Other commands put up with stray bytes in comments, but writing those back would lose them.
         let text = if is_piped { io::read_to_string(io::stdin()) } else { std::fs::read_to_string(path) };

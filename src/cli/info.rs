@@ -27,7 +27,7 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments, output: Output) -> Result<()> {
     show_progress(true);
-    let tensor = arguments.reading.options().read(&arguments.tensor)?.assemble()?;
+    let tensor = arguments.reading.read(&arguments.tensor)?.assemble()?;
     if let Some(path) = &arguments.spy {
         let picture = tensor.spy()?;
         files::write_atomically(path, |out| out.write_all(picture.as_bytes()))?;

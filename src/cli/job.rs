@@ -33,6 +33,15 @@ pub fn launched_size() -> Option<usize> {
     launched_rank().and(variable(&["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"]))
 }
 
+/// Lets rank 0 do a subcommand for the whole job. Processes that were given another one would wait for ever.
+pub fn leave_to_rank_zero() -> Result<()> {
+    if variable(&["OMPI_NUM_APP_CTX"]).is_some_and(|commands| commands > 1) {
+        let cause = "rank 0 does this subcommand alone, so the ranks of its job cannot be given different commands";
+        return Err(Error::new(ErrorKind::Usage, cause));
+    }
+    Ok(())
+}
+
 /// `ranks` is what `--ranks` said. Without it and without a launcher, there are `default_ranks()` threads.
 ///
 /// An error of any rank ends the job, and one that all ranks share is printed once.
@@ -96,34 +105,11 @@ fn ensure_one_job(world: &Communicator, ranks: Option<usize>) -> Result<()> {
         let cause = "the launcher belongs to another MPI than the one that goalc was built with";
         return usage(format!("{started} processes were started, but MPI sees {size}: {cause}"));
     }
-    world.ensure_same(COMMAND_LINE.get().map_or(&[], Vec::as_slice))?;
+    super::command_line::compare(world)?;
     match ranks.filter(|&ranks| ranks != size) {
         Some(ranks) => usage(format!("--ranks is {ranks}, but the MPI job has {size} processes")),
         None => Ok(()),
     }
-}
-
-/// Digests of what all the processes of a job must have been given alike.
-#[cfg(feature = "mpi")]
-static COMMAND_LINE: OnceLock<Vec<(String, u64)>> = OnceLock::new();
-
-#[cfg(feature = "mpi")]
-pub fn note_command_line(command: &clap::Command, matches: &clap::ArgMatches) {
-    use goalc::schedule::digest;
-
-    /// These are a rank's own affair, or what they stand for is compared when it is loaded.
-    const MAY_DIFFER: [&str; 7] = ["definitions", "json", "machine", "program", "ranks", "schedule", "threads"];
-
-    let Some((name, matches)) = matches.subcommand() else { return };
-    let arguments = command.find_subcommand(name).into_iter().flat_map(clap::Command::get_arguments);
-    let arguments = arguments.filter(|argument| !MAY_DIFFER.contains(&argument.get_id().as_str())).map(|argument| {
-        let values = matches.try_get_raw(argument.get_id().as_str()).ok().flatten().map(Vec::from_iter);
-        (format!("values for {argument}"), digest(&values))
-    });
-    let start = [("versions of goalc", env!("CARGO_PKG_VERSION")), ("subcommands", name)];
-    COMMAND_LINE.get_or_init(|| {
-        start.map(|(what, value)| (what.into(), digest(&value))).into_iter().chain(arguments).collect()
-    });
 }
 
 #[cfg(not(feature = "mpi"))]

@@ -8,11 +8,8 @@ use goalc::interop::mlir;
 use goalc::schedule::Schedule;
 use goalc::{Result, files};
 
+use super::kind::ends_in;
 use super::schedule_args::ScheduleArgs;
-
-pub fn ends_in(path: &Path, extension: &str) -> bool {
-    path.extension().is_some_and(|found| found.eq_ignore_ascii_case(extension))
-}
 
 fn write(path: &Path, text: impl Display) -> Result<()> {
     files::write_atomically(path, |file| write!(file, "{text}"))

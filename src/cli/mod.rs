@@ -1,4 +1,4 @@
-//! The `goalc` command. Each subcommand is one file, and a few calls into the library's public API.
+//! The `goalc` command. Each subcommand is one file, and a few calls into the library.
 //!
 //! It lies in the library so that the executable and the Python package share one build of it. It is no part of the API.
 
@@ -6,6 +6,8 @@ mod arrays;
 mod bench;
 mod calibrate;
 mod check;
+#[cfg(feature = "mpi")]
+mod command_line;
 mod completions;
 mod contest;
 #[cfg(feature = "tensor")]
@@ -19,6 +21,7 @@ mod fmt;
 #[cfg(feature = "tensor")]
 mod info;
 mod job;
+mod kind;
 mod mlir;
 mod native;
 #[cfg(feature = "tensor")]
@@ -34,6 +37,8 @@ mod prediction;
 mod ranks;
 #[cfg(feature = "tensor")]
 mod reading;
+#[cfg(feature = "tensor")]
+mod report;
 mod run;
 #[cfg(feature = "tensor")]
 mod running;
@@ -123,7 +128,7 @@ fn parse(words: impl IntoIterator<Item = OsString>) -> Result<Arguments, clap::E
     let mut command = command();
     let matches = command.try_get_matches_from_mut(words)?;
     #[cfg(feature = "mpi")]
-    job::note_command_line(&command, &matches);
+    command_line::note(&command, &matches);
     Arguments::from_arg_matches(&matches)
 }
 
@@ -147,8 +152,7 @@ pub fn run(words: impl IntoIterator<Item = OsString>) -> u8 {
     // These need no other process, so in an MPI job rank 0 does them for all.
     let is_solitary =
         matches!(command, Command::Check(_) | Command::Optimize(_) | Command::Simulate(_) | Command::Draw(_));
-    if is_solitary && is_follower {
-        return 0;
-    }
-    ending::catch_panic(|| dispatch(command, Output { json })).map_or_else(|error| ending::report(&error), |()| 0)
+    let work =
+        || if is_solitary && is_follower { job::leave_to_rank_zero() } else { dispatch(command, Output { json }) };
+    ending::catch_panic(work).map_or_else(|error| ending::report(&error), |()| 0)
 }

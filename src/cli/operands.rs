@@ -6,15 +6,13 @@ use goalc::interop::mlir;
 use goalc::tensor::Program;
 use goalc::{Error, ErrorKind, Result, files};
 
+use super::kind::{Kind, TENSOR_ENDINGS, ends_in};
 use super::values::binding;
-
-/// The endings of tensor files, each of which may be followed by `.gz`.
-const ENDINGS: [&str; 7] = ["tns", "mtx", "ttx", "mm", "npy", "npz", "gtn"];
 
 #[derive(clap::Args)]
 pub struct Operands {
     /// An input and its file
-    #[arg(index = 2, value_name = "NAME=FILE", value_parser = binding)]
+    #[arg(index = 2, value_name = "NAME=FILE", value_parser = operand)]
     named: Vec<(String, PathBuf)>,
     /// A folder in which to find each other input as NAME.*
     #[arg(long, value_name = "DIR")]
@@ -24,6 +22,12 @@ pub struct Operands {
     pub function: Option<String>,
 }
 
+fn operand(text: &str) -> Result<(String, PathBuf), &'static str> {
+    binding(text).map_err(
+        |_| "after the first file come only a program's inputs, such as A=graph.mtx; what is written follows -o",
+    )
+}
+
 impl Operands {
     pub fn is_empty(&self) -> bool {
         self.named.is_empty() && self.inputs.is_empty() && self.function.is_none()
@@ -31,11 +35,11 @@ impl Operands {
 
     /// Reads a `.ein` or `.mlir` file. Without `outputs`, they are the results that no later statement uses.
     pub fn program(&self, path: &Path, outputs: &[impl AsRef<str>]) -> Result<Program> {
-        let program = match super::mlir::ends_in(path, "mlir") {
+        let program = match ends_in(path, "mlir") {
             true => {
                 mlir::import_program(&path.display().to_string(), &files::read_text(path)?, self.function.as_deref())?
             }
-            false => Program::read(path)?,
+            false => Kind::Program.expect(path).and_then(|()| Program::read(path))?,
         };
         if outputs.is_empty() { Ok(program) } else { program.with_outputs(outputs) }
     }
@@ -69,7 +73,7 @@ fn find(folder: &Path, name: &str) -> Result<Option<PathBuf>> {
         let entry = entry.map_err(unreadable)?;
         let file = entry.file_name().to_string_lossy().into_owned();
         if let Some(ending) = file.strip_prefix(name).and_then(|rest| rest.strip_prefix('.')).map(str::to_lowercase) {
-            let is_tensor = ENDINGS.contains(&ending.trim_end_matches(".gz"));
+            let is_tensor = TENSOR_ENDINGS.contains(&ending.trim_end_matches(".gz"));
             if is_tensor { known.push(entry.path()) } else { others.push(entry.path()) }
         }
     }

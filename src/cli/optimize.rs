@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use goalc::passes::{Pass, optimize};
 use goalc::{Result, files};
 
+use super::kind::Kind;
 use super::output::{self, Output};
 use super::schedule_args::ScheduleArgs;
 
@@ -29,6 +30,10 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments, output: Output) -> Result<()> {
+    arguments
+        .output
+        .iter()
+        .try_for_each(|path| Kind::Schedule.expect(path).and_then(|()| files::ensure_writable(path)))?;
     let (schedule, machine) = arguments.schedule.instantiate()?;
     let (optimized, report) = optimize(&schedule, &machine, &arguments.passes)?;
     output::warn(&report.checked.warnings);

@@ -7,6 +7,7 @@ use goalc::tensor::{Inputs, Network, NetworkSearch, Objective};
 use goalc::{Error, ErrorKind, Result, files};
 use serde_json::json;
 
+use super::kind::ends_in;
 use super::operands::Operands;
 use super::output::Output;
 use super::planning::{Planning, count};
@@ -49,7 +50,7 @@ pub struct Arguments {
 pub fn run(arguments: Arguments, output: Output) -> Result<()> {
     arguments.planning.start_threads()?;
     arguments.saved.iter().try_for_each(|path| files::ensure_writable(path))?;
-    let is_network = arguments.source.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("json"));
+    let is_network = ends_in(&arguments.source, "json");
     if is_network { network(arguments, output) } else { program(arguments, output) }
 }
 

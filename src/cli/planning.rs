@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use goalc::tensor::{Device, Engine, Objective};
 use goalc::{Error, ErrorKind, Result};
 
-use super::values::not_negative;
+use super::values::{at_least_one, bytes, not_negative};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum ObjectiveName {
@@ -19,7 +19,7 @@ enum ObjectiveName {
 #[command(next_help_heading = "Planning")]
 pub struct Planning {
     /// A hard limit on memory, such as 1GiB or 500MB, met by fusing and slicing
-    #[arg(long, value_name = "BYTES")]
+    #[arg(long, value_name = "BYTES", value_parser = bytes)]
     pub memory: Option<bytesize::ByteSize>,
     /// Slice until no intermediate has more elements than this, such as 1000000 or 2^30
     #[arg(long, value_name = "N", value_parser = count)]
@@ -40,7 +40,7 @@ pub struct Planning {
     #[arg(long, default_value = "cpu")]
     pub device: Device,
     /// Worker threads [default: one for each core]
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = at_least_one)]
     pub threads: Option<NonZeroUsize>,
 }
 

@@ -42,7 +42,10 @@ pub struct Prediction {
 }
 
 fn time(text: &str) -> Result<f64, &'static str> {
-    text.parse().ok().filter(|time| (0.0..=1e15).contains(time)).ok_or("expected a time from 0 to 1e15")
+    text.parse()
+        .ok()
+        .filter(|time| (0.0..=1e15).contains(time))
+        .ok_or("expected nanoseconds from 0 to 1e15, as this is a parameter of the model")
 }
 
 /// A model with all its parameters.

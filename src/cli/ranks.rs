@@ -9,15 +9,16 @@ use goalc::runtime::{Communicator, Options};
 use goalc::tensor::{Program, Ranks, show_progress};
 use goalc::{Error, ErrorKind, Result};
 
-use super::job;
 use super::output::Output;
-use super::running::{Report, Running};
+use super::report::Report;
+use super::running::Running;
+use super::{job, values};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Ranks")]
 pub struct Spreading {
     /// Run on this many ranks, as threads [default: the processes of mpirun or srun, or one]
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = values::at_least_one)]
     ranks: Option<NonZeroUsize>,
     /// Run schedules as they are generated, without the optimiser
     #[arg(long)]
@@ -38,6 +39,11 @@ pub struct Spreading {
 impl Spreading {
     pub fn is_wanted(&self) -> bool {
         self.ranks.is_some_and(|ranks| ranks.get() > 1) || self.emit_goal.is_some() || job::launched_rank().is_some()
+    }
+
+    pub fn options(&self) -> Result<Options> {
+        let machine = self.machine.as_ref().map(Machine::open).transpose()?;
+        Ok(Options { machine, timeout: self.patience.timeout, ..Options::default() })
     }
 
     fn ranks_of(&self, world: &Communicator) -> Ranks {
@@ -69,6 +75,7 @@ impl Running {
         program: &Program,
         files: &[(String, PathBuf)],
         written: &[(String, PathBuf)],
+        options: &Options,
         output: Output,
     ) -> Result<()> {
         if self.autotune.is_some() {
@@ -77,13 +84,11 @@ impl Running {
                 "--autotune is for one rank: save that plan, and give it to --plan",
             ));
         }
-        let machine = self.spreading.machine.as_ref().map(Machine::open).transpose()?;
-        let options = Options { machine, timeout: self.spreading.patience.timeout, ..Options::default() };
         show_progress(job::launched_rank() == Some(0));
         job::on_ranks(
             self.spreading.ranks.map(NonZeroUsize::get),
             || Ok(1),
-            &options,
+            options,
             |world| {
                 let _pool = start_threads(world, self.planning.threads)?;
                 let report = self.run_rank(world, program, files, written)?;

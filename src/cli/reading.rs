@@ -1,6 +1,11 @@
 //! The options that apply wherever a tensor is read.
 
-use goalc::tensor::{DType, ReadOptions};
+use std::path::Path;
+
+use goalc::Result;
+use goalc::tensor::{DType, Entries, ReadOptions};
+
+use super::kind::Kind;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Reading tensors")]
@@ -14,6 +19,11 @@ pub struct Reading {
 }
 
 impl Reading {
+    pub fn read(&self, path: &Path) -> Result<Entries> {
+        Kind::Tensor.expect(path)?;
+        self.options().read(path)
+    }
+
     pub fn options(&self) -> ReadOptions {
         ReadOptions::new().index_base(self.index_base).dtype(self.dtype)
     }

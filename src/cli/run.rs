@@ -6,6 +6,7 @@ use goalc::Result;
 use goalc::passes::Pass;
 use goalc::runtime::{Communicator, Options, Trial};
 
+use super::kind::{Kind, ends_in};
 use super::output::{self, Output};
 use super::schedule_args::ScheduleArgs;
 use super::values::binding;
@@ -18,10 +19,10 @@ pub struct Arguments {
     #[command(flatten)]
     schedule: ScheduleArgs,
     /// Fill a buffer from a file with one row per rank, instead of with test data
-    #[arg(long, value_name = "BUF=F.npy", value_parser = binding)]
+    #[arg(long, value_name = "BUF=F.npy", value_parser = array)]
     input: Vec<(String, PathBuf)>,
     /// Write a buffer, as one run leaves it
-    #[arg(long, value_name = "BUF=F.npy", value_parser = binding)]
+    #[arg(short, long, value_name = "BUF=F.npy", value_parser = array)]
     output: Vec<(String, PathBuf)>,
     /// Run the schedule as it is written
     #[arg(long)]
@@ -52,6 +53,11 @@ pub struct Arguments {
 enum Device {
     Cpu,
     Cuda,
+}
+
+fn array(text: &str) -> Result<(String, PathBuf), &'static str> {
+    let is_array = |(_, path): &(String, PathBuf)| ends_in(path, "npy") || Kind::of(path).is_none();
+    binding(text).ok().filter(is_array).ok_or("expected a buffer and a .npy file, such as data=data.npy")
 }
 
 pub fn run(arguments: Arguments, output: Output) -> Result<()> {

@@ -1,17 +1,18 @@
-//! What `eval` and `contract` share: reading the operands, running the program, and writing and reporting its results.
+//! What `eval` and `contract` share: reading the operands, running the program, and writing its results.
 
 use std::ops::Range;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use goalc::Result;
-use goalc::tensor::{Entries, FileFormat, Inputs, Program, Summary, show_progress};
-use serde_json::json;
+use goalc::tensor::{Entries, FileFormat, Inputs, Program, show_progress};
 
-use super::output::{self, Output};
+use super::kind::Kind;
+use super::output::Output;
 use super::planning::Planning;
 use super::ranks::Spreading;
 use super::reading::Reading;
+use super::report::Report;
 
 #[derive(clap::Args)]
 pub struct Running {
@@ -41,15 +42,16 @@ pub struct Running {
     pub spreading: Spreading,
 }
 
-fn slice_range(text: &str) -> Result<Range<u64>, std::num::ParseIntError> {
+fn slice_range(text: &str) -> Result<Range<u64>, &'static str> {
+    let number = |text: &str| text.trim().parse::<u64>().map_err(|_| "expected numbers and ranges, such as 0..8,12");
     match text.split_once("..") {
-        Some((start, end)) => Ok(start.trim().parse()?..end.trim().parse()?),
-        None => text.trim().parse().map(|slice: u64| slice..slice.saturating_add(1)),
+        Some((start, end)) => Ok(number(start)?..number(end)?),
+        None => number(text).map(|slice| slice..slice.saturating_add(1)),
     }
 }
 
 pub fn read_all(files: Vec<(String, PathBuf)>, reading: &Reading) -> Result<Vec<(String, Entries)>> {
-    files.into_iter().map(|(name, path)| Ok((name, reading.options().read(&path)?))).collect()
+    files.into_iter().map(|(name, path)| Ok((name, reading.read(&path)?))).collect()
 }
 
 impl Running {
@@ -63,8 +65,10 @@ impl Running {
     ) -> Result<()> {
         self.planning.device.ensure_usable()?;
         written.iter().try_for_each(|(_, path)| FileFormat::of(path).map(drop))?;
+        files.iter().try_for_each(|(_, path)| Kind::Tensor.expect(path))?;
+        let options = self.spreading.options()?;
         if self.spreading.is_wanted() {
-            return self.run_on_ranks(program, &files, written, output);
+            return self.run_on_ranks(program, &files, written, &options, output);
         }
         self.planning.start_threads()?;
         show_progress(true);
@@ -111,46 +115,5 @@ impl Running {
             repeat_bytes_sent: None,
         };
         report.print(output)
-    }
-}
-
-/// What a run tells the user.
-pub struct Report {
-    pub summaries: Vec<(String, Summary)>,
-    pub explanation: Option<String>,
-    /// Of reading, computing and writing.
-    pub times: [Duration; 3],
-    pub repeats: Vec<Duration>,
-    /// The seconds of each without its transfers to and from a GPU.
-    pub repeat_steps: Vec<f64>,
-    pub multiply_adds: u64,
-    pub rank_multiply_adds: Vec<u64>,
-    pub bytes_sent: u64,
-    /// The bytes of one repeat.
-    pub repeat_bytes_sent: Option<u64>,
-}
-
-impl Report {
-    pub fn print(mut self, output: Output) -> Result<()> {
-        self.explanation.iter().for_each(|explanation| output::message(explanation.trim_end()));
-        let [read, compute, write] = self.times.map(|time| time.as_secs_f64());
-        let mut fields = json!({
-            "outputs": serde_json::Map::from_iter(self.summaries.iter().map(|(name, summary)| (name.clone(), json!(summary)))),
-            "seconds": { "read": read, "compute": compute, "write": write },
-            "multiply_adds": self.multiply_adds,
-            "multiply_adds_by_rank": self.rank_multiply_adds,
-            "bytes_sent": self.bytes_sent,
-        });
-        let mut lines: Vec<String> =
-            self.summaries.iter().map(|(name, summary)| format!("{name}: {summary}")).collect();
-        self.repeats.sort();
-        if let Some(seconds) = self.repeats.get(self.repeats.len() / 2).map(Duration::as_secs_f64) {
-            fields["seconds"]["repeat"] = seconds.into();
-            self.repeat_steps.sort_by(f64::total_cmp);
-            fields["seconds"]["repeat_steps"] = self.repeat_steps[self.repeats.len() / 2].into();
-            fields["bytes_sent_by_repeat"] = self.repeat_bytes_sent.unwrap_or(0).into();
-            lines.push(format!("median of {} runs of the kept plan: {seconds:.6} s", self.repeats.len()));
-        }
-        output.result(&fields, lines.join("\n"))
     }
 }

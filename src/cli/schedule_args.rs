@@ -1,11 +1,13 @@
 //! The arguments that name a schedule, and the machine that it is for.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use goalc::Result;
-use goalc::lang::{Instance, Parameter, Template};
+use goalc::lang::{Instance, Parameter, Template, library};
 use goalc::model::Machine;
 use goalc::schedule::Schedule;
+use goalc::{Error, ErrorKind, Result};
+
+use super::kind::Kind;
 
 #[derive(clap::Args)]
 pub struct ScheduleArgs {
@@ -32,6 +34,17 @@ fn definition(text: &str) -> Result<(String, Parameter), String> {
 
 impl ScheduleArgs {
     pub fn template(&self) -> Result<Template> {
+        Kind::Schedule.expect(&self.schedule)?;
+        // A bare word that is no file was probably meant for the library.
+        let near = library().map(|(name, _)| name).filter(|name| Path::new(name).ends_with(&self.schedule));
+        let near = Vec::from_iter(near.filter(|name| Path::new(name) != self.schedule));
+        if !near.is_empty() && !self.schedule.exists() {
+            let (name, near) = (self.schedule.display(), near.join(", "));
+            return Err(Error::new(
+                ErrorKind::Unreadable,
+                format!("`{name}` is not a file or a library schedule; try {near}"),
+            ));
+        }
         Template::open(&self.schedule)
     }
 

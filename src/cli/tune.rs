@@ -16,7 +16,9 @@ const FINALISTS: usize = 8;
 
 /// Measure which algorithm is fastest for each collective and size, and write a tuning file
 #[derive(clap::Args)]
-#[command(after_help = "Example: mpirun -n 64 goalc tune -o tuning.toml")]
+#[command(after_help = "Examples:
+  goalc tune bcast --ranks 2 --sizes 8,4KiB --time 0.01
+  mpirun -n 64 goalc tune -o tuning.toml")]
 pub struct Arguments {
     #[command(flatten)]
     contest: ContestArgs,

@@ -3,10 +3,8 @@
 use std::collections::BTreeMap;
 use std::hash::Hash;
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-
 use super::communicator::Communicator;
+use super::consult::different;
 use super::lower::{Hints, urgencies};
 use super::plan::{Knowledge, Plan};
 use crate::check;
@@ -14,16 +12,13 @@ use crate::diagnostic::Diagnostic;
 use crate::lang::{Instance, Template};
 use crate::passes::{self, Pass};
 use crate::schedule::{BufferId, Collective, Expected, Schedule, digest};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 /// A schedule with more operations than this is checked rank by rank.
 const MAX_WHOLE: u64 = 500_000;
 
 /// Longer buffers can be proved, but no rank has the memory to run on them.
 const MAX_BUFFER_BYTES: u64 = 1 << 44;
-
-/// A result that can travel.
-type Reply<T> = Result<T, (ErrorKind, String)>;
 
 impl Communicator {
     /// Instantiates, checks and optimises a template for these ranks, all of which must call this.
@@ -37,24 +32,6 @@ impl Communicator {
     /// Does the same for a built schedule. Each rank may pass the whole, or just its own part.
     pub fn compile(&self, schedule: &Schedule, passes: &[Pass]) -> Result<Plan> {
         self.agree_on(self.own_part(schedule), passes, MAX_WHOLE)
-    }
-
-    /// Gives every rank the first error that any has. All ranks must call this.
-    pub fn agree<T>(&self, own: Result<T>) -> Result<T> {
-        self.consult(own.as_ref().map(drop).map_err(Error::clone), Ok).and(own)
-    }
-
-    /// Refuses to go on unless all ranks have the same digests, each of which comes with a plural that says of what.
-    #[cfg(any(feature = "tensor", all(feature = "cli", feature = "mpi")))]
-    pub(crate) fn ensure_same(&self, given: &[(impl std::fmt::Display, u64)]) -> Result<()> {
-        self.consult(Ok(Vec::from_iter(given.iter().map(|given| given.1))), |ranks| {
-            for (rank, digests) in ranks.iter().enumerate() {
-                if let Some(((what, _), _)) = given.iter().zip(digests).find(|(own, other)| own.1 != **other) {
-                    return Err(different(rank, what));
-                }
-            }
-            Ok(vec![(); ranks.len()])
-        })
     }
 
     /// Makes a plan without a word to other ranks, of a schedule that is known to be right.
@@ -150,31 +127,6 @@ impl Communicator {
         segment.map_or(Ok(()), |segment| passes::cut(&mut part, segment)).map_err(|error| self.abort(error))?;
         Ok(part)
     }
-
-    /// Rank 0 hears every rank's question, and gives each its answer. The first error becomes everyone's.
-    pub(crate) fn consult<Q, A>(&self, question: Result<Q>, decide: impl FnOnce(Vec<Q>) -> Result<Vec<A>>) -> Result<A>
-    where
-        Q: Serialize + DeserializeOwned,
-        A: Serialize + DeserializeOwned,
-    {
-        let questions = self.discover(vec![(0, encode(question.as_ref()))])?;
-        let decision = (self.rank() == 0).then(|| {
-            question?;
-            decide(questions.into_iter().map(|(_, bytes)| decode(&bytes)).collect::<Result<_>>()?)
-        });
-        let answers = match &decision {
-            Some(Ok(answers)) => answers.iter().map(|answer| encode(Ok(answer))).collect(),
-            Some(Err(error)) => vec![encode::<A>(Err(error)); self.size()],
-            None => Vec::new(),
-        };
-        let answer = self.discover(answers.into_iter().enumerate().collect())?;
-        decision.transpose()?;
-        decode(answer.first().map_or(&[], |(_, bytes)| bytes))
-    }
-}
-
-pub(super) fn different(rank: usize, what: impl std::fmt::Display) -> Error {
-    Error::rejected(format!("ranks 0 and {rank} were given different {what}"))
 }
 
 fn check_size(part: &Schedule) -> Result<()> {
@@ -186,18 +138,6 @@ fn check_size(part: &Schedule) -> Result<()> {
             part.buffer(id).name
         )))
     })
-}
-
-fn encode<T: Serialize>(value: Result<&T, &Error>) -> Vec<u8> {
-    let reply: Reply<&T> = value.map_err(|error| (error.kind(), error.to_string()));
-    postcard::to_stdvec(&reply).expect("what the ranks exchange is plain data")
-}
-
-fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-    let reply: Reply<T> = postcard::from_bytes(bytes).map_err(|_| {
-        Error::failed("the ranks do not make the same calls in the same order, or are of different builds")
-    })?;
-    reply.map_err(|(kind, message)| Error::new(kind, message))
 }
 
 /// Gives each rank the total of operations, and what the claim expects of it.

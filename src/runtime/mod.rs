@@ -20,6 +20,7 @@ mod bind;
 mod calibrate;
 mod channel;
 mod communicator;
+mod consult;
 mod engine;
 #[cfg(feature = "cuda")]
 mod gpu;

@@ -6,7 +6,7 @@ use std::process::{Command, Output};
 use npyz::WriterBuilder;
 use serde_json::Value;
 
-const GOALC: &str = env!("CARGO_BIN_EXE_goalc");
+pub const GOALC: &str = env!("CARGO_BIN_EXE_goalc");
 const EXAMPLES: [&str; 3] = ["chain_bcast", "halo", "ring_allreduce"];
 
 fn output(mut command: Command, arguments: &str) -> Output {
@@ -18,14 +18,21 @@ fn goalc(arguments: &str) -> Output {
 }
 
 #[cfg(feature = "mpi")]
-fn mpirun(ranks: usize, arguments: &str) -> Output {
+pub fn launcher() -> Command {
     let mut mpirun = Command::new(std::env::var_os("GOALC_MPIRUN").unwrap_or("mpirun".into()));
     mpirun.envs(
         ["OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "OMPI_MCA_rmaps_base_oversubscribe"]
             .map(|name| (name, "1")),
     );
     // Probing for fabrics that are not there takes most of a short job's time.
-    mpirun.envs([("OMPI_MCA_pml", "ob1"), ("OMPI_MCA_btl", "self,vader")]).args(["-n", &ranks.to_string(), GOALC]);
+    mpirun.envs([("OMPI_MCA_pml", "ob1"), ("OMPI_MCA_btl", "self,vader")]);
+    mpirun
+}
+
+#[cfg(feature = "mpi")]
+fn mpirun(ranks: usize, arguments: &str) -> Output {
+    let mut mpirun = launcher();
+    mpirun.args(["-n", &ranks.to_string(), GOALC]);
     output(mpirun, arguments)
 }
 
@@ -36,7 +43,7 @@ fn json(output: Output) -> Value {
 }
 
 #[track_caller]
-fn refusal(output: Output, status: i32) -> String {
+pub fn refusal(output: Output, status: i32) -> String {
     let message = String::from_utf8_lossy(&output.stderr).into_owned();
     assert_eq!((output.status.code(), output.stdout.len()), (Some(status), 0), "{message}");
     message

@@ -3,11 +3,17 @@
 mod allocation;
 mod collectives;
 mod command;
+#[cfg(all(target_os = "linux", feature = "tensor"))]
+mod faults;
 #[cfg(all(feature = "cuda", feature = "tensor"))]
 #[path = "../support/find_gpu.rs"]
 mod find_gpu;
 #[cfg(all(feature = "cuda", feature = "tensor"))]
 mod gpu;
+#[cfg(feature = "tensor")]
+mod help;
+mod layers;
+#[cfg(feature = "tensor")]
 mod manual;
 mod sparse;
 

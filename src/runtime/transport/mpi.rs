@@ -12,7 +12,7 @@ use mpi::ffi::*;
 
 use super::{Letter, Token, Transfer, Transport};
 use crate::runtime::communicator::{Communicator, Options};
-use crate::runtime::load::different;
+use crate::runtime::consult::different;
 use crate::runtime::memory::{Arena, Span};
 use crate::runtime::program::Way;
 use crate::runtime::ring::ring_bytes;

@@ -200,7 +200,7 @@ fn lines(entries: &Coordinates, range: std::ops::Range<usize>, padding: usize) -
 }
 
 impl Tensor {
-    /// Writes a file in the [`FileFormat`] of its name. A failure leaves any earlier file as it was.
+    /// Writes a file in the format that its name ends in. A failure leaves any earlier file as it was.
     pub fn write(&self, path: impl AsRef<Path>) -> Result<()> {
         let (path, shape, dtype) = (path.as_ref(), self.shape(), self.dtype());
         let format = FileFormat::of(path)?;
