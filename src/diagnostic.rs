@@ -17,12 +17,10 @@ pub(crate) struct Source {
 }
 
 impl Source {
-    /// A leading byte-order mark is dropped, so spans index [`Source::text`] and not the argument.
+    /// Leading byte-order marks are dropped, so spans index [`Source::text`] and not the argument.
     pub fn new(name: impl Into<String>, text: impl Into<String>) -> Arc<Self> {
         let mut text = text.into();
-        if text.starts_with('\u{feff}') {
-            text.remove(0);
-        }
+        text.drain(..text.len() - text.trim_start_matches('\u{feff}').len());
         Arc::new(Self { name: name.into(), text })
     }
 

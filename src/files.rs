@@ -3,7 +3,7 @@
 mod replacement;
 
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, Read, Write};
 use std::path::Path;
 
 pub(crate) use replacement::Replacement;
@@ -14,17 +14,36 @@ pub(crate) use replacement::discard_unfinished;
 
 use crate::{Error, Result};
 
+/// The limit on a text whose format has none of its own.
+const LONGEST_TEXT: usize = 256 << 20;
+
 /// Reads a text file. Bytes that are not UTF-8 become U+FFFD, which is harmless in a comment and a syntax error elsewhere.
 pub fn read_text(path: &Path) -> Result<String> {
-    let bytes =
-        fs::read(path).map_err(|cause| Error::unreadable(format!("cannot read {}: {cause}", path.display())))?;
+    read_text_within(path, LONGEST_TEXT)
+}
+
+/// The same, with a limit in bytes.
+pub(crate) fn read_text_within(path: &Path, limit: usize) -> Result<String> {
+    let bytes = read_within(path, limit)?;
     Ok(String::from_utf8(bytes).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()))
 }
 
-/// Refuses a TOML file that states another version of its format than this.
-pub(crate) fn check_version(table: &toml::Table, known: i64) -> Result<(), String> {
-    let other = table.get("version").filter(|version| version.as_integer() != Some(known));
-    other.map_or(Ok(()), |other| Err(format!("its version is {other}, and this goalc reads version {known}")))
+pub(crate) fn read_within(path: &Path, limit: usize) -> Result<Vec<u8>> {
+    let unreadable = |cause: io::Error| Error::unreadable(format!("cannot read {}: {cause}", path.display()));
+    let (file, mut bytes) = (File::open(path).map_err(unreadable)?, Vec::new());
+    let stated = file.metadata().map_err(unreadable)?.len() as usize;
+    if stated <= limit {
+        bytes.try_reserve_exact(stated).map_err(|cause| unreadable(cause.into()))?;
+        file.take(limit as u64 + 1).read_to_end(&mut bytes).map_err(unreadable)?;
+    }
+    if stated.max(bytes.len()) > limit {
+        return Err(Error::rejected(format!(
+            "{} is past the limit of {} MiB",
+            path.display(),
+            limit.div_ceil(1 << 20)
+        )));
+    }
+    Ok(bytes)
 }
 
 /// Writes a file through a temporary one beside it, so that a failure leaves any earlier file as it was.

@@ -84,9 +84,12 @@ pub mod files;
 pub mod interop;
 pub mod lang;
 pub mod model;
+#[cfg(any(feature = "cli", feature = "tensor"))]
+mod npy;
 pub mod passes;
 pub mod runtime;
 pub mod schedule;
+mod settings;
 #[cfg(feature = "tensor")]
 pub mod tensor;
 #[cfg(test)]

@@ -70,7 +70,8 @@ pub fn load(world: &Communicator, plan: &Plan, trial: &mut Trial, buffer: &Buffe
 }
 
 fn read<T: Deserialize + bytemuck::Pod>(path: &Path, lengths: &[usize]) -> io::Result<Vec<u8>> {
-    let file = NpyFile::new(BufReader::new(File::open(path)?))?;
+    let mut bytes = BufReader::new(File::open(path)?);
+    let file = NpyFile::with_header(crate::npy::read_header(&mut bytes)?.0, bytes);
     let (shape, total) = (file.shape().to_vec(), lengths.iter().sum::<usize>() as u64);
     let is_even = lengths.iter().all(|&length| length == lengths[0]);
     let has_rows = is_even && shape == [lengths.len() as u64, lengths[0] as u64];

@@ -65,6 +65,10 @@ impl Problem {
         if count * blocks[0].max(blocks[1]) > i32::MAX as usize {
             return Err(Error::new(ErrorKind::Usage, format!("{} is more than MPI can count", ByteSize(bytes))));
         }
+        if count * (blocks[0] + blocks[1]) * group > 2 * i32::MAX as usize {
+            let cause = format!("{group} calls of {} are past the limit of 16 GiB for a group", ByteSize(bytes));
+            return Err(Error::new(ErrorKind::Usage, cause));
+        }
         let buffers = vec![(vec![1.0; count * blocks[0]], vec![1.0; count * blocks[1]]); group];
         Ok(Self { collective, bytes, count, buffers })
     }

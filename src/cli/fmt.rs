@@ -29,7 +29,10 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
         Kind::Schedule.expect(path)?;
         let (name, is_piped) = (path.display().to_string(), path == Path::new("-"));
         // Other commands put up with stray bytes in comments, but writing those back would lose them.
-        let text = if is_piped { io::read_to_string(io::stdin()) } else { std::fs::read_to_string(path) };
+        let text = match is_piped {
+            true => io::read_to_string(io::stdin()),
+            false => String::from_utf8(files::read_within(path, lang::MAX_BYTES)?).map_err(io::Error::other),
+        };
         let text = text.map_err(|cause| Error::new(ErrorKind::Unreadable, format!("cannot read {name}: {cause}")))?;
         let formatted = lang::format(&name, &text)?;
         if arguments.check && formatted != text {

@@ -2,6 +2,7 @@
 
 use std::num::NonZeroUsize;
 
+use goalc::tensor::workers::MOST_THREADS;
 use goalc::tensor::{Device, Engine, Objective};
 use goalc::{Error, ErrorKind, Result};
 
@@ -40,8 +41,13 @@ pub struct Planning {
     #[arg(long, default_value = "cpu")]
     pub device: Device,
     /// Worker threads [default: one for each core]
-    #[arg(long, value_name = "N", value_parser = at_least_one)]
+    #[arg(long, value_name = "N", value_parser = threads)]
     pub threads: Option<NonZeroUsize>,
+}
+
+fn threads(text: &str) -> Result<NonZeroUsize, String> {
+    let count = text.parse().ok().filter(|count: &NonZeroUsize| count.get() <= MOST_THREADS);
+    count.ok_or_else(|| format!("expected 1 to {MOST_THREADS}"))
 }
 
 /// A positive integer, perhaps written as `2^30` or `1e9`.

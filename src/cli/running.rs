@@ -20,7 +20,7 @@ pub struct Running {
     #[arg(long)]
     pub explain: bool,
     /// Run the kept plan this many more times, and report their median time
-    #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true)]
+    #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true, value_parser = runs())]
     pub repeat: usize,
     #[command(flatten)]
     pub reading: Reading,
@@ -34,12 +34,17 @@ pub struct Running {
     pub save_plan: Option<PathBuf>,
     /// Choose the order of modes by timing, with this many runs of each
     #[arg(long, value_name = "RUNS", num_args = 0..=1, require_equals = true, default_missing_value = "3")]
+    #[arg(value_parser = runs())]
     pub autotune: Option<usize>,
     /// Run only these slices of the plan, such as 0..8,12; the results of all slices add up to the whole
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = slice_range)]
     pub slices: Vec<Range<u64>>,
     #[command(flatten)]
     pub spreading: Spreading,
+}
+
+fn runs() -> clap::builder::RangedU64ValueParser<usize> {
+    (0..=10_000_000).into()
 }
 
 fn slice_range(text: &str) -> Result<Range<u64>, &'static str> {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Choice;
 use crate::schedule::{Collective, Hosts};
-use crate::{Error, Result, files};
+use crate::{Error, Result, files, settings};
 
 const FORMAT_VERSION: i64 = 1;
 /// A measurement speaks for sizes up to this many times larger or smaller.
@@ -48,19 +48,17 @@ impl Measured {
 impl Tuning {
     /// Reads a tuning file.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let refuse = |cause: String| {
-            Error::unreadable(format!("{} is not a tuning file: {}", path.as_ref().display(), cause.trim_end()))
-        };
-        let text = files::read_text(path.as_ref())?;
-        let table: toml::Table = text.parse().map_err(|cause: toml::de::Error| refuse(cause.to_string()))?;
-        files::check_version(&table, FORMAT_VERSION).map_err(refuse)?;
-        let tuning: Self = toml::from_str(&text).map_err(|cause| refuse(cause.to_string()))?;
+        settings::read(path.as_ref(), "tuning", FORMAT_VERSION, |_, text| Self::parse(text))
+    }
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let tuning: Self = toml::from_str(text).map_err(|cause| settings::describe(&cause, text))?;
         for Measured { collective, choice: Choice { algorithm, segment, .. }, .. } in &tuning.measured {
             if !crate::lang::library().any(|(name, _)| name == algorithm && name.starts_with(&format!("{collective}/")))
             {
-                return Err(refuse(format!("the library has no schedule `{algorithm}` for {collective}")));
+                return Err(format!("the library has no schedule `{algorithm}` for {collective}"));
             } else if let Some(small @ ..1024) = segment {
-                return Err(refuse(format!("a segment has at least 1024 bytes, not {small}")));
+                return Err(format!("a segment has at least 1024 bytes, not {small}"));
             }
         }
         Ok(tuning)

@@ -24,7 +24,8 @@ impl Expander<'_> {
         match function.body {
             Body::Value(_) if !wants_value => return problem(self, "gives a value, which is not used".to_owned()),
             Body::Statements(_) if wants_value => return problem(self, "gives no value".to_owned()),
-            _ => self.spend_steps(4 + arguments.len() as u64, name.span)?,
+            // Deep recursion is slower than its steps alone would say.
+            _ => self.spend_steps(4 + arguments.len() as u64 + u64::from(self.depth / 8), name.span)?,
         }
         let values = arguments.iter().map(|argument| self.eval(argument)).collect::<Result<Vec<_>>>()?;
         let variables = self.module.variables.len();

@@ -6,11 +6,8 @@ use super::ast::*;
 use super::expand::Expander;
 use super::instance::Parameter;
 use super::value::Value;
-use crate::schedule::{BufferId, Claim, Collective, ElementType, MAX_ELEMENTS, ReduceOp, Role, Slot};
+use crate::schedule::{BufferId, Claim, Collective, ElementType, MAX_BUFFERS, MAX_ELEMENTS, ReduceOp, Role, Slot};
 use crate::{Error, Result};
-
-/// Buffers in one file.
-const MAX_BUFFERS: usize = 4096;
 
 impl Expander<'_> {
     pub fn declare(&mut self, declaration: &Declaration, span: Span) -> Result<()> {

@@ -8,6 +8,7 @@ use hashbrown::HashMap;
 use smol_str::SmolStr;
 
 use super::ast::*;
+use super::budget::Budget;
 use super::instance::{Held, Instance};
 use super::labels::Scope;
 use super::value::{List, Sequence, Value};
@@ -18,8 +19,6 @@ use crate::{Error, Result};
 
 /// Expressions, blocks and calls in progress at once. This bounds recursion, and the stack.
 const MAX_DEPTH: u32 = 400;
-/// Statements and expression nodes that may be evaluated for each operation allowed.
-const STEPS_PER_OPERATION: u64 = 24;
 
 /// One running of one file: the main one, or a callee on some of its caller's ranks.
 pub struct Module {
@@ -71,7 +70,9 @@ impl Module {
 }
 
 pub struct Expander<'a> {
+    pub template: &'a Template,
     pub instance: &'a Instance,
+    held: Held,
     pub schedule: Schedule,
     pub module: Module,
     /// The rank that operations go to, in the schedule's numbering.
@@ -83,19 +84,18 @@ pub struct Expander<'a> {
     /// The main file's parameters so far.
     pub parameters: Vec<SmolStr>,
     pub recipe: DefaultHasher,
+    pub budget: Budget,
     /// Each gets its place in the schedule's origins only when an operation needs it.
     frames: Vec<(Frame, Option<u32>)>,
-    operations_left: u64,
-    steps_left: u64,
-    depth: u32,
+    pub depth: u32,
 }
 
 impl<'a> Expander<'a> {
-    pub fn expand(template: &Template, instance: &'a Instance, held: Held) -> Result<Self> {
-        // What is written out costs no more than reading it, so only what loops and calls add is limited.
-        let operations_left = instance.max_operations + template.source.text.len() as u64 / 6;
-        let mut expander = Self {
+    fn new(template: &'a Template, instance: &'a Instance, held: Held, budget: Budget) -> Self {
+        Self {
+            template,
             instance,
+            held,
             schedule: Schedule::idle(0, 0..0),
             module: Module::new(template, held),
             rank: None,
@@ -104,11 +104,21 @@ impl<'a> Expander<'a> {
             callees: HashMap::new(),
             parameters: Vec::new(),
             recipe: DefaultHasher::new(),
+            budget,
             frames: Vec::new(),
-            operations_left,
-            steps_left: operations_left.max(1 << 20) * STEPS_PER_OPERATION,
             depth: 0,
-        };
+        }
+    }
+
+    /// The same expansion, at its start. Both share the stack.
+    pub fn restarted(&self, budget: Budget) -> Self {
+        Self { depth: self.depth, ..Self::new(self.template, self.instance, self.held, budget) }
+    }
+
+    pub fn expand(template: &'a Template, instance: &'a Instance, held: Held) -> Result<Self> {
+        // What is written out costs no more than reading it, so only what loops and calls add is limited.
+        let operations = instance.max_operations + template.source.text.len() as u64 / 6;
+        let mut expander = Self::new(template, instance, held, Budget::new(operations, template.statements.is_some()));
         if let Held::One(_) = held {
             template.source.text.lines().for_each(|line| line.hash(&mut expander.recipe));
         }
@@ -148,21 +158,6 @@ impl<'a> Expander<'a> {
     pub fn error(&self, span: Span, message: impl Into<String>) -> Error {
         let context = Frame::describe(self.rank, self.frames.iter().map(|frame| &frame.0));
         Diagnostic::new(message).label(&self.module.source, span.range(), context).into()
-    }
-
-    fn too_large(&self, span: Span) -> Error {
-        let message = format!("the schedule expands past the limit of {} operations", self.instance.max_operations);
-        self.error(span, message).with(|d| d.note("if that is intended, raise it with --max-operations"))
-    }
-
-    pub fn spend_steps(&mut self, steps: u64, span: Span) -> Result<()> {
-        self.steps_left = self.steps_left.checked_sub(steps).ok_or_else(|| self.too_large(span))?;
-        Ok(())
-    }
-
-    pub fn spend_operations(&mut self, operations: u64, span: Span) -> Result<()> {
-        self.operations_left = self.operations_left.checked_sub(operations).ok_or_else(|| self.too_large(span))?;
-        Ok(())
     }
 
     pub fn deeper<T>(&mut self, span: Span, inner: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
@@ -248,6 +243,11 @@ impl<'a> Expander<'a> {
             },
             StatementKind::Blocks(blocks) => self.blocks(blocks, span),
             _ if self.module.rank.is_none() => Err(self.error(span, "operations belong inside a `rank` block")),
+            StatementKind::Operate(_, operation) if self.budget.is_survey() => match **operation {
+                Operation::Call(_) | Operation::Invoke { .. } => self.operate(operation, false, span),
+                _ => Ok(()),
+            },
+            StatementKind::Order { .. } if self.budget.is_survey() => Ok(()),
             StatementKind::Order { later, order, earlier } => self.require(later, *order, earlier, span),
             StatementKind::Operate(label, operation) => {
                 let first = self.current().len();
@@ -296,7 +296,9 @@ impl<'a> Expander<'a> {
                 Head::If(_) | Head::Else(_) | Head::Procedure(..) => return self.block(body, false, span),
                 Head::For(variable, over) => {
                     let over = self.sequence(over)?;
-                    self.spend_steps(over.len().saturating_mul(4), span)?;
+                    if !self.enter_loop(over.len(), body, span)? {
+                        continue;
+                    }
                     over.iter()
                         .try_for_each(|i| self.with_variable(variable, i, |this| this.block(body, false, span)))?;
                 }

@@ -51,8 +51,8 @@ impl Expander<'_> {
     /// Names the current rank's operations from `first` on.
     pub fn define_label(&mut self, label: &Label, first: u32) -> Result<()> {
         let (key, operations, span) = (self.key(label)?, first..self.current().len(), label.name.span);
-        // A kept label takes about as much memory as an operation, and none is counted for an empty message.
-        self.spend_operations(u64::from(!label.indices.is_empty()), span)?;
+        // A kept label takes about as much as two operations, and none is counted for an empty message.
+        self.spend_operations(2 * u64::from(!label.indices.is_empty()), span)?;
         let scope = self.labels.iter_mut().rfind(|scope| scope.is_root || label.indices.is_empty());
         match scope.expect("a rank block is a root").defined.try_insert(key, (operations, span)) {
             Ok(_) => Ok(()),

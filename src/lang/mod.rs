@@ -1,6 +1,7 @@
 //! GOAL text to schedules and back.
 
 mod ast;
+mod budget;
 mod call;
 mod declare;
 mod eval;
@@ -23,6 +24,7 @@ use std::sync::Arc;
 pub use format::format;
 pub use instance::{Instance, Parameter};
 pub use library::library;
+pub(crate) use read::MAX_BYTES;
 
 use crate::diagnostic::Source;
 use crate::schedule::Schedule;
@@ -68,7 +70,7 @@ impl Template {
         if !path.exists() && library::has_folder_of(&name) {
             return Self::from_library(&name);
         }
-        let template = Self::parse(&name, files::read_text(path)?)?;
+        let template = Self::parse(&name, files::read_text_within(path, MAX_BYTES)?)?;
         Ok(Self { folder: path.parent().unwrap_or(path).to_owned(), ..template })
     }
 

@@ -13,7 +13,7 @@ const PIECE_BYTES: usize = 16 << 10;
 /// Blocks, or brackets, inside one another.
 const MAX_NESTING: usize = 64;
 /// Offsets are 32 bits.
-const MAX_BYTES: usize = u32::MAX as usize;
+pub const MAX_BYTES: usize = u32::MAX as usize;
 
 /// Hands over each top-level statement as soon as it is complete.
 pub fn statements(source: &Arc<Source>, mut take: impl FnMut(Statement) -> Result<()>) -> Result<()> {

@@ -1,8 +1,8 @@
 //! LogGOPSim's times, for comparing with results that were published with it.
 
-use super::LogGops;
-use super::{Span, Timeline};
-use crate::check::{Ending, Flow, Happening, Stage, check_ranks};
+use super::simulate::ensure_countable;
+use super::{LogGops, Span, Timeline};
+use crate::check::{Ending, Flow, Happening, Stage, check_ranks, local_duration};
 use crate::diagnostic::Diagnostic;
 use crate::schedule::{Action, OpId, PerOp, Schedule};
 use crate::{Error, Result};
@@ -42,6 +42,13 @@ impl LogGops {
             check_ranks(schedule)?;
             Flow::new(schedule)?;
         }
+        let each_end = [self.latency, self.overhead, self.gap].map(|time| time as f64).iter().sum::<f64>();
+        let per_byte = self.gap_per_byte as f64 + self.overhead_per_byte as f64;
+        let longest = |action: &Action| match action.message() {
+            Some(message) => each_end + per_byte * schedule.message_bytes(message) as f64,
+            None => local_duration(action) as f64,
+        };
+        ensure_countable(schedule.ops().map(|(_, op)| longest(&op.action)).sum())?;
         let Ending { per_rank, stages } = self.play(schedule, observe);
         if stages.iter().any(|&stage| stage != Stage::Done) {
             let mut stages = stages.into_iter();

@@ -5,7 +5,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::schedule::{Action, Hosts, Schedule};
-use crate::{Error, Result, files};
+use crate::{Error, Result, files, settings};
 
 const FORMAT_VERSION: i64 = 1;
 
@@ -97,18 +97,14 @@ impl Default for Machine {
 impl Machine {
     /// Reads a machine file.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        Self::parse(&files::read_text(path.as_ref())?).map_err(|cause| {
-            Error::unreadable(format!("{} is not a machine file: {}", path.as_ref().display(), cause.trim_end()))
-        })
+        settings::read(path.as_ref(), "machine", FORMAT_VERSION, |given, _| Self::from_table(given))
     }
 
     /// What the file leaves out keeps its default.
-    fn parse(text: &str) -> Result<Self, String> {
-        let mut given: toml::Table = text.parse().map_err(|cause: toml::de::Error| cause.to_string())?;
+    fn from_table(mut given: toml::Table) -> Result<Self, String> {
         if given.is_empty() {
             return Err("it is empty".to_owned());
         }
-        files::check_version(&given, FORMAT_VERSION)?;
         given.remove("version");
         let mut table = toml::Table::try_from(Self::default()).map_err(|cause| cause.to_string())?;
         for (key, value) in given {

@@ -21,7 +21,15 @@ pub fn simulate(schedule: &Schedule, machine: &Machine) -> Result<Timeline> {
         return Err(crate::Error::usage("only a whole schedule can be simulated, and this is one rank's part"));
     }
     check_ranks(schedule)?;
-    Ok(simulate_matched(schedule, &Flow::new(schedule)?, machine))
+    let timeline = simulate_matched(schedule, &Flow::new(schedule)?, machine);
+    ensure_countable(timeline.finish() as f64).map(|()| timeline)
+}
+
+pub(super) fn ensure_countable(nanoseconds: f64) -> Result<()> {
+    match nanoseconds < u64::MAX as f64 {
+        true => Ok(()),
+        false => Err(crate::Error::rejected("the times add up past the limit of 2^64 nanoseconds")),
+    }
 }
 
 pub fn simulate_matched(schedule: &Schedule, flow: &Flow, machine: &Machine) -> Timeline {

@@ -27,6 +27,8 @@ pub(crate) use table::PerOp;
 
 /// The most ranks that a schedule may have.
 pub(crate) const MAX_RANKS: u32 = 1 << 20;
+/// Buffers that one text may declare.
+pub(crate) const MAX_BUFFERS: usize = 4096;
 /// The most elements in a buffer, which keeps every byte count and offset far from overflow.
 pub(crate) const MAX_ELEMENTS: u64 = 1 << 48;
 

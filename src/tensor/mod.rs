@@ -16,7 +16,7 @@ pub(crate) mod plan;
 pub(crate) mod program;
 mod progress;
 pub(crate) mod storage;
-mod workers;
+pub(crate) mod workers;
 
 pub use distribute::{Distributed, FileShare, Layout, Ranks, Strategy};
 pub use engine::{Device, DistributedEngine, Engine, Evaluation, Inputs};

@@ -16,6 +16,8 @@ use crate::{Error, Result};
 const BETWEEN_QUESTIONS: Duration = Duration::from_millis(50);
 /// How long interrupted work has to free its memory and files. After that it is left to end by itself.
 const GRACE: Duration = Duration::from_millis(500);
+/// More than any host has cores. Starting far more takes minutes.
+pub(crate) const MOST_THREADS: usize = 4096;
 /// As much as a main thread usually has.
 const STACK_BYTES: usize = 8 << 20;
 
@@ -53,6 +55,9 @@ impl Workers {
     }
 
     fn start(&self) -> Result<(ThreadPool, Arc<AtomicBool>)> {
+        if self.threads > MOST_THREADS {
+            return Err(Error::usage(format!("there may be {MOST_THREADS} threads, not {}", self.threads)));
+        }
         let stop = Arc::new(AtomicBool::new(false));
         let shared = stop.clone();
         let pool = ThreadPoolBuilder::new().num_threads(self.threads).stack_size(STACK_BYTES);

@@ -10,11 +10,14 @@ mod find_gpu;
 mod gpu;
 mod gradients;
 mod language;
+mod limits;
 mod mlir;
 mod naive;
 mod networks;
 mod plans;
 mod random;
+mod saved;
+mod stored;
 
 use std::path::PathBuf;
 use std::process::Command;

@@ -6,8 +6,8 @@ use std::io::{self, Read, Write};
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::lines::Source;
 use super::read::Slab;
+use super::source::Source;
 use super::{Fault, Reading, Share};
 use crate::tensor::storage::coordinates::{Coordinates, entry_bytes};
 use crate::tensor::storage::dense::{row_major, volume};
@@ -62,8 +62,12 @@ impl Header {
         }
         let damaged = || Fault::whole("its header is damaged");
         let [dtype, dense, order, parts] = words(4)?[..] else { return Err(damaged()) };
-        let dtype =
-            DType::ALL.get(dtype as usize).filter(|_| dense < 2 && order <= MOST_MODES as u64 && parts <= MOST_PARTS);
+        if order > MOST_MODES as u64 || parts > MOST_PARTS {
+            return Err(Fault::whole(format!(
+                "its header claims {order} modes and {parts} parts, and the limits are {MOST_MODES} and {MOST_PARTS}"
+            )));
+        }
+        let dtype = DType::ALL.get(dtype as usize).filter(|_| dense < 2);
         let header =
             Self { dtype: *dtype.ok_or_else(damaged)?, dense: dense == 1, shape: words(order)?, parts: words(parts)? };
         let mut checksum = [0; CHECKSUM as usize];
@@ -108,9 +112,9 @@ pub fn read(mut source: Source, share: Share) -> Reading<Slab> {
     let header = Header::read(&mut source.bytes)?;
     let start = header.to_bytes().len() as u64;
     let claimed = start + header.span(0..header.parts.len());
+    source.expect(claimed as f64)?;
     if let Some(&(_, length)) = source.seekable.as_ref().filter(|(_, length)| *length != claimed) {
-        let verdict = if length < claimed { "it is truncated: " } else { "" };
-        return Err(Fault::whole(format!("{verdict}its header claims {claimed} bytes, and it has {length}")));
+        return Err(Fault::whole(format!("its header claims {claimed} bytes, and it has {length}")));
     }
     if !header.dense {
         let list = read_range(&mut source, &header, share.of(header.parts.iter().sum()))?;

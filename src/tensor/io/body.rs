@@ -12,6 +12,9 @@ use crate::Result;
 use crate::tensor::storage::indices::{Index, Indices, each_width};
 use crate::tensor::storage::{memory, simd};
 
+/// A file is read to its end, for a better message, unless its header's count is out by more than this.
+pub const MOST_MISCOUNTED: u64 = 1 << 20;
+
 /// All entries, with their indices as the file has them unless its base is stated.
 pub struct Body {
     pub indices: Vec<Indices>,
@@ -86,7 +89,7 @@ impl<'a> Parser<'a> {
                 waiting.insert(number, piece);
                 while let Some(mut ready) = waiting.remove(next) {
                     if let Ok(collected) = body
-                        && let Err(fault) = collected.append(&mut ready, self.header.parts)
+                        && let Err(fault) = collected.append(&mut ready, self.header)
                     {
                         *body = Err(fault);
                     }
@@ -119,7 +122,9 @@ impl<'a> Parser<'a> {
                 (line, text) = text.split_at(memchr::memchr(self.newline, text).map_or(text.len(), |end| end + 1));
                 piece.indices.iter_mut().for_each(|indices| indices.truncate(piece.entries as usize));
                 piece.numbers.truncate(piece.entries as usize * self.header.parts);
-                if let Err(cause) = self.any_line(&String::from_utf8_lossy(line), piece) {
+                if !matches!(line.trim_ascii_start(), [] | [b'#' | b'%', ..] | [b'/', b'/', ..])
+                    && let Err(cause) = self.any_line(&String::from_utf8_lossy(line), piece)
+                {
                     piece.fault = Some(cause);
                     return;
                 }
@@ -243,10 +248,12 @@ impl Body {
             .try_for_each(|indices| each_width!(Indices, indices, indices => memory::reserve(indices, entries)))
     }
 
-    fn append(&mut self, piece: &mut Piece, parts: usize) -> Reading<()> {
+    fn append(&mut self, piece: &mut Piece, header: &Header) -> Reading<()> {
         self.last_line += piece.lines;
         if let Some(cause) = piece.fault.take() {
             return Err(Fault::At(self.last_line + 1, cause));
+        } else if let Some(count) = header.count.filter(|count| self.entries > count.saturating_add(MOST_MISCOUNTED)) {
+            return Err(Fault::whole(format!("the header promises {count} entries, but over {} follow", self.entries)));
         }
         for ((all, new), range) in self.indices.iter_mut().zip(&piece.indices).zip(&mut self.ranges) {
             *range = simd::vectorised(
@@ -257,7 +264,7 @@ impl Body {
                 *all = all.resized(range.1 + 1, 0)?;
             }
         }
-        self.reserve(piece.entries as usize, parts)?;
+        self.reserve(piece.entries as usize, header.parts)?;
         for (all, new) in self.indices.iter_mut().zip(&piece.indices) {
             each_width!(Indices, all, all => extend_narrowed(all, new));
         }

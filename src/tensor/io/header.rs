@@ -7,6 +7,8 @@ use crate::tensor::storage::tensor::MOST_MODES;
 
 /// More lines of prose than this above the first number mean that the file is no tensor.
 const MOST_TITLES: usize = 20;
+/// In bytes. Only the rows of dense files are longer, and those follow a header.
+const LONGEST_OPENING_LINE: usize = 1 << 20;
 
 /// What indices count from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -130,6 +132,11 @@ fn checked_order(order: u64, line: u64) -> Reading<usize> {
 fn identify(lines: &mut Lines, named_mtx: bool) -> Reading<Header> {
     let (mut marked_extended, mut titles) = (false, Vec::new());
     while let Some(line) = lines.next()? {
+        if line.bytes.len() > LONGEST_OPENING_LINE {
+            return Err(
+                line.fault(format!("a header's line or an entry has at most {} MiB", LONGEST_OPENING_LINE >> 20))
+            );
+        }
         let text = line.text().to_lowercase();
         let words: Vec<&str> =
             text.split(|c: char| c.is_whitespace() || ",;\"".contains(c)).filter(|word| !word.is_empty()).collect();

@@ -1,64 +1,17 @@
-//! A file as a stream of bytes, lines, or blocks of whole lines.
+//! A text file as lines, or as blocks of whole lines.
 
 use std::collections::VecDeque;
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
-use std::path::Path;
-use std::sync::Arc;
+use std::io::{self, BufRead, Read};
 
-use flate2::bufread::MultiGzDecoder;
-
+use super::source::Source;
 use super::{Fault, Reading};
-use crate::tensor::progress::Progress;
 
 /// The longest line, in bytes. Dense files may have a whole row on one.
 const LONGEST_LINE: u64 = 64 << 20;
+/// Lines are taken one at a time only up to the first entries.
+const MOST_LEADING_LINES: u64 = 1_000_000;
 /// The text that one thread parses at a time.
 const BLOCK: u64 = 256 << 10;
-
-/// A file's bytes, decompressed if they were gzip.
-pub struct Source {
-    pub bytes: Box<dyn BufRead + Send>,
-    /// The file and its length, if it is an ordinary, uncompressed one, so that parts of it can be sought.
-    pub seekable: Option<(File, u64)>,
-    progress: Arc<Progress>,
-}
-
-struct Counted(File, Arc<Progress>);
-
-impl Read for Counted {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read(buffer).inspect(|&read| self.1.advance(read as u64))
-    }
-}
-
-impl Source {
-    pub fn open(path: &Path) -> io::Result<Self> {
-        let file = File::open(path)?;
-        let metadata = file.metadata()?;
-        let progress = Arc::new(Progress::new("reading", metadata.len()));
-        let seekable = metadata.is_file().then(|| file.try_clone()).transpose()?.map(|file| (file, metadata.len()));
-        let mut source = Self { bytes: Box::new(BufReader::new(Counted(file, progress.clone()))), seekable, progress };
-        if source.bytes.fill_buf()?.starts_with(&[0x1f, 0x8b]) {
-            (source.bytes, source.seekable) = (Box::new(BufReader::new(MultiGzDecoder::new(source.bytes))), None);
-        }
-        Ok(source)
-    }
-
-    /// Goes from the byte `position` on to the byte `target`.
-    pub fn skip(&mut self, position: u64, target: u64) -> io::Result<()> {
-        match &self.seekable {
-            _ if position == target => {}
-            Some((file, _)) => {
-                let mut file = file.try_clone()?;
-                file.seek(SeekFrom::Start(target))?;
-                self.bytes = Box::new(BufReader::new(Counted(file, self.progress.clone())));
-            }
-            None => _ = io::copy(&mut (&mut self.bytes).take(target - position), &mut io::sink())?,
-        }
-        Ok(())
-    }
-}
 
 #[derive(Clone)]
 pub struct Line {
@@ -115,6 +68,9 @@ impl Lines {
             return Ok(Some(line));
         }
         let mut line = Line { number: self.number + 1, position: self.position, bytes: Vec::new() };
+        if line.number > MOST_LEADING_LINES {
+            return Err(line.fault(format!("the entries must start within {MOST_LEADING_LINES} lines")));
+        }
         self.finish_line(&mut line.bytes).map_err(|cause| line.fault(cause))?;
         self.number += 1;
         Ok((!line.bytes.is_empty()).then_some(line))

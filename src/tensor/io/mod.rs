@@ -8,6 +8,7 @@ mod lines;
 mod npy;
 mod npz;
 pub(crate) mod read;
+mod source;
 mod spy;
 mod text;
 pub(crate) mod write;

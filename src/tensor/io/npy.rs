@@ -2,16 +2,13 @@
 
 use std::io::{self, Read, Write};
 
-use npyz::{Endianness, NpyHeader, TypeChar};
+use npyz::{Endianness, TypeChar};
 
 use super::{Fault, Reading};
 use crate::tensor::DType;
 use crate::tensor::storage::dense::{self, row_major, volume};
 use crate::tensor::storage::element::{Scalar, Values, with_type};
 use crate::tensor::storage::tensor::ensure_order;
-
-pub const MAGIC: &[u8] = b"\x93NUMPY";
-const LONGEST_HEADER: usize = 1 << 16;
 
 pub struct Header {
     pub shape: Vec<u64>,
@@ -26,27 +23,7 @@ pub struct Header {
 
 impl Header {
     pub fn read(source: &mut dyn Read) -> Reading<Self> {
-        let mut bytes = vec![0; 12];
-        source.read_exact(&mut bytes)?;
-        let end = match bytes[6] {
-            1 => 10 + usize::from(u16::from_le_bytes([bytes[8], bytes[9]])),
-            _ => 12 + u32::from_le_bytes([bytes[8], bytes[9], bytes[10], bytes[11]]) as usize,
-        };
-        if !bytes.starts_with(MAGIC) || !(12..=LONGEST_HEADER).contains(&end) {
-            return Err(Fault::whole("it has no valid .npy header"));
-        }
-        bytes.resize(end, 0);
-        source.read_exact(&mut bytes[12..])?;
-        // The parser recurses into brackets and multiplies extents unchecked, so neither may be absurd.
-        let text = String::from_utf8_lossy(&bytes[10..]);
-        let numbers =
-            text.split(|letter: char| !letter.is_ascii_digit()).filter_map(|digits| digits.parse::<f64>().ok());
-        if text.matches(['(', '[', '{']).count() > 2 {
-            return Err(Fault::whole("it holds records, not plain numbers"));
-        } else if numbers.map(|number| number.max(1.0)).product::<f64>() > i64::MAX as f64 {
-            return Err(Fault::whole("its header claims more than 2^63 bytes"));
-        }
-        let header = NpyHeader::from_reader(&bytes[..])?;
+        let (header, bytes) = crate::npy::read_header(source)?;
         let npyz::DType::Plain(item) = header.dtype() else {
             return Err(Fault::whole("it holds records, not plain numbers"));
         };
@@ -58,22 +35,16 @@ impl Header {
         Ok(Self {
             shape: header.shape().to_vec(),
             layout,
-            item_bytes: item.num_bytes().unwrap_or(0),
-            bytes: end as u64,
+            item_bytes: item.num_bytes().unwrap_or(0).max(1),
+            bytes,
             kind: item.type_char(),
             swapped: ![Endianness::Irrelevant, Endianness::of_machine()].contains(&item.endianness()),
         })
     }
 
-    /// Refuses a header that claims more than a file of this length holds.
-    pub fn ensure_within(&self, length: u64) -> Reading<()> {
-        let claimed = self.bytes as f64 + volume(&self.shape) * self.item_bytes as f64;
-        match claimed <= length as f64 {
-            true => Ok(()),
-            false => {
-                Err(Fault::whole(format!("it is truncated: its header claims {claimed} bytes, and it has {length}")))
-            }
-        }
+    /// The length of the whole file.
+    pub fn claimed_bytes(&self) -> f64 {
+        self.bytes as f64 + volume(&self.shape) * self.item_bytes as f64
     }
 
     /// The next `count` elements. Booleans and integers become `i64`, and half precision becomes `f32`.

@@ -2,21 +2,25 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
+use std::ops::RangeInclusive;
 
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
+use super::source::{DEFLATE_RATIO, ensure_within};
 use super::{Fault, Reading, npy};
 use crate::tensor::storage::coordinates::Coordinates;
 use crate::tensor::storage::dense::volume;
-use crate::tensor::storage::element::{Scalar, Values, with_type};
+use crate::tensor::storage::element::{Scalar, with_type};
 use crate::tensor::storage::entries::narrowed;
+use crate::tensor::storage::tensor::MOST_MODES;
 use crate::tensor::storage::{groups, memory};
 use crate::tensor::{Entries, Tensor};
 
 pub const MAGIC: &[u8] = b"PK";
 
-struct Archive(ZipArchive<File>);
+/// An archive, and the length of its file.
+struct Archive(ZipArchive<File>, u64);
 
 impl Archive {
     fn has(&self, name: &str) -> bool {
@@ -27,11 +31,9 @@ impl Archive {
         let within = || {
             let mut member = self.0.by_name(&format!("{name}.npy")).map_err(Fault::whole)?;
             let header = npy::Header::read(&mut member)?;
-            header.ensure_within(member.size())?;
-            let result = read(header, &mut member)?;
-            // The checksum is verified at the end.
-            io::copy(&mut member, &mut io::sink())?;
-            Ok(result)
+            let most = member.size().min(member.compressed_size().min(self.1).saturating_mul(DEFLATE_RATIO));
+            ensure_within(header.claimed_bytes(), most)?;
+            read(header, &mut member)
         };
         within().map_err(|fault| match fault {
             Fault::Whole(cause) => Fault::Whole(format!("array `{name}`: {cause}")),
@@ -39,23 +41,35 @@ impl Archive {
         })
     }
 
-    fn array(&mut self, name: &str) -> Reading<Tensor> {
+    /// An array whose size the others imply, so that none is decompressed only to be found too large.
+    fn array(&mut self, name: &str, sizes: RangeInclusive<u64>) -> Reading<Tensor> {
         self.member(name, |header, bytes| {
-            let values = header.values(bytes, volume(&header.shape) as u64)?;
+            let size = volume(&header.shape) as u64;
+            if !sizes.contains(&size) {
+                let (side, bound) =
+                    if size < *sizes.start() { ("least", sizes.start()) } else { ("most", sizes.end()) };
+                return Err(Fault::whole(format!("it has {size} elements, and must have at {side} {bound}")));
+            }
+            let values = header.values(bytes, size)?;
+            // The checksum is verified at the end.
+            if bytes.read(&mut [0])? > 0 {
+                return Err(Fault::whole("it is longer than its header claims"));
+            }
             Ok(Tensor::packed(header.shape, &header.layout, values))
         })
     }
 
-    fn integers(&mut self, name: &str) -> Reading<Vec<i64>> {
-        match self.array(name)? {
+    fn integers(&mut self, name: &str, sizes: RangeInclusive<u64>) -> Reading<Vec<i64>> {
+        match self.array(name, sizes)? {
             array if array.dtype() == crate::tensor::DType::I64 => Ok(array.to_dense()?),
             _ => Err(Fault::whole(format!("array `{name}` does not hold integers"))),
         }
     }
 
     /// The major and minor index of each entry or block of a compressed format.
-    fn compressed(&mut self) -> Reading<[Vec<i64>; 2]> {
-        let (minor, starts) = (self.integers("indices")?, self.integers("indptr")?);
+    fn compressed(&mut self, count: u64, shape: &[u64]) -> Reading<[Vec<i64>; 2]> {
+        let longest = shape.iter().fold(1, |longest, &extent| extent.max(longest));
+        let (minor, starts) = (self.integers("indices", count..=count)?, self.integers("indptr", 1..=longest + 1)?);
         let starts: Vec<u32> = starts.into_iter().map(u32::try_from).collect::<Result<_, _>>().unwrap_or_default();
         if starts.first() != Some(&0)
             || !starts.is_sorted()
@@ -68,19 +82,21 @@ impl Archive {
 }
 
 pub fn read(file: File) -> Reading<Entries> {
-    let mut archive = Archive(ZipArchive::new(file).map_err(Fault::whole)?);
+    let length = file.metadata()?.len();
+    let mut archive = Archive(ZipArchive::new(file).map_err(Fault::whole)?, length);
     if !archive.has("data") || !archive.has("shape") {
-        let names: Vec<String> = archive.0.file_names().map(|name| name.trim_end_matches(".npy").into()).collect();
+        let names: Vec<String> =
+            archive.0.file_names().take(20).map(|name| name.trim_end_matches(".npy").into()).collect();
         return match &names[..] {
-            [only] => Ok(archive.array(only)?.into()),
+            [only] => Ok(archive.array(only, 0..=u64::MAX)?.into()),
             _ => Err(Fault::whole(format!("expected a sparse array or a single dense one, but found {names:?}"))),
         };
     }
-    if archive.has("fill_value") && archive.array("fill_value")?.nnz() > 0 {
+    if archive.has("fill_value") && archive.array("fill_value", 1..=1)?.nnz() > 0 {
         return Err(Fault::whole("its fill value is not zero"));
     }
     let shape: Vec<u64> = archive
-        .integers("shape")?
+        .integers("shape", 0..=MOST_MODES as u64)?
         .into_iter()
         .map(u64::try_from)
         .collect::<Result<_, _>>()
@@ -89,31 +105,33 @@ pub fn read(file: File) -> Reading<Entries> {
         true => archive.member("format", |_, bytes| Ok(io::read_to_string(bytes.take(64))?.replace('\0', "")))?,
         false => "coo".into(),
     };
-    let data = archive.array("data")?;
-    let mut values = with_type!(data.dtype(), T => T::wrap(data.to_dense::<T>()?));
-    let mut indices = match (&format[..], data.shape(), &shape[..]) {
+    let stored = archive.member("data", |header, _| Ok(header.shape))?;
+    let mut kept = None;
+    let mut indices = match (&format[..], &stored[..], &shape[..]) {
         ("coo", [0], _) => vec![Vec::new(); shape.len()],
         ("coo", &[count], _) if archive.has("coords") => {
-            archive.integers("coords")?.chunks(count as usize).map(<[i64]>::to_vec).collect()
+            let size = count.saturating_mul(shape.len() as u64);
+            archive.integers("coords", size..=size)?.chunks(count as usize).map(<[i64]>::to_vec).collect()
         }
-        ("coo", [_], _) => vec![archive.integers("row")?, archive.integers("col")?],
-        ("csr", [_], _) => archive.compressed()?.into(),
-        ("csc", [_], _) => archive.compressed()?.into_iter().rev().collect(),
-        ("bsr", &[_, height, width], _) => blocks(archive.compressed()?, height as i64, width as i64, values.len())?,
+        ("coo", &[count], _) => vec![archive.integers("row", count..=count)?, archive.integers("col", count..=count)?],
+        ("csr", &[count], _) => archive.compressed(count, &shape)?.into(),
+        ("csc", &[count], _) => archive.compressed(count, &shape)?.into_iter().rev().collect(),
+        ("bsr", &[count, height, width], _) => {
+            memory::ensure_room("the indices", 16.0 * volume(&stored), None)?;
+            blocks(archive.compressed(count, &shape)?, height as i64, width as i64)
+        }
         ("dia", &[count, length], &[rows, columns]) => {
-            let offsets = archive.integers("offsets")?;
-            if offsets.len() as u64 != count {
-                return Err(Fault::whole("`offsets` does not have one number for each diagonal"));
-            }
-            diagonals(&offsets, length, [rows, columns], &mut values)?
+            let (indices, inside) = diagonals(&archive.integers("offsets", count..=count)?, length, [rows, columns])?;
+            kept = Some(inside);
+            indices
         }
-        _ => {
-            return Err(Fault::whole(format!(
-                "the format {format:?} with data of shape {:?} is unknown",
-                data.shape()
-            )));
-        }
+        _ => return Err(Fault::whole(format!("the format {format:?} with data of shape {stored:?} is unknown"))),
     };
+    let data = archive.array("data", 0..=u64::MAX)?;
+    let values = with_type!(data.dtype(), T => {
+        let all = data.to_dense::<T>()?;
+        T::wrap(if let Some(kept) = &kept { memory::gathered(&all, kept)? } else { all })
+    });
     // SciPy keeps a vector as a matrix of one row.
     if shape.len() == 1 && indices.len() == 2 {
         indices.remove(0);
@@ -123,29 +141,27 @@ pub fn read(file: File) -> Reading<Entries> {
     Ok(Entries::from_list(shape, Coordinates::new(indices, values), true))
 }
 
-fn blocks([rows, columns]: [Vec<i64>; 2], height: i64, width: i64, values: usize) -> Reading<Vec<Vec<i64>>> {
-    if rows.len() as f64 * height as f64 * width as f64 != values as f64 {
-        return Err(Fault::whole("`data` does not have one block for each of `indices`"));
-    }
+fn blocks([rows, columns]: [Vec<i64>; 2], height: i64, width: i64) -> Vec<Vec<i64>> {
     let spread = |blocks: &[i64], size: i64, within: &dyn Fn(i64) -> i64| {
         let of_block =
             |&block: &i64| (0..height * width).map(move |at| block.saturating_mul(size).saturating_add(within(at)));
         blocks.iter().flat_map(of_block).collect()
     };
-    Ok(vec![spread(&rows, height, &|at| at / width), spread(&columns, width, &|at| at % width)])
+    vec![spread(&rows, height, &|at| at / width), spread(&columns, width, &|at| at % width)]
 }
 
-/// Drops the padding of diagonals from `values`, and returns the indices of the rest.
-fn diagonals(offsets: &[i64], length: u64, [rows, columns]: [u64; 2], values: &mut Values) -> Reading<Vec<Vec<i64>>> {
+/// The indices of the values that are not padding, and their places among all.
+fn diagonals(offsets: &[i64], length: u64, [rows, columns]: [u64; 2]) -> Reading<(Vec<Vec<i64>>, Vec<u32>)> {
+    let values = u32::try_from(offsets.len() as u64 * length);
+    let values = values.map_err(|_| Fault::whole("its diagonals are past the limit of 2^32 - 1 values"))?;
     let column = |at: u32| (u64::from(at) % length) as i64;
     let row = |at: u32| column(at).saturating_sub(offsets[(u64::from(at) / length) as usize]);
-    let kept = groups::select(values.len(), &|start, keep| {
+    let kept = groups::select(values as usize, &|start, keep| {
         (start as u32..)
             .zip(keep)
             .for_each(|(at, keep)| *keep = (row(at) as u64) < rows && (column(at) as u64) < columns);
     })?;
-    *values = with_type!(values.dtype(), T => T::wrap(memory::gathered(T::view(values), &kept)?));
-    Ok(vec![kept.iter().map(|&at| row(at)).collect(), kept.iter().map(|&at| column(at)).collect()])
+    Ok((vec![kept.iter().map(|&at| row(at)).collect(), kept.iter().map(|&at| column(at)).collect()], kept))
 }
 
 /// Writes what `scipy.sparse.load_npz` reads as a COO array, and `sparse.load_npz` too unless it is a matrix.

@@ -4,7 +4,7 @@ use std::io::{self, BufRead};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use super::lines::Source;
+use super::source::Source;
 pub(crate) use super::text::Tally;
 use super::text::Text;
 use super::{Fault, Reading, Share, binary, npy, npz};
@@ -112,7 +112,7 @@ impl ReadOptions {
         };
         Ok(Content::Settled(if head.starts_with(binary::MAGIC) {
             binary::read(source, share)?
-        } else if head.starts_with(npy::MAGIC) {
+        } else if head.starts_with(crate::npy::MAGIC) {
             read_npy(source, share)?
         } else if head.starts_with(npz::MAGIC) && head.get(2).is_some_and(u8::is_ascii_control) {
             let (file, _) = source
@@ -128,13 +128,13 @@ impl ReadOptions {
 
 fn read_npy(mut source: Source, share: Share) -> Reading<Slab> {
     let header = npy::Header::read(&mut source.bytes)?;
-    source.seekable.iter().try_for_each(|&(_, length)| header.ensure_within(length))?;
+    source.expect(header.claimed_bytes())?;
     let slab = Slab::of_array(&header.shape, &header.layout, share, |elements| {
         source.skip(header.bytes, header.bytes + elements.start * header.item_bytes as u64)?;
         header.values(&mut source.bytes, elements.end - elements.start)
     })?;
     // Gzip verifies its checksum at the end.
-    if share.index + 1 == share.count {
+    if share.index + 1 == share.count && source.seekable.is_none() {
         io::copy(&mut source.bytes, &mut io::sink())?;
     }
     Ok(slab)

@@ -5,9 +5,10 @@ use std::path::Path;
 
 use num_complex::Complex64;
 
-use super::body::{Body, Parser};
+use super::body::{Body, MOST_MISCOUNTED, Parser};
 use super::header::{Base, Header, Layout, Symmetry};
-use super::lines::{Lines, Source};
+use super::lines::Lines;
+use super::source::Source;
 use super::{Fault, Reading, Share};
 use crate::Result;
 use crate::tensor::storage::coordinates::Coordinates;
@@ -16,6 +17,9 @@ use crate::tensor::storage::element::{Scalar, Values, with_type};
 use crate::tensor::storage::indices::{Index, Indices, each_width};
 use crate::tensor::storage::memory;
 use crate::tensor::{Entries, Tensor};
+
+/// The bytes of a number with all its digits, and some blanks.
+const LONGEST_NUMBER: f64 = 32.0;
 
 /// What the shares of a file must tell each other.
 #[derive(Debug, Clone, Default, serde::Serialize, serde::Deserialize)]
@@ -67,11 +71,16 @@ impl Text {
             _ => (header.parts, 8 * header.parts),
         };
         let claimed = header.count.unwrap_or(0);
-        // Each field takes two bytes, and gzip shrinks nothing by more than 1032 to 1.
-        let most_bytes = length
-            .or_else(|| path.metadata().ok().filter(|file| file.is_file()).map(|file| file.len().saturating_mul(1032)));
-        let expected =
-            claimed.min(most_bytes.map_or(0, |bytes| (bytes + 1) / (2 * fields.max(1)) as u64)) / share.count as u64;
+        // Each field takes two bytes.
+        let most = lines.source.most_bytes.map(|bytes| bytes / (2 * fields.max(1)) as u64);
+        if let Some(most) = most.filter(|&most| claimed > most.saturating_add(MOST_MISCOUNTED)) {
+            let cause = format!("the header promises {claimed} entries, but the file can hold {most}: it is truncated");
+            return Err(Fault::At(first_line - 1, cause));
+        } else if header.layout != Layout::Entries {
+            memory::ensure_room("the tensor", claimed as f64 * entry_bytes as f64, None)?;
+            lines.source.allow(claimed as f64 * fields as f64 * LONGEST_NUMBER);
+        }
+        let expected = claimed.min(most.unwrap_or(0)) / share.count as u64;
         let expected =
             expected.min(memory::room_for(expected as f64 * entry_bytes as f64, None) / (8 * entry_bytes) as u64);
 

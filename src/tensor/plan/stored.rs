@@ -23,9 +23,14 @@ impl Header {
     }
 }
 
+/// What is wrong with some JSON. The parser does not say what its limit is.
+pub(crate) fn describe(cause: &serde_json::Error) -> String {
+    cause.to_string().replace("recursion limit exceeded", "brackets nest past the limit of 127 levels")
+}
+
 pub(crate) fn parse<T: DeserializeOwned>(text: &str, name: &str, format: &str) -> Result<T> {
     let text = text.trim_start_matches('\u{feff}');
-    let malformed = |cause: serde_json::Error| Error::unreadable(format!("{name} is not a {format}: {cause}"));
+    let malformed = |cause| Error::unreadable(format!("{name} is not a {format}: {}", describe(&cause)));
     match serde_json::from_str(text).map_err(malformed)? {
         Header { format: Some(found), .. } if found != format => {
             Err(Error::unreadable(format!("{name} is a {found}, not a {format}")))

@@ -43,7 +43,7 @@ impl Program {
 
     /// Reads a `.ein` file.
     pub fn read(path: &Path) -> Result<Self> {
-        Self::from_source(Source::new(path.display().to_string(), files::read_text(path)?))
+        Self::from_source(Source::new(path.display().to_string(), files::read_text_within(path, parse::MAX_BYTES)?))
     }
 
     /// The program of an einsum such as `ij,jk->ik`. Its inputs are `operand0`, `operand1` and so on, and its output

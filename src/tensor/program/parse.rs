@@ -11,12 +11,14 @@ use super::syntax::{Access, Atom, Bounds, Declaration, Factor, Name, Span, State
 use crate::diagnostic::{Diagnostic, Source};
 use crate::tensor::Function;
 use crate::tensor::plan::graph::{Literal, Number};
+use crate::tensor::storage::tensor::MOST_MODES;
 use crate::{Error, Result};
 
 pub(super) const MAX_BYTES: usize = 4 << 20;
 const MAX_NESTING: usize = 64;
 const MAX_STATEMENTS: usize = 10_000;
-const MAX_ORDER: usize = 64;
+/// As many as a network has tensors.
+const MAX_FACTORS: usize = 20_000;
 
 #[derive(pest_derive::Parser)]
 #[grammar = "../grammar/ein.pest"]
@@ -206,8 +208,8 @@ impl Reader<'_> {
     }
 
     fn check_order(&self, name: &Name, order: usize) -> Result<()> {
-        if order > MAX_ORDER {
-            return Err(self.error(name.span.clone(), format!("a tensor has at most {MAX_ORDER} indices")));
+        if order > MOST_MODES {
+            return Err(self.error(name.span.clone(), format!("a tensor has at most {MOST_MODES} indices")));
         }
         Ok(())
     }
@@ -222,6 +224,9 @@ impl Reader<'_> {
             }
         }
         self.check_order(&statement.name, statement.indices.len())?;
+        if statement.terms.iter().any(|term| term.accesses().len() > MAX_FACTORS) {
+            return Err(self.error(statement.name.span, format!("a term has at most {MAX_FACTORS} tensors")));
+        }
         Ok(statement)
     }
 

@@ -4,8 +4,11 @@ use hashbrown::HashMap;
 
 use super::VERSION;
 use crate::interop::mlir::syntax::{File, Operation, Rule, Tree, operations, tokens};
-use crate::schedule::MAX_RANKS;
+use crate::schedule::{MAX_BUFFERS, MAX_RANKS};
 use crate::{Error, Result};
+
+/// Joins multiply dependencies, and every rank has every buffer. No file within the limit on bytes spells out so many.
+const MAX_IMPLIED: usize = 1 << 22;
 
 /// The operations that a token stands for: each one's number, and whether it need only have started.
 type Awaited = Vec<(usize, bool)>;
@@ -30,6 +33,14 @@ struct Read<'a>(&'a File<'a>, Operation<'a>);
 impl<'a> Read<'a> {
     fn error(self, cause: &str) -> Error {
         self.0.error(self.1.name, format!("cannot read `{}`: {cause}", self.1.name))
+    }
+
+    fn count(self, awaited: &mut usize, more: usize) -> Result<()> {
+        *awaited += more;
+        match *awaited <= MAX_IMPLIED {
+            true => Ok(()),
+            false => Err(self.error(&format!("tokens stand for at most {MAX_IMPLIED} dependencies"))),
+        }
     }
 
     fn attribute(self, key: &str) -> Result<&'a Tree<'a>> {
@@ -76,12 +87,13 @@ impl<'a> Read<'a> {
 
 pub(in crate::interop::mlir) fn read<'a>(file: &'a File<'a>) -> Result<String> {
     let (mut stated, mut implied, mut claims, mut ranks) = (None, 0, String::new(), String::new());
-    let mut buffers = Vec::new();
+    let (mut buffers, mut awaited) = (Vec::new(), 0);
     for operation in file.operations() {
         let read = Read(file, operation);
         match operation.name {
             "goal.schedule" if read.integer("version")? != VERSION => {
-                return Err(read.error(&format!("this goalc reads version {VERSION} of the dialect")));
+                let found = read.integer("version")?;
+                return Err(read.error(&format!("its version is {found}, and this goalc reads version {VERSION}")));
             }
             "goal.schedule" => {
                 let count = u32::try_from(read.integer("ranks")?).ok().filter(|count| (1..=MAX_RANKS).contains(count));
@@ -98,7 +110,13 @@ pub(in crate::interop::mlir) fn read<'a>(file: &'a File<'a>) -> Result<String> {
                     .filter(|&rank| rank < MAX_RANKS);
                 let rank: u32 =
                     rank.ok_or_else(|| read.error("a schedule's functions are `@rank0`, `@rank1` and so on"))?;
-                let mut body = Body { rank, buffers: &mut buffers, values: HashMap::new(), text: String::new() };
+                let mut body = Body {
+                    rank,
+                    buffers: &mut buffers,
+                    awaited: &mut awaited,
+                    values: HashMap::new(),
+                    text: String::new(),
+                };
                 operations(operation.region().unwrap_or_default())
                     .enumerate()
                     .try_for_each(|(number, inner)| body.read(Read(file, inner), number))?;
@@ -109,6 +127,10 @@ pub(in crate::interop::mlir) fn read<'a>(file: &'a File<'a>) -> Result<String> {
         }
     }
     let count = stated.unwrap_or(implied);
+    if count as usize * buffers.len() > MAX_IMPLIED {
+        let name = &file.source.name;
+        return Err(Error::rejected(format!("{name} is past the limit of {MAX_IMPLIED} buffers over all ranks")));
+    }
     let declare = |Buffer { name, role, element, lengths }: &Buffer| {
         let lengths: Vec<i128> = (0..count).map(|rank| lengths.get(&rank).copied().unwrap_or(0)).collect();
         let even = lengths.iter().all(|&length| length == lengths[0]);
@@ -123,6 +145,8 @@ pub(in crate::interop::mlir) fn read<'a>(file: &'a File<'a>) -> Result<String> {
 struct Body<'a, 'b> {
     rank: u32,
     buffers: &'b mut Vec<Buffer>,
+    /// The dependencies that the file's tokens have stood for so far.
+    awaited: &'b mut usize,
     values: HashMap<&'a str, Value>,
     text: String,
 }
@@ -134,7 +158,10 @@ impl<'a> Body<'a, '_> {
             match self.values.get(name).ok_or_else(|| read.0.error(name, format!("`{name}` is not defined yet")))? {
                 Value::Buffer(buffer) => buffers.push(buffer.clone()),
                 Value::Region(region) => regions.push(region.clone()),
-                Value::Token(awaited) => after.push(awaited.clone()),
+                Value::Token(awaited) => {
+                    read.count(self.awaited, awaited.len())?;
+                    after.push(awaited.clone());
+                }
             }
         }
         let value = match (read.1.name, &buffers[..], &regions[..], &after[..]) {
@@ -148,6 +175,7 @@ impl<'a> Body<'a, '_> {
                 Value::Token(awaited.iter().map(|&(other, _)| (other, true)).collect())
             }
             ("goal.requires", [], [], [waiting, awaited]) => {
+                read.count(self.awaited, waiting.len() * awaited.len())?;
                 waiting.iter().for_each(|&(waiting, _)| self.order(waiting, awaited));
                 return Ok(());
             }
@@ -179,6 +207,9 @@ impl<'a> Body<'a, '_> {
             });
             self.buffers.len() - 1
         });
+        if place == MAX_BUFFERS {
+            return Err(read.error(&format!("a schedule may have {MAX_BUFFERS} buffers")));
+        }
         let known = &mut self.buffers[place];
         if (&known.role, &known.element) != (&role, &element)
             || known.lengths.insert(self.rank, read.integer("length")?).is_some()

@@ -16,12 +16,13 @@ use crate::{Error, Result};
 use expression::Expression;
 use scalar::Scalar;
 use types::Type;
-use value::{Map, Value};
+use value::{Map, Value, too_many_modes};
 use writer::Writer;
 
 /// Counted after inlining.
 const MAX_OPERATIONS: usize = 100_000;
-const MAX_CALL_DEPTH: usize = 32;
+/// Calls and regions inside one another.
+const MAX_DEPTH: usize = 32;
 
 /// Why an operation cannot be imported.
 type Refusal = String;
@@ -137,7 +138,9 @@ fn choose<'f, 'a>(
     wanted: Option<&str>,
 ) -> Result<&'f Definition<'a>> {
     let takes_tensors = |function: &Definition<'a>| {
-        function.arguments.iter().any(|(_, written)| Type::parse(file, written).is_ok_and(|t| t.is_tensor))
+        let is_tensor =
+            |parsed: Result<Type, _>| parsed.map_or_else(|cause| cause == too_many_modes(), |t| t.is_tensor);
+        function.arguments.iter().any(|(_, written)| is_tensor(Type::parse(file, written)))
     };
     let mut candidates: Vec<&Definition> = match wanted {
         Some(name) => functions.iter().filter(|function| function.name == name.trim_start_matches('@')).collect(),
@@ -201,13 +204,21 @@ impl<'a> Importer<'a> {
     where
         'a: 's,
     {
-        self.steps += 1;
-        let mut values = match self.evaluate(operation, scope) {
+        if self.depth > MAX_DEPTH {
+            return Err(self.refuse(operation, &format!("calls and regions nest at most {MAX_DEPTH} deep")));
+        }
+        (self.steps, self.depth) = (self.steps + 1, self.depth + 1);
+        let evaluated = self.evaluate(operation, scope);
+        self.depth -= 1;
+        let mut values = match evaluated {
             _ if self.steps > MAX_OPERATIONS => {
                 return Err(self.refuse(
                     operation,
                     &format!("a function has at most {MAX_OPERATIONS} operations, with those it calls"),
                 ));
+            }
+            Ok(values) if values.iter().any(Value::has_too_many_modes) => {
+                return Err(self.refuse(operation, &too_many_modes()));
             }
             Ok(values) => values.into_iter(),
             Err(Fault::Own(cause)) => return Err(self.refuse(operation, &cause)),
@@ -291,15 +302,9 @@ impl<'a> Importer<'a> {
         let callee =
             self.functions.iter().find(|function| function.name == name && function.arguments.len() == arguments.len());
         let callee = callee.ok_or(format!("the file does not define `@{name}` with {} arguments", arguments.len()))?;
-        if self.depth == MAX_CALL_DEPTH {
-            return Err(format!("calls nest at most {MAX_CALL_DEPTH} deep").into());
-        }
         let (mut scope, body) = (Scope::default(), callee.body);
         callee.arguments.iter().zip(arguments).for_each(|((name, _), value)| scope.bind(name, vec![value.clone()]));
-        self.depth += 1;
-        let results = self.body(body, scope);
-        self.depth -= 1;
-        results.map_err(Fault::Placed)
+        self.body(body, scope).map_err(Fault::Placed)
     }
 
     fn constant(&mut self, operation: Operation<'a>, result: &Type) -> Result<Value, Refusal> {
@@ -316,7 +321,7 @@ impl<'a> Importer<'a> {
         } else if !values.iter().all(|value| value.is_finite()) {
             return Err("some of its values are not finite".into());
         }
-        let tensor = self.writer.listed(shape, values.into_iter());
+        let tensor = self.writer.listed(shape, values.into_iter())?;
         Ok(self.writer.whole(tensor, &result.shape))
     }
 
@@ -329,7 +334,8 @@ impl<'a> Importer<'a> {
         let mut scope = Scope::within(outer);
         scope.bind(argument.text, vec![value.clone()]);
         let yielded = self.body(region, scope).map_err(Fault::Placed)?.pop().ok_or(other)?;
-        Ok(Value::scalar(value.expression.clone().apply(Function::Nonzero).with('*', yielded.expression)))
+        let masked = value.expression.clone().apply(Function::Nonzero).with('*', yielded.expression);
+        Ok(Value::scalar(self.writer.shortened(masked)?))
     }
 
     fn product(&mut self, operands: [(&Value, Map); 2], kept: &Map) -> Result<Value, Refusal> {

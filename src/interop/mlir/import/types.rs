@@ -1,7 +1,9 @@
 //! Types, and the constants written in them.
 
 use super::Refusal;
+use super::value::too_many_modes;
 use crate::interop::mlir::syntax::{File, Operation, Rule, Tree, tokens};
+use crate::tensor::storage::tensor::MOST_MODES;
 
 /// A ranked tensor or a scalar. Sparse encodings say how a tensor is stored, which goalc decides for itself.
 pub(super) struct Type<'a> {
@@ -22,6 +24,7 @@ impl<'a> Type<'a> {
         let family = element.trim_end_matches(|digit: char| digit.is_ascii_digit());
         let extent = |tree: &Tree| (tree.text != "?").then(|| tree.text.parse().map_err(|_| unknown())).transpose();
         match ["f", "bf", "i", "si", "ui", "index", "complex"].contains(&family) {
+            true if order > MOST_MODES => Err(too_many_modes()),
             true => Ok(Self {
                 shape: tree.children[..order].iter().map(extent).collect::<Result<_, _>>()?,
                 element,

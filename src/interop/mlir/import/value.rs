@@ -4,6 +4,7 @@
 use super::Refusal;
 use super::expression::{Axis, Expression, Subscript};
 use super::writer::Writer;
+use crate::tensor::storage::tensor::MOST_MODES;
 
 /// The axes that a dimension is made of, the slowest first. One of extent 1 has none.
 pub(super) type Dimension = Vec<Axis>;
@@ -18,7 +19,15 @@ pub(super) struct Value {
 /// For each dimension of an operand, the loop that runs over it; none for position 0.
 pub(super) type Map = Vec<Option<usize>>;
 
+pub(super) fn too_many_modes() -> Refusal {
+    format!("a tensor has at most {MOST_MODES} dimensions")
+}
+
 impl Value {
+    pub fn has_too_many_modes(&self) -> bool {
+        self.dimensions.len().max(self.dimensions.iter().map(Vec::len).sum()) > MOST_MODES
+    }
+
     pub fn scalar(expression: Expression) -> Self {
         Self { dimensions: Vec::new(), expression }
     }
@@ -191,6 +200,9 @@ impl Writer {
     pub fn slice(&mut self, value: &Value, starts: &[u64], shape: &[Option<u64>]) -> Result<Value, Refusal> {
         if starts.len() != value.dimensions.len() || shape.len() != starts.len() || shape.contains(&None) {
             return Err("it needs a start and an extent for each dimension".into());
+        }
+        if starts.iter().zip(shape.iter().flatten()).any(|(start, &extent)| start.checked_add(extent).is_none()) {
+            return Err("it ends past 2^64".into());
         }
         let (tensor, dimensions) = (self.store(value)?, self.dimensions(shape));
         let subscript =

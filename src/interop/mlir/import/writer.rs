@@ -9,6 +9,8 @@ use super::expression::{Axis, Expression, Subscript, number};
 const LONGEST_EXPRESSION: usize = 40;
 /// Positions are listed one by one.
 const MOST_POSITIONS: u64 = 1 << 18;
+/// No program has room for more.
+const MOST_LISTED: u64 = 1 << 21;
 const INDEX_LETTERS: &[u8] = b"ijklmnpqrs";
 
 enum Definition {
@@ -25,6 +27,8 @@ pub(super) struct Writer {
     /// Only inputs and results have names before the end.
     tensors: Vec<(Option<String>, Definition)>,
     results: Vec<usize>,
+    /// The values of all constants so far.
+    listed: u64,
 }
 
 impl Writer {
@@ -50,10 +54,14 @@ impl Writer {
         self.add(Some(name), Definition::Input(shape))
     }
 
-    pub fn listed(&mut self, shape: Vec<u64>, values: impl Iterator<Item = f64>) -> usize {
+    pub fn listed(&mut self, shape: Vec<u64>, values: impl Iterator<Item = f64>) -> Result<usize, Refusal> {
+        self.listed += shape.iter().product::<u64>();
+        if self.listed > MOST_LISTED {
+            return Err(format!("a function's constants have at most {MOST_LISTED} values"));
+        }
         let values: Vec<String> = values.map(number).collect();
         let lines: Vec<String> = values.chunks(6).map(|line| line.join(", ")).collect();
-        self.add(None, Definition::Constant(shape, format!("[{}]", lines.join(",\n  "))))
+        Ok(self.add(None, Definition::Constant(shape, format!("[{}]", lines.join(",\n  ")))))
     }
 
     /// `values` is `1` or `identity`.
@@ -67,11 +75,11 @@ impl Writer {
         let mut refusal = None;
         expression.map_leaves(&mut |leaf| {
             let Expression::Position(axis) = *leaf else { return };
-            match self.extent(axis).filter(|&extent| extent <= MOST_POSITIONS) {
-                Some(extent) => {
-                    *leaf = Expression::access(self.listed(vec![extent], (0..extent).map(|at| at as f64)), [Some(axis)])
-                }
-                None => refusal = Some(format!("it computes with positions, of which there may be {MOST_POSITIONS}")),
+            let extent = self.extent(axis).filter(|&extent| extent <= MOST_POSITIONS);
+            let extent = extent.ok_or(format!("it computes with positions, of which there may be {MOST_POSITIONS}"));
+            match extent.and_then(|extent| self.listed(vec![extent], (0..extent).map(|at| at as f64))) {
+                Ok(tensor) => *leaf = Expression::access(tensor, [Some(axis)]),
+                Err(cause) => refusal = Some(cause),
             }
         });
         let tensor = self.add(None, Definition::Statement(kept.to_vec(), expression));

@@ -6,6 +6,7 @@ use std::path::Path;
 use hashbrown::HashMap;
 use serde::Deserialize;
 
+use crate::tensor::plan::stored::describe;
 use crate::{Error, Result, files};
 
 const MAX_TENSORS: usize = 20_000;
@@ -87,7 +88,7 @@ impl Network {
     pub fn read(path: &Path) -> Result<Self> {
         let text = files::read_text(path)?;
         let file: NetworkFile = serde_json::from_str(text.trim_start_matches('\u{feff}'))
-            .map_err(|cause| Error::unreadable(format!("{} is not a network: {cause}", path.display())))?;
+            .map_err(|cause| Error::unreadable(format!("{} is not a network: {}", path.display(), describe(&cause))))?;
         let inputs: Vec<_> = file.inputs.into_iter().map(label_names).collect();
         Self::new(&inputs, &label_names(file.output), &Vec::from_iter(file.sizes))
             .map_err(|error| Error::rejected(format!("{}: {}", path.display(), error.message())))

@@ -1,0 +1,90 @@
+//! The limit on what a schedule expands to.
+//!
+//! Spending all of it takes seconds. So an expansion that grows long is also surveyed: run from its start without
+//! operations and without its long innermost loops, which finds the least that it will take.
+
+use super::ast::{Head, Span, Statement, StatementKind};
+use super::expand::Expander;
+use crate::{Error, Result};
+
+/// Statements and expression nodes that may be evaluated for each operation allowed.
+const STEPS_PER_OPERATION: u64 = 24;
+const STEPS_PER_ITERATION: u64 = 4;
+const STEPS_BEFORE_SURVEY: u64 = 8 << 20;
+const STEPS_OF_SURVEY: u64 = 16 << 20;
+const FEWEST_SKIPPED_ITERATIONS: u64 = 64;
+
+pub struct Budget {
+    operations: u64,
+    steps: u64,
+    /// Further steps, which are granted after the survey.
+    reserve: u64,
+    /// In a survey, the steps that loops may still be found to take.
+    foreseeable: Option<u64>,
+}
+
+impl Budget {
+    pub fn new(operations: u64, may_survey: bool) -> Self {
+        let all = operations.max(1 << 20) * STEPS_PER_OPERATION;
+        let steps = if may_survey { STEPS_BEFORE_SURVEY } else { all };
+        Self { operations, steps, reserve: all - steps, foreseeable: None }
+    }
+
+    pub fn is_survey(&self) -> bool {
+        self.foreseeable.is_some()
+    }
+}
+
+fn has_loop(body: &[Statement]) -> bool {
+    let loops = |(head, body): &(Head, Vec<Statement>)| {
+        matches!(head, Head::For(..) | Head::Rank(_) | Head::Ranks(..)) || has_loop(body)
+    };
+    body.iter().any(|statement| matches!(&statement.kind, StatementKind::Blocks(blocks) if blocks.iter().any(loops)))
+}
+
+impl Expander<'_> {
+    fn too_large(&self, span: Span) -> Error {
+        let message = format!("the schedule expands past the limit of {} operations", self.instance.max_operations);
+        self.error(span, message).with(|d| d.note("if that is intended, raise it with --max-operations"))
+    }
+
+    pub fn spend_operations(&mut self, operations: u64, span: Span) -> Result<()> {
+        self.budget.operations = self.budget.operations.checked_sub(operations).ok_or_else(|| self.too_large(span))?;
+        Ok(())
+    }
+
+    pub fn spend_steps(&mut self, steps: u64, span: Span) -> Result<()> {
+        if steps > self.budget.steps {
+            self.draw_reserve(steps, span)?;
+        }
+        self.budget.steps -= steps;
+        Ok(())
+    }
+
+    #[cold]
+    fn draw_reserve(&mut self, needed: u64, span: Span) -> Result<()> {
+        let reserve = std::mem::take(&mut self.budget.reserve);
+        self.budget.steps += reserve;
+        if needed > self.budget.steps {
+            return Err(self.too_large(span));
+        }
+        let foreseeable = Some(STEPS_BEFORE_SURVEY + reserve);
+        let mut survey = self.restarted(Budget { operations: 0, steps: STEPS_OF_SURVEY, reserve: 0, foreseeable });
+        // Any other error is for the expansion itself to find, in its order.
+        survey
+            .file(self.template)
+            .or_else(|error| if survey.budget.foreseeable == Some(0) { Err(error) } else { Ok(()) })
+    }
+
+    /// Pays for starting a loop, and says whether to run it.
+    pub fn enter_loop(&mut self, iterations: u64, body: &[Statement], span: Span) -> Result<bool> {
+        let Some(foreseeable) = &mut self.budget.foreseeable else {
+            return self.spend_steps(iterations.saturating_mul(STEPS_PER_ITERATION), span).map(|()| true);
+        };
+        *foreseeable = foreseeable.saturating_sub(iterations.saturating_mul(STEPS_PER_ITERATION + body.len() as u64));
+        if *foreseeable == 0 {
+            return Err(self.too_large(span));
+        }
+        Ok(iterations < FEWEST_SKIPPED_ITERATIONS || has_loop(body))
+    }
+}
