@@ -15,13 +15,14 @@ pub fn read<T>(
     convert: impl FnOnce(toml::Table, &str) -> Result<T, String>,
 ) -> Result<T> {
     let (text, name) = (files::read_text_within(path, MAX_BYTES)?, path.display());
+    let text = text.trim_start_matches('\u{feff}');
     let refuse = |cause: String| Error::unreadable(format!("{name} is not a {kind} file: {}", cause.trim_end()));
-    let table: toml::Table = text.parse().map_err(|cause| refuse(describe(&cause, &text)))?;
+    let table: toml::Table = text.parse().map_err(|cause| refuse(describe(&cause, text)))?;
     match table.get("version").filter(|stated| stated.as_integer() != Some(version)) {
         Some(other) => {
             Err(Error::unreadable(format!("{name} has version {other}, and this goalc reads version {version}")))
         }
-        None => convert(table, &text).map_err(refuse),
+        None => convert(table, text).map_err(refuse),
     }
 }
 

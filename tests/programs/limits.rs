@@ -156,10 +156,10 @@ fn bomb(head: impl AsRef<[u8]>, line: &str) -> Vec<u8> {
 
 #[test]
 fn gzip_bombs() {
-    let (info, expands) = ("info FILE", "limit of 200 times its size");
+    let (info, expands) = ("info FILE", "limit of 100 times its size");
     refused(info, bomb("", "\n"), "within 1000000 lines");
     refused(info, bomb("", " "), expands);
-    refused(info, bomb("", "1 1 1.000000000000000\n"), expands);
+    refused(info, bomb("", "1 1 1\n"), expands);
     refused(info, bomb("tensor\n1\n2\n", "0\n"), "promises 2 entries");
     refused(info, bomb(npy("1"), "\0"), expands);
     refused(info, bomb(npy("1000000000000000"), "\0"), "claims 8000000000000");

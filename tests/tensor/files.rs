@@ -118,6 +118,7 @@ fn malformed_text_is_refused_at_its_line() {
         "1 1 1\n1 1.5 1\n".into(),
         "1 1 1\n1 1 1 1\n".into(),
         "2\n2 2\n0 0 1\n2 2 1\n".into(),
+        "i,j,value\n1,1,\n2,2,\n".into(),
         "1 ".repeat(70),
         long,
     ];

@@ -212,6 +212,9 @@ fn frostt(first: &Line, titles: &[Line]) -> Reading<Header> {
     for title in titles {
         let text = title.text().to_lowercase();
         match &fields::split(&text)[..] {
+            names if names.len() > count && is_padded_to(first, names.len()) && is_padded_to(title, names.len()) => {
+                return Err(first.fault(format!("there is no number under the title {}", quoted(names[count]))));
+            }
             names if names.len() != count => {}
             ["", ..] => return Err(title.fault("the first column has no title: if it numbers the rows, remove it")),
             [index, rest @ ..] if !rest.is_empty() && rest.iter().all(|field| fields::real(field).is_ok()) => {
@@ -227,6 +230,12 @@ fn frostt(first: &Line, titles: &[Line]) -> Reading<Header> {
         parts,
         ..Header::new(checked_order((count - parts) as u64, first.number)?, None, None, Base::DetectedByMode)
     })
+}
+
+/// Whether a line has so many cells, if empty ones count too.
+fn is_padded_to(line: &Line, cells: usize) -> bool {
+    let text = line.text();
+    fields::delimiter(&text) != ' ' && text.split(fields::delimiter(&text)).count() == cells
 }
 
 fn toolbox(lines: &mut Lines, base: Base) -> Reading<Header> {

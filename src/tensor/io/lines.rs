@@ -53,7 +53,7 @@ impl Lines {
         }
         let newline =
             if head[..head.len().saturating_sub(1)].contains(&b'\r') && !head.contains(&b'\n') { b'\r' } else { b'\n' };
-        let position = if head.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 };
+        let position = 3 * head.chunks(3).take_while(|mark| *mark == "\u{feff}".as_bytes()).count();
         source.bytes.consume(position);
         Ok(Self { source, newline, returned: VecDeque::new(), number: 0, position: position as u64, end: u64::MAX })
     }

@@ -15,8 +15,8 @@ use crate::tensor::progress::Progress;
 /// Deflate, the method of gzip and zip, cannot shrink anything by more.
 pub const DEFLATE_RATIO: u64 = 1032;
 /// Lines of distinct entries shrink by far less. Only arrays do by more, and their headers give their size.
-const MOST_EXPANSION: u64 = 200;
-const ALWAYS_EXPANDED: u64 = 16 << 20;
+const MOST_EXPANSION: u64 = 100;
+const ALWAYS_EXPANDED: u64 = 8 << 20;
 
 /// A file's bytes, decompressed if they were gzip.
 pub struct Source {

@@ -127,8 +127,10 @@ pub(in crate::interop::mlir) fn read<'a>(file: &'a File<'a>) -> Result<String> {
         }
     }
     let count = stated.unwrap_or(implied);
-    if count as usize * buffers.len() > MAX_IMPLIED {
-        let name = &file.source.name;
+    let name = &file.source.name;
+    if count == 0 {
+        return Err(Error::rejected(format!("{name} defines no schedule")));
+    } else if count as usize * buffers.len() > MAX_IMPLIED {
         return Err(Error::rejected(format!("{name} is past the limit of {MAX_IMPLIED} buffers over all ranks")));
     }
     let declare = |Buffer { name, role, element, lengths }: &Buffer| {

@@ -150,7 +150,7 @@ impl NetworkPlan {
     pub(crate) fn is_stored_in(file: &std::path::Path) -> Result<bool> {
         let fields: serde_json::Value =
             serde_json::from_str(crate::files::read_text(file)?.trim_start_matches('\u{feff}')).unwrap_or_default();
-        Ok(fields.get("path").is_some())
+        Ok(fields.get("path").is_some() || fields["format"] == FORMAT)
     }
 
     /// Writes the plan and its report as JSON.
