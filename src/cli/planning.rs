@@ -6,7 +6,7 @@ use goalc::tensor::workers::MOST_THREADS;
 use goalc::tensor::{Device, Engine, Objective};
 use goalc::{Error, ErrorKind, Result};
 
-use super::values::{at_least_one, bytes, not_negative};
+use super::values::{bytes, not_negative};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum ObjectiveName {
