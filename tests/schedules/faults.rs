@@ -16,7 +16,7 @@ const OUTPUTS: [&str; 2] = ["out/c.npy", "out/c.tns"];
 /// Writes 8 MB.
 const PRODUCT: &str = "contract i,j->ij x.npy x.npy -o out/c.tns";
 /// It saves its plan once all ranks are at work.
-const ENDLESS: &str = "contract i,j->ij x.npy x.npy -o out/c.tns --save-plan started --repeat 100000000";
+const ENDLESS: &str = "contract i,j->ij x.npy x.npy -o out/c.tns --save-plan started --repeat 10000000";
 
 /// A job in a folder of its own, which holds earlier outputs.
 struct Job {

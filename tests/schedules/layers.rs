@@ -31,8 +31,8 @@ fn modules_use_only_those_above_them() {
         let module = path.iter().nth(1).unwrap().to_str().unwrap().trim_end_matches(".rs");
         let below = match module {
             "lib" | "main" | "testing" => continue,
-            "diagnostic" | "error" | "files" => &modules[..],
-            _ => &modules[1 + modules.iter().position(|&known| known == module).expect(module)..],
+            // One that the table lacks, such as `error`, serves all and uses none.
+            _ => &modules[modules.iter().position(|&known| known == module).map_or(0, |place| place + 1)..],
         };
         let text = fs::read_to_string(&path).unwrap();
         let used = roots(&text).into_iter().find(|root| below.contains(root));
