@@ -97,15 +97,37 @@ fn finish<T: Scalar>(
 struct Workspace<T> {
     spare: Vec<(u64, T)>,
     row_ends: Vec<u32>,
-    /// For each hash of a column, where in its row such a column last stood.
-    places: Box<[u8; 1 << 12]>,
+    hints: Hints,
     /// Whether the last bucket that was merged had rows too long for it.
     rows_are_long: bool,
 }
 
+/// For each hash of a column, where such a column last stood, counting from the `base` of its row.
+struct Hints {
+    places: Box<[u32; 1 << 12]>,
+    base: u32,
+}
+
+impl Hints {
+    /// A base above all places so far.
+    fn next_row(&mut self) -> u32 {
+        if self.base >= 1 << 30 {
+            self.places.fill(0);
+            self.base = 0;
+        }
+        self.base += 128;
+        self.base
+    }
+}
+
 impl<T> Default for Workspace<T> {
     fn default() -> Self {
-        Self { spare: Vec::new(), row_ends: Vec::new(), places: Box::new([0; 1 << 12]), rows_are_long: false }
+        Self {
+            spare: Vec::new(),
+            row_ends: Vec::new(),
+            hints: Hints { places: Box::new([0; 1 << 12]), base: 0 },
+            rows_are_long: false,
+        }
     }
 }
 
@@ -146,7 +168,7 @@ impl<T: Scalar> Workspace<T> {
             let out = &mut bucket[written..];
             written += simd::vectorised(
                 #[inline(always)]
-                || merge_short_row(row, &mut self.places, out),
+                || merge_short_row(row, &mut self.hints, out),
             )
             .unwrap_or_else(|| {
                 in_long_rows += row.len();
@@ -163,29 +185,28 @@ impl<T: Scalar> Workspace<T> {
 
 /// Adds a row's duplicates and writes it in order, unless it has too many different columns.
 #[inline(always)]
-fn merge_short_row<T: Scalar>(row: &[(u64, T)], places: &mut [u8; 1 << 12], out: &mut [(u64, T)]) -> Option<usize> {
+fn merge_short_row<T: Scalar>(row: &[(u64, T)], hints: &mut Hints, out: &mut [(u64, T)]) -> Option<usize> {
     let Some(&(first, _)) = row.first() else { return Some(0) };
     // Within a row, keys differ in their low 31 bits at most. The padding is above them all.
     const COLUMN: u64 = i32::MAX as u64;
-    let (mut columns, mut sums, mut count) = ([i32::MAX; 128], [T::ZERO; 128], 0);
+    // Adding to a negative zero changes no value's bits.
+    let (mut columns, mut sums, mut count) = ([i32::MAX; 128], [T::ZERO.negated(); 128], 0);
+    let base = hints.next_row();
     for &(key, value) in row {
         let column = (key & COLUMN) as i32;
-        let hint = &mut places[((column as u32).wrapping_mul(0x9e37_79b1) >> 20) as usize];
-        let mut place = usize::from(*hint) % 128;
-        if place >= count || columns[place] != column {
-            // The hint is another column's only if it points into this row.
-            let known = (place < count).then(|| columns[..count].iter().position(|&known| known == column)).flatten();
-            place = known.unwrap_or(count) % 128;
-            *hint = place as u8;
-            if known.is_none() {
-                if count == LONGEST_RANKED_ROW {
-                    return None;
-                }
-                (columns[place], sums[place], count) = (column, value, count + 1);
-                continue;
-            }
+        let hint = &mut hints.places[((column as u32).wrapping_mul(0x9e37_79b1) >> 20) as usize];
+        // A hint from an earlier row gives the next free place, so only a collision branches.
+        let mut place = (hint.wrapping_sub(base) as usize).min(count) % 128;
+        columns[count % 128] = column;
+        if columns[place] != column {
+            place = columns.iter().position(|&known| known == column).unwrap_or(count) % 128;
         }
+        *hint = base + place as u32;
+        count += usize::from(place == count);
         sums[place] = sums[place].plus(value);
+        if count > LONGEST_RANKED_ROW {
+            return None;
+        }
     }
     for (group, group_sums) in columns.as_chunks::<16>().0.iter().zip(sums[..count].chunks(16)) {
         let ranks = sort::ranks(group, &columns[..count]);
