@@ -12,6 +12,8 @@ mod cost {
     /// By how many operands are dense: none, some or all.
     pub const MULTIPLY_ADD: [f64; 3] = [2.0, 0.25, 0.06];
     pub const READ: [f64; 2] = [12.0, 0.5];
+    /// Each entry of a sparse product's first operand also looks up a row of the second, however short.
+    pub const LOOK_UP: f64 = 10.0;
     pub const WRITE: [f64; 2] = [8.0, 2.0];
     pub const PACK_AND_UNPACK: [f64; 2] = [16.0, 3.0];
     pub const ADD: [f64; 2] = [30.0, 2.0];
@@ -208,7 +210,8 @@ impl<'a> Forecaster<'a> {
                 (value.is_dense(), self.sides(operand, grid).1.iter().map(|cut| cut.parts() as f64).product::<f64>());
             let all = value.totals.stored as f64 * copies;
             let (held, moved) = if sampled { self.traffic(operand, grid) } else { (all, all) };
-            let reading = held / ranks * cost::READ[usize::from(dense)];
+            let looking_up = if task.joins() && operand == 0 { cost::LOOK_UP } else { 0.0 };
+            let reading = held / ranks * (cost::READ[usize::from(dense)] + looking_up);
             overhead += reading + moved / ranks * moving(dense) + if moved > 0.0 { copies * latency } else { 0.0 };
             let received_bytes = moved / ranks * coded(dense);
             loads.push(Load {

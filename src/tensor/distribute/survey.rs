@@ -12,7 +12,7 @@ use crate::Result;
 use crate::schedule::ReduceOp;
 use crate::tensor::Label;
 use crate::tensor::storage::dense::volume;
-use crate::tensor::storage::indices::Indices;
+use crate::tensor::storage::indices::{Index, Indices, each_width};
 
 /// The entries on which each rank bases its part of a profile.
 const PROFILED: u64 = 1 << 14;
@@ -110,19 +110,23 @@ impl Sample {
         };
         let mut first = 0;
         for Block { origin, tensor } in blocks {
-            let entries = (!tensor.is_dense()).then(|| tensor.coordinates()).transpose()?;
-            while let Some(mut entry) =
-                Some(place(sample.holders.len()).saturating_sub(first)).filter(|&entry| entry < tensor.stored())
-            {
-                for (mode, &extent) in tensor.shape().iter().enumerate().rev() {
-                    let index =
-                        entries.as_ref().map_or(entry % extent, |entries| entries.indices[mode].get(entry as usize));
-                    sample.indices[mode].push(origin[mode] + index);
-                    entry /= if entries.is_some() { 1 } else { extent };
+            let (stored, entries) = (tensor.stored(), (!tensor.is_dense()).then(|| tensor.coordinates()).transpose()?);
+            let places = (sample.len()..).map(|stretch| place(stretch).saturating_sub(first));
+            let mut drawn: Vec<u64> = places.take_while(|&entry| entry < stored).collect();
+            sample.holders.resize(sample.len() + drawn.len(), 0);
+            // Mode by mode, the loads do not wait for one another.
+            for (mode, &extent) in tensor.shape().iter().enumerate().rev() {
+                let (indices, origin) = (&mut sample.indices[mode], origin[mode]);
+                match &entries {
+                    Some(entries) => each_width!(Indices, &*entries.indices[mode], all => {
+                        indices.extend(drawn.iter().map(|&entry| origin + all[entry as usize].wide()));
+                    }),
+                    None => indices.extend(
+                        drawn.iter_mut().map(|entry| origin + std::mem::replace(entry, *entry / extent) % extent),
+                    ),
                 }
-                sample.holders.push(0);
             }
-            first += tensor.stored();
+            first += stored;
         }
         Ok(sample)
     }
