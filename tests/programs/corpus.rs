@@ -86,12 +86,16 @@ fn rank_counts(sample: &[usize]) -> Vec<usize> {
     if std::env::var_os("GOALC_THOROUGH").is_some() { (1..=9).collect() } else { sample.to_vec() }
 }
 
-/// Runs `goalc eval` under `mpirun`, and compares the files that it writes.
+/// Runs `goalc eval` under `mpirun`, also on ranks that share a GPU, and compares the files that it writes.
 fn compare_on_mpi(sample: &[usize], source: &str, inputs: &[String], expected: &Value, tolerance: f64, exact: &[&str]) {
-    for ranks in rank_counts(sample).into_iter().filter(|_| cfg!(feature = "mpi")) {
+    let jobs = rank_counts(sample).into_iter().map(|ranks| (ranks, "--device=cpu"));
+    #[cfg(feature = "cuda")]
+    let jobs = jobs.chain(crate::find_gpu::find_gpu().into_iter().flat_map(|_| [2, 4].map(|n| (n, "--device=cuda"))));
+    for (ranks, device) in jobs.filter(|_| cfg!(feature = "mpi")) {
         let (folder, outputs) = (tempfile::tempdir().unwrap(), names(expected));
         let mut command = mpirun(ranks);
-        command.arg("eval").arg(own_file(&format!("ein/{source}.ein"))).args(inputs).current_dir(folder.path());
+        command.args(["eval", device]).arg(own_file(&format!("ein/{source}.ein")));
+        command.args(inputs).current_dir(folder.path());
         let run = command.args(outputs.iter().map(|name| format!("--output={name}={name}.gtn"))).output().unwrap();
         assert!(run.status.success(), "{ranks} ranks: {}", String::from_utf8_lossy(&run.stderr));
         let read = |name: &&str| Tensor::read(folder.path().join(format!("{name}.gtn"))).unwrap();
