@@ -20,6 +20,8 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     if !text.split("call").skip(1).any(|after| after.trim_start().starts_with(['"', '/'])) {
         let instance = Instance::new().max_operations(2000);
         let instance = if template.num_ranks(&instance).is_ok() { instance } else { instance.ranks(3) };
-        accepted(template.instantiate(&instance)).filter(|schedule| schedule.num_ranks() < 100).inspect(check_and_reprint);
+        accepted(template.instantiate(&instance))
+            .filter(|schedule| schedule.num_ranks() < 100)
+            .inspect(check_and_reprint);
     }
 });
