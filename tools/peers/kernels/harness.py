@@ -95,17 +95,11 @@ def race(contestants: Mapping[str, Contestant], rounds: int) -> dict[str, Any]:
     seconds = {name: math.inf for name in contestants}
     for _ in range(rounds):
         for name, contestant in contestants.items():
-            # One that is far behind cannot be the best, and need not take more of the time.
-            if not 1.0 < seconds[name] < math.inf or seconds[name] < 2 * peers_best(seconds):
-                # The second run finds the pages that the first has freed, which a virtual machine gives faster.
-                seconds[name] = min(seconds[name], contestant.time(), contestant.time())
+            # The second run finds the pages that the first has freed, which a virtual machine gives faster.
+            seconds[name] = min(seconds[name], contestant.time(), contestant.time())
     digests = {name: contestant.digest() for name, contestant in contestants.items()}
     first = next(iter(digests.values()))
     for name, digest in digests.items():
         if digest.nnz != first.nnz or not math.isclose(digest.checksum, first.checksum, rel_tol=1e-10):
             raise SystemExit(f"the result of {name} differs: {digests}")
     return {"seconds": seconds, "nnz": first.nnz, "peak_bytes": first.peak_bytes}
-
-
-def peers_best(seconds: Mapping[str, float]) -> float:
-    return min((time for name, time in seconds.items() if not name.startswith("goalc")), default=math.inf)

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from harness import peers_best
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
@@ -13,9 +12,9 @@ Results = Mapping[str, Mapping[str, Any]]
 
 
 def speed(figures: Mapping[str, Any]) -> float:
-    """The best time of the others over that of the first contestant."""
+    """The best time of the peers over that of the first contestant."""
     (_, first), *others = figures["seconds"].items()
-    return float(peers_best(dict(others)) / first)
+    return float(min(time for name, time in others if not name.startswith("goalc")) / first)
 
 
 def table(titles: list[str], rows: Iterable[list[str]]) -> str:

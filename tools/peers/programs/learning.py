@@ -4,6 +4,7 @@ None of the three has these operations on sparse tensors of order 3 without a de
 formulations over its own sparse matrices, built beforehand, and its fastest counts.
 """
 
+import math
 import statistics
 import tempfile
 import time
@@ -20,6 +21,8 @@ import torch
 from setting import PROGRAMS, Setting, ensure_close, header, row
 
 REPEATS = 9
+# Contestants take turns, and each one's best median counts.
+TURNS = 7
 Ways = list[Callable[[], Any]]
 
 
@@ -129,16 +132,16 @@ def seconds(way: Callable[[], Any]) -> float:
 def compare(setting: Setting, command: list[object], output: str, ways_of: Callable[[Library], Ways]) -> None:
     if setting.only not in output:
         return
-    report = setting.run(*command, "--output", output, "--repeat", REPEATS)
-    fastest = []
-    for library in LIBRARIES:
-        ways = ways_of(library)
-        for way in ways:
-            ensure_close(f"{library.name}'s {output}", float(way().sum()), report["outputs"][output]["sum"])
-        fastest.append(min(((seconds(way), way) for way in ways), key=lambda timed: timed[0]))
-    (best, way), own = min(fastest, key=lambda timed: timed[0]), report["seconds"]["repeat"]
-    times = (f"{1e3 * taken:.3f}" for taken in [own, *(timed[0] for timed in fastest)])
-    row(output, *times, f"{best / own:.2f}", f"{best / seconds(way):.2f}")
+    ways, wanted = list(map(ways_of, LIBRARIES)), setting.run(*command, "--output", output)["outputs"][output]["sum"]
+    for library, own_ways in zip(LIBRARIES, ways, strict=True):
+        for way in own_ways:
+            ensure_close(f"{library.name}'s {output}", float(way().sum()), wanted)
+    own, peers = math.inf, np.full((2, len(LIBRARIES)), math.inf)
+    for _ in range(TURNS):
+        own = min(own, setting.run(*command, "--output", output, "--repeat", REPEATS)["seconds"]["repeat"])
+        peers = np.minimum(peers, [[min(map(seconds, own_ways)) for own_ways in ways] for _ in peers])
+    best, again = peers.min(axis=1)
+    row(output, *(f"{1e3 * taken:.3f}" for taken in [own, *peers[0]]), f"{best / own:.2f}", f"{best / again:.2f}")
 
 
 def learning(setting: Setting) -> None:
