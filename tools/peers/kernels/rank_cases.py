@@ -217,6 +217,12 @@ def simulator(site: Site) -> Rows:
         yield [name, str(hosts), "20", f"{measured * 1e3:.0f}", f"{predicted * 1e3:.0f}", f"{predicted / measured:.2f}"]
 
 
+def projected(site: Site, command: Words, ranks: int) -> float:
+    # The kernels' costs are measured, and a first run would pay for pages that a virtual machine is slow to give.
+    run(command)
+    return simulated(site, [], [*command, "--plan-ranks", ranks])
+
+
 def scaling(site: Site) -> Rows:
     counts = [4**power for power in range(7)]
     yield ["Simulated ms on ranks", *map(str, counts)]
@@ -224,7 +230,7 @@ def scaling(site: Site) -> Rows:
     axes = figure.subplots()
     for name in ("rmat", "skew1"):
         command = site.workload(name)
-        times = [simulated(site, [], [*command, "--plan-ranks", count]) for count in counts]
+        times = [min(projected(site, command, count) for _ in range(site.rounds)) for count in counts]
         axes.loglog(counts, [times[0] / time for time in times], marker="o", label=name, base=2)
         yield [name, *(f"{time * 1e3:.3g}" for time in times)]
     axes.loglog(counts, counts, color="grey", linestyle=":", label="ideal", base=2)
