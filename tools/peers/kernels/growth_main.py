@@ -77,6 +77,7 @@ JOBS: dict[str, Callable[[Site, int], Job]] = {
     "dlpno": dlpno,
     "rmat": partial(rmat, 1),
     "rmat-4-ranks": partial(rmat, 4),
+    "assemble": partial(triplets, 68, "npz"),
     "read": partial(triplets, 56, "mtx"),
     **{action: partial(schedule, action) for action in ("check", "optimize", "simulate")},
     "statements": statements,

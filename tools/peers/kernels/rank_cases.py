@@ -56,7 +56,8 @@ class Site:
         scipy.sparse.save_npz(
             archive, scipy.sparse.coo_array((tensor.values, tuple(tensor.indices)), tensor.shape), False
         )
-        run([self.goalc, "convert", archive, "-o", path])
+        if path != archive:
+            run([self.goalc, "convert", archive, "-o", path])
         return path
 
     def contract(self, einsum: str, a: Path, b: Path) -> Words:
