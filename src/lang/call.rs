@@ -31,9 +31,11 @@ impl Expander<'_> {
         let variables = self.module.variables.len();
         let hidden = mem::replace(&mut self.module.hidden, visible..variables);
         function.parameters.iter().zip(values).try_for_each(|(parameter, value)| self.bind(parameter, value))?;
-        let result = self.framed(Frame::Function(name.text.clone()), |this| match &function.body {
-            Body::Value(value) => this.eval(value).map(Some),
-            Body::Statements(body) => this.block(body, true, name.span).map(|()| None),
+        let result = self.counting_recursion(&function, name, |this| {
+            this.framed(Frame::Function(name.text.clone()), |this| match &function.body {
+                Body::Value(value) => this.eval(value).map(Some),
+                Body::Statements(body) => this.block(body, true, name.span).map(|()| None),
+            })
         });
         self.module.variables.truncate(variables);
         self.module.hidden = hidden;

@@ -113,6 +113,8 @@ fn a_printed_schedule_reads_back_the_same() {
 fn one_rank_of_a_million_is_expanded_alone() {
     let instance = Instance::new().ranks(1 << 20).only_rank(12345).max_operations(100);
     assert_eq!(from_library("allreduce/recursive_doubling", &instance).totals().operations, 60);
+    // It has the library's longest recursions.
+    assert!(from_library("bcast/circulant", &instance.max_operations(10_000)).totals().operations > 0);
 }
 
 #[test]
@@ -149,5 +151,25 @@ fn brackets_as_deep_as_allowed_are_parsed_once() {
     for expression in [nested("c[", "]"), nested("abs(", ")"), nested("if 1 { ", " } else { 1 }"), nested("(", ")")] {
         assert!(on(1, &format!("let c = [0]\nrank 0 {{ calc {expression} }}")).contains("calc 0"));
         assert!(instantiate(&format!("let a = {}", expression.replace('0', "0 ?")), &Instance::new()).is_err());
+    }
+}
+
+#[test]
+fn each_recursion_has_its_own_limit() {
+    // `leaves(n)` calls itself 2n - 2 times.
+    let functions = "fn leaves(n) = if n == 1 { 1 } else { leaves(n / 2) + leaves(n - n / 2) }
+        fn both(n) = leaves(n) + leaves(n)
+        fn twice(n) { if n > 0 { for i in 0..2 { twice(n - 1) } } else { calc 1 } }
+        fn ping(n) = if n == 0 { 1 } else { pong(n - 1) + pong(n - 1) }
+        fn pong(n) = ping(n)";
+    let expand = |statement: &str, operations| {
+        let instance = Instance::new().ranks(1).max_operations(operations);
+        instantiate(&format!("{functions}\nrank 0 {{ {statement} }}"), &instance).map(|schedule| schedule.to_string())
+    };
+    assert!(expand("calc both(50001)", 1_200_000).unwrap().contains("calc 100002"));
+    assert!(expand("calc leaves(50002)", 1_300_000).unwrap().contains("calc 50002"));
+    for statement in ["calc leaves(50002)", "twice(60)", "calc ping(30)"] {
+        let error = expand(statement, 1_200_000).unwrap_err();
+        assert!(error.message().contains("recurs past the limit of 100000 calls"), "{statement}: {error}");
     }
 }
