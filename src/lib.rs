@@ -66,35 +66,29 @@
 //! Two other crates' types appear in signatures: [`Complex`], from `num-complex` 0.4, and in `Communicator::from_mpi` a
 //! communicator of `mpi` 0.8. The library installs no signal handler and no logger; it logs through `tracing`.
 
+#![warn(missing_docs)]
+
 // The command names the library as its other users do.
 #[cfg(feature = "cli")]
 extern crate self as goalc;
 
-pub mod check;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
-pub mod collective;
 #[cfg(feature = "cuda")]
 pub mod device;
-mod diagnostic;
-mod error;
-#[doc(hidden)]
-pub mod files;
 pub mod interop;
-pub mod lang;
-pub mod model;
-#[cfg(any(feature = "cli", feature = "tensor"))]
-mod npy;
-pub mod passes;
 pub mod runtime;
-pub mod schedule;
-mod settings;
 #[cfg(feature = "tensor")]
 pub mod tensor;
-#[cfg(test)]
-mod testing;
 
-pub use error::{Error, ErrorKind, Result};
+#[doc(hidden)]
+pub use goalc_base::files;
+#[doc(inline)]
+pub use goalc_base::{Error, ErrorKind, Result};
+#[doc(inline)]
+pub use goalc_runtime::collective;
+#[doc(inline)]
+pub use goalc_schedule::{check, ir as schedule, lang, model, passes};
 #[doc(no_inline)]
 pub use num_complex::Complex;

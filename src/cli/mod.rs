@@ -2,58 +2,25 @@
 //!
 //! It lies in the library so that the executable and the Python package share one build of it. It is no part of the API.
 
-mod arrays;
-mod bench;
-mod calibrate;
-mod check;
-#[cfg(feature = "mpi")]
-mod command_line;
-mod completions;
-mod contest;
+mod args;
+mod commands;
+mod process;
 #[cfg(feature = "tensor")]
-mod contract;
-mod convert;
-mod draw;
-mod ending;
-#[cfg(feature = "tensor")]
-mod eval;
-mod fmt;
-#[cfg(feature = "tensor")]
-mod info;
-mod job;
-mod kind;
-mod mlir;
-mod native;
-#[cfg(feature = "tensor")]
-mod operands;
-mod optimize;
-mod output;
-#[cfg(feature = "tensor")]
-mod plan;
-#[cfg(feature = "tensor")]
-mod planning;
-mod prediction;
-#[cfg(feature = "tensor")]
-mod ranks;
-#[cfg(feature = "tensor")]
-mod reading;
-#[cfg(feature = "tensor")]
-mod report;
-mod run;
-#[cfg(feature = "tensor")]
-mod running;
-mod schedule_args;
-mod simulate;
-mod timings;
-mod tune;
-mod values;
+mod programs;
+mod timing;
 
 use std::ffi::OsString;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use goalc::Result;
 
-use output::Output;
+use commands::{bench, calibrate, check, completions, convert, draw, fmt, optimize, run, simulate, tune};
+#[cfg(feature = "tensor")]
+use commands::{contract, eval, info, plan};
+#[cfg(feature = "mpi")]
+use process::command_line;
+use process::output::{self, Output};
+use process::{exit, job};
 
 /// Prove, optimise and run group communication schedules and sparse tensor programs.
 #[derive(Parser)]
@@ -139,14 +106,14 @@ pub fn run(words: impl IntoIterator<Item = OsString>) -> u8 {
         Ok(arguments) => arguments,
         Err(help) if is_follower && !help.use_stderr() => return 0,
         Err(mistake) => {
-            ending::let_rank_zero_speak();
+            exit::let_rank_zero_speak();
             _ = mistake.print();
             return mistake.exit_code() as u8;
         }
     };
     output::start_logging();
     #[cfg(unix)]
-    if let Err(cause) = ending::watch_signals() {
+    if let Err(cause) = exit::watch_signals() {
         tracing::warn!("cannot watch for signals: {cause}");
     }
     // These need no other process, so in an MPI job rank 0 does them for all.
@@ -154,5 +121,5 @@ pub fn run(words: impl IntoIterator<Item = OsString>) -> u8 {
         matches!(command, Command::Check(_) | Command::Optimize(_) | Command::Simulate(_) | Command::Draw(_));
     let work =
         || if is_solitary && is_follower { job::leave_to_rank_zero() } else { dispatch(command, Output { json }) };
-    ending::catch_panic(work).map_or_else(|error| ending::report(&error), |()| 0)
+    exit::catch_panic(work).map_or_else(|error| exit::report(&error), |()| 0)
 }

@@ -1,9 +1,10 @@
 //! Classic GOAL, as LogGOPSim reads it.
 
-use crate::Result;
-use crate::check::{analyse, local_duration};
-use crate::model::Machine;
-use crate::schedule::{Action, Message, Op, Order, Origin, Payload, Schedule};
+use goalc_base::Result;
+use goalc_schedule::check::analyse;
+use goalc_schedule::ir::{Action, Message, Op, Order, Origin, Payload, Schedule};
+use goalc_schedule::loggops::local_duration;
+use goalc_schedule::model::Machine;
 
 /// A whole schedule without its data: messages keep their sizes, and every dependency is stated.
 /// `Display` prints the result in the form that LogGOPSim reads.

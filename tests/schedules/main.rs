@@ -12,7 +12,6 @@ mod find_gpu;
 mod gpu;
 #[cfg(feature = "tensor")]
 mod help;
-mod layers;
 #[cfg(feature = "tensor")]
 mod manual;
 mod sparse;

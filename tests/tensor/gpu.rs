@@ -189,3 +189,8 @@ fn a_result_too_large_for_the_gpu_is_refused() {
     assert!(is_too_large(&contract(&cx.clone().memory_limit(1 << 20), "i,i->i", &vector, &vector).unwrap_err()));
     assert_eq!(contract(&cx, "i,i->", &vector, &vector).unwrap().sum().re, f64::from(1 << 20));
 }
+
+#[test]
+fn kernels_compile() {
+    goalc_device::compile::assert_compiles(goalc_tensor::kernel::cuda::modules());
+}

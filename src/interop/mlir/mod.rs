@@ -10,12 +10,13 @@ mod syntax;
 
 use std::fmt::Display;
 
-use crate::Result;
-use crate::diagnostic::Source;
-use crate::lang::{Instance, Template};
-use crate::schedule::Schedule;
+use goalc_base::Result;
+use goalc_base::diagnostic::Source;
 #[cfg(feature = "tensor")]
-use crate::tensor::{Plan, Program};
+use goalc_planner::{Plan, Program};
+use goalc_schedule::ir::Schedule;
+use goalc_schedule::lang::{Instance, Template};
+
 use syntax::File;
 
 /// The program of a function in linalg or StableHLO. Diagnostics call the text `name`.

@@ -3,13 +3,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use goalc_base::diagnostic::{Diagnostic, Source};
+use goalc_base::{Error, Result};
 use hashbrown::HashMap;
 use pest::Parser;
 use pest::error::{ErrorVariant, InputLocation};
 use pest::iterators::Pair;
-
-use crate::diagnostic::{Diagnostic, Source};
-use crate::{Error, Result};
 
 const MAX_BYTES: usize = 64 << 20;
 const MAX_NESTING: usize = 100;

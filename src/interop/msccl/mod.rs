@@ -5,10 +5,11 @@ mod read;
 
 use std::sync::Arc;
 
-use crate::diagnostic::Source;
-use crate::lang::{Instance, Template};
-use crate::schedule::Collective;
-use crate::{Error, Result};
+use goalc_base::diagnostic::Source;
+use goalc_base::{Error, Result};
+use goalc_schedule::ir::Collective;
+use goalc_schedule::lang::{Instance, Template};
+
 use read::{Algorithm, Block, Place, Step, error};
 
 /// Elements in a chunk, unless `n` is given.
@@ -23,7 +24,7 @@ pub fn import_msccl(name: &str, xml: &str) -> Result<String> {
     let translate = |buffers_sends| -> Result<String> {
         let goal = Writer::new(source, algorithm, buffers_sends)?.write(&steps)?;
         let template = Template::parse(&format!("{name} as GOAL"), goal.clone())?;
-        crate::check::check(&template.instantiate(&Instance::new())?)?;
+        goalc_schedule::check::check(&template.instantiate(&Instance::new())?)?;
         Ok(goal)
     };
     // MSCCL buffers its sends. Few schedules rely on that, so the copies are made only for those.

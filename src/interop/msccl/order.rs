@@ -5,11 +5,11 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use goalc_base::Result;
+use goalc_base::diagnostic::Source;
 use hashbrown::HashMap;
 
 use super::read::{Algorithm, Block, Step, error};
-use crate::Result;
-use crate::diagnostic::Source;
 
 /// What a thread block can wait for.
 #[derive(PartialEq, Eq, Hash)]

@@ -4,12 +4,11 @@ use std::ops::Range;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use goalc_base::diagnostic::{Diagnostic, Source};
+use goalc_base::{Error, Result};
 use hashbrown::HashMap;
 use quick_xml::events::{BytesStart, Event};
 use quick_xml::{Reader, XmlVersion};
-
-use crate::diagnostic::{Diagnostic, Source};
-use crate::{Error, Result};
 
 pub struct Algorithm {
     pub name: String,

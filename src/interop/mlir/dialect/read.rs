@@ -1,11 +1,11 @@
 //! The `goal` dialect to GOAL text, so that one front end checks ranges, types and claims for both.
 
+use goalc_base::{Error, Result};
+use goalc_schedule::ir::{MAX_BUFFERS, MAX_RANKS};
 use hashbrown::HashMap;
 
 use super::VERSION;
 use crate::interop::mlir::syntax::{File, Operation, Rule, Tree, operations, tokens};
-use crate::schedule::{MAX_BUFFERS, MAX_RANKS};
-use crate::{Error, Result};
 
 /// Joins multiply dependencies, and every rank has every buffer. No file within the limit on bytes spells out so many.
 const MAX_IMPLIED: usize = 1 << 22;

@@ -2,10 +2,10 @@
 
 use std::fmt::{self, Display, Formatter};
 
+use goalc_schedule::ir::{ANY, Action, Claim, Operand, Order, Payload, Rank, Region, Schedule, Slot};
 use hashbrown::HashMap;
 
 use super::VERSION;
-use crate::schedule::{ANY, Action, Claim, Operand, Order, Payload, Rank, Region, Schedule, Slot};
 
 const TOKEN: &str = "!goal.token";
 const BUFFER: &str = "!goal.buffer_ref";

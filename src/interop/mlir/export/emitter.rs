@@ -1,6 +1,6 @@
 //! Writes a function's operations on tensors, and keeps each sparse operand in a level order that its loops can follow.
 
-use crate::tensor::{DType, Label};
+use goalc_tensor::{DType, Label};
 
 /// A first level with more positions than this is compressed too.
 const LONGEST_DENSE_LEVEL: u64 = 1 << 24;

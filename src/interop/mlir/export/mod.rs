@@ -7,10 +7,12 @@ mod driver;
 mod emitter;
 mod scalar;
 
-use crate::tensor::engine::tensor_of;
-use crate::tensor::plan::graph::{Literal, Node, Op, Operand, labels_of};
-use crate::tensor::{DType, Function, Label, Plan};
-use crate::{Error, Result};
+use goalc_base::{Error, Result};
+use goalc_engine::engine::tensor_of;
+use goalc_planner::Plan;
+use goalc_planner::ir::graph::{Literal, Node, Op, Operand, labels_of};
+use goalc_tensor::{DType, Function, Label};
+
 use emitter::{
     Emitter, Held, Labelled, Target, TensorType, constant, element, joined, levels_along, literal, loops_for,
 };

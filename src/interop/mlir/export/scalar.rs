@@ -1,8 +1,9 @@
 //! The scalar operations in the bodies of exported steps.
 
+use goalc_base::{Error, Result};
+use goalc_tensor::{DType, Function};
+
 use super::emitter::{constant, element};
-use crate::tensor::{DType, Function};
-use crate::{Error, Result};
 
 /// `result = a + b`, where `name` is `add`, and so on.
 pub(super) fn arithmetic(result: &str, name: &str, [a, b]: [&str; 2], dtype: DType) -> String {

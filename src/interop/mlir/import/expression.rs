@@ -1,6 +1,6 @@
 //! Elementwise expressions over axes, which are what MLIR's values stand for until a sum needs a statement.
 
-use crate::tensor::Function;
+use goalc_tensor::Function;
 
 /// An index. Its extent is kept by the writer.
 pub(super) type Axis = usize;

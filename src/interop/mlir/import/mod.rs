@@ -8,11 +8,11 @@ mod types;
 mod value;
 mod writer;
 
+use goalc_base::{Error, Result};
+use goalc_tensor::Function;
 use hashbrown::HashMap;
 
 use super::syntax::{File, Operation, Rule, Tree, integers, operations, tokens};
-use crate::tensor::Function;
-use crate::{Error, Result};
 use expression::Expression;
 use scalar::Scalar;
 use types::Type;

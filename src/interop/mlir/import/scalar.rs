@@ -1,10 +1,11 @@
 //! The operations that act on each element alone, whether on scalars in a body or on whole tensors.
 
+use goalc_tensor::Function;
+
 use super::Refusal;
 use super::expression::Expression::{self, Number, Position};
 use super::writer::Writer;
 use crate::interop::mlir::syntax::{Operation, Rule, integers, tokens};
-use crate::tensor::Function;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Scalar {

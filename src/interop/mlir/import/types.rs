@@ -1,9 +1,10 @@
 //! Types, and the constants written in them.
 
+use goalc_tensor::storage::tensor::MOST_MODES;
+
 use super::Refusal;
 use super::value::too_many_modes;
 use crate::interop::mlir::syntax::{File, Operation, Rule, Tree, tokens};
-use crate::tensor::storage::tensor::MOST_MODES;
 
 /// A ranked tensor or a scalar. Sparse encodings say how a tensor is stored, which goalc decides for itself.
 pub(super) struct Type<'a> {

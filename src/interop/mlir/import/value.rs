@@ -1,10 +1,11 @@
 //! MLIR's tensors as views of expressions. Transposing, broadcasting and most reshaping then cost nothing, and the
 //! planner sees through them.
 
+use goalc_tensor::storage::tensor::MOST_MODES;
+
 use super::Refusal;
 use super::expression::{Axis, Expression, Subscript};
 use super::writer::Writer;
-use crate::tensor::storage::tensor::MOST_MODES;
 
 /// The axes that a dimension is made of, the slowest first. One of extent 1 has none.
 pub(super) type Dimension = Vec<Axis>;

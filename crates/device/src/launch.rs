@@ -1,0 +1,98 @@
+//! Loads and launches goalc's own kernels.
+#![allow(unsafe_code)]
+
+use std::ffi::{CString, c_void};
+
+use cudarc::driver::sys;
+use goalc_base::Result;
+use hashbrown::HashMap;
+use smallvec::SmallVec;
+
+use crate::compile::Module;
+use crate::driver::{check, fetch, lock};
+use crate::{DeviceArray, Gpu};
+
+/// The threads of a block, unless a kernel says otherwise.
+pub const THREADS: usize = 256;
+
+/// A context's modules by name and element type, each with the kernels that have been looked up.
+pub type Loaded = HashMap<[&'static str; 2], (sys::CUmodule, HashMap<&'static str, sys::CUfunction>)>;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Grid {
+    pub blocks: usize,
+    pub threads: usize,
+    /// Dynamic shared memory, up to the 48 KiB that every GPU gives unasked.
+    pub shared_bytes: usize,
+}
+
+impl Grid {
+    /// For a kernel that loops with `EACH`.
+    pub fn each(count: usize) -> Self {
+        Self::tiles(count.min(1 << 36), THREADS)
+    }
+
+    /// A block for each so many items.
+    pub fn tiles(count: usize, tile: usize) -> Self {
+        Self { blocks: count.div_ceil(tile), threads: THREADS, shared_bytes: 0 }
+    }
+}
+
+/// What a kernel can be given. It must be laid out as the kernel's parameter is.
+pub trait Argument {
+    fn parameter(&self) -> *const c_void {
+        std::ptr::from_ref(self).cast()
+    }
+}
+
+impl Argument for usize {}
+impl Argument for u64 {}
+impl Argument for f64 {}
+
+impl<T> Argument for DeviceArray<T> {
+    fn parameter(&self) -> *const c_void {
+        self.address.parameter()
+    }
+}
+
+impl Gpu {
+    /// Queues a kernel. This is crate-private because it trusts that the arguments are those of the kernel, and that the
+    /// kernel stays within them.
+    #[doc(hidden)]
+    pub fn launch(&self, module: Module, name: &'static str, grid: Grid, arguments: &[&dyn Argument]) -> Result<()> {
+        if grid.blocks == 0 {
+            return Ok(());
+        }
+        let _entered = self.enter()?;
+        let kernel = self.kernel(module, name)?;
+        let mut parameters: SmallVec<[_; 12]> =
+            arguments.iter().map(|argument| argument.parameter().cast_mut()).collect();
+        let [blocks, threads, shared] =
+            [grid.blocks, grid.threads, grid.shared_bytes].map(|n| u32::try_from(n).unwrap_or(u32::MAX));
+        let (stream, extra) = (self.queue.stream, std::ptr::null_mut());
+        // SAFETY: the driver copies the parameters before it returns, and each caller passes those of its kernel.
+        check(unsafe {
+            sys::cuLaunchKernel(kernel, blocks, 1, 1, threads, 1, 1, shared, stream, parameters.as_mut_ptr(), extra)
+        })
+        .map_err(|error| error.with(|diagnostic| diagnostic.note(format!("at the launch of `{name}` on {grid:?}"))))
+    }
+
+    fn kernel(&self, module: Module, name: &'static str) -> Result<sys::CUfunction> {
+        let (context, key) = (self.queue.context, [module.name, module.element]);
+        let mut loaded = lock(&context.kernels);
+        if !loaded.contains_key(&key) {
+            let image = module.image(context.architecture)?;
+            // SAFETY: the image is whole, as NVRTC made it.
+            let handle = unsafe { fetch(|handle| sys::cuModuleLoadData(handle, image.as_ptr().cast())) }?;
+            loaded.insert(key, (handle, HashMap::new()));
+        }
+        let (handle, kernels) = loaded.get_mut(&key).expect("the module has just been loaded");
+        if !kernels.contains_key(name) {
+            let symbol = CString::new(name).expect("a kernel's name holds no NUL");
+            // SAFETY: modules are never unloaded.
+            kernels
+                .insert(name, unsafe { fetch(|kernel| sys::cuModuleGetFunction(kernel, *handle, symbol.as_ptr())) }?);
+        }
+        Ok(kernels[name])
+    }
+}

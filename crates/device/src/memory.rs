@@ -1,0 +1,243 @@
+//! Device memory, taken from a pool and given back in the order of a stream, and pinned host memory.
+#![allow(unsafe_code)]
+
+use std::marker::PhantomData;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use bytemuck::Pod;
+use bytesize::ByteSize;
+use cudarc::driver::{result, sys};
+use goalc_base::element::Element;
+use goalc_base::{Error, Result};
+
+use crate::Gpu;
+use crate::driver::{check, failure, fetch};
+
+/// The bytes that are held through one handle, and the most that may be.
+pub struct Account {
+    held: AtomicU64,
+    ceiling: u64,
+}
+
+impl Account {
+    pub fn new(ceiling: u64) -> Self {
+        Self { held: AtomicU64::new(0), ceiling }
+    }
+}
+
+struct Allocation {
+    gpu: Gpu,
+    address: u64,
+    bytes: u64,
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        self.gpu.account.held.fetch_sub(self.bytes, Ordering::Relaxed);
+        if let Ok(_entered) = self.gpu.enter() {
+            // SAFETY: no array is left to name the memory, and the stream frees it after the work that does.
+            _ = unsafe { sys::cuMemFreeAsync(self.address, self.gpu.queue.stream) };
+        }
+    }
+}
+
+/// Elements in a GPU's memory. Clones share them, and any clone may write them.
+///
+/// The memory goes back to its pool after the work that has been queued on the stream that it was made through.
+#[derive(Clone)]
+pub struct DeviceArray<T> {
+    pub(super) address: u64,
+    len: usize,
+    owner: Option<Arc<Allocation>>,
+    element: PhantomData<T>,
+}
+
+impl<T> DeviceArray<T> {
+    /// Stands for memory that the host program owns.
+    ///
+    /// # Safety
+    /// It must be aligned device memory, valid until the last work that uses this array or a clone of it has finished.
+    pub unsafe fn from_raw(start: *const T, len: usize) -> Self {
+        Self { address: start as u64, len, owner: None, element: PhantomData }
+    }
+
+    /// The device pointer.
+    pub fn as_ptr(&self) -> *mut T {
+        self.address as *mut T
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// Some of the elements, without a copy. Panics if the range is not within the array.
+    pub fn slice(&self, range: Range<usize>) -> Self {
+        assert!(range.start <= range.end && range.end <= self.len, "{range:?} is outside {} elements", self.len);
+        let address = self.address + (range.start * size_of::<T>()) as u64;
+        Self { address, len: range.len(), owner: self.owner.clone(), element: PhantomData }
+    }
+
+    /// No elements, at the address 0.
+    #[doc(hidden)]
+    pub fn null() -> Self {
+        Self { address: 0, len: 0, owner: None, element: PhantomData }
+    }
+
+    #[doc(hidden)]
+    pub fn bytes(&self) -> usize {
+        self.len * size_of::<T>()
+    }
+
+    /// The same bytes, which must be aligned for `U`.
+    #[doc(hidden)]
+    pub fn cast<U>(&self) -> DeviceArray<U> {
+        let len = self.bytes() / size_of::<U>();
+        DeviceArray { address: self.address, len, owner: self.owner.clone(), element: PhantomData }
+    }
+}
+
+impl<T> std::fmt::Debug for DeviceArray<T> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "DeviceArray({:#x}, {} elements)", self.address, self.len)
+    }
+}
+
+impl Gpu {
+    /// An array whose contents are arbitrary until they are written.
+    pub fn allocate<T: Element>(&self, len: usize) -> Result<DeviceArray<T>> {
+        if len == 0 {
+            return Ok(DeviceArray::null());
+        }
+        let (bytes, _entered) = ((len as u64).saturating_mul(size_of::<T>() as u64), self.enter()?);
+        let refusal = |room: u64| {
+            Error::too_large(format!(
+                "an array on the GPU needs {}, and {} is available",
+                ByteSize(bytes),
+                ByteSize(room)
+            ))
+        };
+        if bytes > self.allowance().min(1 << 48) {
+            return Err(refusal(self.room()?));
+        }
+        let queue = &self.queue;
+        let mut address = 0;
+        // SAFETY: the pool and the stream are alive.
+        match unsafe { sys::cuMemAllocFromPoolAsync(&raw mut address, bytes as usize, queue.pool, queue.stream) } {
+            sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY => return Err(refusal(self.room()?)),
+            status => check(status)?,
+        }
+        self.account.held.fetch_add(bytes, Ordering::Relaxed);
+        let owner = Some(Arc::new(Allocation { gpu: self.clone(), address, bytes }));
+        Ok(DeviceArray { address, len, owner, element: PhantomData })
+    }
+
+    /// A copy of `elements` on the GPU.
+    pub fn upload<T: Element>(&self, elements: &[T]) -> Result<DeviceArray<T>> {
+        let array = self.allocate(elements.len())?;
+        self.write(elements, &array).map(|()| array)
+    }
+
+    /// A copy of an array on the host, once the queued work has finished.
+    pub fn download<T: Element>(&self, array: &DeviceArray<T>) -> Result<Vec<T>> {
+        let mut elements = bytemuck::try_zeroed_vec(array.len)
+            .map_err(|()| Error::too_large(format!("the host refused {}", ByteSize(array.bytes() as u64))))?;
+        self.read(array, &mut elements).map(|()| elements)
+    }
+
+    #[doc(hidden)]
+    pub fn write<T: Pod>(&self, from: &[T], to: &DeviceArray<T>) -> Result<()> {
+        assert_eq!(from.len(), to.len);
+        // SAFETY: both have that many bytes, and the wait ends the copy before the borrow.
+        unsafe { self.transfer(from.as_ptr() as u64, to.address, to.bytes()) }.and_then(|()| self.synchronize())
+    }
+
+    #[doc(hidden)]
+    pub fn read<T: Pod>(&self, from: &DeviceArray<T>, to: &mut [T]) -> Result<()> {
+        assert_eq!(from.len, to.len());
+        // SAFETY: as above.
+        unsafe { self.transfer(from.address, to.as_mut_ptr() as u64, from.bytes()) }.and_then(|()| self.synchronize())
+    }
+
+    /// # Safety
+    /// Both places, on the host or the device, must be valid for that many bytes until the copy has finished.
+    unsafe fn transfer(&self, from: u64, to: u64, bytes: usize) -> Result<()> {
+        let _entered = self.enter()?;
+        // SAFETY: the caller promises it.
+        if bytes == 0 { Ok(()) } else { check(unsafe { sys::cuMemcpyAsync(to, from, bytes, self.queue.stream) }) }
+    }
+
+    fn allowance(&self) -> u64 {
+        self.account.ceiling.saturating_sub(self.account.held.load(Ordering::Relaxed))
+    }
+
+    /// The bytes that can still be taken: those that the GPU has free, and those that lie unused in the pool.
+    #[doc(hidden)]
+    pub fn room(&self) -> Result<u64> {
+        use sys::CUmemPool_attribute::{CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, CU_MEMPOOL_ATTR_USED_MEM_CURRENT};
+        let _entered = self.enter()?;
+        // SAFETY: both attributes are 64-bit integers.
+        let of_pool =
+            |what| unsafe { fetch(|bytes: *mut u64| sys::cuMemPoolGetAttribute(self.queue.pool, what, bytes.cast())) };
+        let pooled =
+            of_pool(CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT)?.saturating_sub(of_pool(CU_MEMPOOL_ATTR_USED_MEM_CURRENT)?);
+        Ok(self.allowance().min(result::mem_get_info().map_err(failure)?.0 as u64 + pooled))
+    }
+}
+
+impl Gpu {
+    /// The same stream and pool, through which at most so many bytes can be held at a time.
+    #[doc(hidden)]
+    pub fn within(&self, bytes: u64) -> Self {
+        Self { queue: self.queue.clone(), account: Arc::new(Account::new(bytes)) }
+    }
+
+    #[doc(hidden)]
+    pub fn zeroed<T: Element>(&self, len: usize) -> Result<DeviceArray<T>> {
+        let (array, _entered) = (self.allocate::<T>(len)?, self.enter()?);
+        if len > 0 {
+            // SAFETY: the array has that many bytes.
+            check(unsafe { sys::cuMemsetD8Async(array.address, 0, array.bytes(), self.queue.stream) })?;
+        }
+        Ok(array)
+    }
+
+    #[doc(hidden)]
+    pub fn copy<T>(&self, from: &DeviceArray<T>, to: &DeviceArray<T>) -> Result<()> {
+        assert_eq!(from.len, to.len);
+        // SAFETY: both have that many bytes, and are freed in the order of the stream.
+        unsafe { self.transfer(from.address, to.address, to.bytes()) }
+    }
+}
+
+/// Host memory that stays in place, so that copies to and from it run beside the host's work.
+pub struct Pinned {
+    gpu: Gpu,
+    pub address: u64,
+}
+
+impl Pinned {
+    pub fn new(gpu: &Gpu, bytes: u64) -> Result<Self> {
+        let _entered = gpu.enter()?;
+        // SAFETY: it writes a pointer.
+        let start = unsafe { fetch(|start| sys::cuMemHostAlloc(start, bytes.max(1) as usize, 0)) };
+        let start = start.map_err(|_| Error::too_large(format!("cannot pin {} on the host", ByteSize(bytes))))?;
+        Ok(Self { gpu: gpu.clone(), address: start as u64 })
+    }
+}
+
+impl Drop for Pinned {
+    fn drop(&mut self) {
+        if let Ok(_entered) = self.gpu.enter() {
+            // SAFETY: `new` allocated it.
+            _ = unsafe { sys::cuMemFreeHost(self.address as *mut _) };
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! What the engine asks of the place where tensors live: one machine, many ranks, or a device.
+
+use std::ops::Range;
+
+use goalc_base::Result;
+use goalc_planner::ir::graph::{Graph, NodeId};
+use goalc_tensor::{DType, Function, Label, Tensor};
+
+/// A tensor with a label for each mode.
+pub(crate) type Labelled<'a, V> = (&'a V, &'a [Label]);
+
+/// What is known of a tensor without looking at its entries.
+pub(crate) struct Outline {
+    pub shape: Vec<u64>,
+    pub dtype: DType,
+    pub dense: bool,
+    /// The entries held, zeros included.
+    pub stored: u64,
+    /// The memory that it takes where the limit applies: on the fullest rank, or on the device.
+    pub bytes: u64,
+}
+
+/// Where several ranks run one program, each runs the engine and makes the same calls in the same order. The engine
+/// decides by what these methods return and nothing else, so every rank must get the same answers, errors included.
+///
+/// Unless a method takes labels, its operands have one shape.
+pub(crate) trait Backend {
+    /// A handle, cheap to clone.
+    type Value: Clone;
+
+    fn outline(&self, value: &Self::Value) -> Outline;
+    fn nnz(&mut self, value: &Self::Value) -> Result<u64>;
+    /// The stored entries in each of `bins` equal ranges of a mode.
+    fn histogram(&mut self, value: &Self::Value, mode: usize, bins: usize) -> Result<Vec<u64>>;
+    /// The memory to plan for when the user sets no limit.
+    fn free_memory(&mut self) -> Result<u64>;
+    /// The multiply-adds done so far.
+    fn multiply_adds(&mut self) -> Result<u64>;
+
+    /// Until further notice, an operation that would allocate more fails with an error that `is_too_large` knows.
+    fn limit(&mut self, bytes: Option<u64>);
+    /// Takes a value that the engine has finished with. Its memory may serve again.
+    fn release(&mut self, _value: Self::Value) {}
+    /// Lines for `--explain` about the operations since the last call.
+    fn remarks(&mut self) -> Vec<String> {
+        Vec::new()
+    }
+    /// Says which node the next operations compute, so that its result can be laid out for its users.
+    fn anticipate(&mut self, _graph: &Graph, _node: NodeId) {}
+
+    /// A tensor that the program spells out, usually a scalar. Every rank passes the whole of it.
+    fn constant(&mut self, value: Tensor) -> Result<Self::Value>;
+    /// A dense one is about to be filled by [`Backend::add_block`].
+    fn zeros(&mut self, shape: &[u64], dtype: DType, dense: bool) -> Result<Self::Value>;
+    fn cast(&mut self, value: &Self::Value, dtype: DType) -> Result<Self::Value>;
+    /// The same tensor, dense or sparse as suits its entries.
+    fn compact(&mut self, value: &Self::Value) -> Result<Self::Value>;
+    /// Discards entries below the run's threshold.
+    fn prune(&mut self, value: &Self::Value) -> Result<Self::Value>;
+
+    fn slice(&mut self, value: &Self::Value, mode: usize, range: Range<u64>) -> Result<Self::Value>;
+    fn concatenate(&mut self, pieces: &[Self::Value], mode: usize) -> Result<Self::Value>;
+    fn add_block(&mut self, whole: &mut Self::Value, origin: &[u64], piece: &Self::Value) -> Result<()>;
+    /// Permutes, and repeats along the labels of `out` that the operand lacks. Its labels are distinct.
+    fn broadcast(&mut self, value: Labelled<Self::Value>, out: &[Label], shape: &[u64]) -> Result<Self::Value>;
+
+    /// An einsum of one operand, of two, or of more in one pass over the entries of the first. If `drops`, as
+    /// [`Backend::prune`] too.
+    fn product(&mut self, operands: &[Labelled<Self::Value>], out: &[Label], drops: bool) -> Result<Self::Value>;
+    fn scale(&mut self, value: &Self::Value, factor: f64) -> Result<Self::Value>;
+    fn sum(&mut self, terms: &[Self::Value]) -> Result<Self::Value>;
+    fn divide(&mut self, numerator: &Self::Value, denominator: &Self::Value) -> Result<Self::Value>;
+    fn apply(&mut self, function: Function, value: &Self::Value) -> Result<Self::Value>;
+    /// Applies a function to the entries that are not zero, and leaves the rest zero.
+    fn apply_to_nonzeros(&mut self, function: Function, value: &Self::Value) -> Result<Self::Value>;
+}

@@ -1,0 +1,61 @@
+//! A program's inputs.
+
+use goalc_base::Result;
+use goalc_planner::Program;
+use goalc_planner::program::GivenShape;
+use goalc_tensor::{DType, Entries, Tensor};
+
+use super::Named;
+
+/// Tensors by name, each stored in the form that suits it. Clones share their memory.
+#[derive(Debug, Clone, Default)]
+pub struct Inputs {
+    pub(super) tensors: Named<Tensor>,
+}
+
+impl Inputs {
+    /// No inputs.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds an input, or replaces the one of that name.
+    pub fn insert(&mut self, name: &str, tensor: Tensor) {
+        // Where there is no room for the better form, the given one serves too.
+        let tensor = tensor.compact().unwrap_or(tensor);
+        self.tensors.insert(name.to_owned(), tensor.aligned().unwrap_or(tensor));
+    }
+
+    /// [`Inputs::insert`], for chains of calls.
+    pub fn with(mut self, name: &str, tensor: Tensor) -> Self {
+        self.insert(name, tensor);
+        self
+    }
+
+    /// Assembles what files gave. Extents that a file only implies grow to fit the program's other tensors.
+    pub fn assemble(program: &Program, files: Vec<(String, Entries)>) -> Result<Self> {
+        let shapes = program.shapes(&|name| {
+            let (_, entries) = files.iter().find(|(known, _)| known == name)?;
+            Some(GivenShape { shape: entries.shape().to_vec(), stated: entries.shape_is_stated() })
+        })?;
+        let mut inputs = Self::new();
+        for (name, entries) in files {
+            let entries = match shapes.get(&name).filter(|&shape| shape != entries.shape()) {
+                Some(shape) => entries.grow(shape)?,
+                None => entries,
+            };
+            inputs.insert(&name, entries.assemble()?);
+        }
+        Ok(inputs)
+    }
+
+    pub(super) fn type_of(&self, name: &str) -> Option<(Vec<u64>, DType)> {
+        self.tensors.get(name).map(|tensor| (tensor.shape().to_vec(), tensor.dtype()))
+    }
+}
+
+impl From<&Inputs> for Inputs {
+    fn from(inputs: &Inputs) -> Self {
+        inputs.clone()
+    }
+}

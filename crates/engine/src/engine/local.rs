@@ -1,0 +1,130 @@
+//! The backend for one process: the CPU kernels, on the current rayon pool.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use goalc_base::Result;
+use goalc_planner::Plan;
+use goalc_tensor::storage::memory;
+use goalc_tensor::storage::memory::pool::{Loan, Pool};
+use goalc_tensor::{Context, DType, Form, Function, Label, Tensor};
+
+use super::backend::{Backend, Labelled, Outline};
+
+/// The most that the pool keeps, if the memory limit leaves so much unused.
+const POOL_BYTES: f64 = 256e6;
+
+pub(crate) struct Local {
+    exact: Context,
+    drop_below: f64,
+    pool: Loan,
+}
+
+impl Local {
+    pub fn new(drop_below: f64, pool: &Arc<Pool>, plan: Option<&Plan>) -> Self {
+        let spare = plan.map_or(POOL_BYTES, |Plan(steps)| (steps.settings.budget() - steps.peak_bytes) / 2.0);
+        Self { exact: Context::new(), drop_below, pool: pool.lend(spare.min(POOL_BYTES) as usize) }
+    }
+
+    fn dropping(&self) -> Context {
+        self.exact.clone().drop_below(self.drop_below)
+    }
+}
+
+impl Backend for Local {
+    type Value = Tensor;
+
+    fn outline(&self, value: &Tensor) -> Outline {
+        let (shape, dtype) = (value.shape().to_vec(), value.dtype());
+        Outline { shape, dtype, dense: value.is_dense(), stored: value.stored(), bytes: value.bytes() }
+    }
+
+    fn nnz(&mut self, value: &Tensor) -> Result<u64> {
+        Ok(value.nnz())
+    }
+
+    fn histogram(&mut self, value: &Tensor, mode: usize, bins: usize) -> Result<Vec<u64>> {
+        value.histogram(mode, bins)
+    }
+
+    fn free_memory(&mut self) -> Result<u64> {
+        Ok(memory::available())
+    }
+
+    fn multiply_adds(&mut self) -> Result<u64> {
+        Ok(self.exact.multiply_adds())
+    }
+
+    fn limit(&mut self, bytes: Option<u64>) {
+        self.exact = self.exact.clone().memory_limit(bytes.unwrap_or(u64::MAX));
+    }
+
+    fn release(&mut self, value: Tensor) {
+        self.pool.take_back(value);
+    }
+
+    fn constant(&mut self, value: Tensor) -> Result<Tensor> {
+        Ok(value)
+    }
+
+    fn zeros(&mut self, shape: &[u64], dtype: DType, dense: bool) -> Result<Tensor> {
+        Tensor::zeros(shape, dtype).into_form(if dense { Form::Dense } else { Form::Coordinates })
+    }
+
+    fn cast(&mut self, value: &Tensor, dtype: DType) -> Result<Tensor> {
+        value.cast(dtype)
+    }
+
+    fn compact(&mut self, value: &Tensor) -> Result<Tensor> {
+        value.compact()
+    }
+
+    fn prune(&mut self, value: &Tensor) -> Result<Tensor> {
+        self.dropping().prune(value)
+    }
+
+    fn slice(&mut self, value: &Tensor, mode: usize, range: Range<u64>) -> Result<Tensor> {
+        value.slice(mode, range)
+    }
+
+    fn concatenate(&mut self, pieces: &[Tensor], mode: usize) -> Result<Tensor> {
+        Tensor::concatenate(pieces, mode)
+    }
+
+    fn add_block(&mut self, whole: &mut Tensor, origin: &[u64], piece: &Tensor) -> Result<()> {
+        self.exact.add_block(whole, origin, piece)
+    }
+
+    fn broadcast(&mut self, value: Labelled<Tensor>, out: &[Label], shape: &[u64]) -> Result<Tensor> {
+        self.exact.broadcast(value, out, shape)
+    }
+
+    fn product(&mut self, operands: &[Labelled<Tensor>], out: &[Label], drops: bool) -> Result<Tensor> {
+        let context = if drops { &self.dropping() } else { &self.exact };
+        match *operands {
+            [only] => context.reduce(only, out),
+            [a, b] => context.contract(a, b, out),
+            _ => context.fused(operands[0], &operands[1..], out),
+        }
+    }
+
+    fn scale(&mut self, value: &Tensor, factor: f64) -> Result<Tensor> {
+        self.exact.scale(value, factor)
+    }
+
+    fn sum(&mut self, terms: &[Tensor]) -> Result<Tensor> {
+        self.exact.sum(terms)
+    }
+
+    fn divide(&mut self, numerator: &Tensor, denominator: &Tensor) -> Result<Tensor> {
+        self.exact.divide(numerator, denominator)
+    }
+
+    fn apply(&mut self, function: Function, value: &Tensor) -> Result<Tensor> {
+        self.exact.apply(function, value)
+    }
+
+    fn apply_to_nonzeros(&mut self, function: Function, value: &Tensor) -> Result<Tensor> {
+        self.exact.apply_to_nonzeros(function, value)
+    }
+}

@@ -1,0 +1,255 @@
+//! Runs one stage: its loops, the tasks in each, and the putting together of its results.
+
+use std::ops::Range;
+
+use goalc_base::Result;
+use goalc_planner::ir::graph::Node;
+use goalc_planner::plan::mirror::symmetry;
+use goalc_planner::plan::stage::{Action, Stage, Task};
+use goalc_planner::plan::{Observed, Steps};
+
+use super::backend::Backend;
+use super::operation::perform;
+
+/// Estimates of tiny sparse tensors can be far out, and the process has this much to spare under any limit.
+const ALWAYS_ALLOWED: u64 = 64 << 10;
+
+/// A stage's run. Results that are planned dense are filled in place; the rest are joined as each loop ends.
+pub(super) struct StageRun<'a, B: Backend> {
+    backend: &'a mut B,
+    steps: &'a Steps,
+    stage: &'a Stage,
+    wholes: &'a [Option<B::Value>],
+    /// The bytes that the stage may take.
+    room: Option<u64>,
+    /// The iterations to run, numbered with the innermost loop fastest; all if none.
+    slices: Option<&'a [Range<u64>]>,
+    ranges: Vec<Range<u64>>,
+    /// Each task's value, and the bytes that it adds.
+    values: Vec<Option<(B::Value, u64)>>,
+    filled: Vec<Option<B::Value>>,
+    mirrored_loop: Option<usize>,
+    /// Within the outer of two mirrored loops, the one trip that the inner makes.
+    inner_trip: u64,
+    /// The values of mirrored tasks, kept for the opposite pair of blocks.
+    images: Vec<(usize, B::Value)>,
+    held: u64,
+    observed: Observed,
+}
+
+/// For each root, its part within the current blocks. None means zeros, or that it is filled in place.
+type Parts<V> = Vec<Option<V>>;
+
+impl<'a, B: Backend> StageRun<'a, B> {
+    pub fn new(backend: &'a mut B, steps: &'a Steps, stage: &'a Stage, wholes: &'a [Option<B::Value>]) -> Self {
+        let (values, filled) = (vec![None; stage.tasks.len()], vec![None; stage.roots.len()]);
+        let observed = Observed { tasks: vec![(0, 0); stage.tasks.len()], ..Observed::default() };
+        Self {
+            backend,
+            steps,
+            stage,
+            wholes,
+            room: None,
+            slices: None,
+            ranges: Vec::new(),
+            values,
+            filled,
+            mirrored_loop: stage.mirrored_loop(),
+            inner_trip: 0,
+            images: Vec::new(),
+            held: 0,
+            observed,
+        }
+    }
+
+    /// The value of each root.
+    pub fn run(mut self, room: Option<u64>, slices: Option<&'a [Range<u64>]>) -> Result<(Vec<B::Value>, Observed)> {
+        (self.room, self.slices) = (room, slices);
+        for root in 0..self.filled.len() {
+            let (task, node) = self.root(root);
+            if task.depth > 0 && self.steps.estimates[task.node].dense {
+                self.set_limit();
+                let zeros = self.backend.zeros(node.shape(), node.dtype, true)?;
+                self.held += self.backend.outline(&zeros).bytes;
+                self.filled[root] = Some(zeros);
+            }
+        }
+        let mut results = Vec::new();
+        for (root, part) in self.body(0)?.into_iter().enumerate() {
+            let (task, node) = self.root(root);
+            let value = match part.or(self.filled[root].take()) {
+                Some(value) => value,
+                None => self.backend.zeros(node.shape(), node.dtype, false)?,
+            };
+            results.push(if node.drops && self.is_partial(task) { self.backend.prune(&value)? } else { value });
+        }
+        Ok((results, self.observed))
+    }
+
+    fn root(&self, root: usize) -> (&'a Task, &'a Node) {
+        let task = &self.stage.tasks[self.stage.roots[root]];
+        (task, &self.steps.graph[task.node])
+    }
+
+    /// Whether a root's pieces are terms of a sum, whose small entries may add up to large ones.
+    fn is_partial(&self, task: &Task) -> bool {
+        task.binding[..self.steps.graph[task.node].order].iter().flatten().count() < task.depth
+    }
+
+    fn set_limit(&mut self) {
+        self.backend.limit(self.room.map(|room| room.saturating_sub(self.held).max(ALWAYS_ALLOWED)));
+    }
+
+    /// Where a task's piece lies in its node, given the loops that have been entered.
+    fn block(&self, task: &Task) -> impl Iterator<Item = Range<u64>> {
+        let range = |(bound, &extent): (&Option<u8>, &u64)| {
+            bound.and_then(|along| self.ranges.get(usize::from(along)).cloned()).unwrap_or(0..extent)
+        };
+        task.binding.iter().zip(self.steps.graph[task.node].shape()).map(range)
+    }
+
+    /// One iteration at the current depth. `first_slice` is the number of the first innermost iteration within it.
+    fn body(&mut self, first_slice: u64) -> Result<Parts<B::Value>> {
+        let (depth, tasks) = (self.ranges.len(), &self.stage.tasks);
+        let own = tasks.partition_point(|task| task.depth < depth)..tasks.partition_point(|task| task.depth <= depth);
+        let mut parts = vec![None; self.filled.len()];
+        let mut skipped = false;
+        for number in own.clone() {
+            skipped = !self.task(number)?;
+            if skipped {
+                break;
+            }
+        }
+        if !skipped {
+            if depth < self.stage.loops.len() {
+                parts = self.repeat(first_slice)?;
+            }
+            for (root, &number) in self.stage.roots.iter().enumerate().filter(|(_, number)| own.contains(number)) {
+                let origin: Vec<u64> = self.block(&tasks[number]).map(|range| range.start).collect();
+                let (piece, _) = self.values[number].as_ref().expect("a root is not freed within its iteration");
+                match &mut self.filled[root] {
+                    Some(whole) => self.backend.add_block(whole, &origin, piece)?,
+                    None => parts[root] = Some(piece.clone()),
+                }
+            }
+        }
+        own.rev().for_each(|number| self.free(number));
+        Ok(parts)
+    }
+
+    /// Runs the next loop inwards.
+    fn repeat(&mut self, first_slice: u64) -> Result<Parts<B::Value>> {
+        let depth = self.ranges.len();
+        let (range, held_before) = (self.stage.loops[depth], self.held);
+        let span = self.stage.loops[depth + 1..].iter().fold(1u64, |span, inner| span.saturating_mul(inner.trips()));
+        let mode_of =
+            |(task, node): (&Task, &Node)| task.binding[..node.order].iter().position(|&b| b == Some(depth as u8));
+        let mut pieces: Vec<Vec<(Range<u64>, B::Value)>> = vec![Vec::new(); self.filled.len()];
+        let trips = match self.mirrored_loop {
+            Some(outer) if outer == depth => return self.repeat_in_pairs(first_slice, span),
+            Some(outer) if outer + 1 == depth => self.inner_trip..self.inner_trip + 1,
+            _ => 0..range.trips(),
+        };
+        for trip in trips {
+            let first = first_slice.saturating_add(trip.saturating_mul(span));
+            if self.slices.is_some_and(|wanted| wanted.iter().all(|w| w.end <= first || w.start >= first + span)) {
+                continue;
+            }
+            self.ranges.push(range.range(trip));
+            let parts = self.body(first)?;
+            self.ranges.pop();
+            for (root, mut part) in parts.into_iter().enumerate().filter_map(|(root, part)| Some((root, part?))) {
+                if let Some((_, earlier)) = pieces[root].pop_if(|_| mode_of(self.root(root)).is_none()) {
+                    self.held -= self.backend.outline(&earlier).bytes;
+                    part = self.backend.sum(&[earlier, part])?;
+                }
+                self.held += self.backend.outline(&part).bytes;
+                pieces[root].push((range.range(trip), part));
+            }
+        }
+        self.set_limit();
+        self.held = held_before;
+        let join = |(root, mut pieces): (usize, Vec<_>)| match mode_of(self.root(root)) {
+            Some(mode) if !pieces.is_empty() => self.side_by_side(root, mode, pieces).map(Some),
+            _ => Ok(pieces.pop().map(|(_, sum)| sum)),
+        };
+        pieces.into_iter().enumerate().map(join).collect()
+    }
+
+    /// Runs two mirrored loops. The results within them are all filled in place.
+    fn repeat_in_pairs(&mut self, first_slice: u64, span: u64) -> Result<Parts<B::Value>> {
+        let range = self.stage.loops[self.ranges.len()];
+        for (low, high) in (0..range.trips()).flat_map(|low| (low..range.trips()).map(move |high| (low, high))) {
+            for (outer, inner) in [(low, high), (high, low)].into_iter().take(1 + usize::from(low < high)) {
+                self.inner_trip = inner;
+                self.ranges.push(range.range(outer));
+                self.body(first_slice.saturating_add(outer.saturating_mul(span)))?;
+                self.ranges.pop();
+            }
+            self.images.drain(..).for_each(|(_, image)| self.backend.release(image));
+        }
+        Ok(vec![None; self.filled.len()])
+    }
+
+    /// A mirrored task's value, if the opposite pair of blocks has made it.
+    fn reflected(&mut self, number: usize) -> Result<Option<B::Value>> {
+        let Some((_, image)) = self.images.iter().find(|(task, _)| *task == number) else { return Ok(None) };
+        let (task, node) = (&self.stage.tasks[number], &self.steps.graph[self.stage.tasks[number].node]);
+        let shape: Vec<u64> = self.block(task).map(|range| range.end - range.start).collect();
+        symmetry(node).map(|partners| self.backend.broadcast((image, &partners), &node.modes(), &shape)).transpose()
+    }
+
+    /// Concatenates pieces, with zeros where iterations were skipped.
+    fn side_by_side(&mut self, root: usize, mode: usize, pieces: Vec<(Range<u64>, B::Value)>) -> Result<B::Value> {
+        let (task, node) = self.root(root);
+        let mut shape: Vec<u64> = self.block(task).map(|range| range.end - range.start).collect();
+        let (mut row, mut reached, end) = (Vec::new(), 0, shape[mode]);
+        for (range, piece) in pieces.into_iter().map(|(range, piece)| (range, Some(piece))).chain([(end..end, None)]) {
+            if range.start > reached {
+                shape[mode] = range.start - reached;
+                row.push(self.backend.zeros(&shape, node.dtype, false)?);
+            }
+            row.extend(piece);
+            reached = range.end;
+        }
+        self.backend.concatenate(&row, mode)
+    }
+
+    /// Runs a task, and says whether the iteration goes on.
+    fn task(&mut self, number: usize) -> Result<bool> {
+        self.set_limit();
+        let (task, reflected) = (&self.stage.tasks[number], self.reflected(number)?);
+        let value_of = |source: &usize| &self.values[*source].as_ref().expect("a task comes after its sources").0;
+        let value = match (reflected, &task.action) {
+            (Some(value), _) => value,
+            (_, Action::Fetch) => self.wholes[task.node].clone().expect("a stage comes after those that it reads"),
+            (_, Action::Slice { of, mode, along }) => {
+                self.backend.slice(value_of(of), *mode, self.ranges[usize::from(*along)].clone())?
+            }
+            (_, Action::Compute(sources)) => {
+                let (node, operands) = (&self.steps.graph[task.node], Vec::from_iter(sources.iter().map(value_of)));
+                let drops = node.drops && !(self.stage.roots.contains(&number) && self.is_partial(task));
+                self.backend.anticipate(&self.steps.graph, task.node);
+                perform(self.backend, node, &operands, drops, self.steps.reversed.binary_search(&task.node).is_ok())?
+            }
+        };
+        let outline = self.backend.outline(&value);
+        let is_view = task.action == Action::Fetch || outline.dense && matches!(task.action, Action::Slice { .. });
+        let bytes = if is_view { 0 } else { outline.bytes };
+        let (entries, runs) = &mut self.observed.tasks[number];
+        (*entries, *runs) = (entries.saturating_add(outline.stored), *runs + 1);
+        let goes_on = !task.guard || self.backend.nnz(&value)? > 0;
+        self.held += bytes;
+        self.images.extend(task.mirrored.then(|| (number, value.clone())));
+        self.values[number] = Some((value, bytes));
+        task.frees.iter().rev().for_each(|&finished| self.free(finished));
+        Ok(goes_on)
+    }
+
+    fn free(&mut self, task: usize) {
+        if let Some((value, bytes)) = self.values[task].take() {
+            self.held -= bytes;
+            self.backend.release(value);
+        }
+    }
+}

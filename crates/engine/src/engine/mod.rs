@@ -1,0 +1,311 @@
+//! Joins programs, plans and kernels. The engine runs on a backend, and knows neither ranks nor devices.
+
+pub(crate) mod backend;
+mod device;
+mod evaluation;
+mod execute;
+#[cfg(feature = "cuda")]
+mod gpu;
+mod inputs;
+mod local;
+mod loops;
+mod operation;
+mod ranks;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use backend::Backend;
+pub use device::Device;
+pub use evaluation::Evaluation;
+pub(crate) use execute::{Named, execute};
+pub use inputs::Inputs;
+use local::Local;
+pub use operation::tensor_of;
+pub use ranks::DistributedEngine;
+
+use goalc_base::{Error, Result};
+use goalc_planner::ir::graph::Graph;
+use goalc_planner::plan::{Settings, Steps, checksum, layout};
+use goalc_planner::program::InputTypes;
+use goalc_planner::{Network, NetworkPlan, Objective, Plan, Program};
+use goalc_tensor::storage::memory::pool::Pool;
+use goalc_tensor::{DType, Label, Tensor};
+
+/// Plans and runs tensor programs on the current rayon pool. It keeps workspace from one run for the next.
+///
+/// ```
+/// use goalc::tensor::{Engine, Inputs, Program, Tensor};
+///
+/// let program = Program::parse("y[i] = A[i,j] * A[j,k] * x[k]")?;
+/// let a = Tensor::from_coordinates(&[2, 2], &[&[0u32, 1], &[1, 0]], vec![2.0, 3.0])?;
+/// let inputs = Inputs::new().with("A", a).with("x", Tensor::from_dense(&[2], vec![1.0, 10.0])?);
+///
+/// let engine = Engine::new().memory(1 << 30);
+/// let plan = engine.plan(&program, &inputs)?;
+/// let results = engine.run(&plan, &inputs)?;
+/// assert_eq!(results["y"].to_dense::<f64>()?, [6.0, 60.0]);
+/// # Ok::<(), goalc::Error>(())
+/// ```
+#[derive(Debug, Clone)]
+pub struct Engine {
+    settings: Settings,
+    drop_below: f64,
+    pool: Arc<Pool>,
+    device: Device,
+    #[cfg(feature = "cuda")]
+    resident: Arc<gpu::Resident>,
+}
+
+impl Default for Engine {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Engine {
+    /// An engine that fuses, plans for the least time, and may use the machine's free memory.
+    pub fn new() -> Self {
+        let objective = Objective::Time;
+        let settings = Settings {
+            memory: None,
+            peers: 0,
+            machine: 0,
+            fuse: true,
+            objective,
+            max_elements: None,
+            seed: 0,
+            caution: 2.0,
+            for_gpu: false,
+        };
+        Self {
+            settings,
+            drop_below: 0.0,
+            pool: Arc::default(),
+            device: Device::Cpu,
+            #[cfg(feature = "cuda")]
+            resident: Arc::default(),
+        }
+    }
+
+    /// Keeps inputs, results and workspace within this many bytes, or refuses to plan and says what would do.
+    pub fn memory(mut self, bytes: u64) -> Self {
+        self.settings.memory = Some(bytes);
+        self
+    }
+
+    /// Keeps every intermediate result, or each piece of it, within this many entries.
+    pub fn max_elements(mut self, elements: u64) -> Self {
+        self.settings.max_elements = Some(elements);
+        self
+    }
+
+    /// Without fusion, every statement's result is computed whole.
+    pub fn fuse(mut self, fuse: bool) -> Self {
+        self.settings.fuse = fuse;
+        self
+    }
+
+    /// Chooses what plans minimise.
+    pub fn objective(mut self, objective: Objective) -> Self {
+        self.settings.objective = objective;
+        self
+    }
+
+    /// Seeds the search that orders products of many operands.
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.settings.seed = seed;
+        self
+    }
+
+    /// Discards the entries of every statement's result whose magnitude is below this.
+    pub fn drop_below(mut self, threshold: f64) -> Self {
+        self.drop_below = threshold;
+        self
+    }
+
+    /// Chooses where kernels run. On a GPU, the memory limit is that of the device, intermediates stay there, and so do
+    /// inputs that the next run is given again.
+    pub fn device(mut self, device: Device) -> Self {
+        (self.device, self.settings.for_gpu) = (device, device == Device::Cuda);
+        self
+    }
+
+    fn local(&self, plan: Option<&Plan>) -> Local {
+        Local::new(self.drop_below, &self.pool, plan)
+    }
+
+    fn lower(&self, program: &Program, input: InputTypes) -> Result<Graph> {
+        program.lower(input, self.drop_below > 0.0)
+    }
+
+    fn settings_on(&self, backend: &mut impl Backend) -> Result<Settings> {
+        self.device.ensure_usable()?;
+        let machine = match self.device {
+            _ if self.settings.memory.is_some() => 0,
+            #[cfg(feature = "cuda")]
+            Device::Cuda => goalc_device::Gpu::open(0)?.room()?.max(1 << 20),
+            _ => backend.free_memory()?.max(1 << 20),
+        };
+        // Free memory changes by the moment. Rounding it keeps plans the same from run to run.
+        let shift = machine.checked_ilog2().map_or(0, |bits| bits - 2);
+        Ok(Settings { machine: machine >> shift << shift, ..self.settings })
+    }
+
+    /// [`Engine::plan`] on any backend. The inputs have been compacted.
+    pub(crate) fn plan_on<B: Backend>(
+        &self,
+        backend: &mut B,
+        program: &Program,
+        inputs: &Named<B::Value>,
+    ) -> Result<Plan> {
+        let graph = self.lower(program, &types(backend, inputs))?;
+        let settings = self.settings_on(backend)?;
+        Plan::new(&graph, &execute::measure(backend, &graph, inputs, settings)?, settings)
+    }
+
+    /// Plans a program for inputs like these. The same program, inputs and options give the same plan.
+    pub fn plan(&self, program: &Program, inputs: &Inputs) -> Result<Plan> {
+        self.plan_on(&mut self.local(None), program, &inputs.tensors)
+    }
+
+    /// The network of a program that is one product of different tensors, for [`NetworkSearch`](goalc_planner::NetworkSearch).
+    pub fn network(&self, program: &Program, inputs: &Inputs) -> Result<Network> {
+        self.lower(program, &|name| inputs.type_of(name))?;
+        Ok(program.plain_product(&|name| inputs.type_of(name), false)?.network)
+    }
+
+    /// Plans such a program with a given path and slicing.
+    pub fn plan_along(&self, program: &Program, inputs: &Inputs, given: &NetworkPlan) -> Result<Plan> {
+        self.plan_along_on(&mut self.local(None), program, &inputs.tensors, given)
+    }
+
+    fn plan_along_on<B: Backend>(
+        &self,
+        backend: &mut B,
+        program: &Program,
+        inputs: &Named<B::Value>,
+        given: &NetworkPlan,
+    ) -> Result<Plan> {
+        let source = checksum(&self.lower(program, &types(backend, inputs))?);
+        let product = program.plain_product(&types(backend, inputs), self.drop_below > 0.0)?;
+        NetworkPlan::new(&product.network, given.path().to_vec(), given.sliced())?;
+        let number = |name: &String| product.labels.iter().position(|known| known == name).map(|label| label as Label);
+        let sliced: Vec<Label> = given.sliced().iter().filter_map(number).collect();
+        let settings = self.settings_on(backend)?;
+        let estimates = execute::measure(backend, &product.graph, inputs, settings)?;
+        Plan::along(&product.graph, source, given.path(), &sliced, &estimates, settings)
+    }
+
+    /// Reads a program's plan or a network's, and checks that it suits this program, these inputs and this engine.
+    pub fn read_plan(&self, path: &std::path::Path, program: &Program, inputs: &Inputs) -> Result<Plan> {
+        self.read_plan_on(&mut self.local(None), path, program, &inputs.tensors)
+    }
+
+    fn read_plan_on<B: Backend>(
+        &self,
+        backend: &mut B,
+        path: &std::path::Path,
+        program: &Program,
+        inputs: &Named<B::Value>,
+    ) -> Result<Plan> {
+        let source = checksum(&self.lower(program, &types(backend, inputs))?);
+        if NetworkPlan::is_stored_in(path)? {
+            let network = program.plain_product(&types(backend, inputs), false)?.network;
+            return self.plan_along_on(backend, program, inputs, &NetworkPlan::read(&network, path)?);
+        }
+        let plan = Plan::read(path)?;
+        if plan.0.source != source {
+            let other =
+                "another program, other outputs, inputs of other shapes or types, or another choice about dropping";
+            return Err(Error::rejected(format!("{} was made for {other}", path.display())));
+        }
+        Ok(plan)
+    }
+
+    /// The plan under this engine's memory limit, if it has one.
+    pub(crate) fn limited(&self, plan: &Plan) -> Result<Plan> {
+        let (planned, peers) = (plan.0.settings, self.settings.peers);
+        match self.settings.memory {
+            Some(limit) if (planned.memory, planned.peers) != (Some(limit), peers) => plan.within(limit, peers),
+            _ => Ok(plan.clone()),
+        }
+    }
+
+    fn run_part(&self, plan: &Plan, inputs: Inputs, slices: Option<&[Range<u64>]>) -> Result<Evaluation> {
+        let plan = self.limited(plan)?;
+        self.device.ensure_usable()?;
+        #[cfg(feature = "cuda")]
+        if self.device == Device::Cuda {
+            return self.run_on_gpu(&plan, inputs.tensors, slices);
+        }
+        let mut backend = self.local(Some(&plan));
+        Ok(Evaluation::new(execute(&mut backend, &plan, inputs.tensors, slices)?))
+    }
+
+    /// Runs a plan. Inputs given by value, and not by reference, are freed after their last use.
+    pub fn run(&self, plan: &Plan, inputs: impl Into<Inputs>) -> Result<Evaluation> {
+        self.run_part(plan, inputs.into(), None)
+    }
+
+    /// Runs some of a plan's [slices](Plan::slices). The results of all slices, in any groups, add up to the whole.
+    pub fn run_slices(&self, plan: &Plan, inputs: impl Into<Inputs>, slices: &[Range<u64>]) -> Result<Evaluation> {
+        self.run_part(plan, inputs.into(), chosen_slices(plan, slices)?.as_deref())
+    }
+
+    /// Plans a program and runs it.
+    pub fn eval(&self, program: &Program, inputs: impl Into<Inputs>) -> Result<Evaluation> {
+        let inputs = inputs.into();
+        self.run(&self.plan(program, &inputs)?, inputs)
+    }
+
+    /// An einsum of any number of operands, such as `ij,jk,k->i`.
+    pub fn einsum(&self, subscripts: &str, operands: &[&Tensor]) -> Result<Tensor> {
+        let program = Program::einsum(subscripts)?;
+        let names = program.inputs();
+        if names.len() != operands.len() {
+            return Err(Error::usage(format!("`{subscripts}` takes {} operands, not {}", names.len(), operands.len())));
+        }
+        let inputs =
+            names.iter().zip(operands).fold(Inputs::new(), |inputs, (name, &tensor)| inputs.with(name, tensor.clone()));
+        Ok(self.eval(&program, inputs)?["result"].clone())
+    }
+
+    /// Times the plan with the other order of modes for each of its dearest steps, and keeps what is faster.
+    ///
+    /// Each timing is the best of `repeats` runs, so this is for plans that will run many times.
+    pub fn autotune(&self, plan: &Plan, inputs: &Inputs, repeats: usize) -> Result<Plan> {
+        let time = |plan: &Plan| -> Result<f64> {
+            (0..repeats.max(1)).try_fold(f64::INFINITY, |best, _| Ok(best.min(self.run(plan, inputs)?.seconds())))
+        };
+        // The first run warms the caches and the pool.
+        self.run(plan, inputs)?;
+        let mut best = (time(plan)?, plan.clone());
+        for step in layout::worth_timing(&plan.0) {
+            let other =
+                Plan(Arc::new(Steps { reversed: layout::toggled(&best.1.0.reversed, step), ..(*plan.0).clone() }));
+            let seconds = time(&other)?;
+            tracing::debug!(step, seconds, best = best.0, "timed with the operands reversed");
+            // Noise alone should not change a plan.
+            if seconds < 0.97 * best.0 {
+                best = (seconds, other);
+            }
+        }
+        Ok(best.1)
+    }
+}
+
+/// The slices to run, or `None` if the plan is all one.
+fn chosen_slices(plan: &Plan, slices: &[Range<u64>]) -> Result<Option<Vec<Range<u64>>>> {
+    let count = plan.slices();
+    let chosen: Vec<_> = slices.iter().filter(|range| !range.is_empty()).cloned().collect();
+    if chosen.is_empty() || chosen.iter().any(|range| range.end > count) {
+        return Err(Error::usage(format!("choose at least one slice, and all within this plan's 0..{count}")));
+    }
+    Ok((count > 1).then_some(chosen))
+}
+
+/// The shape and type of each input, by name.
+fn types<B: Backend>(backend: &B, inputs: &Named<B::Value>) -> impl Fn(&str) -> Option<(Vec<u64>, DType)> {
+    |name| inputs.get(name).map(|value| backend.outline(value)).map(|outline| (outline.shape, outline.dtype))
+}

@@ -1,0 +1,129 @@
+//! Builds graphs in a canonical form, so that an expression that occurs twice is one node.
+
+use goalc_tensor::{DType, Label};
+use hashbrown::HashMap;
+
+use super::graph::{Graph, Literal, Node, NodeId, Number, Op, Operand, labels_of};
+
+#[derive(Default)]
+pub struct Builder {
+    pub graph: Graph,
+    known: HashMap<Node, NodeId>,
+}
+
+impl Builder {
+    fn intern(&mut self, node: Node) -> NodeId {
+        *self.known.entry(node).or_insert_with_key(|node| {
+            self.graph.nodes.push(node.clone());
+            self.graph.names.push(None);
+            self.graph.nodes.len() - 1
+        })
+    }
+
+    /// A node whose shape does not follow from its operands: an input, a constant or a window.
+    pub fn shaped(&mut self, op: Op, operands: Vec<Operand>, shape: &[u64], dtype: DType) -> Operand {
+        let node = Node { op, operands, order: shape.len(), extents: shape.to_vec(), dtype, drops: false };
+        Operand { labels: node.modes(), node: self.intern(node) }
+    }
+
+    pub fn constant(&mut self, value: f64, dtype: DType) -> Operand {
+        self.shaped(Op::Constant(Literal::Filled(Number(value))), Vec::new(), &[], dtype)
+    }
+
+    /// The result has the labels of `kept` that some operand has, in an order of the builder's choosing.
+    pub fn add(&mut self, op: Op, operands: Vec<Operand>, kept: &[Label], dtype: DType, drops: bool) -> Operand {
+        if let (Op::Product, [only], false) = (&op, &operands[..], drops)
+            && self.graph[only.node].dtype == dtype
+            && labels_of([only]).iter().filter(|label| kept.contains(label)).count() == only.labels.len()
+        {
+            return only.clone();
+        }
+        let (mut node, labels) = self.canonical(op, operands, kept, dtype);
+        node.drops = drops;
+        Operand { node: self.intern(node), labels }
+    }
+
+    pub fn product(&mut self, operands: Vec<Operand>, kept: &[Label], dtype: DType) -> Operand {
+        self.add(Op::Product, operands, kept, dtype, false)
+    }
+
+    /// What `add` would return, if that node exists already.
+    pub fn find(&self, op: Op, operands: Vec<Operand>, kept: &[Label], dtype: DType) -> Option<Operand> {
+        let (node, labels) = self.canonical(op, operands, kept, dtype);
+        self.known.get(&node).map(|&node| Operand { node, labels })
+    }
+
+    pub fn name(&mut self, node: NodeId, name: &str) {
+        self.graph.names[node].get_or_insert_with(|| name.to_owned());
+    }
+
+    fn canonical(&self, op: Op, mut operands: Vec<Operand>, kept: &[Label], dtype: DType) -> (Node, Vec<Label>) {
+        match op {
+            Op::Product => operands.sort_by_key(|operand| operand.node),
+            Op::Fused => operands[1..].sort_by_key(|operand| operand.node),
+            _ => {}
+        }
+        let written = self.numbered(op.clone(), &operands, kept, dtype);
+        if op == Op::Product && operands.len() == 2 && operands[0].node == operands[1].node {
+            operands.reverse();
+            let swapped = self.numbered(op, &operands, kept, dtype);
+            if swapped.0.operands < written.0.operands {
+                return swapped;
+            }
+        }
+        written
+    }
+
+    fn numbered(&self, op: Op, operands: &[Operand], kept: &[Label], dtype: DType) -> (Node, Vec<Label>) {
+        let (modes, summed): (Vec<Label>, Vec<Label>) = labels_of(operands).iter().partition(|l| kept.contains(l));
+        let numbers: HashMap<Label, Label> = modes.iter().chain(&summed).copied().zip(0..).collect();
+        let mut extents = vec![0; numbers.len()];
+        let renumber = |Operand { node, labels }: &Operand| {
+            let labels: Vec<Label> = labels.iter().map(|label| numbers[label]).collect();
+            labels.iter().zip(self.graph[*node].shape()).for_each(|(&label, &extent)| extents[label as usize] = extent);
+            Operand { node: *node, labels }
+        };
+        let operands = operands.iter().map(renumber).collect();
+        (Node { op, operands, order: modes.len(), extents, dtype, drops: false }, modes)
+    }
+
+    /// Adds `node` as it is, but for its operands.
+    pub fn copy(&mut self, node: &Node, operands: Vec<Operand>) -> Operand {
+        match &node.op {
+            Op::Input { .. } | Op::Constant(_) => self.shaped(node.op.clone(), operands, node.shape(), node.dtype),
+            Op::Window(starts) => {
+                // A window keeps its operand's mode order, which may have changed.
+                let Operand { node: whole, labels } = &operands[0];
+                let permuted = |values: &[u64]| labels.iter().map(|&label| values[label as usize]).collect::<Vec<_>>();
+                let whole = vec![Operand { node: *whole, labels: node.modes() }];
+                self.shaped(Op::Window(permuted(starts)), whole, &permuted(node.shape()), node.dtype).relabel(labels)
+            }
+            op => self.add(op.clone(), operands, &node.modes(), node.dtype, node.drops),
+        }
+    }
+}
+
+/// Builds a new graph node by node.
+///
+/// `replace` gets an old node, its operands in the new graph and the values of all earlier nodes.
+/// It returns the node's value under the old node's labels.
+pub fn rewrite(graph: &Graph, replace: impl FnMut(&mut Builder, NodeId, Vec<Operand>, &[Operand]) -> Operand) -> Graph {
+    rewrite_in_order(graph, replace).reachable(|_| 0)
+}
+
+/// [`rewrite`], leaving the nodes as they were added.
+pub fn rewrite_in_order(
+    graph: &Graph,
+    mut replace: impl FnMut(&mut Builder, NodeId, Vec<Operand>, &[Operand]) -> Operand,
+) -> Graph {
+    let (mut builder, mut values) = (Builder::default(), Vec::<Operand>::new());
+    let translate = |values: &[Operand], old: &Operand| values[old.node].relabel(&old.labels);
+    for id in graph.ids() {
+        let operands = graph[id].operands.iter().map(|operand| translate(&values, operand)).collect();
+        let value = replace(&mut builder, id, operands, &values);
+        graph.names[id].iter().for_each(|name| builder.name(value.node, name));
+        values.push(value);
+    }
+    builder.graph.outputs = graph.outputs.iter().map(|(name, old)| (name.clone(), translate(&values, old))).collect();
+    builder.graph
+}

@@ -1,0 +1,232 @@
+//! A program as a graph of tensor operations. The same form holds it before and after planning.
+
+use std::hash::{Hash, Hasher};
+use std::ops::Index;
+
+use goalc_tensor::{DType, Function, Label};
+use serde::{Deserialize, Serialize};
+
+/// A node's position. Operands always come before their users.
+pub type NodeId = usize;
+
+/// A float that can be a key, and that JSON keeps even when it is infinite.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct Number(pub f64);
+
+impl PartialEq for Number {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.to_bits() == other.0.to_bits()
+    }
+}
+
+impl Eq for Number {}
+
+impl Hash for Number {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.to_bits().hash(state);
+    }
+}
+
+impl From<Number> for String {
+    fn from(number: Number) -> Self {
+        number.0.to_string()
+    }
+}
+
+impl TryFrom<String> for Number {
+    type Error = std::num::ParseFloatError;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse().map(Self)
+    }
+}
+
+/// The values of a tensor that a program spells out.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Literal {
+    /// One value everywhere.
+    Filled(Number),
+    /// Every element, the last index fastest.
+    Listed(Vec<Number>),
+    /// One where the first index is the position of the others, the last fastest. A product with it reshapes.
+    Identity,
+}
+
+/// Only products sum over labels. The other operations are elementwise, and repeat an operand along labels it lacks.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Op {
+    /// A named tensor, with an index name for each mode to show in explanations.
+    Input {
+        name: String,
+        indices: Vec<String>,
+    },
+    Constant(Literal),
+    /// The block of the operand that starts at these positions.
+    Window(Vec<u64>),
+    /// An einsum. After planning it has one operand or two.
+    Product,
+    /// A product computed in one pass over the entries of its first operand.
+    Fused,
+    /// A sum with a coefficient for each operand.
+    Sum(Vec<Number>),
+    Divide,
+    /// A function of the first operand. With a second, the result is zero wherever that one is.
+    Apply(Function),
+}
+
+impl Op {
+    pub fn is_product(&self) -> bool {
+        matches!(self, Self::Product | Self::Fused)
+    }
+}
+
+/// A node with a label for each of its modes.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Operand {
+    pub node: NodeId,
+    pub labels: Vec<Label>,
+}
+
+impl Operand {
+    /// Label `l` becomes `labels[l]`.
+    pub fn relabel(&self, labels: &[Label]) -> Self {
+        Self { node: self.node, labels: self.labels.iter().map(|&label| labels[label as usize]).collect() }
+    }
+}
+
+/// The distinct labels of some operands, in order of appearance.
+pub fn labels_of<'a>(operands: impl IntoIterator<Item = &'a Operand>) -> Vec<Label> {
+    let mut seen = hashbrown::HashSet::new();
+    operands.into_iter().flat_map(|operand| &operand.labels).copied().filter(|&label| seen.insert(label)).collect()
+}
+
+/// One operation. Its labels count from 0: first the modes of the result, then those that are summed.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Node {
+    pub op: Op,
+    pub operands: Vec<Operand>,
+    pub order: usize,
+    /// The extent of each label.
+    pub extents: Vec<u64>,
+    pub dtype: DType,
+    /// Whether the result's small entries are discarded.
+    pub drops: bool,
+}
+
+impl Node {
+    pub fn shape(&self) -> &[u64] {
+        &self.extents[..self.order]
+    }
+
+    pub fn modes(&self) -> Vec<Label> {
+        (0..self.order as Label).collect()
+    }
+
+    pub fn elements(&self) -> f64 {
+        self.shape().iter().map(|&extent| extent as f64).product()
+    }
+
+    pub fn is_input(&self) -> bool {
+        matches!(self.op, Op::Input { .. })
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Graph {
+    pub nodes: Vec<Node>,
+    /// The statement that each node is the value of, if any.
+    pub names: Vec<Option<String>>,
+    /// An output's labels say where each of the node's modes goes.
+    pub outputs: Vec<(String, Operand)>,
+}
+
+impl Index<NodeId> for Graph {
+    type Output = Node;
+
+    fn index(&self, node: NodeId) -> &Node {
+        &self.nodes[node]
+    }
+}
+
+impl Graph {
+    pub fn ids(&self) -> std::ops::Range<NodeId> {
+        0..self.nodes.len()
+    }
+
+    /// How often each node is an operand or an output.
+    pub fn uses(&self) -> Vec<usize> {
+        let mut uses = vec![0; self.nodes.len()];
+        let operands = self.nodes.iter().flat_map(|node| &node.operands);
+        operands.chain(self.outputs.iter().map(|(_, output)| output)).for_each(|operand| uses[operand.node] += 1);
+        uses
+    }
+
+    pub fn is_output(&self) -> Vec<bool> {
+        let mut flags = vec![false; self.nodes.len()];
+        self.outputs.iter().for_each(|(_, output)| flags[output.node] = true);
+        flags
+    }
+
+    /// The name of an input or statement, or else the node's number.
+    pub fn name(&self, node: NodeId) -> String {
+        match (&self[node].op, &self.names[node]) {
+            (Op::Input { name, .. }, _) | (_, Some(name)) => name.clone(),
+            _ => format!("%{node}"),
+        }
+    }
+
+    /// A name for each label of each node, handed on from the indices that the inputs were first written with.
+    pub fn index_names(&self) -> Vec<Vec<String>> {
+        let mut names: Vec<Vec<String>> = Vec::new();
+        for node in &self.nodes {
+            let mut own = match &node.op {
+                Op::Input { indices, .. } => indices.clone(),
+                Op::Constant(_) => (0..node.order).map(|mode| format!("c{mode}")).collect(),
+                _ => vec![String::new(); node.extents.len()],
+            };
+            for Operand { node: operand, labels } in &node.operands {
+                for (mode, &label) in labels.iter().enumerate() {
+                    if own[label as usize].is_empty() {
+                        let mut name = names[*operand][mode].trim_end_matches('\'').to_owned();
+                        while own.contains(&name) {
+                            name.push('\'');
+                        }
+                        own[label as usize] = name;
+                    }
+                }
+            }
+            names.push(own);
+        }
+        names
+    }
+
+    /// Keeps what the outputs need: inputs first, then depth first, taking the operands of lowest `rank` first.
+    pub fn reachable(&self, rank: impl Fn(NodeId) -> u64) -> Self {
+        let (mut order, mut seen) = (Vec::new(), vec![false; self.nodes.len()]);
+        let mut stack: Vec<_> = self.outputs.iter().rev().map(|(_, output)| (output.node, false)).collect();
+        while let Some((node, finished)) = stack.pop() {
+            if finished {
+                order.push(node);
+            } else if !std::mem::replace(&mut seen[node], true) {
+                let mut operands: Vec<NodeId> = self[node].operands.iter().map(|operand| operand.node).collect();
+                operands.sort_by_key(|&operand| rank(operand));
+                stack.push((node, true));
+                stack.extend(operands.into_iter().rev().map(|operand| (operand, false)));
+            }
+        }
+        order.sort_by_key(|&node| !self[node].is_input());
+        let mut numbers = vec![0; self.nodes.len()];
+        order.iter().enumerate().for_each(|(number, &node)| numbers[node] = number);
+        let mut graph = Self {
+            nodes: order.iter().map(|&node| self[node].clone()).collect(),
+            names: order.iter().map(|&node| self.names[node].clone()).collect(),
+            outputs: self.outputs.clone(),
+        };
+        let operands = graph.nodes.iter_mut().flat_map(|node| &mut node.operands);
+        for operand in operands.chain(graph.outputs.iter_mut().map(|(_, output)| output)) {
+            operand.node = numbers[operand.node];
+        }
+        graph
+    }
+}

@@ -1,0 +1,198 @@
+//! How many entries each tensor will have, from statistics of the inputs.
+
+use goalc_tensor::Label;
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use super::cost;
+use crate::ir::graph::{Graph, Literal, Node, Op, Operand};
+
+/// What is known or expected of one mode.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Mode {
+    pub label: Label,
+    pub extent: f64,
+    /// How many positions hold any entry.
+    pub occupied: f64,
+    /// The mean square of the entries at an occupied position, over the squared mean: 1 if they are spread evenly.
+    pub skew: f64,
+}
+
+/// What is known or expected of a tensor.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Estimate {
+    pub modes: SmallVec<[Mode; 4]>,
+    /// Those that are not zero.
+    pub entries: f64,
+    /// Whether zeros are stored too.
+    pub dense: bool,
+}
+
+/// Keeps products of extents finite, so that they can be compared and stored.
+const HUGE: f64 = 1e150;
+
+pub(super) fn product(factors: impl Iterator<Item = f64>) -> f64 {
+    factors.fold(1.0, |product, factor| (product * factor).min(HUGE))
+}
+
+impl Estimate {
+    /// Entries spread evenly.
+    pub fn uniform(shape: &[u64], entries: f64, dense: bool) -> Self {
+        let mode = |(&extent, label)| Mode { label, extent: extent as f64, occupied: extent as f64, skew: 1.0 };
+        Self { modes: shape.iter().zip(0..).map(mode).collect(), entries, dense }.settled()
+    }
+
+    /// Refines a mode by the counts of entries in equal ranges of it.
+    pub fn observe(&mut self, mode: usize, histogram: &[u64]) {
+        let counts = histogram.iter().filter(|&&count| count > 0).map(|&count| count as f64);
+        let (bins, total, squares) =
+            counts.fold((0.0, 0.0, 0.0), |(n, sum, sq), count| (n + 1.0, sum + count, sq + count * count));
+        let mode = &mut self.modes[mode];
+        if total > 0.0 {
+            mode.occupied = (bins * mode.extent / histogram.len() as f64).min(total);
+            mode.skew = (bins * squares / (total * total)).max(1.0);
+        }
+    }
+
+    pub fn elements(&self) -> f64 {
+        product(self.modes.iter().map(|mode| mode.extent))
+    }
+
+    pub fn density(&self) -> f64 {
+        self.entries / self.elements().max(1.0)
+    }
+
+    pub fn mode(&self, label: Label) -> Option<&Mode> {
+        self.modes.iter().find(|mode| mode.label == label)
+    }
+
+    fn occupied(&self) -> f64 {
+        product(self.modes.iter().map(|mode| mode.occupied))
+    }
+
+    fn settled(mut self) -> Self {
+        self.entries = self.entries.min(self.occupied());
+        self.modes.iter_mut().for_each(|mode| mode.occupied = mode.occupied.min(self.entries).max(1.0));
+        self
+    }
+
+    /// Under an operand's labels. A repeated label takes the diagonal, which is assumed to be full.
+    pub fn labelled(&self, labels: &[Label]) -> Self {
+        let mut result = Self { modes: SmallVec::new(), ..*self };
+        for (mode, &label) in self.modes.iter().zip(labels) {
+            if result.mode(label).is_none() {
+                result.modes.push(Mode { label, ..*mode });
+            }
+        }
+        result.settled()
+    }
+
+    /// The product with `other` before anything is summed. Its entries are the multiplications that are not by zero.
+    pub fn times(&self, other: &Self) -> Self {
+        let mut modes = self.modes.clone();
+        let (mut keys, mut shared, mut affinity) = (1.0, 0, 1.0f64);
+        for theirs in &other.modes {
+            let Some(ours) = modes.iter_mut().find(|mode| mode.label == theirs.label) else {
+                modes.push(*theirs);
+                continue;
+            };
+            keys = HUGE.min(keys * ours.occupied.max(theirs.occupied));
+            shared += 1;
+            // Busy positions are taken to be the same on both sides, which is the Cauchy-Schwarz bound.
+            affinity = affinity.max(1.0 + ((ours.skew - 1.0) * (theirs.skew - 1.0)).sqrt());
+            (ours.occupied, ours.skew) = (ours.occupied.min(theirs.occupied), ours.skew.max(theirs.skew));
+        }
+        if shared > 1 {
+            keys = keys.min(self.entries.max(other.entries).max(1.0));
+        }
+        let bound = self.bound_on(&other.modes).min(other.bound_on(&self.modes));
+        let entries = (self.entries * other.entries / keys * affinity).min(bound);
+        Self { modes, entries: entries.min(HUGE), dense: self.dense && other.dense }.settled()
+    }
+
+    /// The most entries that a product with this factor can have, if it keeps these modes.
+    fn bound_on(&self, modes: &[Mode]) -> f64 {
+        self.entries * product(modes.iter().filter(|mode| self.mode(mode.label).is_none()).map(|mode| mode.occupied))
+    }
+
+    /// Sums a product of `factors` over the other labels. Entries are taken to fall at random on the occupied positions.
+    pub fn summed(&self, keep: impl Fn(Label) -> bool, factors: &[&Self]) -> Self {
+        let mut result = Self { modes: self.modes.iter().filter(|mode| keep(mode.label)).copied().collect(), ..*self };
+        if result.modes.len() < self.modes.len() {
+            let (positions, chance) = (result.occupied(), self.entries / self.occupied());
+            result.entries = positions * -((-chance.min(1.0)).ln_1p() * (self.occupied() / positions)).exp_m1();
+            result.entries = factors.iter().map(|factor| factor.bound_on(&result.modes)).fold(result.entries, f64::min);
+        }
+        result.dense |= cost::is_stored_densely(result.density());
+        result.settled()
+    }
+
+    /// The part in which each label has at most the extent that `block` gives it.
+    pub fn piece(&self, block: impl Fn(Label) -> Option<f64>) -> Self {
+        let mut piece = self.clone();
+        for mode in &mut piece.modes {
+            if let Some(block) = block(mode.label).filter(|&block| block < mode.extent) {
+                piece.entries *= block / mode.extent;
+                (mode.occupied, mode.extent) = ((mode.occupied * block / mode.extent).max(1.0), block);
+            }
+        }
+        piece
+    }
+}
+
+/// The estimates of a node's operands, under its labels.
+pub(super) fn of_operands(operands: &[Operand], estimates: &[Estimate]) -> Vec<Estimate> {
+    operands.iter().map(|operand| estimates[operand.node].labelled(&operand.labels)).collect()
+}
+
+/// The estimate of a node that is not an input.
+pub(super) fn of_node(node: &Node, estimates: &[Estimate]) -> Estimate {
+    let operands = of_operands(&node.operands, estimates);
+    let full = Estimate::uniform(node.shape(), HUGE, true);
+    let mut result = match &node.op {
+        Op::Constant(Literal::Identity) => return Estimate::uniform(node.shape(), node.extents[0] as f64, false),
+        Op::Input { .. } | Op::Constant(_) => return full,
+        Op::Window(_) => operands[0].piece(|label| Some(node.extents[label as usize] as f64)),
+        Op::Product | Op::Fused => {
+            let last_use = |label| operands.iter().rposition(|operand| operand.mode(label).is_some());
+            let kept = |label, position| (label as usize) < node.order || last_use(label) > Some(position);
+            let mut partial = operands[0].summed(|label| kept(label, 0) || operands.len() > 1, &[]);
+            for (position, operand) in operands.iter().enumerate().skip(1) {
+                partial = partial.times(operand).summed(|label| kept(label, position), &[&operands[0], operand]);
+            }
+            partial
+        }
+        Op::Sum(_) => {
+            let density = operands.iter().map(Estimate::density).sum::<f64>().min(1.0);
+            let dense = operands.iter().any(|operand| operand.dense) || cost::is_stored_densely(density);
+            let mut sum = Estimate::uniform(node.shape(), density * full.elements(), dense);
+            for mode in &mut sum.modes {
+                mode.skew = operands.iter().filter_map(|o| o.mode(mode.label)).map(|m| m.skew).fold(1.0, f64::max);
+            }
+            sum
+        }
+        Op::Divide => operands[0].times(&full),
+        Op::Apply(_) if operands.len() == 2 => operands[1].times(&full),
+        Op::Apply(function) if function.keeps_zero() => operands[0].clone(),
+        Op::Apply(_) => return full,
+    };
+    result.modes.sort_by_key(|mode| mode.label);
+    result
+}
+
+/// The estimate of every node. `input` gives that of an input, by name.
+pub(super) fn of_graph(graph: &Graph, input: &dyn Fn(&str) -> Estimate) -> Vec<Estimate> {
+    let mut estimates = Vec::with_capacity(graph.nodes.len());
+    extend(graph, input, &mut estimates);
+    estimates
+}
+
+/// Adds the estimates of the nodes that have none yet.
+pub(super) fn extend(graph: &Graph, input: &dyn Fn(&str) -> Estimate, estimates: &mut Vec<Estimate>) {
+    for node in &graph.nodes[estimates.len()..] {
+        estimates.push(match &node.op {
+            Op::Input { name, .. } => input(name),
+            _ => of_node(node, estimates),
+        });
+    }
+}

@@ -1,0 +1,158 @@
+//! Shows a plan: its stages, their loops and steps, and estimated sizes beside actual ones.
+
+use std::fmt::{self, Write};
+
+use indicatif::HumanBytes;
+
+use super::planner::{Plan, Steps};
+use super::stage::{Action, Stage, Task};
+use crate::ir::graph::{Literal, NodeId, Op, Operand};
+
+/// What one stage did.
+#[derive(Debug, Clone, Default)]
+pub struct Observed {
+    /// For each task, the entries stored in all of its values, and how many values it had.
+    pub tasks: Vec<(u64, u64)>,
+    pub multiply_adds: u64,
+    pub seconds: f64,
+    /// What the backend has to add, such as how it shared out the work.
+    pub remarks: Vec<String>,
+}
+
+fn count(value: f64) -> String {
+    if value < 1e6 { format!("{value:.0}") } else { format!("{value:.2e}") }
+}
+
+struct Explanation<'a> {
+    steps: &'a Steps,
+    indices: Vec<Vec<String>>,
+}
+
+impl Explanation<'_> {
+    fn access(&self, user: NodeId, Operand { node, labels }: &Operand) -> String {
+        let graph = &self.steps.graph;
+        let indices: Vec<&str> = labels.iter().map(|&label| self.indices[user][label as usize].as_str()).collect();
+        match graph[*node].op {
+            Op::Constant(Literal::Filled(number)) if labels.is_empty() => number.0.to_string(),
+            _ => format!("{}[{}]", graph.name(*node), indices.join(",")),
+        }
+    }
+
+    fn statement(&self, id: NodeId) -> String {
+        let node = &self.steps.graph[id];
+        let mut operands: Vec<String> = node.operands.iter().map(|operand| self.access(id, operand)).collect();
+        if self.steps.reversed.contains(&id) {
+            operands.reverse();
+        }
+        let value = match &node.op {
+            Op::Input { .. } | Op::Constant(_) | Op::Product => operands.join(" * "),
+            Op::Fused => format!("{}, in one pass", operands.join(" * ")),
+            Op::Divide => operands.join(" / "),
+            Op::Window(starts) => {
+                let ranges =
+                    starts.iter().zip(node.shape()).map(|(start, extent)| format!("{start}..{}", start + extent));
+                format!("{} in {}", operands[0], Vec::from_iter(ranges).join(", "))
+            }
+            Op::Apply(function) => {
+                let mask = operands.get(1).map_or(String::new(), |mask| format!(" where {mask}"));
+                format!("{}({}){mask}", function.name(), operands[0])
+            }
+            Op::Sum(coefficients) => {
+                let term = |(coefficient, operand): (f64, &String)| {
+                    let factor =
+                        if coefficient.abs() == 1.0 { String::new() } else { format!("{} * ", coefficient.abs()) };
+                    format!("{} {factor}{operand}", if coefficient < 0.0 { '-' } else { '+' })
+                };
+                let terms: Vec<String> = coefficients.iter().map(|number| number.0).zip(&operands).map(term).collect();
+                terms.join(" ").trim_start_matches("+ ").to_owned()
+            }
+        };
+        format!("{} = {value}", self.access(id, &Operand { node: id, labels: node.modes() }))
+    }
+
+    fn loop_heading(&self, stage: &Stage, along: usize) -> String {
+        let name = |task: &Task| {
+            let label = task.binding.iter().position(|&bound| bound == Some(along as u8))?;
+            Some(self.indices[task.node][label].as_str())
+        };
+        let (index, range) = (stage.tasks.iter().rev().find_map(name).unwrap_or("_"), stage.loops[along]);
+        let blocks = if range.block > 1 { format!(", {} at a time", range.block) } else { String::new() };
+        format!("for {index} in 0..{}{blocks}", range.extent)
+    }
+
+    fn stage(&self, out: &mut String, stage: &Stage, observed: Option<&Observed>) -> fmt::Result {
+        let mut depth = 0;
+        for (number, task) in stage.tasks.iter().enumerate() {
+            for along in depth..task.depth {
+                writeln!(out, "{:1$}{2}", "", 2 + 2 * along, self.loop_heading(stage, along))?;
+            }
+            depth = task.depth;
+            let (indent, node) = (" ".repeat(2 + 2 * depth), &self.steps.graph[task.node]);
+            if task.guard {
+                let mask = self.access(task.node, &Operand { node: task.node, labels: node.modes() });
+                writeln!(out, "{indent}skip if this part of {mask} is zero")?;
+            }
+            if !matches!(task.action, Action::Compute(_)) {
+                continue;
+            }
+            let block = |label| task.binding[label as usize].map(|along| stage.loops[usize::from(along)].block as f64);
+            let piece = self.steps.estimates[task.node].piece(block);
+            let shape: Vec<String> = piece.modes.iter().map(|mode| mode.extent.to_string()).collect();
+            let shape = if shape.is_empty() { "scalar".to_owned() } else { shape.join("x") };
+            let (form, stored) = if piece.dense { ("dense", piece.elements()) } else { ("sparse", piece.entries) };
+            let text = format!(
+                "{indent}{}{}",
+                self.statement(task.node),
+                if task.mirrored { ", or its mirror image" } else { "" }
+            );
+            write!(out, "{text:<64} {shape} {form}, {} estimated", count(stored))?;
+            match observed.map(|observed| observed.tasks[number]) {
+                Some((entries, 1)) => writeln!(out, ", {} actual", count(entries as f64))?,
+                Some((entries, runs @ 2..)) => {
+                    writeln!(out, ", {} actual, mean of {runs}", count(entries as f64 / runs as f64))?
+                }
+                _ => writeln!(out)?,
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Plan {
+    /// The stages that were observed, or all of them if none were.
+    #[doc(hidden)]
+    pub fn explain(&self, observed: Option<&[Observed]>) -> Result<String, fmt::Error> {
+        let (explanation, mut out) =
+            (Explanation { steps: &self.0, indices: self.0.graph.index_names() }, String::new());
+        let stages = self.0.stages.iter().enumerate().take(observed.map_or(usize::MAX, <[_]>::len));
+        let constant = |stage: &Stage| stage.results().all(|node| matches!(self.0.graph[node].op, Op::Constant(_)));
+        for (shown, (number, stage)) in (1..).zip(stages.filter(|(_, stage)| !constant(stage))) {
+            let (work, bytes) = (count(stage.multiply_adds), HumanBytes(stage.bytes as u64));
+            write!(out, "stage {shown}: {work} multiply-adds and {bytes} estimated")?;
+            let observed = observed.map(|observed| &observed[number]);
+            if let Some(Observed { multiply_adds, seconds, .. }) = observed {
+                write!(out, "; {} done in {seconds:.6} s", count(*multiply_adds as f64))?;
+            }
+            writeln!(out)?;
+            explanation.stage(&mut out, stage, observed)?;
+            observed
+                .iter()
+                .flat_map(|observed| &observed.remarks)
+                .try_for_each(|remark| writeln!(out, "  {remark}"))?;
+        }
+        Ok(out)
+    }
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (work, bytes) = (count(self.multiply_adds()), HumanBytes(self.peak_bytes()));
+        write!(
+            f,
+            "{}in all: {work} multiply-adds, {:.3} s on one core, {bytes} at the peak",
+            self.explain(None)?,
+            self.seconds()
+        )?;
+        if self.slices() > 1 { write!(f, ", {} slices", self.slices()) } else { Ok(()) }
+    }
+}

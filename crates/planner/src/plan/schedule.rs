@@ -1,0 +1,181 @@
+//! Chooses which nodes exist only in pieces, groups the rest into stages, and puts the stages in order.
+
+use std::collections::BTreeSet;
+
+use hashbrown::HashMap;
+use petgraph::unionfind::UnionFind;
+
+use super::cost::{self, Prices};
+use super::cuts::best_stage;
+use super::estimate::Estimate;
+use super::masks::needs;
+use super::pieces::Group;
+use super::stage::Stage;
+use crate::ir::graph::{Graph, NodeId, Op, Operand};
+
+/// Smaller results stay in cache, so fusing them gains nothing unless memory is short.
+const SMALLEST_WORTH_FUSING: f64 = 16e6;
+/// Sizes closer than this ratio are not told apart when choosing what to fuse.
+const THRESHOLD_RATIO: f64 = 1.5;
+const MAX_THRESHOLDS: usize = 12;
+
+/// Stages in the order to run them.
+pub(super) struct Schedule {
+    pub stages: Vec<Stage>,
+    /// The most bytes held at once, inputs included.
+    pub peak: f64,
+    pub cost: f64,
+}
+
+pub(super) struct Scheduler<'a> {
+    graph: &'a Graph,
+    estimates: &'a [Estimate],
+    needs: Vec<Vec<Operand>>,
+    uses: Vec<usize>,
+    prices: Prices,
+    limit: f64,
+    /// Earlier searches by their roots and fused nodes, with the budget that each had.
+    searched: HashMap<(Vec<NodeId>, Vec<NodeId>), (f64, Stage)>,
+}
+
+impl<'a> Scheduler<'a> {
+    pub fn new(graph: &'a Graph, estimates: &'a [Estimate], prices: Prices, limit: f64) -> Self {
+        let (needs, uses) = (needs(graph, estimates), graph.uses());
+        Self { graph, estimates, needs, uses, prices, limit, searched: HashMap::new() }
+    }
+
+    fn bytes(&self, node: NodeId) -> f64 {
+        cost::held(&self.graph[node], &self.estimates[node])
+    }
+
+    /// One stage for each node, without loops.
+    pub fn unfused(&mut self) -> Schedule {
+        let limit = std::mem::replace(&mut self.limit, f64::INFINITY);
+        let schedule = self.with_fused(&vec![false; self.uses.len()]).expect("a single step always has a stage");
+        self.limit = limit;
+        schedule
+    }
+
+    /// The fastest schedule within the limit or, if none is found, the smallest.
+    pub fn best(&mut self) -> Schedule {
+        let mut fusible: Vec<bool> = self.graph.is_output().iter().map(|output| !output).collect();
+        for (id, node) in self.graph.nodes.iter().enumerate() {
+            if matches!(node.op, Op::Input { .. } | Op::Constant(_) | Op::Window(_)) {
+                fusible[id] = false;
+                node.operands.iter().for_each(|operand| fusible[operand.node] = false);
+            }
+        }
+        let mut sizes: Vec<f64> = self.graph.ids().filter(|&id| fusible[id]).map(|id| self.bytes(id)).collect();
+        sizes.sort_by(|a, b| b.total_cmp(a));
+        let mut thresholds = vec![f64::INFINITY];
+        for size in sizes {
+            let ratio = if thresholds.len() < MAX_THRESHOLDS / 2 { THRESHOLD_RATIO } else { 4.0 };
+            if size * ratio < thresholds[thresholds.len() - 1] && thresholds.len() < MAX_THRESHOLDS {
+                thresholds.push(size / THRESHOLD_RATIO.sqrt());
+            }
+        }
+        thresholds.push(0.0);
+        let mut best = self.unfused();
+        for threshold in thresholds {
+            if best.peak <= self.limit && threshold < SMALLEST_WORTH_FUSING.min(self.limit / 64.0) {
+                break;
+            }
+            let fused: Vec<bool> = self.graph.ids().map(|id| fusible[id] && self.bytes(id) >= threshold).collect();
+            let key = |schedule: &Schedule, limit: f64| (schedule.peak.max(limit), schedule.cost);
+            if let Some(other) = self.with_fused(&fused).filter(|other| key(other, self.limit) < key(&best, self.limit))
+            {
+                best = other;
+            }
+        }
+        best
+    }
+
+    /// The fused nodes that lead to `roots`, ascending, and the whole nodes that they and the roots read.
+    fn closure(&self, roots: &[NodeId], fused: &[bool]) -> (Vec<NodeId>, BTreeSet<NodeId>) {
+        let (mut inner, mut read, mut waiting) = (BTreeSet::new(), BTreeSet::new(), roots.to_vec());
+        while let Some(node) = waiting.pop() {
+            for operand in self.graph[node].operands.iter().map(|operand| operand.node) {
+                if !fused[operand] {
+                    read.insert(operand);
+                } else if inner.insert(operand) {
+                    waiting.push(operand);
+                }
+            }
+        }
+        (inner.into_iter().collect(), read)
+    }
+
+    fn with_fused(&mut self, fused: &[bool]) -> Option<Schedule> {
+        let graph = self.graph;
+        let mut available: Vec<bool> = graph.nodes.iter().map(|node| node.is_input()).collect();
+        let mut waiting: BTreeSet<NodeId> = graph.ids().filter(|&id| !fused[id] && !available[id]).collect();
+        let mut sharing = UnionFind::new(fused.len());
+        for id in graph.ids() {
+            graph[id].operands.iter().filter(|o| fused[o.node]).for_each(|operand| _ = sharing.union(id, operand.node));
+        }
+        let mut partners: HashMap<NodeId, Vec<NodeId>> = HashMap::new();
+        waiting.iter().for_each(|&root| partners.entry(sharing.find(root)).or_default().push(root));
+        let reads: HashMap<NodeId, _> = waiting.iter().map(|&root| (root, self.closure(&[root], fused).1)).collect();
+        // Inputs belong to the caller, and outputs outlive the run: neither count ever reaches zero.
+        let mut readers: Vec<usize> =
+            graph.is_output().iter().zip(&available).map(|(a, b)| usize::from(a | b)).collect();
+        reads.values().flatten().for_each(|&node| readers[node] += 1);
+        let mut live: f64 = graph.ids().filter(|&id| available[id]).map(|id| self.bytes(id)).sum();
+        let mut schedule = Schedule { stages: Vec::new(), peak: live, cost: 0.0 };
+        while let Some(&first) = waiting.first() {
+            // Roots that share fused nodes wait for one another if they can, so that the pieces are made once.
+            let ready = |root: &NodeId| reads[root].iter().all(|&node| available[node]);
+            let together =
+                |&root: &NodeId| partners[&sharing.find(root)].iter().filter(|&other| waiting.contains(other));
+            let leader = waiting.iter().take(64).find(|root| together(root).all(ready)).unwrap_or(&first);
+            let mut batches = vec![together(leader).copied().filter(ready).collect::<Vec<_>>()];
+            while let Some(roots) = batches.pop() {
+                let stage = self.stage(&roots, fused, &available, self.limit - live);
+                if roots.len() > 1 && stage.as_ref().is_none_or(|stage| live + stage.bytes > self.limit) {
+                    batches.extend(roots.iter().rev().map(|&root| vec![root]));
+                    continue;
+                }
+                let stage = stage?;
+                schedule.peak = schedule.peak.max(live + stage.bytes);
+                schedule.cost += self.prices.of_stage(&stage);
+                schedule.stages.push(stage);
+                for root in roots {
+                    waiting.remove(&root);
+                    available[root] = true;
+                    live += self.bytes(root);
+                    for &node in &reads[&root] {
+                        readers[node] -= 1;
+                        // A window may be a view, which keeps its operand alive.
+                        if readers[node] == 0 && !matches!(graph[root].op, Op::Window(_)) {
+                            live -= self.bytes(node);
+                        }
+                    }
+                }
+            }
+        }
+        Some(schedule)
+    }
+
+    fn stage(&mut self, roots: &[NodeId], fused: &[bool], available: &[bool], budget: f64) -> Option<Stage> {
+        let key = (roots.to_vec(), self.closure(roots, fused).0);
+        if let Some((earlier, stage)) = self.searched.get(&key)
+            && (budget == *earlier || (stage.bytes..=*earlier).contains(&budget))
+            && stage.fetched().all(|node| available[node])
+        {
+            return Some(stage.clone());
+        }
+        let Self { graph, estimates, prices, .. } = *self;
+        let group = Group {
+            graph,
+            estimates,
+            needs: &self.needs,
+            prices,
+            available,
+            roots: key.0.clone(),
+            fused: key.1.clone(),
+        };
+        let stage = best_stage(&group, &self.uses, budget)?;
+        self.searched.insert(key, (budget, stage.clone()));
+        Some(stage)
+    }
+}

@@ -1,0 +1,153 @@
+//! MPI's collectives, and sparse ones: picks a library schedule for each call, and keeps its plan.
+//!
+//! ```
+//! use goalc::collective::{Call, Collectives};
+//! use goalc::runtime::{Communicator, Options};
+//! use goalc::schedule::{Collective, ReduceOp};
+//!
+//! let largest = Communicator::threads(4, &Options::default(), |world| {
+//!     let mut data = [world.rank() as i32, 1];
+//!     Collectives::new(world).run(Call::in_place(Collective::Allreduce, &mut data).op(ReduceOp::Max))?;
+//!     Ok(data)
+//! })?;
+//! assert_eq!(largest, [[3, 1]; 4]);
+//! # Ok::<(), goalc::Error>(())
+//! ```
+
+mod cache;
+mod call;
+mod compose;
+mod exchange;
+mod select;
+mod sparse_sum;
+mod tuning;
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+
+pub use call::Call;
+pub use select::Choice;
+pub use sparse_sum::Sums;
+pub use tuning::Tuning;
+
+use crate::{Communicator, Plan, Request, Scope};
+use cache::Cache;
+use goalc_base::digest;
+use goalc_base::{Error, Result};
+use goalc_schedule::ir::Collective;
+use goalc_schedule::lang::Template;
+
+/// Collectives on one communicator. All its ranks must make the same calls in the same order.
+///
+/// Every rank picks the same algorithm without asking the others. A call that is wrong on any rank ends the job.
+pub struct Collectives {
+    communicator: Communicator,
+    tuning: Tuning,
+    own_schedules: BTreeMap<Collective, Template>,
+    cache: RefCell<Cache>,
+}
+
+impl Collectives {
+    /// Chooses by the costs of the communicator's machine.
+    pub fn new(communicator: &Communicator) -> Self {
+        Self {
+            communicator: communicator.clone(),
+            tuning: Tuning::default(),
+            own_schedules: BTreeMap::new(),
+            cache: RefCell::default(),
+        }
+    }
+
+    /// The communicator that it works on.
+    pub fn communicator(&self) -> &Communicator {
+        &self.communicator
+    }
+
+    /// Chooses by measurements, where they were taken on as many ranks and hosts. All ranks must call this alike.
+    pub fn set_tuning(&mut self, tuning: Tuning) -> Result<()> {
+        self.agree("tuning or machine files", digest(&format!("{tuning:?} {:?}", self.communicator.machine())))?;
+        (self.tuning, self.cache) = (tuning, RefCell::default());
+        Ok(())
+    }
+
+    /// Uses a template for a collective with equal counts, after proving it for each call. All ranks must call this alike.
+    ///
+    /// It is offered the parameters `n`, `T`, `op` and `root`.
+    pub fn set_schedule(&mut self, collective: Collective, template: Template) -> Result<()> {
+        self.agree("schedules", digest(&(collective, template.text().lines().collect::<Vec<_>>())))?;
+        self.own_schedules.insert(collective, template);
+        self.cache = RefCell::default();
+        Ok(())
+    }
+
+    fn agree(&self, what: &str, digest: u64) -> Result<()> {
+        self.communicator.consult(Ok(digest), |digests| match digests.iter().position(|&other| other != digest) {
+            Some(rank) => Err(Error::usage(format!("ranks 0 and {rank} were given different {what}"))),
+            None => Ok(vec![(); digests.len()]),
+        })
+    }
+
+    /// Runs a collective to its end.
+    #[inline]
+    pub fn run(&self, call: Call<'_>) -> Result<()> {
+        self.plan(std::slice::from_ref(&call))?.run(call.binds())
+    }
+
+    /// Starts a collective.
+    pub fn start<'scope, 'env>(&self, scope: &'scope Scope<'env>, call: Call<'env>) -> Result<Request<'scope, 'env>> {
+        scope.start(&self.plan(std::slice::from_ref(&call))?, call.binds())
+    }
+
+    /// Runs several collectives as one schedule, in which their messages are merged.
+    pub fn run_group(&self, calls: &mut [Call<'_>]) -> Result<()> {
+        self.plan(calls)?.run(calls.iter_mut().flat_map(|call| call.reborrow().binds()))
+    }
+
+    /// Starts several collectives as one schedule.
+    pub fn start_group<'scope, 'env>(
+        &self,
+        scope: &'scope Scope<'env>,
+        calls: Vec<Call<'env>>,
+    ) -> Result<Request<'scope, 'env>> {
+        scope.start(&self.plan(&calls)?, calls.into_iter().flat_map(Call::binds))
+    }
+
+    /// How this call would be run.
+    #[doc(hidden)]
+    pub fn choice(&self, call: &Call<'_>) -> Result<Choice> {
+        self.choose(&call.key())
+    }
+
+    /// Every way in which this call could be run, the one predicted to be fastest first.
+    #[doc(hidden)]
+    pub fn candidates(&self, call: &Call<'_>) -> Result<Vec<Choice>> {
+        select::candidates(&self.communicator, &call.key())
+    }
+
+    fn choose(&self, key: &call::Key) -> Result<Choice> {
+        key.validate(&self.communicator)?;
+        match self.own_schedule(key) {
+            Some(template) => Ok(Choice::new(template.name(), None)),
+            None => select::choose(&self.communicator, &self.tuning, key),
+        }
+    }
+
+    fn own_schedule(&self, key: &call::Key) -> Option<&Template> {
+        self.own_schedules.get(&key.shape.collective).filter(|_| key.counts[0].is_empty())
+    }
+
+    #[inline]
+    fn plan(&self, calls: &[Call<'_>]) -> Result<Plan> {
+        let mut cache = self.cache.borrow_mut();
+        if let Some(plan) = cache.get(calls) {
+            return Ok(plan.clone());
+        }
+        let keys: Box<[_]> = calls.iter().map(Call::key).collect();
+        let plan = self
+            .compose(&keys)
+            .and_then(|part| self.communicator.trust(part))
+            .map_err(|error| self.communicator.abort(error))?;
+        cache.insert(calls, keys, plan.clone());
+        Ok(plan)
+    }
+}

@@ -1,0 +1,55 @@
+//! Plans whose buffers lie on a GPU.
+#![allow(unsafe_code)]
+
+use goalc_base::{Error, Result};
+use goalc_device::{DeviceArray, Gpu};
+use goalc_schedule::ir::{Element, ElementType};
+
+use crate::bind::{Bind, Loan};
+use crate::communicator::Communicator;
+use crate::lower::Hints;
+use crate::memory::Span;
+use crate::plan::Plan;
+use crate::staging::staged;
+
+impl Communicator {
+    /// This rank's GPU. The ranks of a host take those that they can see in turn.
+    pub fn gpu(&self) -> Result<Gpu> {
+        let hosts = self.hosts();
+        let before = (0..self.rank()).filter(|&rank| hosts.host(rank) == hosts.host(self.rank())).count();
+        Gpu::open(before % Gpu::count()?)
+    }
+}
+
+impl Plan {
+    /// The same plan for buffers on a GPU, which are bound by [`Bind::device`]. All ranks must call this.
+    ///
+    /// Copies and reductions run on streams, and messages pass through pinned memory in overlapping pieces. A kernel gets
+    /// device pointers from [`Arguments::raw`](crate::Arguments::raw) and queues its work on [`Gpu::stream`]; its
+    /// operation finishes when that work does. A run starts after what has been queued on that stream.
+    pub fn on_gpu(&self, gpu: &Gpu) -> Result<Self> {
+        let (communicator, program, knowledge) = (&self.0.communicator, &self.0.program, &self.0.knowledge);
+        let (buffers_signals, gpu_buffers) = (knowledge.buffers_signals, Some(program.part.buffers.len()));
+        let hints = Hints { buffers_signals, gpu_buffers, ..Hints::default() };
+        let plan = match program.reductions.first() {
+            _ if program.is_on_gpu => Err(Error::usage("the plan is for a GPU already")),
+            Some((name, _)) => Err(Error::rejected(format!("the host's reduction `{name}` cannot run on a GPU"))),
+            None => staged(program.part.clone())
+                .and_then(|part| Self::placed(communicator, part, &hints, knowledge.clone(), Some(gpu.clone()))),
+        };
+        communicator.agree(plan)
+    }
+}
+
+impl<'a> Bind<'a> {
+    /// A buffer of a plan [for a GPU](Plan::on_gpu). The arrays of one run must not overlap.
+    pub fn device<T: Element>(name: &'a str, array: &'a DeviceArray<T>) -> Self {
+        Self::device_as(name, array, T::TYPE)
+    }
+
+    pub(super) fn device_as<T>(name: &'a str, array: &'a DeviceArray<T>, element: ElementType) -> Self {
+        // SAFETY: the array is borrowed for `'a`, and only a plan for a GPU accepts it, which gives its address to CUDA.
+        let data = unsafe { Span::new(array.as_ptr().cast(), array.bytes()) };
+        Self::new(name, Loan::Buffer { data, element, is_mutable: true, is_on_gpu: true })
+    }
+}

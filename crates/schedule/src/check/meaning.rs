@@ -1,0 +1,168 @@
+//! The proof that the buffers end up holding what a collective's definition says.
+
+use std::ops::Range;
+
+use goalc_base::Result;
+use goalc_base::diagnostic::Diagnostic;
+use hashbrown::{HashMap, HashSet};
+
+use super::values::{Memory, Pieces, Term, TermId, Terms, Value, overlay};
+use super::{Flow, Report};
+use crate::ir::{BufferId, Claim, Collective, Expected, ReduceOp, Region, Schedule};
+
+pub fn prove(schedule: &Schedule, flow: &Flow, claim: &Claim, report: &mut Report) -> Result<()> {
+    let at_claim = |message: String| schedule.point(Diagnostic::new(message), None, claim.origin, "claimed here");
+    let expected = claim.expected(schedule).map_err(at_claim)?;
+    let (source, target) = claim.buffers.expect("only a barrier has no buffers");
+    let element = schedule.buffer(target).element;
+    if let Some(op) = claim.op.as_ref().filter(|op| !op.accepts(element)) {
+        return Err(at_claim(format!("`{op}` is not defined for {element}")).into());
+    }
+    let mut terms = Terms::default();
+    let memory = Memory::after(schedule, flow, &mut terms)?;
+    let mut judge = Judge { schedule, claim, source, terms: &terms, passed: HashSet::new(), rank_order: true };
+    for (rank, expected) in (0..).zip(&expected) {
+        for expected in expected {
+            judge.region(expected, &memory.read(rank, expected.region)).map_err(|(region, fault)| {
+                let diagnostic = at_claim(format!("on rank {rank}, {} {fault}", schedule.show(region)));
+                let writes_it = |op: &&crate::ir::Op| op.action.writes().any(|written| written.overlaps(region));
+                match schedule.ranks[rank as usize].ops().rfind(writes_it) {
+                    Some(op) => schedule.blame(diagnostic, rank, op, "the last to write it"),
+                    None => diagnostic,
+                }
+            })?;
+        }
+    }
+    report.rank_order = claim.op.as_ref().map(|_| judge.rank_order);
+    report.same_bits = matches!(claim.collective, Collective::Bcast | Collective::Allgather).then_some(true);
+    if let (Collective::Allreduce, Some(op)) = (claim.collective, &claim.op) {
+        let is_exact = op.is_idempotent() || op.is_built_in() && element.is_integer();
+        let results = |rank: u32| memory.read(rank, expected[0][0].region);
+        let differing = if is_exact { None } else { find_other_bits(&terms, op, schedule.size, results) };
+        report.same_bits = Some(differing.is_none());
+        report.warnings.extend(differing.map(|(rank, range)| {
+            let region = schedule.show(target.region(range));
+            at_claim(format!(
+                "ranks 0 and {rank} use a different reduction order for {region}, so their bits can differ"
+            ))
+            .to_string()
+        }));
+    }
+    Ok(())
+}
+
+struct Judge<'a> {
+    schedule: &'a Schedule,
+    claim: &'a Claim,
+    source: BufferId,
+    terms: &'a Terms,
+    /// Terms found to be the reduction over some ranks, with how far they are displaced.
+    passed: HashSet<(TermId, i64, Range<u32>)>,
+    rank_order: bool,
+}
+
+impl Judge<'_> {
+    fn region(&mut self, expected: &Expected, pieces: &Pieces) -> Result<(), (Region, String)> {
+        let unwritten = |gap: Range<u64>| match gap.is_empty() {
+            true => Ok(()),
+            false => Err((
+                expected.region.slice(gap),
+                format!("is never written, so it {}", missing(expected.ranks.clone())),
+            )),
+        };
+        let mut reached = 0;
+        for (range, value) in pieces {
+            unwritten(reached..range.start)?;
+            reached = range.end;
+            let key = (value.term, value.shift - expected.offset as i64, expected.ranks.clone());
+            if !self.passed.contains(&key) {
+                self.piece(expected, range, *value).map_err(|fault| (expected.region.slice(range.clone()), fault))?;
+                self.passed.insert(key);
+            }
+        }
+        unwritten(reached..expected.region.len())
+    }
+
+    /// Visits a value's operands from left to right.
+    fn piece(&mut self, expected: &Expected, range: &Range<u64>, value: Value) -> Result<(), String> {
+        let elements = |shift: i64| range.start.wrapping_add_signed(shift)..range.end.wrapping_add_signed(shift);
+        let may_repeat = self.claim.op.as_ref().is_some_and(ReduceOp::is_idempotent);
+        let (mut pending, mut visited, mut ranks) = (vec![(value.term, value.shift)], HashSet::new(), Vec::new());
+        while let Some((term, shift)) = pending.pop() {
+            let is_repeat = !visited.insert((term, shift));
+            match self.terms.all[term as usize] {
+                _ if is_repeat && may_repeat => {}
+                Term::Kernel { rank, .. } => {
+                    return Err(format!("comes from a kernel on rank {rank}, of which nothing is known"));
+                }
+                Term::Reduced { ref op, left, right, offset } => match &self.claim.op {
+                    Some(claimed) if claimed == op => pending.extend([(right, shift + offset), (left, shift)]),
+                    Some(claimed) => return Err(format!("is reduced with `{op}`, and not with `{claimed}`")),
+                    None => {
+                        return Err(format!("is reduced with `{op}`, but {} only moves data", self.claim.collective));
+                    }
+                },
+                Term::Input { rank, .. } if is_repeat => {
+                    return Err(format!("has the contribution of rank {rank} doubled"));
+                }
+                Term::Input { rank, buffer } => {
+                    if (buffer, shift) != (self.source, expected.offset as i64) || !expected.ranks.contains(&rank) {
+                        let found = self.schedule.show(buffer.region(elements(shift)));
+                        let wanted = self.schedule.show(self.source.region(elements(expected.offset as i64)));
+                        return Err(format!(
+                            "holds misplaced data: {found} of rank {rank}, where {wanted} of {} belongs",
+                            name_ranks(expected.ranks.clone())
+                        ));
+                    }
+                    ranks.push(rank);
+                }
+            }
+        }
+        self.rank_order &= ranks.is_sorted();
+        if ranks.len() < expected.ranks.len() {
+            ranks.sort_unstable();
+            return Err(missing(expected.ranks.clone().filter(|rank| ranks.binary_search(rank).is_err())));
+        }
+        Ok(())
+    }
+}
+
+fn missing(ranks: impl Iterator<Item = u32>) -> String {
+    format!("is missing the contribution of {}", name_ranks(ranks))
+}
+
+fn name_ranks(ranks: impl Iterator<Item = u32>) -> String {
+    let ranks: Vec<_> = ranks.collect();
+    let name =
+        |run: &[u32]| if let [only] = run { only.to_string() } else { format!("{} to {}", run[0], run[run.len() - 1]) };
+    let mut runs: Vec<_> = ranks.chunk_by(|a, b| a + 1 == *b).take(9).map(name).collect();
+    if let Some(last) = runs.get_mut(8) {
+        *last = "and more".to_owned();
+    }
+    format!("rank{} {}", if ranks.len() == 1 { "" } else { "s" }, runs.join(", "))
+}
+
+/// Finds elements that some rank does not compute as rank 0 does. Swapping two operands changes no bits.
+fn find_other_bits(
+    terms: &Terms,
+    op: &ReduceOp,
+    size: u32,
+    results: impl Fn(u32) -> Pieces,
+) -> Option<(u32, Range<u64>)> {
+    // The results are right, so all their operands are aligned and offsets need no comparing.
+    let (mut shape_of, mut shapes) = (Vec::with_capacity(terms.all.len()), HashMap::new());
+    for (term, id) in terms.all.iter().zip(0_u32..) {
+        shape_of.push(match *term {
+            Term::Reduced { left, right, .. } => {
+                let (a, b): (u32, u32) = (shape_of[left as usize], shape_of[right as usize]);
+                *shapes.entry(if op.is_built_in() { (a.min(b), a.max(b)) } else { (a, b) }).or_insert(id)
+            }
+            _ => id,
+        });
+    }
+    let first = results(0);
+    (1..size).find_map(|rank| {
+        let differs = |(_, a, b): &(_, Value, Value)| shape_of[a.term as usize] != shape_of[b.term as usize];
+        overlay(&first, &results(rank)).find(differs).map(|(range, ..)| (rank, range))
+    })
+}

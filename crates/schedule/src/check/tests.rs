@@ -1,0 +1,138 @@
+use fastrand::Rng;
+
+use super::*;
+use crate::ir::{Action, BufferId, Hosts, ReduceOp};
+use crate::lang::{Instance, Template, library};
+use crate::testing::{parse, symbolic};
+
+/// Changes one thing on one rank.
+fn mutate(schedule: &mut Schedule, rng: &mut Rng) -> Option<()> {
+    let (size, buffers) = (schedule.size, schedule.buffers.len());
+    let rank = &mut schedule.ranks[rng.usize(0..size as usize)];
+    let (mut ops, mut stated): (Vec<_>, Vec<_>) = (rank.ops().cloned().collect(), rank.stated().collect());
+    let at = rng.usize(0..ops.len().checked_sub(1)? + 1);
+    let mut chosen = rng.usize(0..ops[at].action.accesses().len().max(1)) + 1;
+    let mut is_chosen = || {
+        chosen = chosen.wrapping_sub(1);
+        chosen == 0
+    };
+    match rng.usize(0..9) {
+        0 if stated.is_empty() => drop(ops.remove(at)),
+        0 => _ = stated.remove(rng.usize(0..stated.len())),
+        1 => ops.get(at + 1).is_some().then(|| ops.swap(at, at + 1))?,
+        2 if stated.is_empty() => ops.insert(at, ops[at].clone()),
+        3 => ops[at].action.message_mut()?.peer = rng.u32(0..size),
+        4 => ops[at].action.message_mut()?.tag ^= 1,
+        5 => {
+            let Action::Reduce(reduce) = &mut ops[at].action else { return None };
+            if rng.bool() { std::mem::swap(&mut reduce.left, &mut reduce.right) } else { reduce.op = ReduceOp::Prod }
+        }
+        kind => {
+            let (start, buffer) = (rng.u64(0..8), BufferId::new(rng.usize(0..buffers.checked_sub(1)? + 1)));
+            ops[at].action.map_regions(|_, region| match kind {
+                _ if !is_chosen() => region,
+                6 => region.buffer.region(start..start + region.len()),
+                7 => buffer.region(region.range()),
+                _ => region.buffer.region(region.start..region.end + 1),
+            });
+        }
+    }
+    rank.rebuild(ops, stated);
+    schedule.link().ok()
+}
+
+#[test]
+fn the_proof_accepts_exactly_the_mutants_that_a_symbolic_interpreter_does() {
+    let has_equal_counts =
+        |name: &&str| name.split('/').next().is_some_and(|folder| folder.parse::<Collective>().is_ok());
+    let names: Vec<_> = library().map(|(name, _)| name).filter(has_equal_counts).collect();
+    let (mut rng, mut verdicts) = (Rng::with_seed(3), [0, 0]);
+    while verdicts[0] + verdicts[1] < 3000 {
+        let (name, ranks) = (rng.choice(&names).unwrap(), rng.usize(2..7));
+        let instance = Instance::new()
+            .hosts(Hosts::blocks(ranks, 2))
+            .offer("n", rng.usize(1..8))
+            .offer("root", rng.usize(0..ranks));
+        let right = Template::from_library(name).unwrap().instantiate(&instance).unwrap();
+        assert!(symbolic::is_right(&right), "{name} on {ranks} ranks");
+        for _ in 0..10 {
+            let mut mutant = right.clone();
+            if mutate(&mut mutant, &mut rng).is_some() && mutant != right {
+                let (proof, is_right) = (check(&mutant), symbolic::is_right(&mutant));
+                assert_eq!(proof.is_ok(), is_right, "{proof:?}\n{mutant}");
+                verdicts[usize::from(is_right)] += 1;
+            }
+        }
+    }
+    assert!(verdicts[0] > 1000 && verdicts[1] > 200, "both verdicts must be common: {verdicts:?}");
+}
+
+fn refusal(text: &str) -> String {
+    check(&parse(text)).unwrap_err().message().to_owned()
+}
+
+#[test]
+fn each_fault_is_named() {
+    let head = "num_ranks 2\nin src: f64[4]\nout dst: f64[4]\nscratch t: f64[4]\nscratch small: f32[4]\n";
+    let swap = "rank r in 0..2 {\nsend src to 1 - r\nrecv t from 1 - r\n";
+    let cases = [
+        "rank 0 { copy t to src }".to_owned(),
+        "rank 0 { copy src to small }".to_owned(),
+        "rank 0 { copy src to dst\ncopy dst[0..2] to dst[1..3] }".to_owned(),
+        "rank 0 { reduce xor src, src into dst }".to_owned(),
+        "rank 0 { a: calc 1\nb: calc 1\na requires b\nb irequires a }".to_owned(),
+        "rank 0 { send 9b to 1 }\nrank 1 { recv 8b from 0 }".to_owned(),
+        "implements allreduce(src, dst, sum)".to_owned(),
+        format!("implements allreduce(src, dst, sum)\n{swap}reduce sum src, t into dst\nreduce sum t into dst\n}}"),
+        format!("implements allreduce(src, dst, sum)\n{swap}reduce max src, t into dst\n}}"),
+        format!("implements allreduce(src, dst, sum)\n{swap}reduce sum src[0..2], t[2..4] into dst[0..2]\n}}"),
+        format!("implements allreduce(src, dst, sum)\n{swap}exec add(in src, in t, out dst)\n}}"),
+        "implements allgather(src, dst)".to_owned(),
+        "implements barrier()\nrank 0 { send 0b to 1 }\nrank 1 { recv 0b from 0 }".to_owned(),
+    ];
+    insta::assert_snapshot!(cases.map(|case| refusal(&format!("{head}{case}"))).join("\n"));
+}
+
+#[test]
+fn the_order_of_reduction_is_reported() {
+    let report = |element: &str, operands: &str| {
+        let text = format!(
+            "num_ranks 3\nin src: {element}[2]\nout dst: {element}[2]\nscratch t: {element}[6]\nimplements allreduce(src, dst, sum)\n\
+             fn from(r) = t.part(r % 3, 3)\nrank r in 0..3 {{\nfor s in 0..3 {{\nsend src to s\nrecv from(s) from s\n}}\n\
+             let o = {operands}\nreduce sum from(o[0]), from(o[1]) into dst\nreduce sum from(o[2]) into dst\n}}"
+        );
+        let report = check(&parse(&text)).unwrap();
+        (report.same_bits.unwrap(), report.rank_order.unwrap(), report.warnings.len())
+    };
+    assert_eq!(report("f64", "[0, 1, 2]"), (true, true, 0));
+    assert_eq!(report("f64", "[r % 2, 1 - r % 2, 2]"), (true, false, 0));
+    assert_eq!(report("f64", "[r, r + 1, r + 2]"), (false, false, 1));
+    assert_eq!(report("i32", "[r, r + 1, r + 2]"), (true, false, 0));
+}
+
+#[test]
+fn an_idempotent_reduction_may_count_an_operand_twice() {
+    let text = |op| {
+        format!(
+            "num_ranks 3\ninout x: i32[1]\nscratch t: i32[1]\nimplements allreduce(x, x, {op})\nrank r in 0..3 {{\n\
+             for d in 1..3 {{\nsend x to (r + d) % 3\nrecv t from (r - d) % 3\nreduce {op} t into x\n}}\n}}"
+        )
+    };
+    assert!(check(&parse(&text("max"))).is_ok());
+    assert!(refusal(&text("sum")).contains("doubled"));
+}
+
+#[test]
+fn relying_on_buffering_is_a_warning_only_without_data() {
+    let text =
+        |payload| format!("num_ranks 2\nin a: u8[1]\nout b: u8[1]\nrank r in 0..2 {{\n{payload}\ny requires x\n}}");
+    assert_eq!(check(&parse(&text("x: send 1b to 1 - r\ny: recv 1b from 1 - r"))).unwrap().warnings.len(), 1);
+    assert!(refusal(&text("x: send a to 1 - r\ny: recv b from 1 - r")).starts_with("deadlock"));
+}
+
+#[test]
+fn a_proof_does_not_depend_on_lengths() {
+    let instance = Instance::new().ranks(16).define("n", 1_i64 << 47);
+    let ring = Template::from_library("allreduce/ring").unwrap().instantiate(&instance).unwrap();
+    assert_eq!(check(&ring).unwrap().implements, Some(Collective::Allreduce));
+}

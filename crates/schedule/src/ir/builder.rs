@@ -1,0 +1,192 @@
+//! Building a schedule from Rust.
+
+use goalc_base::{Error, Result};
+
+use super::{
+    Access, Action, BufferId, ElementType, Exec, MAX_RANKS, Message, Op, Operand, Order, Origin, Payload, Reduce,
+    ReduceOp, Region, Role, Schedule,
+};
+
+/// An operation that a [`Builder`] has added, for stating dependencies.
+#[derive(Debug, Clone, Copy)]
+pub struct Operation {
+    rank: usize,
+    /// An empty message is no operation at all.
+    index: Option<u32>,
+}
+
+/// An argument of a kernel.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub enum Argument {
+    /// A region that it reads.
+    In(Region),
+    /// A region that it overwrites.
+    Out(Region),
+    /// A region that it reads and writes.
+    InOut(Region),
+    /// A number.
+    Integer(i64),
+}
+
+/// Builds what the statements of the same names would. As in GOAL, order follows from data flow.
+///
+/// Each method takes the rank that acts first. Mistakes are reported by [`Builder::finish`] or by the checks.
+#[derive(Debug)]
+pub struct Builder {
+    schedule: Schedule,
+    mistake: Option<String>,
+}
+
+impl Builder {
+    /// Starts a schedule for all of `ranks` ranks.
+    pub fn new(ranks: usize) -> Self {
+        Self::holding(ranks, 0..ranks)
+    }
+
+    /// Starts one rank's part of a schedule. Operations of other ranks are ignored.
+    pub fn for_rank(rank: usize, ranks: usize) -> Self {
+        let mut builder = Self::holding(ranks, rank..rank.saturating_add(1));
+        builder.checked_rank(rank);
+        builder
+    }
+
+    fn holding(ranks: usize, held: std::ops::Range<usize>) -> Self {
+        if !(1..=MAX_RANKS as usize).contains(&ranks) {
+            let mistake = Some(format!("a schedule has 1 to {MAX_RANKS} ranks, not {ranks}"));
+            return Self { schedule: Schedule::idle(1, 0..1), mistake };
+        }
+        Self { schedule: Schedule::idle(ranks as u32, held.map(|rank| rank as u32)), mistake: None }
+    }
+
+    /// Declares a buffer, with `length(rank)` elements on each rank that this builder holds.
+    pub fn buffer(&mut self, name: &str, role: Role, element: ElementType, length: impl Fn(usize) -> u64) -> BufferId {
+        self.check_name(name);
+        if self.schedule.find_buffer(name).is_some() || ["rank", "num_ranks", "if"].contains(&name) {
+            self.mistake.get_or_insert(format!("the buffer name `{name}` is taken"));
+        }
+        let id = self.schedule.add_buffer(name.to_owned(), role, element);
+        self.schedule.ranks.iter_mut().for_each(|rank| rank.set_length(id, length(rank.id as usize)));
+        id
+    }
+
+    /// `send REGION to PEER tag TAG`
+    pub fn send(&mut self, rank: usize, region: Region, peer: usize, tag: u32) -> Operation {
+        self.message(rank, Action::Send, Payload::Data(region), peer, tag)
+    }
+
+    /// `recv REGION from PEER tag TAG`
+    pub fn recv(&mut self, rank: usize, region: Region, peer: usize, tag: u32) -> Operation {
+        self.message(rank, Action::Recv, Payload::Data(region), peer, tag)
+    }
+
+    /// `send 0b to PEER tag TAG`
+    pub fn signal(&mut self, rank: usize, peer: usize, tag: u32) -> Operation {
+        self.message(rank, Action::Send, Payload::Bytes(0), peer, tag)
+    }
+
+    /// `recv 0b from PEER tag TAG`
+    pub fn await_signal(&mut self, rank: usize, peer: usize, tag: u32) -> Operation {
+        self.message(rank, Action::Recv, Payload::Bytes(0), peer, tag)
+    }
+
+    /// `copy FROM to TO`
+    pub fn copy(&mut self, rank: usize, from: Region, to: Region) -> Operation {
+        self.add(rank, Action::Copy { from, to })
+    }
+
+    /// `reduce OP LEFT, RIGHT into INTO`
+    pub fn reduce(&mut self, rank: usize, op: ReduceOp, left: Region, right: Region, into: Region) -> Operation {
+        self.check_name(op.name());
+        self.add(rank, Action::Reduce(Box::new(Reduce { op, left, right, into })))
+    }
+
+    /// `exec KERNEL(ARGUMENTS) cost NANOSECONDS`
+    pub fn exec(&mut self, rank: usize, kernel: &str, arguments: &[Argument], nanoseconds: Option<u64>) -> Operation {
+        self.check_name(kernel);
+        let operands = arguments.iter().map(|argument| match *argument {
+            Argument::In(region) => Operand::Region(Access::Read, region),
+            Argument::Out(region) => Operand::Region(Access::Write, region),
+            Argument::InOut(region) => Operand::Region(Access::Update, region),
+            Argument::Integer(value) => Operand::Integer(value),
+        });
+        let cost = nanoseconds.map(|cost| cost.min(i64::MAX as u64));
+        self.add(rank, Action::Exec(Box::new(Exec { kernel: kernel.into(), operands: operands.collect(), cost })))
+    }
+
+    /// `later` starts after `earlier` has finished.
+    pub fn requires(&mut self, later: Operation, earlier: Operation) {
+        self.order(later, earlier, Order::Requires);
+    }
+
+    /// `later` starts after `earlier` has started.
+    pub fn irequires(&mut self, later: Operation, earlier: Operation) {
+        self.order(later, earlier, Order::IRequires);
+    }
+
+    /// Derives the dependencies that follow from data flow.
+    pub fn finish(mut self) -> Result<Schedule> {
+        match self.mistake {
+            Some(mistake) => Err(Error::rejected(mistake)),
+            None => self.schedule.link().map(|()| self.schedule),
+        }
+    }
+
+    /// Names must read back when the schedule is printed.
+    fn check_name(&mut self, name: &str) {
+        let word = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+        if !word || name.bytes().next().is_none_or(|first| first.is_ascii_digit()) {
+            self.mistake.get_or_insert(format!("{name:?} is not a name: use letters, digits and `_`"));
+        }
+    }
+
+    fn checked_rank(&mut self, rank: usize) -> u32 {
+        if rank >= self.schedule.num_ranks() {
+            self.mistake.get_or_insert(format!("there is no rank {rank} among {}", self.schedule.size));
+        }
+        rank as u32
+    }
+
+    fn message(
+        &mut self,
+        rank: usize,
+        kind: fn(Message) -> Action,
+        payload: Payload,
+        peer: usize,
+        tag: u32,
+    ) -> Operation {
+        let message = Message::new(payload, self.checked_rank(peer), tag);
+        if tag == super::ANY {
+            self.mistake.get_or_insert(format!("tags must be below {tag}"));
+        }
+        if message.region().is_some_and(Region::is_empty) {
+            return Operation { rank, index: None };
+        }
+        self.add(rank, kind(message))
+    }
+
+    fn add(&mut self, rank: usize, action: Action) -> Operation {
+        if action.accesses().iter().any(|(_, region)| region.buffer.index() >= self.schedule.buffers.len()) {
+            self.mistake.get_or_insert("a region names a buffer of another schedule".to_owned());
+        }
+        let id = self.checked_rank(rank);
+        let push = |held: &mut super::Rank| {
+            held.push(Op { action, origin: Origin { offset: held.len(), scope: Origin::NO_SCOPE } })
+        };
+        Operation { rank, index: self.schedule.rank_mut(id).map(push) }
+    }
+
+    fn order(&mut self, later: Operation, earlier: Operation, order: Order) {
+        if later.rank != earlier.rank {
+            let mistake = format!("an operation of rank {} cannot require one of rank {}", later.rank, earlier.rank);
+            self.mistake.get_or_insert(mistake);
+        } else if let (Some(from), Some(to)) = (earlier.index, later.index) {
+            match self.schedule.rank_mut(later.rank as u32).filter(|rank| from.max(to) < rank.len()) {
+                Some(rank) => rank.order(from, to, order),
+                None => {
+                    _ = self.mistake.get_or_insert("a dependency names an operation of another schedule".to_owned())
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! The statements that add operations to a rank.
+
+use goalc_base::Result;
+use goalc_base::digest;
+
+use super::ast::*;
+use super::expand::Expander;
+use super::value::Value;
+use crate::ir::{ANY, Action, Exec, Message, Operand, Payload, Reduce, Region};
+
+const MAX_NUMBER: u64 = i64::MAX as u64;
+
+impl Expander<'_> {
+    pub fn operate(&mut self, operation: &Operation, is_labelled: bool, span: Span) -> Result<()> {
+        let action = match operation {
+            Operation::Call(call) => return self.call(call, span),
+            Operation::Invoke { function, arguments } => return self.invoke(function, arguments, false).map(drop),
+            Operation::Transfer(transfer) => match self.message(transfer)? {
+                message if message.region().is_some_and(Region::is_empty) => return Ok(()),
+                message if transfer.is_send => Action::Send(message),
+                message => Action::Recv(message),
+            },
+            Operation::Copy { from, to } => Action::Copy { from: self.region(from)?, to: self.region(to)? },
+            Operation::Reduce { op, first, second, into } => {
+                let (op, first, into) = (self.reduction(&op.text, op.span)?, self.region(first)?, self.region(into)?);
+                let (left, right) = match second {
+                    Some(second) => (first, self.region(second)?),
+                    None => (into, first),
+                };
+                Action::Reduce(Box::new(Reduce { op, left, right, into }))
+            }
+            Operation::Exec { kernel, operands, cost } => {
+                let operands = operands.iter().map(|(access, expr)| match (access, self.eval(expr)?) {
+                    (Some(access), Value::Region(region)) => Ok(Operand::Region(*access, region)),
+                    (None, Value::Integer(value)) => Ok(Operand::Integer(value)),
+                    (Some(_), other) => Err(self.mismatch(expr.span, "a region of a buffer", &other)),
+                    (None, other) => {
+                        Err(self.mismatch(expr.span, "an integer, or `in`, `out` or `inout` and a region", &other))
+                    }
+                });
+                let operands: Vec<_> = operands.collect::<Result<_>>()?;
+                self.spend_operations(operands.len() as u64 / 2, span)?;
+                let cost = cost.as_ref().map(|cost| self.bounded(cost, MAX_NUMBER, "a cost")).transpose()?;
+                Action::Exec(Box::new(Exec { kernel: kernel.text.clone(), operands, cost }))
+            }
+            Operation::Calc { duration, units } => Action::Calc {
+                nanoseconds: self.bounded(duration, MAX_NUMBER, "a duration")?,
+                cpu: self.unit(&units.cpu)?,
+            },
+        };
+        // A callee's two buffers may be one region.
+        let is_in_place = self.module.members.is_some() && matches!(action, Action::Copy { from, to } if from == to);
+        // With a label, even one that moves nothing can pass an order along.
+        let moves_nothing = matches!(action, Action::Copy { .. } | Action::Reduce(_))
+            && action.accesses().iter().all(|(_, region)| region.is_empty());
+        if (moves_nothing || is_in_place) && !is_labelled { Ok(()) } else { self.emit(action, span) }
+    }
+
+    fn unit(&mut self, number: &Option<Box<Expr>>) -> Result<u8> {
+        number.as_ref().map_or(Ok(0), |number| Ok(self.bounded(number, u8::MAX.into(), "a cpu or nic")? as u8))
+    }
+
+    fn message(&mut self, transfer: &Transfer) -> Result<Message> {
+        let payload = match transfer.is_classic {
+            true => Payload::Bytes(self.bounded(&transfer.payload, MAX_NUMBER, "a size")?),
+            false => Payload::Data(self.region(&transfer.payload)?),
+        };
+        let is_wildcard = |expr: &Expr| transfer.is_classic && matches!(expr.kind, ExprKind::Integer(-1));
+        let tag = match &transfer.tag {
+            Some(tag) if is_wildcard(tag) => ANY,
+            Some(tag) => self.bounded(tag, u64::from(ANY - 1), "a tag")? as u32,
+            None => 0,
+        };
+        let peer = if is_wildcard(&transfer.peer) && !transfer.is_send {
+            ANY
+        } else {
+            let last = u64::from(self.size()? - 1);
+            let peer = self.bounded(&transfer.peer, last, "a peer")?;
+            self.module.global(peer as u32)
+        };
+        let tag = match self.module.tag_space {
+            None => tag,
+            Some(_) if peer == ANY || tag == ANY => {
+                return Err(self.error(
+                    transfer.peer.span,
+                    "a called schedule cannot use wildcards: they would take its caller's messages",
+                ));
+            }
+            Some(space) => (1 << 31) + (digest(&(space, tag)) >> 34) as u32,
+        };
+        Ok(Message { payload, peer, tag, cpu: self.unit(&transfer.units.cpu)?, nic: self.unit(&transfer.units.nic)? })
+    }
+}

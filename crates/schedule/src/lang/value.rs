@@ -1,0 +1,114 @@
+//! What expressions evaluate to.
+
+use std::hash::{Hash, Hasher};
+use std::ops::Range;
+use std::rc::Rc;
+
+use crate::ir::{BufferId, ElementType, ReduceOp, Region};
+
+#[derive(Debug, Clone, Hash)]
+pub enum Value {
+    Integer(i64),
+    List(List),
+    Type(ElementType),
+    Op(ReduceOp),
+    Region(Region),
+    /// A buffer whose length depends on the rank, so that it is a region only inside one.
+    Uneven(BufferId),
+}
+
+impl Value {
+    pub fn describe(&self) -> String {
+        match self {
+            Self::Integer(_) => "an integer".to_owned(),
+            Self::List(_) => "a list".to_owned(),
+            Self::Type(_) => "an element type".to_owned(),
+            Self::Op(op) => format!("the reduction `{op}`"),
+            Self::Region(_) | Self::Uneven(_) => "a region".to_owned(),
+        }
+    }
+}
+
+/// Integers, held as running sums so that slicing and summing take constant time.
+#[derive(Debug, Clone)]
+pub struct List {
+    sums: Rc<[i128]>,
+    start: usize,
+    end: usize,
+}
+
+impl List {
+    pub fn len(&self) -> usize {
+        self.end - self.start
+    }
+
+    pub fn get(&self, index: usize) -> i64 {
+        (self.sums[self.start + index + 1] - self.sums[self.start + index]) as i64
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = i64> {
+        (0..self.len()).map(|index| self.get(index))
+    }
+
+    pub fn sum(&self) -> Option<i64> {
+        (self.sums[self.end] - self.sums[self.start]).try_into().ok()
+    }
+
+    pub fn slice(&self, within: Range<usize>) -> Self {
+        Self { sums: self.sums.clone(), start: self.start + within.start, end: self.start + within.end }
+    }
+}
+
+impl FromIterator<i64> for List {
+    fn from_iter<I: IntoIterator<Item = i64>>(items: I) -> Self {
+        let mut sum = 0;
+        let running = items.into_iter().map(|item| {
+            sum += i128::from(item);
+            sum
+        });
+        let sums: Rc<[i128]> = std::iter::once(0).chain(running).collect();
+        Self { start: 0, end: sums.len() - 1, sums }
+    }
+}
+
+impl Hash for List {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.len().hash(state);
+        self.iter().for_each(|item| item.hash(state));
+    }
+}
+
+/// What `for`, `rank ... in` and `on` run over.
+#[derive(Debug, Clone, Hash)]
+pub enum Sequence {
+    Range(Range<i64>),
+    List(List),
+}
+
+impl Sequence {
+    pub fn len(&self) -> u64 {
+        match self {
+            Self::Range(range) if range.is_empty() => 0,
+            Self::Range(range) => range.end.abs_diff(range.start),
+            Self::List(list) => list.len() as u64,
+        }
+    }
+
+    pub fn get(&self, index: u64) -> i64 {
+        match self {
+            Self::Range(range) => range.start.wrapping_add_unsigned(index),
+            Self::List(list) => list.get(index as usize),
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = i64> {
+        (0..self.len()).map(|index| self.get(index))
+    }
+
+    pub fn position(&self, item: i64) -> Option<u64> {
+        match self {
+            Self::Range(range) => range.contains(&item).then(|| item.abs_diff(range.start)),
+            Self::List(list) => list.iter().position(|other| other == item).map(|position| position as u64),
+        }
+    }
+}

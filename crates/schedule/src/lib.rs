@@ -1,0 +1,13 @@
+//! The schedule compiler. It runs nothing, and builds without MPI.
+//!
+//! [`lang`] expands GOAL text to the dependency graphs of [`ir`]. [`check`] proves them right, [`model`] predicts their
+//! time, and [`passes`] rewrites them where that prediction improves.
+
+pub mod check;
+pub mod ir;
+pub mod lang;
+pub mod loggops;
+pub mod model;
+pub mod passes;
+#[cfg(test)]
+mod testing;

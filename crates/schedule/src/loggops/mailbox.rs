@@ -1,0 +1,124 @@
+//! Finding the oldest receive that matches a message, or the oldest message that matches a receive.
+
+use std::collections::VecDeque;
+
+use hashbrown::HashMap;
+
+use crate::ir::ANY;
+
+/// This many of the oldest envelopes are searched one by one. If that is ever not enough, an index takes over.
+const FEW: usize = 32;
+
+#[derive(Clone, Copy)]
+pub struct Envelope {
+    pub source: u32,
+    pub tag: u32,
+    /// The operation, in its rank.
+    pub index: u32,
+}
+
+impl Envelope {
+    fn matches(self, other: Self) -> bool {
+        let agree = |a, b| a == b || a == ANY || b == ANY;
+        agree(self.source, other.source) && agree(self.tag, other.tag)
+    }
+}
+
+#[derive(Default)]
+pub struct Mailbox {
+    plain: VecDeque<Envelope>,
+    index: Option<Box<Index>>,
+}
+
+impl Mailbox {
+    pub fn put(&mut self, envelope: Envelope) {
+        match &mut self.index {
+            Some(index) => index.put(envelope),
+            None => self.plain.push_back(envelope),
+        }
+    }
+
+    /// A quick guess at the operation that a message will meet.
+    pub fn guess(&self, source: u32, tag: u32) -> Option<u32> {
+        let Some(index) = &self.index else { return self.plain.front().map(|envelope| envelope.index) };
+        index.cells[index.lists.get(&(source, tag))?.0 as usize].envelope.map(|envelope| envelope.index)
+    }
+
+    /// `has_wildcards` says whether any envelope, held or wanted, ever has one.
+    pub fn take(&mut self, wanted: Envelope, has_wildcards: bool) -> Option<Envelope> {
+        if let Some(at) = self.plain.iter().take(FEW).position(|held| held.matches(wanted)) {
+            return self.plain.remove(at);
+        }
+        if self.plain.len() > FEW {
+            let lists = HashMap::with_capacity(self.plain.len());
+            let index = self.index.insert(Box::new(Index { has_wildcards, lists, ..Index::default() }));
+            std::mem::take(&mut self.plain).into_iter().for_each(|envelope| index.put(envelope));
+        }
+        self.index.as_mut()?.take(wanted)
+    }
+}
+
+/// The first and last cell of a linked list.
+type List = (u32, u32);
+
+/// An envelope has one cell for each list that it is in, side by side. The first holds it until it is taken.
+struct Cell {
+    envelope: Option<Envelope>,
+    next: Option<u32>,
+}
+
+/// Lists of envelopes, oldest first. A taken envelope leaves each list when it reaches the front.
+#[derive(Default)]
+struct Index {
+    has_wildcards: bool,
+    cells: Vec<Cell>,
+    /// By source and tag.
+    lists: HashMap<(u32, u32), List>,
+    /// For wildcards: the same, where `None` stands for all sources or all tags.
+    wide_lists: HashMap<(Option<u32>, Option<u32>), List>,
+}
+
+impl Index {
+    fn put(&mut self, envelope: Envelope) {
+        let Self { cells, lists, wide_lists, .. } = self;
+        let mut append = |list: &mut List, envelope| {
+            let cell = cells.len() as u32;
+            cells.push(Cell { envelope, next: None });
+            match cells.get_mut(std::mem::replace(&mut list.1, cell) as usize) {
+                Some(last) => last.next = Some(cell),
+                None => list.0 = cell,
+            }
+        };
+        const EMPTY: List = (u32::MAX, u32::MAX);
+        let Envelope { source, tag, .. } = envelope;
+        append(lists.entry((source, tag)).or_insert(EMPTY), Some(envelope));
+        if self.has_wildcards {
+            for key in [(Some(source), None), (None, Some(tag)), (None, None)] {
+                append(wide_lists.entry(key).or_insert(EMPTY), None);
+            }
+        }
+    }
+
+    /// The cell that holds the oldest envelope of a list.
+    fn oldest(&mut self, key: (Option<u32>, Option<u32>)) -> Option<usize> {
+        let (first, _) = match key {
+            (Some(source), Some(tag)) => self.lists.get_mut(&(source, tag)),
+            _ => self.wide_lists.get_mut(&key),
+        }?;
+        loop {
+            let holder = if self.has_wildcards { *first / 4 * 4 } else { *first } as usize;
+            if self.cells[holder].envelope.is_some() {
+                return Some(holder);
+            }
+            *first = self.cells[*first as usize].next?;
+        }
+    }
+
+    fn take(&mut self, wanted: Envelope) -> Option<Envelope> {
+        let choices = if self.has_wildcards { 2 } else { 1 };
+        let fitting = |value| [Some(value).filter(|&value| value != ANY), Some(ANY)].into_iter().take(choices);
+        let keys = fitting(wanted.source).flat_map(|source| fitting(wanted.tag).map(move |tag| (source, tag)));
+        let holder = keys.filter_map(|key| self.oldest(key)).min()?;
+        self.cells[holder].envelope.take()
+    }
+}

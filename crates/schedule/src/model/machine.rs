@@ -1,0 +1,184 @@
+//! What messages and local work cost, and where the ranks are.
+
+use std::path::Path;
+
+use goalc_base::{Error, Result, files, settings};
+use serde::{Deserialize, Serialize};
+
+use crate::ir::{Action, Hosts, Schedule};
+
+const FORMAT_VERSION: i64 = 1;
+
+/// One kind of connection, in LogGP's terms. Times are in nanoseconds.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Link {
+    /// From the sender's port to the receiver's.
+    pub latency: f64,
+    /// Processor time for a message, at each end.
+    pub overhead: f64,
+    /// Processor time for a byte, at each end.
+    pub overhead_per_byte: f64,
+    /// Port time for a message.
+    pub gap: f64,
+    /// Port time for a byte: the inverse of the bandwidth.
+    pub gap_per_byte: f64,
+    /// Bytes above which a message waits for a handshake with its receive.
+    pub eager_limit: u64,
+    /// How many times longer such a message holds a port.
+    pub rendezvous_factor: f64,
+    /// A further factor while its receiver is sending too, as handshakes queue behind that traffic.
+    pub duplex_factor: f64,
+    /// Bytes that an idle port passes at once, as a traffic shaper does.
+    pub burst: u64,
+}
+
+/// The cost of local work, in nanoseconds.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Compute {
+    /// Any copy, reduction or kernel call.
+    pub operation: f64,
+    /// A byte copied.
+    pub copy_per_byte: f64,
+    /// A byte of a reduction's result, or of the regions of a kernel that states no cost.
+    pub reduce_per_byte: f64,
+}
+
+/// A machine, as `goalc calibrate` measures it and `--machine` reads it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Machine {
+    /// The host of each rank. A job with more ranks repeats the pattern on further hosts.
+    pub hosts: Vec<usize>,
+    /// Between hosts. The ranks of a host share its port.
+    pub network: Link,
+    /// Within a host.
+    pub local: Link,
+    /// Within a rank.
+    pub compute: Compute,
+}
+
+/// One rank a host, on TCP at about 10 Gbit/s. Segments that suit it do little harm on faster networks.
+impl Default for Machine {
+    fn default() -> Self {
+        Self {
+            hosts: vec![0],
+            network: Link {
+                latency: 10_000.0,
+                overhead: 1_000.0,
+                overhead_per_byte: 0.1,
+                gap: 300.0,
+                gap_per_byte: 1.0,
+                eager_limit: 60 << 10,
+                rendezvous_factor: 1.2,
+                duplex_factor: 1.0,
+                burst: 0,
+            },
+            local: Link {
+                latency: 150.0,
+                overhead: 40.0,
+                overhead_per_byte: 0.06,
+                gap: 0.0,
+                gap_per_byte: 0.06,
+                eager_limit: 128 << 10,
+                rendezvous_factor: 1.0,
+                duplex_factor: 1.0,
+                burst: 0,
+            },
+            compute: Compute { operation: 8.0, copy_per_byte: 0.05, reduce_per_byte: 0.08 },
+        }
+    }
+}
+
+impl Machine {
+    /// Reads a machine file.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        settings::read(path.as_ref(), "machine", FORMAT_VERSION, |given, _| Self::from_table(given))
+    }
+
+    /// What the file leaves out keeps its default.
+    fn from_table(mut given: toml::Table) -> Result<Self, String> {
+        if given.is_empty() {
+            return Err("it is empty".to_owned());
+        }
+        given.remove("version");
+        let mut table = toml::Table::try_from(Self::default()).map_err(|cause| cause.to_string())?;
+        for (key, value) in given {
+            match (table.get_mut(&key), value) {
+                (Some(toml::Value::Table(section)), toml::Value::Table(entries)) => section.extend(entries),
+                (_, value) => drop(table.insert(key, value)),
+            }
+        }
+        let machine: Self = table.try_into().map_err(|cause: toml::de::Error| cause.to_string())?;
+        machine.validate().map(|()| machine)
+    }
+
+    fn validate(&self) -> Result<(), String> {
+        let of_link = |link: &Link| {
+            [
+                link.latency,
+                link.overhead,
+                link.overhead_per_byte,
+                link.gap,
+                link.gap_per_byte,
+                link.rendezvous_factor,
+                link.duplex_factor,
+            ]
+        };
+        let compute = [self.compute.operation, self.compute.copy_per_byte, self.compute.reduce_per_byte];
+        let sections: [(_, &[f64]); 3] =
+            [("network", &of_link(&self.network)), ("local", &of_link(&self.local)), ("compute", &compute)];
+        for (section, times) in sections {
+            if let Some(time) = times.iter().find(|time| !(0.0..=1e15).contains(*time)) {
+                return Err(format!("[{section}] has a time of {time}, but times are from 0 to 1e15 nanoseconds"));
+            }
+        }
+        if self.hosts.is_empty() { Err("`hosts` is empty".to_owned()) } else { Ok(()) }
+    }
+
+    /// Writes a machine file.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        let body =
+            toml::to_string(self).map_err(|cause| Error::failed(format!("cannot describe the machine: {cause}")))?;
+        let text = format!("# A goalc machine. Times are in nanoseconds.\nversion = {FORMAT_VERSION}\n{body}");
+        files::write_atomically(path.as_ref(), |file| std::io::Write::write_all(file, text.as_bytes()))
+    }
+
+    /// Where the ranks of a job of that size are.
+    pub fn placement(&self, ranks: usize) -> Hosts {
+        let pattern = Hosts::new(self.hosts.iter().copied().chain(self.hosts.is_empty().then_some(0)));
+        let period = pattern.num_ranks();
+        Hosts::new((0..ranks).map(|rank| rank / period * pattern.num_hosts() + pattern.host(rank % period)))
+    }
+
+    /// The same machine with its ranks elsewhere.
+    #[doc(hidden)]
+    pub fn placed(&self, hosts: &Hosts) -> Self {
+        Self { hosts: (0..hosts.num_ranks()).map(|rank| hosts.host(rank)).collect(), ..*self }
+    }
+
+    pub(crate) fn link(&self, hosts: &Hosts, from: u32, to: u32) -> &Link {
+        if hosts.host(from as usize) == hosts.host(to as usize) { &self.local } else { &self.network }
+    }
+
+    /// Processor time of a local operation. Messages take none of it.
+    #[doc(hidden)]
+    pub fn work(&self, schedule: &Schedule, action: &Action) -> f64 {
+        let Compute { operation, copy_per_byte, reduce_per_byte } = self.compute;
+        let bytes = |region| schedule.bytes(region) as f64;
+        match action {
+            Action::Send(_) | Action::Recv(_) => 0.0,
+            Action::Copy { to, .. } => operation + copy_per_byte * bytes(*to),
+            Action::Reduce(reduce) => operation + reduce_per_byte * bytes(reduce.into),
+            Action::Exec(exec) => exec.cost.map_or_else(
+                || operation + reduce_per_byte * action.accesses().iter().map(|access| bytes(access.1)).sum::<f64>(),
+                |cost| cost as f64,
+            ),
+            Action::Calc { nanoseconds, .. } => *nanoseconds as f64,
+        }
+    }
+}

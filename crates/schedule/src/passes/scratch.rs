@@ -1,0 +1,115 @@
+//! Shrinks scratch: unused parts go, and a value moves into the place of one whose users are certain to have finished.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use goalc_base::Result;
+
+use super::{Current, Proposal};
+use crate::ir::{Ancestors, Buffer, BufferId, Order, Rank, Region, Role};
+
+/// Scratch elements that operations tie together by naming overlapping regions.
+struct Cluster {
+    extent: Region,
+    users: Vec<u32>,
+}
+
+pub(super) fn propose(current: &Current) -> Result<Option<Proposal>> {
+    let mut schedule = current.schedule.clone();
+    let scratch: Vec<_> = schedule.buffer_ids().filter(|&id| schedule.buffer(id).role == Role::Scratch).collect();
+    if scratch.is_empty() {
+        return Ok(None);
+    }
+    for rank in &mut schedule.ranks {
+        let clusters = clusters(rank, &schedule.buffers);
+        scratch.iter().for_each(|&id| rank.set_length(id, 0));
+        let places = place(rank, &clusters, &schedule.buffers);
+        for op in rank.graph.node_weights_mut() {
+            op.action.map_regions(|_, region| match places.range(..=(region.buffer, region.start)).next_back() {
+                Some((&(buffer, start), place)) if buffer == region.buffer && !region.is_empty() => {
+                    place.slice(region.start - start..region.end - start)
+                }
+                _ => region,
+            });
+        }
+    }
+    let (before, after) = (current.schedule.totals().scratch_bytes, schedule.totals().scratch_bytes);
+    if after >= before {
+        return Ok(None);
+    }
+    schedule.link()?;
+    Ok(Some(Proposal { schedule, summary: format!("{before} bytes of scratch become {after}") }))
+}
+
+/// In the order of their first users.
+fn clusters(rank: &Rank, buffers: &[Buffer]) -> Vec<Cluster> {
+    let uses = rank
+        .ops()
+        .zip(0..)
+        .flat_map(|(op, index)| op.action.accesses().into_iter().map(move |access| (access.1, index)));
+    let mut uses: Vec<_> =
+        uses.filter(|(region, _)| !region.is_empty() && buffers[region.buffer.index()].role == Role::Scratch).collect();
+    uses.sort_unstable();
+    let mut clusters: Vec<Cluster> = Vec::new();
+    for (region, index) in uses {
+        match clusters.last_mut().filter(|last| last.extent.overlaps(region)) {
+            Some(last) => {
+                last.extent.end = last.extent.end.max(region.end);
+                last.users.push(index);
+            }
+            None => clusters.push(Cluster { extent: region, users: vec![index] }),
+        }
+    }
+    for cluster in &mut clusters {
+        cluster.users.sort_unstable();
+        cluster.users.dedup();
+    }
+    clusters.sort_by_key(|cluster| cluster.users[0]);
+    clusters
+}
+
+/// The new place of each cluster, by its old start.
+fn place(rank: &mut Rank, clusters: &[Cluster], buffers: &[Buffer]) -> BTreeMap<(BufferId, u64), Region> {
+    let mut ancestors = Ancestors::new(rank);
+    let element = |region: Region| buffers[region.buffer.index()].element;
+    let mut places = BTreeMap::new();
+    // Each place, with its latest tenant, under that tenant's last user.
+    let mut tenancies: BTreeSet<(u32, Region, usize)> = BTreeSet::new();
+    for (number, cluster) in clusters.iter().enumerate() {
+        let is_user = |index: u32| cluster.users.binary_search(&index).is_ok();
+        // Every other user waits for one of these.
+        let entries = cluster
+            .users
+            .iter()
+            .filter(|&&user| !rank.predecessors(user).any(|edge| edge.1 == Order::Data && is_user(edge.0)));
+        let mut vacant: Option<Vec<_>> = None;
+        for &entry in entries {
+            ancestors.search(rank, [entry].into_iter());
+            let candidates = vacant.get_or_insert_with(|| {
+                let lowest = BufferId::new(0).region(0..0);
+                let under = |&last: &u32| tenancies.range((last, lowest, 0)..(last + 1, lowest, 0)).copied();
+                ancestors.found().iter().filter(|&&last| last < cluster.users[0]).flat_map(under).collect()
+            });
+            candidates.retain(|&(_, place, tenant): &(u32, Region, usize)| {
+                (place.len() >= cluster.extent.len() && element(place) == element(cluster.extent))
+                    && clusters[tenant].users.iter().all(|&user| ancestors.implies(user, Order::Requires))
+            });
+            if candidates.is_empty() {
+                break;
+            }
+        }
+        let place = match vacant.unwrap_or_default().into_iter().min_by_key(|tenancy| tenancy.1.len()) {
+            Some(tenancy) => {
+                tenancies.remove(&tenancy);
+                tenancy.1
+            }
+            None => {
+                let (buffer, start) = (cluster.extent.buffer, rank.length(cluster.extent.buffer));
+                rank.set_length(buffer, start + cluster.extent.len());
+                buffer.region(start..start + cluster.extent.len())
+            }
+        };
+        tenancies.insert((cluster.users[cluster.users.len() - 1], place, number));
+        places.insert((cluster.extent.buffer, cluster.extent.start), place);
+    }
+    places
+}

@@ -1,0 +1,115 @@
+//! A file as a stream of bytes, and how many of them there can be.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use flate2::bufread::MultiGzDecoder;
+
+use super::{Fault, Reading};
+use crate::progress::Progress;
+
+/// Deflate, the method of gzip and zip, cannot shrink anything by more.
+pub const DEFLATE_RATIO: u64 = 1032;
+/// Lines of distinct entries shrink by far less. Only arrays do by more, and their headers give their size.
+const MOST_EXPANSION: u64 = 100;
+const ALWAYS_EXPANDED: u64 = 8 << 20;
+
+/// A file's bytes, decompressed if they were gzip.
+pub struct Source {
+    pub bytes: Box<dyn BufRead + Send>,
+    /// The file and its length, if it is an ordinary, uncompressed one, so that parts of it can be sought.
+    pub seekable: Option<(File, u64)>,
+    /// The most bytes that there can be, unless it is a pipe.
+    pub most_bytes: Option<u64>,
+    meter: Arc<Meter>,
+}
+
+struct Meter {
+    progress: Progress,
+    /// The bytes that may be decompressed in all, which grow as the file is read.
+    allowed: AtomicU64,
+}
+
+struct Counted(File, Arc<Meter>);
+
+impl Read for Counted {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let read = self.0.read(buffer)?;
+        self.1.progress.advance(read as u64);
+        self.1.allowed.fetch_add(MOST_EXPANSION * read as u64, Relaxed);
+        Ok(read)
+    }
+}
+
+struct Decompressed {
+    decoder: MultiGzDecoder<Box<dyn BufRead + Send>>,
+    given: u64,
+    meter: Arc<Meter>,
+}
+
+impl Read for Decompressed {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.given > self.meter.allowed.load(Relaxed) {
+            return Err(io::Error::other(format!(
+                "it expands past the limit of {MOST_EXPANSION} times its size; if that is intended, decompress it first"
+            )));
+        }
+        self.decoder.read(buffer).inspect(|&read| self.given += read as u64)
+    }
+}
+
+impl Source {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        let file = File::open(path)?;
+        let metadata = file.metadata()?;
+        let meter =
+            Arc::new(Meter { progress: Progress::new("reading", metadata.len()), allowed: ALWAYS_EXPANDED.into() });
+        let length = metadata.is_file().then_some(metadata.len());
+        let seekable = length.map(|length| file.try_clone().map(|file| (file, length))).transpose()?;
+        let mut bytes = Box::new(BufReader::new(Counted(file, meter.clone())));
+        if !bytes.fill_buf()?.starts_with(&[0x1f, 0x8b]) {
+            return Ok(Self { bytes, seekable, most_bytes: length, meter });
+        }
+        let bytes = Decompressed { decoder: MultiGzDecoder::new(bytes), given: 0, meter: meter.clone() };
+        let most_bytes = length.map(|length| length.saturating_mul(DEFLATE_RATIO));
+        Ok(Self { bytes: Box::new(BufReader::new(bytes)), seekable: None, most_bytes, meter })
+    }
+
+    /// Lets so many more bytes be decompressed.
+    pub fn allow(&self, bytes: f64) {
+        self.meter.allowed.fetch_add((bytes as u64).min(u64::MAX / 2), Relaxed);
+    }
+
+    /// Allows the bytes that a header claims, unless the file cannot hold them.
+    pub fn expect(&self, claimed: f64) -> Reading<()> {
+        self.allow(claimed);
+        self.most_bytes.map_or(Ok(()), |most| ensure_within(claimed, most))
+    }
+
+    /// Goes from the byte `position` on to the byte `target`.
+    pub fn skip(&mut self, position: u64, target: u64) -> io::Result<()> {
+        match &self.seekable {
+            _ if position == target => {}
+            Some((file, _)) => {
+                let mut file = file.try_clone()?;
+                file.seek(SeekFrom::Start(target))?;
+                self.bytes = Box::new(BufReader::new(Counted(file, self.meter.clone())));
+            }
+            None => _ = io::copy(&mut (&mut self.bytes).take(target - position), &mut io::sink())?,
+        }
+        Ok(())
+    }
+}
+
+pub fn ensure_within(claimed: f64, most: u64) -> Reading<()> {
+    match claimed <= most as f64 {
+        true => Ok(()),
+        false => Err(Fault::whole(format!(
+            "it is truncated: its header claims {claimed} bytes, and it holds at most {most}"
+        ))),
+    }
+}

@@ -1,0 +1,142 @@
+//! One row of a sparse product, summed in an array or a hash table. Either adds a result's terms in the same order.
+
+use super::Method;
+use super::output::Piece;
+use super::rows::Product;
+use crate::storage::element::Scalar;
+use crate::storage::forms::coordinates::is_negligible;
+
+/// An array of sums up to this size is faster than hashing, since it needs no branches.
+const LARGEST_CACHED_ARRAY: usize = 4 << 20;
+
+pub struct Accumulators<T> {
+    /// A sum for each column, all zero between rows.
+    sums: Vec<T>,
+    touched: Vec<u32>,
+    /// For each slot, one more than its column's place in the row; all zero between rows.
+    table: Vec<u32>,
+}
+
+impl<T: Scalar> Accumulators<T> {
+    pub fn new() -> Self {
+        Self { sums: Vec::new(), touched: Vec::new(), table: Vec::new() }
+    }
+
+    /// Appends a row that takes `work` multiply-adds.
+    #[inline]
+    pub fn row(&mut self, product: &Product<T>, row: usize, work: usize, method: Method, piece: &mut Piece<T>) {
+        let width = product.width;
+        let hashed = match method {
+            _ if work == 0 => return,
+            Method::HashAccumulator => true,
+            Method::DenseAccumulator => false,
+            _ if product.a.row_len(row as u32) == 1 => return scaled_copy(product, row, work, piece),
+            _ => width * size_of::<T>() > LARGEST_CACHED_ARRAY && work * 64 < width,
+        };
+        if hashed {
+            return self.hashed(product, row, work.min(width), piece);
+        }
+        if self.sums.is_empty() {
+            self.sums = vec![T::ZERO; width];
+        }
+        if work >= width { self.scanned(product, row, piece) } else { self.listed(product, row, work, piece) }
+    }
+
+    /// For rows that fill much of the array, which is then read through.
+    fn scanned(&mut self, product: &Product<T>, row: usize, piece: &mut Piece<T>) {
+        let sums = &mut self.sums[..];
+        product.for_fetched_terms::<true>(row, |factor, columns, values| {
+            let mut add =
+                |column: u32, value: T| sums[column as usize] = sums[column as usize].plus(factor.times(value));
+            let ((column_fours, last_columns), (value_fours, last_values)) =
+                (columns.as_chunks::<4>(), values.as_chunks::<4>());
+            for (columns, values) in column_fours.iter().zip(value_fours) {
+                (0..4).for_each(|i| add(columns[i], values[i]));
+            }
+            last_columns.iter().zip(last_values).for_each(|(&column, &value)| add(column, value));
+        });
+        piece.push_row(row, sums.len(), |columns, values| {
+            keep((0..).zip(sums.iter().copied()), product.least, columns, values)
+        });
+        sums.fill(T::ZERO);
+    }
+
+    /// Lists each column whose sum was zero when a term came. One listed twice is zero again at its second turn.
+    fn listed(&mut self, product: &Product<T>, row: usize, work: usize, piece: &mut Piece<T>) {
+        if self.touched.len() < work {
+            self.touched.resize(work, 0);
+        }
+        let (sums, touched, mut count) = (&mut self.sums[..], &mut self.touched[..], 0);
+        product.for_terms(row, |factor, columns, values| {
+            for (&column, &value) in columns.iter().zip(values) {
+                let sum = &mut sums[column as usize];
+                touched[count] = column;
+                count += usize::from(sum.is_zero());
+                *sum = sum.plus(factor.times(value));
+            }
+        });
+        piece.push_row(row, count, |columns, values| {
+            let take = |&column: &u32| (column, std::mem::replace(&mut sums[column as usize], T::ZERO));
+            keep(touched[..count].iter().map(take), product.least, columns, values)
+        });
+    }
+
+    fn hashed(&mut self, product: &Product<T>, row: usize, most: usize, piece: &mut Piece<T>) {
+        let bits = (4 * most).next_power_of_two().ilog2().max(6);
+        self.table.resize(self.table.len().max(1 << bits), 0);
+        let table = &mut self.table[..1 << bits];
+        piece.push_row(row, most, |found, sums| {
+            let mut count = 0;
+            product.for_terms(row, |factor, columns, values| {
+                for (&column, &value) in columns.iter().zip(values) {
+                    let mut slot =
+                        (u64::from(column).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - bits)) as usize;
+                    while table[slot] != 0 && found[table[slot] as usize - 1] != column {
+                        slot = (slot + 1) & (table.len() - 1);
+                    }
+                    match table[slot] as usize {
+                        0 => {
+                            (found[count], sums[count]) = (column, factor.times(value));
+                            count += 1;
+                            table[slot] = count as u32;
+                        }
+                        place => sums[place - 1] = sums[place - 1].plus(factor.times(value)),
+                    }
+                }
+            });
+            (0..count).fold(0, |kept, place| {
+                (found[kept], sums[kept]) = (found[place], sums[place]);
+                kept + usize::from(!is_negligible(sums[kept], product.least))
+            })
+        });
+        table.fill(0);
+    }
+}
+
+/// A row of `a` with one entry needs no sums.
+#[inline(always)]
+fn scaled_copy<T: Scalar>(product: &Product<T>, row: usize, work: usize, piece: &mut Piece<T>) {
+    product.for_terms(row, |factor, columns, values| {
+        let terms = columns.iter().zip(values).map(|(&column, &value)| (column, factor.times(value)));
+        piece.push_row(row, work, |columns, values| keep(terms, product.least, columns, values));
+    });
+}
+
+/// Writes the entries that are not negligible, without branching on which those are, and returns their number.
+#[inline(always)]
+pub fn keep<T: Scalar>(
+    entries: impl Iterator<Item = (u32, T)>,
+    least: f64,
+    columns: &mut [u32],
+    values: &mut [T],
+) -> usize {
+    let values = &mut values[..columns.len()];
+    let mut step = |count: usize, (column, value): (u32, T), least: f64| {
+        (columns[count], values[count]) = (column, value);
+        count + usize::from(!is_negligible(value, least))
+    };
+    match least > 0.0 {
+        true => entries.fold(0, |count, entry| step(count, entry, least)),
+        false => entries.fold(0, |count, entry| step(count, entry, 0.0)),
+    }
+}

@@ -1,0 +1,140 @@
+//! Pairwise contraction: brings any einsum of two tensors to a standard form, and picks its kernel.
+
+use goalc_base::Result;
+
+use super::operand::{Operand, Roles, result_of};
+use super::{Context, Label, Labelled, Method, fused, gemm, loops, sparse};
+use crate::Tensor;
+use crate::storage::memory;
+
+/// Rough nanoseconds on one core, which only need to rank the kernels.
+mod cost {
+    pub const GEMM_MULTIPLY_ADD: f64 = 0.045;
+    pub const VECTOR_MULTIPLY_ADD: f64 = 0.15;
+    pub const SCALAR_MULTIPLY_ADD: f64 = 0.7;
+    pub const DENSE_ELEMENT: f64 = 1.0;
+    pub const SPARSE_ENTRY: f64 = 8.0;
+}
+
+/// A sparse operand is not made dense below this share of entries, whatever time it would save.
+const LEAST_DENSITY: f64 = 0.04;
+/// A dense operand is not searched for its nonzeros unless each element takes part in this many multiply-adds.
+const LEAST_REUSE: f64 = 16.0;
+/// Nor if a sample of its elements has this share of them.
+const SURELY_DENSE: f64 = 0.7;
+
+impl Context {
+    /// The einsum of two tensors. Labels that `out` lacks are summed over, and a label repeated within an operand takes
+    /// its diagonal. Types promote as in NumPy. A zero annihilates any factor, even NaN.
+    pub fn contract(&self, a: Labelled, b: Labelled, out: &[Label]) -> Result<Tensor> {
+        let (shape, dtype) = result_of(&[a, b], out)?;
+        if a.0.stored() == 0 || b.0.stored() == 0 {
+            return Ok(Tensor::zeros(&shape, dtype));
+        }
+        #[cfg(feature = "cuda")]
+        if let Some(result) = self.offloaded(&[a, b], out, dtype) {
+            return result;
+        }
+        let (a, b) = (Operand::new((&a.0.cast(dtype)?, a.1))?, Operand::new((&b.0.cast(dtype)?, b.1))?);
+        let has_own_sum = |x: &Operand, other: &Operand| x.labels.iter().any(|&l| !other.has(l) && !out.contains(&l));
+        if (has_own_sum(&a, &b) && !b.tensor.is_finite()) || (has_own_sum(&b, &a) && !a.tensor.is_finite()) {
+            return self.term_by_term(&a, &b, out);
+        }
+        let a = self.sum_to(a, |label| b.has(label) || out.contains(&label))?;
+        let b = self.sum_to(b, |label| a.has(label) || out.contains(&label))?;
+        self.product(a, b, out)?.arranged(out)
+    }
+
+    /// Summing an operand first would hide that `inf * 1 + inf * -1` is NaN, so all products are formed before any sum.
+    fn term_by_term(&self, a: &Operand, b: &Operand, out: &[Label]) -> Result<Tensor> {
+        let kept = [a.labels_where(|l| !b.has(l) || out.contains(&l)), b.labels_where(|l| !a.has(l))].concat();
+        let terms = self.exact().product(a.clone(), b.clone(), &kept)?;
+        self.reduce((&terms.tensor, &terms.labels), out)
+    }
+
+    /// The product of operands whose own labels are all in `out`.
+    fn product(&self, a: Operand, b: Operand, out: &[Label]) -> Result<Operand> {
+        let (a, b) = self.choose_forms(a, b, out)?;
+        let finite = || a.tensor.is_finite() && b.tensor.is_finite();
+        let [batch, m, n, k] = Roles::new(&a, &b, out).volumes(&a, &b);
+        let product = match (a.tensor.is_dense(), b.tensor.is_dense()) {
+            (true, true) if k == 1.0 || m.min(n) < 2.0 || m * n * k < 256.0 => loops::multiply(self, &a, &b, out)?,
+            (true, true) => {
+                // A zero that met an infinity leaves NaN, so either the operands or the result can vouch for it.
+                let small_result = m * n * batch < a.volume() + b.volume();
+                match (small_result || finite()).then(|| gemm::multiply(self, &a, &b, out)).transpose()? {
+                    Some(product) if !small_result || product.tensor.is_finite() || finite() => product,
+                    _ => loops::multiply(self, &a, &b, out)?,
+                }
+            }
+            _ if !finite() => return sparse::multiply(self, &a.without_zeros()?, &b.without_zeros()?, out, false),
+            (false, false) => return sparse::multiply(self, &a, &b, out, true),
+            (false, true) => fused::multiply(self, &a, &[b], out)?,
+            (true, false) => fused::multiply(self, &b, &[a], out)?,
+        };
+        Ok(product.with(self.prune(&product.tensor)?))
+    }
+
+    /// Makes operands dense or sparse where the time saved repays the conversion.
+    fn choose_forms(&self, a: Operand, b: Operand, out: &[Label]) -> Result<(Operand, Operand)> {
+        match self.method {
+            Method::Automatic => {}
+            Method::AsStored => return Ok((a, b)),
+            _ => return Ok((a.sparse()?, b.sparse()?)),
+        }
+        let roles = Roles::new(&a, &b, out);
+        let volumes @ [batch, m, n, k] = roles.volumes(&a, &b);
+        let size = a.tensor.dtype().size() as f64;
+        let fits = |elements: f64| memory::ensure_room("", 2.0 * elements * size, self.limit).is_ok();
+        let is_dense = [a.tensor.is_dense(), b.tensor.is_dense()];
+        let density = |x: &Operand, reuse: f64| match x.tensor.is_dense() {
+            true if reuse < LEAST_REUSE || batch * m * n * k < 1e6 => 1.0,
+            true if x.tensor.sampled_density() > SURELY_DENSE => 1.0,
+            true => x.tensor.nnz() as f64 / x.volume(),
+            false => x.tensor.stored() as f64 / x.volume(),
+        };
+        let stored_share = |x: &Operand| x.tensor.stored() as f64 / x.volume();
+        let densities = [density(&a, n * stored_share(&b)), density(&b, m * stored_share(&a))];
+        let may_be_dense =
+            |side: usize, x: &Operand| is_dense[side] || (densities[side] >= LEAST_DENSITY && fits(x.volume()));
+        let allowed = [may_be_dense(0, &a), may_be_dense(1, &b)];
+        let choices = [[true, true], [false, true], [true, false], [false, false]].into_iter().filter(|&dense| {
+            (0..2).all(|side| allowed[side] || !dense[side])
+                && (dense != [true; 2] || dense == is_dense || fits(batch * m * n))
+        });
+        let time = |dense: &[bool; 2]| estimated_time(volumes, densities, is_dense, *dense);
+        let dense = choices.min_by(|x, y| time(x).total_cmp(&time(y))).unwrap_or(is_dense);
+        let convert = |x: Operand, dense: bool, free: &[Label]| match dense {
+            true if x.tensor.is_dense() => Ok(x),
+            true => x.packed(&[&roles.batch, &roles.summed, free].concat(), self.limit),
+            false => x.sparse(),
+        };
+        Ok((convert(a, dense[0], &roles.left)?, convert(b, dense[1], &roles.right)?))
+    }
+}
+
+/// The time to convert two operands from the forms they have to those wanted, and multiply them, if entries lie evenly.
+fn estimated_time([batch, m, n, k]: [f64; 4], densities: [f64; 2], is_dense: [bool; 2], dense: [bool; 2]) -> f64 {
+    let elements = [batch * m * k, batch * n * k];
+    let reading = (0..2).map(|side| {
+        let (elements, entries) = (elements[side], elements[side] * densities[side]);
+        match (is_dense[side], dense[side]) {
+            (true, true) => 0.0,
+            (false, true) => (elements + 2.0 * entries) * cost::DENSE_ELEMENT,
+            (true, false) => 2.0 * elements * cost::DENSE_ELEMENT + entries * cost::SPARSE_ENTRY,
+            (false, false) => entries * cost::SPARSE_ENTRY,
+        }
+    });
+    let share: f64 = (0..2).map(|side| if dense[side] { 1.0 } else { densities[side] }).product();
+    let multiply_adds = batch * m * n * k * share;
+    let results = multiply_adds.min(batch * m * n);
+    reading.sum::<f64>()
+        + match dense {
+            [true, true] if m.min(n).min(k) < 4.0 => {
+                multiply_adds * 0.5 * cost::DENSE_ELEMENT + results * cost::DENSE_ELEMENT
+            }
+            [true, true] => multiply_adds * cost::GEMM_MULTIPLY_ADD + results * cost::DENSE_ELEMENT,
+            [false, false] => multiply_adds * cost::SCALAR_MULTIPLY_ADD + results * cost::SPARSE_ENTRY,
+            _ => multiply_adds * cost::VECTOR_MULTIPLY_ADD + results * 2.0 * cost::DENSE_ELEMENT,
+        }
+}

@@ -1,0 +1,145 @@
+//! Sorts entries by their keys, and then by their positions.
+//!
+//! Entries go into buckets by the leading bits of their keys, and warps sort the buckets in registers. Where neighbours
+//! go to the same buckets, as finite elements do, they are put there directly. Otherwise that would write all over
+//! memory, and a radix sort of the leading bits is faster. The order is the same.
+
+use goalc_base::{Error, Result};
+use goalc_device::DeviceArray;
+use goalc_device::launch::{Grid, THREADS};
+
+use super::key::Key;
+use super::lists::{Indices, Marks, Mode};
+use super::radix::Cargo;
+use super::{BUCKETS, GROUPS, Kernels, TILE, moving};
+use crate::Assembly;
+use crate::storage::forms::indices::bits_for;
+
+/// Buckets are meant to hold about 2 to this power entries.
+const BUCKET_BITS: u32 = 6;
+/// What `buckets.cu` sorts: the rest of a key, and then a position in the list or in a batch.
+const WORD_BITS: u32 = 62;
+const BATCH_BITS: u32 = 9;
+/// Fewer entries stay in the cache, wherever they are written.
+const FEWEST_TO_SAMPLE: usize = 1 << 22;
+const SAMPLES: usize = 1024;
+/// Each warp sorts the buckets that start within a stretch. Long ones waste less on their last batch.
+const WARPS_WANTED: usize = 1 << 15;
+
+pub struct Sorted {
+    pub key: Key,
+    /// Null unless a radix sort made them.
+    pub keys: DeviceArray<u64>,
+    /// The sorted items of the cargo if `has_items`, and otherwise the entries' positions.
+    pub carried: DeviceArray<u8>,
+    pub has_items: bool,
+    /// The first entry of each key.
+    pub heads: Marks,
+    /// Where each bucket starts, or null.
+    pub starts: Indices,
+    /// The bits of a key that are not its bucket's.
+    pub low: u64,
+}
+
+/// What kernels report: a mode with an index out of range, and that a bucket was too long for a warp.
+struct Reports(Indices);
+
+impl Kernels {
+    /// The modes must fit one key. An index out of range is an error, in which they count from `first_number`.
+    pub(super) fn sort(
+        &self,
+        method: Assembly,
+        modes: &[Mode],
+        first_number: usize,
+        mut cargo: Cargo,
+    ) -> Result<Sorted> {
+        let (reports, count) = (Reports(self.gpu.zeroed(2)?), cargo.count);
+        let (key, entry_bits) = (Key::new(modes, first_number, &reports.0), bits_for(count as u64));
+        let low = key.boundary_near(key.bits().saturating_sub(entry_bits.saturating_sub(BUCKET_BITS)));
+        // With few possible keys, all buckets would be long.
+        if low + entry_bits.max(BATCH_BITS) > WORD_BITS || count as u64 >> BUCKET_BITS > key.largest() || count == 0 {
+            let has_items = !cargo.items.is_empty();
+            let (keys, carried) = self.radix_sort(&key, cargo, 0..key.bits())?;
+            let heads = self.mark(GROUPS, "mark_heads", count, &[&keys])?;
+            self.has_long_buckets(&reports)?;
+            return Ok(Sorted { key, keys, carried, has_items, heads, starts: Indices::null(), low: 0 });
+        }
+        let (leading, buckets) = (key.part(low..u64::BITS), (key.largest() >> low) as usize + 1);
+        let is_scattered = match method {
+            Assembly::Automatic => count >= FEWEST_TO_SAMPLE && self.is_scattered(&leading, low, count)?,
+            _ => method == Assembly::SortAndReduce,
+        };
+        let (keys, carried, starts, tie_bits) = if is_scattered {
+            let (keys, carried) = self.radix_sort(&key, cargo.clone(), low..key.bits())?;
+            let starts = self.lower_bounds(&keys, 1 << low, buckets + 1)?;
+            (keys, carried, starts, BATCH_BITS)
+        } else {
+            cargo = Cargo::positions(count);
+            let (order, starts) = self.fill_buckets(&leading, low, buckets, count)?;
+            (DeviceArray::null(), order.cast(), starts, entry_bits)
+        };
+
+        let (module, bits) = (moving(BUCKETS, cargo.item_bytes), self.gpu.zeroed(count / 32 + 1)?);
+        let stretch = (count / WARPS_WANTED).next_power_of_two().max(256);
+        let (warps, low, tie_bits) = (count.div_ceil(stretch), u64::from(low), u64::from(tie_bits));
+        let first_bucket = self.lower_bounds(&starts.slice(0..buckets), stretch as u64, warps + 1)?;
+        let (grid, has_long) = (Grid::tiles(32 * warps, THREADS), reports.0.slice(1..2));
+        self.gpu.launch(
+            module,
+            "sort_buckets",
+            grid,
+            &[&key, &low, &tie_bits, &starts, &warps, &first_bucket, &keys, &carried, &bits, &has_long],
+        )?;
+        if self.has_long_buckets(&reports)? {
+            let long = self.mark(GROUPS, "mark_long", count, &[&key, &low, &starts])?;
+            let (count, chosen) = (long.marked, self.digits(&long, 1, u64::MAX)?);
+            let (long_keys, order) =
+                self.radix_sort(&key, Cargo { count, items: chosen.cast(), chosen, item_bytes: 4 }, 0..key.bits())?;
+            self.gpu.launch(
+                module,
+                "place_long",
+                Grid::each(count),
+                &[&count, &long_keys, &order, &low, &starts, &cargo.items, &keys, &carried, &bits],
+            )?;
+            self.has_long_buckets(&reports)?;
+        }
+        Ok(Sorted {
+            key,
+            keys,
+            carried,
+            has_items: !cargo.items.is_empty(),
+            heads: self.marks_of(&bits, count)?,
+            starts,
+            low,
+        })
+    }
+
+    /// Fails if an index was out of range.
+    fn has_long_buckets(&self, reports: &Reports) -> Result<bool> {
+        match self.gpu.download(&reports.0)?[..] {
+            [0, has_long] => Ok(has_long > 0),
+            ref reports => Err(Error::usage(format!("an index in mode {} is outside its extent", reports[0] - 1))),
+        }
+    }
+
+    /// The entries bucket by bucket, and where each bucket starts.
+    fn fill_buckets(&self, leading: &Key, low: u32, buckets: usize, count: usize) -> Result<(Indices, Indices)> {
+        // Filling a bucket advances its start to its end, which is where the next one starts.
+        let (starts, order) = (self.gpu.zeroed(buckets + 1)?, self.gpu.allocate(count)?);
+        let (next, low, grid) = (starts.slice(1..buckets + 1), u64::from(low), Grid::tiles(count, TILE));
+        let fill =
+            |order: &Indices| self.gpu.launch(GROUPS, "fill_buckets", grid, &[leading, &count, &low, &next, order]);
+        fill(&Indices::null())?;
+        self.scan(&next)?;
+        fill(&order)?;
+        Ok((order, starts))
+    }
+
+    /// Whether most entries share a neighbourhood of buckets with none of those around them.
+    fn is_scattered(&self, leading: &Key, low: u32, count: usize) -> Result<bool> {
+        let (touched, distance) = (self.gpu.zeroed::<u32>(1)?, count / SAMPLES);
+        let grid = Grid::tiles(32 * SAMPLES, THREADS);
+        self.gpu.launch(GROUPS, "sample_spread", grid, &[leading, &u64::from(low), &distance, &touched])?;
+        Ok(self.gpu.download(&touched)?[0] as usize > 16 * SAMPLES)
+    }
+}

@@ -1,0 +1,124 @@
+//! One sparse operand times dense ones, in one pass over its entries: sparse times dense, MTTKRP, SDDMM and sums.
+
+use goalc_base::Result;
+use goalc_device::DeviceArray;
+use goalc_device::launch::{Argument, Grid};
+
+use super::axes::{Axes, Axis, merged};
+use super::contract::Operand;
+use super::lists::Indices;
+use super::tensor::{Form, GpuTensor};
+use super::{ENTRIES, Kernels, LISTS, entry_count};
+use crate::Label;
+use crate::storage::forms::dense::{row_major, strides_for, volume};
+use crate::storage::tensor::DENSE_FROM;
+
+pub const MOST_FACTORS: usize = 4;
+/// Entries are taken several at a time, which saves atomic additions, as long as this leaves so many threads.
+const ENOUGH_THREADS: usize = 1 << 18;
+const LONGEST_CHUNK: usize = 32;
+
+/// As in `entries.cu`.
+#[repr(C)]
+#[derive(Default)]
+struct Factors {
+    count: usize,
+    elements: [u64; MOST_FACTORS],
+    offsets: [u64; MOST_FACTORS],
+}
+
+impl Argument for Factors {}
+
+impl Kernels {
+    pub(super) fn fused(&self, sparse: &Operand, factors: &[Operand], out: &[Label]) -> Result<Operand> {
+        let sparse = &sparse.with(self.sparsified(&sparse.tensor)?);
+        let mut factors = factors.iter().map(|factor| self.arranged_for(sparse, factor)).collect::<Result<Vec<_>>>()?;
+        factors.sort_by_key(|factor| std::cmp::Reverse(factor.tensor.stored()));
+        let (count, dtype) = (sparse.tensor.stored() as usize, sparse.tensor.dtype);
+        // The labels that only factors have, the slowest first.
+        let mut own: Vec<(Label, u64)> = Vec::new();
+        for factor in &factors {
+            let new = factor.labels_where(|label| !sparse.has(label) && own.iter().all(|known| known.0 != label));
+            own.splice(0..0, new.into_iter().map(|label| (label, factor.extent(label))));
+        }
+        let (kept, summed): (Vec<_>, Vec<_>) = own.into_iter().partition(|(label, _)| out.contains(label));
+        let (kept_labels, kept_shape): (Vec<Label>, Vec<u64>) = kept.iter().copied().unzip();
+        let axis = |&(label, extent): &(Label, u64)| -> Axis<MOST_FACTORS> {
+            (extent, std::array::from_fn(|number| factors.get(number).map_or(0, |factor| factor.stride(label))))
+        };
+        let [kept, summed] = [kept, summed].map(|labels| merged(labels.iter().rev().map(axis)));
+        let step = |axes: &[Axis<MOST_FACTORS>]| axes.first().map(|axis| axis.1[0].wrapping_sub(1));
+        let sums_lie_close = step(&summed).is_some_and(|summed| step(&kept).is_none_or(|kept| summed < kept));
+        let (kept, summed) = (Axes::<MOST_FACTORS, 16>::new(&kept)?, Axes::<MOST_FACTORS, 16>::new(&summed)?);
+        let lanes = if sums_lie_close { summed.volume.div_ceil(2).next_power_of_two().min(32) } else { 1 };
+
+        let outer = sparse.labels_where(|label| out.contains(&label));
+        let (tensor, rows) = self.result_rows(sparse, &outer, &kept_shape)?;
+        let offsets_in = |factor: &Operand| {
+            self.offsets(count, &sparse.tensor.terms(sparse.labels.iter().map(|&l| factor.stride(l))))
+        };
+        let offsets = factors.iter().map(offsets_in).collect::<Result<Vec<_>>>()?;
+        let mut addresses = Factors { count: factors.len(), ..Factors::default() };
+        for (number, (factor, offsets)) in factors.iter().zip(&offsets).enumerate() {
+            addresses.elements[number] = factor.tensor.values.as_ptr() as u64;
+            addresses.offsets[number] = offsets.as_ptr() as u64;
+        }
+        let threads = count.saturating_mul(kept.volume * lanes);
+        let chunk = if rows.is_empty() { 1 } else { (threads / ENOUGH_THREADS).clamp(1, LONGEST_CHUNK) };
+        let grid = Grid::each(count.div_ceil(chunk) * kept.volume * lanes);
+        self.gpu.launch(
+            ENTRIES.of(dtype.name()),
+            "fused",
+            grid,
+            &[&count, &sparse.tensor.values, &rows, &addresses, &kept, &summed, &lanes, &chunk, &tensor.values],
+        )?;
+        self.context.count((count * kept.volume * summed.volume * factors.len()) as u64);
+        Ok(Operand { tensor, labels: [outer, kept_labels].concat() })
+    }
+
+    /// A dense factor in which what one entry reads lies together, if it is read often enough to repay a copy.
+    fn arranged_for(&self, sparse: &Operand, factor: &Operand) -> Result<Operand> {
+        let factor = self.dense_operand(factor)?;
+        let [shared, own] = [true, false].map(|is_shared| factor.labels_where(|label| sparse.has(label) == is_shared));
+        let (points, elements) = (volume(&factor.extents(&own)), factor.tensor.stored() as f64);
+        let lies_across = factor.labels_where(|_| true).last().is_some_and(|label| shared.contains(label));
+        let is_worth_it = lies_across && points >= 4.0 && sparse.tensor.stored() as f64 * points >= 2.0 * elements;
+        if is_worth_it && self.has_room_for(elements, factor.tensor.dtype)? {
+            return Ok(factor.with(self.packed(&factor.tensor, &factor.modes(&[shared, own].concat()))?));
+        }
+        Ok(factor)
+    }
+
+    /// The result, with the sparse operand's `outer` labels and then `inner` extents, and where each entry's row starts
+    /// in it. That is null if each entry has a row of its own, and otherwise the result is zeroed.
+    fn result_rows(&self, sparse: &Operand, outer: &[Label], inner: &[u64]) -> Result<(GpuTensor, DeviceArray<u64>)> {
+        let (count, dtype) = (sparse.tensor.stored() as usize, sparse.tensor.dtype);
+        let entries = sparse.tensor.with_modes(&sparse.modes(outer));
+        let (shape, points) = ([&entries.shape, inner].concat(), volume(inner));
+        if DENSE_FROM * volume(&entries.shape) <= count as f64 {
+            let dense = self.dense(&shape, dtype, &row_major(shape.len()), true)?;
+            let rows = self.offsets(count, &entries.terms(dense.strides().iter().copied()))?;
+            return Ok((dense, rows));
+        }
+        let (mut indices, mut rows, mut distinct) = (entries.indices().to_vec(), DeviceArray::null(), count);
+        if outer.len() < sparse.labels.len() {
+            let groups = self.groups(&entries.modes(&row_major(outer.len())), count)?;
+            indices = (0..outer.len()).map(|mode| self.firsts(&groups, mode)).collect::<Result<_>>()?;
+            (rows, distinct) =
+                (self.offsets(count, &[(&self.numbers(&groups)?.indices, points as usize)])?, groups.len());
+        }
+        let len = entry_count(distinct as f64 * points)?;
+        let repeat =
+            |items: &Indices, each: usize, cycle: usize| self.fill(LISTS, "repeat", len, &[items, &each, &cycle]);
+        if points > 1.0 {
+            indices =
+                indices.iter().map(|indices| repeat(indices, points as usize, distinct)).collect::<Result<_>>()?;
+        }
+        for (stride, &extent) in strides_for(inner, &row_major(inner.len())).into_iter().zip(inner) {
+            indices.push(repeat(&Indices::null(), stride, extent as usize)?);
+        }
+        let values =
+            if rows.is_empty() { self.gpu.allocate(len * dtype.size()) } else { self.gpu.zeroed(len * dtype.size()) }?;
+        Ok((GpuTensor::new(&shape, dtype, values, Form::Sparse { indices }), rows))
+    }
+}

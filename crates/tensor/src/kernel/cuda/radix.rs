@@ -1,0 +1,68 @@
+//! A stable radix sort of entries by some bits of their keys.
+
+use std::ops::Range;
+
+use goalc_base::Result;
+use goalc_device::DeviceArray;
+use goalc_device::launch::Grid;
+
+use super::key::Key;
+use super::lists::Indices;
+use super::{Kernels, RADIX, moving};
+
+const TILE: usize = 4096;
+const DIGIT_BITS: u32 = 8;
+
+/// The entries to sort, and what goes along with them.
+#[derive(Clone)]
+pub struct Cargo {
+    pub count: usize,
+    /// Their positions, or null for the first `count`.
+    pub chosen: Indices,
+    /// An item for each, or null for its position.
+    pub items: DeviceArray<u8>,
+    pub item_bytes: usize,
+}
+
+impl Cargo {
+    pub fn positions(count: usize) -> Self {
+        Self { count, chosen: Indices::null(), items: DeviceArray::null(), item_bytes: 4 }
+    }
+}
+
+impl Kernels {
+    /// The sorted keys, and the items that belong to them.
+    pub(super) fn radix_sort(
+        &self,
+        key: &Key,
+        cargo: Cargo,
+        bits: Range<u32>,
+    ) -> Result<(DeviceArray<u64>, DeviceArray<u8>)> {
+        let Cargo { count, chosen, mut items, item_bytes } = cargo;
+        let (module, grid) = (moving(RADIX, item_bytes), Grid { threads: 512, ..Grid::tiles(count, TILE) });
+        let mut keys = DeviceArray::null();
+        // Digits of equal width are as narrow as can be, and narrow ones are written in longer runs.
+        let passes = (bits.len() as u32).div_ceil(DIGIT_BITS).max(1);
+        let boundary = |pass: u32| bits.start + bits.len() as u32 * pass / passes;
+        for digit in (0..passes).map(|pass| boundary(pass)..boundary(pass + 1)) {
+            let (shift, digits) = (u64::from(digit.start), 1usize << digit.len());
+            let starts = self.gpu.allocate((digits * grid.blocks).max(1))?;
+            self.gpu.launch(
+                module,
+                "count_digits",
+                grid,
+                &[&key.part(digit), &keys, &chosen, &count, &shift, &digits, &starts],
+            )?;
+            self.scan(&starts)?;
+            let moved = (self.gpu.allocate(count)?, self.gpu.allocate(count * item_bytes)?);
+            self.gpu.launch(
+                module,
+                "move_by_digit",
+                grid,
+                &[key, &keys, &chosen, &items, &count, &shift, &digits, &starts, &moved.0, &moved.1],
+            )?;
+            (keys, items) = moved;
+        }
+        Ok((keys, items))
+    }
+}

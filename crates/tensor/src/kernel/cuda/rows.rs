@@ -1,0 +1,143 @@
+//! The product of two compressed matrices.
+#![allow(unsafe_code)]
+
+use goalc_base::Result;
+use goalc_device::launch::{Argument, Grid, THREADS};
+use goalc_device::{DeviceArray, Gpu};
+
+use super::lists::Indices;
+use super::{Kernels, ROWS, Real, entry_count};
+use crate::{Context, DType};
+
+/// For each bin, the most products of its rows, and the threads that take a row.
+const BINS: [(usize, usize); 5] = [(128, 32), (512, 64), (1536, 128), (1 << 14, 256), (usize::MAX, 1024)];
+/// The dynamic shared memory of a block: what every GPU gives, less the kernels' fixed share.
+const SHARED_BYTES: usize = (48 << 10) - 256;
+/// What `Products` in `rows.cu` keeps for each thread.
+const BYTES_A_THREAD: usize = 16;
+/// The words of a bitmap, beyond which a row is done in windows of columns.
+const MOST_WORDS: usize = 2048;
+
+/// A matrix in CSR form, on a GPU.
+#[derive(Debug, Clone)]
+#[doc(hidden)]
+pub struct GpuMatrix<T> {
+    /// The number of columns.
+    pub width: u32,
+    /// Where each row starts, and the number of entries.
+    pub offsets: DeviceArray<u32>,
+    /// The column of each entry.
+    pub columns: DeviceArray<u32>,
+    /// The value of each entry.
+    pub values: DeviceArray<T>,
+}
+
+impl<T: Real> GpuMatrix<T> {
+    /// `self` times `right`, with sorted rows.
+    ///
+    /// # Safety
+    /// Both must be valid: offsets that rise from 0 to fewer than 2^31 entries, and in each row rising columns below the
+    /// width. `right` must have as many rows as `self` is wide.
+    pub unsafe fn multiply(&self, right: &Self, gpu: &Gpu) -> Result<Self> {
+        let (kernels, a, b) = (Kernels::new(gpu, &Context::new()), self.cast(), right.cast());
+        Ok(kernels.multiply_rows(&a, &b, T::DTYPE, kernels.bin_rows(&a, &b, T::DTYPE)?)?.cast())
+    }
+}
+
+/// As in `rows.cu`.
+#[repr(C)]
+struct Addresses([u64; 3]);
+#[repr(C)]
+struct Limits([usize; BINS.len()]);
+
+impl Argument for Addresses {}
+impl Argument for Limits {}
+
+impl<T> GpuMatrix<T> {
+    fn cast<U>(&self) -> GpuMatrix<U> {
+        GpuMatrix {
+            width: self.width,
+            offsets: self.offsets.clone(),
+            columns: self.columns.clone(),
+            values: self.values.cast(),
+        }
+    }
+
+    fn addresses(&self) -> Addresses {
+        Addresses([self.offsets.as_ptr() as u64, self.columns.as_ptr() as u64, self.values.as_ptr() as u64])
+    }
+}
+
+/// The rows of a product, by their work.
+pub struct Binned {
+    pub products: u64,
+    bins: Vec<Indices>,
+    /// The entries of each row that is in no bin.
+    counts: Indices,
+    /// `Totals` in `rows.cu`.
+    totals: DeviceArray<u64>,
+}
+
+/// A bin's words of a bitmap, or 0 if it hashes; its accumulators; and the shared memory of a block.
+fn accumulators((most_products, threads): (usize, usize), width: usize, size: usize, has_values: bool) -> [usize; 3] {
+    let (words, own, value) = (width.div_ceil(32), threads * BYTES_A_THREAD, if has_values { size } else { 0 });
+    // A bitmap takes time for each of its words, however few products there are.
+    if most_products < MOST_WORDS && words > 2 * most_products {
+        let slots = (most_products * 4 / 3).next_power_of_two();
+        return [0, slots, own + slots * (4 + value)];
+    }
+    let words = words.clamp(1, MOST_WORDS);
+    let sums = ((SHARED_BYTES - own - 8 * words) / size).min(width).min(most_products);
+    [words, sums, own + 8 * words + sums * value]
+}
+
+impl Kernels {
+    pub(super) fn bin_rows(&self, a: &GpuMatrix<u8>, b: &GpuMatrix<u8>, dtype: DType) -> Result<Binned> {
+        let rows = a.offsets.len() - 1;
+        let lanes = (a.columns.len() / rows.max(1)).next_power_of_two().min(32);
+        let (counts, listed) = (self.gpu.allocate(rows + 1)?, self.gpu.allocate(BINS.len() * rows)?);
+        let (totals, limits) = (self.gpu.zeroed::<u64>(2 + BINS.len())?, Limits(BINS.map(|bin| bin.0)));
+        self.gpu.launch(
+            ROWS.of(dtype.name()),
+            "bin_rows",
+            Grid::tiles(rows * lanes, THREADS),
+            &[&a.addresses(), &b.addresses(), &rows, &lanes, &limits, &counts, &listed, &totals],
+        )?;
+        let known = self.gpu.download(&totals)?;
+        let bins = known[2..].iter().enumerate().map(|(bin, &len)| listed.slice(bin * rows..bin * rows + len as usize));
+        Ok(Binned { products: known[0], bins: bins.collect(), counts, totals })
+    }
+
+    pub(super) fn multiply_rows(
+        &self,
+        a: &GpuMatrix<u8>,
+        b: &GpuMatrix<u8>,
+        dtype: DType,
+        binned: Binned,
+    ) -> Result<GpuMatrix<u8>> {
+        let (Binned { products, bins, counts, totals }, width) = (binned, b.width as usize);
+        let (module, rows, left, right) = (ROWS.of(dtype.name()), counts.len() - 1, a.addresses(), b.addresses());
+        let each_bin = |name, c: &GpuMatrix<u8>, has_values| {
+            bins.iter().zip(BINS).rev().try_for_each(|(listed, bin)| {
+                let [words, capacity, shared_bytes] = accumulators(bin, width, dtype.size(), has_values);
+                let grid = Grid { blocks: listed.len(), threads: bin.1, shared_bytes };
+                self.gpu.launch(
+                    module,
+                    name,
+                    grid,
+                    &[&left, &right, &c.addresses(), listed, &words, &capacity, &width, &totals],
+                )
+            })
+        };
+        let mut c =
+            GpuMatrix { width: b.width, offsets: counts, columns: Indices::null(), values: DeviceArray::null() };
+        each_bin("count_rows", &c, false)?;
+        self.scan(&c.offsets)?;
+        let entries = entry_count(self.gpu.download(&totals.slice(1..2))?[0] as f64)?;
+        (c.columns, c.values) = (self.gpu.allocate(entries)?, self.gpu.allocate(entries * dtype.size())?);
+        each_bin("fill_rows", &c, true)?;
+        self.gpu.launch(module, "copy_rows", Grid::tiles(rows, THREADS), &[&left, &right, &c.addresses(), &rows])?;
+        self.context.count(products);
+        Ok(c)
+    }
+}

@@ -1,0 +1,97 @@
+//! Sparse times sparse: numbers the coordinates that occur, so that any einsum is a product of two compact matrices.
+
+use goalc_base::Result;
+
+use super::contract::{Operand, Roles, cost};
+use super::groups::Groups;
+use super::lists::{Indices, Mode};
+use super::rows::GpuMatrix;
+use super::tensor::{Form, GpuTensor};
+use super::{Kernels, LISTS};
+use crate::{Label, Method};
+
+/// A result with fewer rows times columns would leave most of the GPU idle, and the rest adding to the same few sums.
+const FEWEST_RESULTS: usize = 1024;
+
+impl Kernels {
+    pub(super) fn multiply_sparse(&self, a: &Operand, b: &Operand, roles: &Roles) -> Result<Operand> {
+        let (outer, inner) = ([&roles.batch[..], &roles.left].concat(), [&roles.batch[..], &roles.summed].concat());
+        let (labels, dtype) = ([&outer[..], &roles.right].concat(), a.tensor.dtype);
+        let shape = [a.extents(&outer), b.extents(&roles.right)].concat();
+        let [a_len, b_len] = [a, b].map(|x| x.tensor.stored() as usize);
+        if a_len == 0 || b_len == 0 {
+            return Ok(Operand { tensor: GpuTensor::zeros(&shape, dtype), labels });
+        }
+        let modes = |x: &Operand, labels: &[Label]| x.tensor.modes(&x.modes(labels));
+        let (rows, columns) = (self.groups(&modes(a, &outer), a_len)?, self.groups(&modes(b, &roles.right), b_len)?);
+        if self.context.method == Method::Automatic
+            && !roles.summed.is_empty()
+            && rows.len() * columns.len() < FEWEST_RESULTS
+        {
+            return self.term_by_term(a, b, &labels);
+        }
+        let [a_inner, b_inner] = self.joint_numbers((&modes(a, &inner), a_len), (&modes(b, &inner), b_len))?;
+        let b_modes = [b_inner, self.numbers(&columns)?];
+        let left = GpuMatrix {
+            width: a_inner.extent as u32,
+            offsets: self.starts(&rows)?,
+            columns: self.gather(&a_inner.indices, 4, &rows.runs.order)?,
+            values: self.gather(&a.tensor.values, dtype.size(), &rows.runs.order)?,
+        };
+        let right = self.compressed(&b_modes, &b.tensor)?;
+        let binned = self.bin_rows(&left, &right, dtype)?;
+
+        let (row_of, column_of, values) =
+            if self.prefers_gemm([rows.len(), columns.len(), left.width as usize], binned.products, &a.tensor)? {
+                let product =
+                    self.multiply_as_dense([([self.numbers(&rows)?, a_inner], &a.tensor), (b_modes, &b.tensor)])?;
+                (product.indices()[0].clone(), product.indices()[1].clone(), product.values)
+            } else {
+                let product = self.multiply_rows(&left, &right, dtype, binned)?;
+                let row_of =
+                    self.fill(LISTS, "rows_of_entries", product.columns.len(), &[&product.offsets, &rows.len()])?;
+                (row_of, product.columns, product.values)
+            };
+        let mut indices = self.coordinates(&rows, outer.len(), row_of)?;
+        indices.extend(self.coordinates(&columns, roles.right.len(), column_of)?);
+        Ok(Operand { tensor: GpuTensor::new(&shape, dtype, values, Form::Sparse { indices }), labels })
+    }
+
+    fn compressed(&self, modes: &[Mode; 2], tensor: &GpuTensor) -> Result<GpuMatrix<u8>> {
+        let sorted = self.groups(modes, tensor.stored() as usize)?;
+        let values = self.gather(&tensor.values, tensor.dtype.size(), &sorted.runs.order)?;
+        Ok(GpuMatrix {
+            width: modes[1].extent as u32,
+            offsets: self.row_offsets(&sorted)?,
+            columns: self.firsts(&sorted, 1)?,
+            values,
+        })
+    }
+
+    /// Without their empty rows and columns, banded operands are often dense enough for cuBLAS.
+    fn prefers_gemm(&self, sizes: [usize; 3], products: u64, operand: &GpuTensor) -> Result<bool> {
+        let [m, n, k] = sizes.map(|size| size as f64);
+        let elements = m * k + k * n + 3.0 * m * n;
+        let time = m * n * k * cost::GEMM_MULTIPLY_ADD + elements * cost::DENSE_ELEMENT;
+        Ok(match self.context.method {
+            Method::Automatic => {
+                time < products as f64 * cost::SCALAR_MULTIPLY_ADD && self.has_room_for(elements, operand.dtype)?
+            }
+            method => method == Method::Tiles,
+        })
+    }
+
+    fn multiply_as_dense(&self, matrices: [([Mode; 2], &GpuTensor); 2]) -> Result<GpuTensor> {
+        let [a, b] = matrices.map(|(modes, GpuTensor { dtype, values, .. })| {
+            let form = Form::Sparse { indices: modes.iter().map(|mode| mode.indices.clone()).collect() };
+            self.densified(&GpuTensor::new(&modes.map(|mode| mode.extent), *dtype, values.clone(), form), &[0, 1])
+        });
+        let dense = Self::new(&self.gpu, &self.context.clone().method(Method::AsStored));
+        self.sparsified(&dense.product(&[(&a?, &[0, 1]), (&b?, &[1, 2])], &[0, 2])?)
+    }
+
+    /// The indices that some groups' numbers stand for.
+    fn coordinates(&self, groups: &Groups, modes: usize, numbers: Indices) -> Result<Vec<Indices>> {
+        (0..modes).map(|mode| self.gather(&self.firsts(groups, mode)?, 4, &numbers)).collect()
+    }
+}

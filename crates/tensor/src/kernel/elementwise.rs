@@ -1,0 +1,177 @@
+//! Sums, products and quotients of tensors of one shape.
+
+use std::sync::Arc;
+
+use goalc_base::{Error, Result};
+
+use super::function::map;
+use super::{Context, Label, numbering};
+use crate::storage::assembly::entries::Entries;
+use crate::storage::element::{Scalar, with_type};
+use crate::storage::forms::coordinates::{Coordinates, entry_bytes, is_negligible};
+use crate::storage::forms::dense::{self, Dense, strides_for, volume};
+use crate::storage::memory;
+use crate::storage::strided::{self, Axis};
+use crate::storage::tensor::Storage;
+use crate::{DType, Tensor};
+
+/// The type that holds the values of tensors, which must have one shape.
+fn common_type(tensors: &[&Tensor]) -> Result<DType> {
+    let first = tensors.first().ok_or_else(|| Error::usage("a sum needs at least one term"))?;
+    tensors.iter().try_fold(first.dtype(), |dtype, tensor| match tensor.shape() == first.shape() {
+        true => Ok(dtype.promote(tensor.dtype())),
+        false => Err(Error::rejected(format!("the shapes {:?} and {:?} differ", first.shape(), tensor.shape()))),
+    })
+}
+
+impl Context {
+    /// The elementwise sum.
+    pub fn add(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+        self.sum(&[a.clone(), b.clone()])
+    }
+
+    /// The elementwise sum of one or more tensors, added in their order.
+    pub fn sum(&self, terms: &[Tensor]) -> Result<Tensor> {
+        let dtype = common_type(&terms.iter().collect::<Vec<_>>())?;
+        let (shape, origin) = (terms[0].shape(), vec![0; terms[0].order()]);
+        let terms =
+            terms.iter().filter(|term| term.stored() > 0).map(|term| term.cast(dtype)).collect::<Result<Vec<_>>>()?;
+        let entries: f64 = terms.iter().map(|term| term.stored() as f64).sum();
+        match &terms[..] {
+            [] => Ok(Tensor::zeros(shape, dtype)),
+            [only] => Ok(only.clone()),
+            [a, b, rest @ ..] if a.is_dense() && b.is_dense() => {
+                let mut sum = with_type!(dtype, T => self.zip(a, b, T::plus))?;
+                rest.iter().try_for_each(|term| self.add_block(&mut sum, &origin, term))?;
+                Ok(sum)
+            }
+            _ if entries >= volume(shape) => with_type!(dtype, T => {
+                let dense_term = terms.iter().find(|term| term.is_dense()).map(Tensor::dense).transpose()?;
+                let layout = dense_term.map_or_else(|| dense::row_major(shape.len()), |dense| dense.layout());
+                let mut sums = dense::allocate::<T>(shape, self.limit)?;
+                terms.iter().try_for_each(|term| term.add_to(&mut sums, &strides_for(shape, &layout), &origin))?;
+                Ok(Tensor::packed(shape.to_vec(), &layout, T::wrap(sums)))
+            }),
+            _ => {
+                memory::ensure_room("a sparse sum", entries * entry_bytes(shape, dtype) as f64, self.limit)?;
+                let lists = terms.iter().map(Tensor::coordinates).collect::<Result<Vec<_>>>()?;
+                let all =
+                    Coordinates::joined(shape, &lists.iter().map(|list| (list, &origin[..])).collect::<Vec<_>>())?;
+                Entries::from_list(shape.to_vec(), all, true).assemble()
+            }
+        }
+    }
+
+    /// Adds a block to a tensor from `origin` on: in place, if the tensor is dense and shares its memory with no other.
+    #[doc(hidden)]
+    pub fn add_block(&self, sum: &mut Tensor, origin: &[u64], block: &Tensor) -> Result<()> {
+        block.ensure_within(sum.shape(), origin)?;
+        let (shape, dtype) = (sum.shape().to_vec(), sum.dtype().promote(block.dtype()));
+        if !sum.is_dense() {
+            *sum = self.add(sum, &block.embed(&shape, origin)?)?;
+            return Ok(());
+        }
+        *sum = sum.cast(dtype)?;
+        let Storage::Dense(dense) = sum.storage_mut() else { unreachable!("a cast keeps the form") };
+        let layout = dense.layout();
+        with_type!(dtype, T => {
+            if Arc::get_mut(&mut dense.values).is_none() || !dense.is_packed(&shape, &layout) {
+                let copy = dense.elements::<T>(&shape, &layout, self.limit)?.into_owned();
+                *dense = Dense::packed(T::wrap(copy), &shape, &layout);
+            }
+            let values = Arc::get_mut(&mut dense.values).expect("the values have just been made unique");
+            block.cast(dtype)?.add_to(T::view_mut(values).get_mut(dense.offset..).unwrap_or_default(), &dense.strides, origin)
+        })
+    }
+
+    /// The elementwise product. A zero annihilates any factor, even NaN.
+    pub fn multiply(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+        common_type(&[a, b])?;
+        let labels: Vec<Label> = (0..a.order() as Label).collect();
+        self.contract((a, &labels), (b, &labels), &labels)
+    }
+
+    /// The elementwise quotient, which is never an integer. Zero over anything is zero; anything else over zero is infinite.
+    pub fn divide(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+        let dtype = common_type(&[a, b])?.inexact();
+        let (a, b) = (a.cast(dtype)?, b.cast(dtype)?);
+        with_type!(dtype, T => {
+            // Adding zero turns a negative zero positive, as an absent entry is.
+            let quotient = |x: T, y: T| if x.is_zero() { T::ZERO } else { x.over(y.plus(T::ZERO)) };
+            if a.is_dense() {
+                return self.zip(&a, &b, quotient);
+            }
+            let entries = a.coordinates()?;
+            let (numerators, mut values) = (T::view(&entries.values), values_at::<T>(&b, &entries)?);
+            memory::for_chunks(&mut values, &|start, chunk| {
+                chunk.iter_mut().zip(&numerators[start..]).for_each(|(y, &x)| *y = quotient(x, *y));
+            });
+            Ok(Tensor::sparse(a.shape().to_vec(), entries.with_values(T::wrap(values))))
+        })
+    }
+
+    /// A tensor times a number. Integers stay integers if the number is one.
+    pub fn scale(&self, tensor: &Tensor, factor: f64) -> Result<Tensor> {
+        let whole = factor.fract() == 0.0 && factor.abs() < i64::MAX as f64;
+        let tensor = tensor.cast(if whole { tensor.dtype() } else { tensor.dtype().inexact() })?;
+        if factor == 1.0 {
+            return Ok(tensor);
+        }
+        with_type!(tensor.dtype(), T => {
+            let factor = T::from_complex(factor.into());
+            map(&tensor, |value: T| value.annihilating_times(factor))
+        })
+    }
+
+    /// Without the values that this context drops.
+    pub fn prune(&self, tensor: &Tensor) -> Result<Tensor> {
+        match tensor.is_dense() {
+            _ if self.least <= 0.0 => Ok(tensor.clone()),
+            true => with_type!(tensor.dtype(), T => {
+                map(tensor, |value: T| if is_negligible(value, self.least) { T::ZERO } else { value })?.compact()
+            }),
+            false => Ok(Tensor::sparse(tensor.shape().to_vec(), tensor.coordinates()?.pruned(self.least)?)),
+        }
+    }
+
+    /// Combines all elements of two tensors. Modes along which both repeat stay repeated.
+    fn zip<T: Scalar>(&self, a: &Tensor, b: &Tensor, combine: impl Fn(T, T) -> T + Sync) -> Result<Tensor> {
+        let (x, y) = (a.dense_within(self.limit)?, b.dense_within(self.limit)?);
+        let (x_shape, y_shape) = (x.distinct_shape(a.shape()), y.distinct_shape(a.shape()));
+        let shape: Vec<u64> = x_shape.iter().zip(&y_shape).map(|(&x, &y)| x.max(y)).collect();
+        let layout = if volume(&x_shape) >= volume(&y_shape) { x.layout() } else { y.layout() };
+        let (mut values, mut strides) =
+            (dense::allocate_to_overwrite::<T>(&shape, self.limit)?, strides_for(&shape, &layout));
+        let axis = |&mode: &usize| Axis {
+            len: shape[mode] as usize,
+            strides: [strides[mode], x.strides[mode], y.strides[mode]],
+        };
+        let (from_x, from_y) = (x.data::<T>(), y.data::<T>());
+        strided::for_rows(&mut values, [0; 2], layout.iter().map(axis), &|out, [x, y], axis| {
+            strided::zip_row(out, &from_x[x..], &from_y[y..], axis, |_, x, y| combine(x, y));
+        });
+        strides.iter_mut().zip(&shape).filter(|(_, extent)| **extent == 1).for_each(|(stride, _)| *stride = 0);
+        Ok(Tensor::new(
+            a.shape().to_vec(),
+            Storage::Dense(Dense { values: Arc::new(T::wrap(values)), offset: 0, strides }),
+        ))
+    }
+}
+
+/// A tensor's values at the coordinates of some entries.
+fn values_at<T: Scalar>(tensor: &Tensor, entries: &Coordinates) -> Result<Vec<T>> {
+    if let Storage::Dense(dense) = tensor.storage() {
+        let data = dense.data::<T>();
+        return memory::filled(entries.len(), |start, values| {
+            let mut offsets = vec![0; values.len()];
+            entries.add_offsets(start, &dense.strides, &mut offsets);
+            values.iter_mut().zip(offsets).for_each(|(value, offset)| *value = data[offset as usize]);
+        });
+    }
+    let (shape, own) = (tensor.shape(), tensor.coordinates()?);
+    let (wanted, held, count) =
+        numbering::jointly(&entries.all_modes(shape), entries.len(), &own.all_modes(shape), own.len())?;
+    let mut by_number = memory::zeroed::<T>(count)?;
+    held.iter().zip(T::view(&own.values)).for_each(|(&number, &value)| by_number[number as usize] = value);
+    memory::gathered(&by_number, &wanted)
+}

@@ -1,0 +1,401 @@
+//! One sparse operand times any number of dense ones, in one pass over its entries.
+//!
+//! This is sparse times dense, MTTKRP, TTM, SDDMM and masking. Entries are grouped by the result's sparse indices. The
+//! labels that only the dense factors have are looped over for each entry, one run of them in vectors.
+
+use std::ops::Range;
+
+use goalc_base::Result;
+use smallvec::SmallVec;
+
+use super::operand::{Operand, extent_in, result_of};
+use super::vectors::{self, AHEAD, Factor, MOST_FACTORS, Segment};
+use super::{Context, Label, Labelled};
+use crate::Tensor;
+use crate::storage::element::{Scalar, with_type};
+use crate::storage::forms::coordinates::{Coordinates, entry_bytes};
+use crate::storage::forms::dense::{row_major, strides_for, volume};
+use crate::storage::forms::indices::Indices;
+use crate::storage::memory::{self, pool};
+use crate::storage::ordering::grouped::Grouped;
+use crate::storage::simd;
+use crate::workers;
+
+/// The entries whose offsets into the factors are computed at a time.
+const BATCH: usize = 1024;
+/// The multiply-adds that are worth handing to another thread.
+const TASK: usize = 1 << 19;
+
+impl Context {
+    /// The einsum of a sparse tensor and any number of factors, without intermediates. It takes one multiply-add for
+    /// each factor, entry, and point of the labels that only the factors have. Sparse factors are made dense.
+    pub fn fused(&self, sparse: Labelled, factors: &[Labelled], out: &[Label]) -> Result<Tensor> {
+        let all = [&[sparse], factors].concat();
+        let (shape, dtype) = result_of(&all, out)?;
+        if all.iter().any(|(tensor, _)| tensor.stored() == 0) {
+            return Ok(Tensor::zeros(&shape, dtype));
+        }
+        #[cfg(feature = "cuda")]
+        if let Some(result) = self.offloaded(&all, out, dtype) {
+            return result;
+        }
+        if factors.is_empty() || !all.iter().all(|(tensor, _)| tensor.is_finite()) {
+            return self.one_by_one(&all, out);
+        }
+        let operand = |(tensor, labels): &Labelled| Operand::new((&tensor.cast(dtype)?, labels));
+        let factors = factors.iter().map(operand).collect::<Result<Vec<_>>>()?;
+        self.prune(&multiply(self, &operand(&sparse)?.sparse()?, &factors, out)?.arranged(out)?)
+    }
+
+    /// Pairwise products know how zero meets infinity.
+    fn one_by_one(&self, operands: &[Labelled], out: &[Label]) -> Result<Tensor> {
+        let mut product = Operand::new(operands[0])?;
+        for &next in &operands[1..] {
+            let mut labels = [&product.labels, next.1].concat();
+            labels.sort_unstable();
+            labels.dedup();
+            product =
+                Operand { tensor: self.exact().contract((&product.tensor, &product.labels), next, &labels)?, labels };
+        }
+        self.reduce((&product.tensor, &product.labels), out)
+    }
+}
+
+/// The loops over the labels that only factors have.
+struct Nest {
+    /// The labels that the result keeps, in the order in which it has them.
+    kept: Vec<Label>,
+    /// All labels, the outermost first. The last `vector_labels` are one contiguous run in each factor that has any.
+    labels: Vec<Label>,
+    extents: Vec<u64>,
+    vector_labels: usize,
+    /// Whether the vectors are summed over.
+    dots: bool,
+}
+
+impl Nest {
+    fn new(sparse: &Operand, factors: &[Operand], out: &[Label]) -> Self {
+        let mut by_size: Vec<&Operand> = factors.iter().collect();
+        by_size.sort_by(|a, b| b.volume().total_cmp(&a.volume()));
+        let mut own: Vec<Label> = Vec::new();
+        for factor in &by_size {
+            let new = factor.labels_where(|label| !sparse.has(label) && !own.contains(&label));
+            own.splice(0..0, new);
+        }
+        let holders =
+            |label: Label| (out.contains(&label), factors.iter().map(|factor| factor.has(label)).collect::<Vec<_>>());
+        let alike = |first: Label| -> Vec<Label> {
+            own.iter().copied().filter(|&label| holders(label) == holders(first)).collect()
+        };
+        let extents =
+            |labels: &[Label]| -> Vec<u64> { labels.iter().map(|&label| extent_in(&by_size, label)).collect() };
+        let lanes = |run: &Vec<Label>| vectors::lanes_per_step(volume(&extents(run)));
+        let vector =
+            own.iter().map(|&label| alike(label)).max_by(|a, b| lanes(a).total_cmp(&lanes(b))).unwrap_or_default();
+        let labels: Vec<Label> = own.iter().filter(|label| !vector.contains(label)).chain(&vector).copied().collect();
+        Self {
+            kept: labels.iter().copied().filter(|label| out.contains(label)).collect(),
+            extents: extents(&labels),
+            vector_labels: vector.len(),
+            dots: vector.first().is_none_or(|label| !out.contains(label)),
+            labels,
+        }
+    }
+
+    fn outer(&self) -> usize {
+        self.labels.len() - self.vector_labels
+    }
+
+    /// The factor, dense and with its vectors contiguous.
+    fn arrange(&self, factor: &Operand, limit: Option<u64>) -> Result<Operand> {
+        let (vector, extents) = (&self.labels[self.outer()..], &self.extents[self.outer()..]);
+        let packed = strides_for(extents, &row_major(extents.len()));
+        let in_place = |place: usize| !factor.has(vector[place]) || factor.stride(vector[place]) == packed[place];
+        if factor.tensor.is_dense() && (0..vector.len()).all(in_place) {
+            return Ok(factor.clone());
+        }
+        factor.packed(&[&factor.labels_where(|label| !vector.contains(&label)), vector].concat(), limit)
+    }
+}
+
+/// The product of a sparse operand and dense ones, all finite and without empty modes. Nothing is dropped.
+pub fn multiply(cx: &Context, sparse: &Operand, factors: &[Operand], out: &[Label]) -> Result<Operand> {
+    let nest = Nest::new(sparse, factors, out);
+    let factors = factors.iter().map(|factor| nest.arrange(factor, cx.limit)).collect::<Result<Vec<_>>>()?;
+    let row_labels = sparse.labels_where(|label| out.contains(&label));
+    let row_shape = sparse.extents(&row_labels);
+    let fibre: Vec<u64> =
+        nest.kept.iter().map(|&label| extent_in(&factors.iter().collect::<Vec<_>>(), label)).collect();
+    let (shape, labels) = ([&row_shape[..], &fibre].concat(), [&row_labels[..], &nest.kept].concat());
+
+    // Where the result keeps all sparse indices, each entry is a group of its own and needs no sorting.
+    let keeps_all = row_labels.len() == sparse.labels.len();
+    let is_dense = |groups: f64| 4.0 * groups >= volume(&row_shape);
+    let grouped = match keeps_all && !is_dense(sparse.tensor.stored() as f64) {
+        true => None,
+        false => Some(sparse.tensor.grouped(&sparse.modes(&row_labels))?),
+    };
+    let entries =
+        grouped.as_ref().map_or_else(|| sparse.tensor.coordinates(), |grouped| Ok(grouped.entries.clone()))?;
+    let groups = grouped.as_ref().map_or(entries.len(), |grouped| grouped.starts.len() - 1);
+    let row_strides = is_dense(groups as f64).then(|| strides_for(&row_shape, &row_major(row_shape.len())));
+    let pass = Pass {
+        nest: &nest,
+        sparse,
+        factors: &factors,
+        entries: &entries,
+        grouped: grouped.as_deref(),
+        groups,
+        row_modes: sparse.modes(&row_labels),
+        row_strides,
+        fibre: &fibre,
+    };
+
+    let (dtype, is_whole) = (sparse.tensor.dtype(), pass.row_strides.is_some());
+    let len = if is_whole { volume(&shape) } else { groups as f64 * volume(&fibre) };
+    let (what, indexed) = if is_whole { ("a dense tensor", &[][..]) } else { ("a sparse result", &shape[..]) };
+    memory::ensure_room(what, len * entry_bytes(indexed, dtype) as f64, cx.limit)?;
+    let values = with_type!(dtype, T => T::wrap(pass.run(len as usize)?));
+    cx.count((entries.len() as f64 * volume(&nest.extents)) as u64 * factors.len() as u64);
+    let tensor = match (&pass.row_strides, &grouped) {
+        (Some(_), _) => Tensor::packed(shape, &row_major(labels.len()), values),
+        (None, None) if fibre.is_empty() => Tensor::sparse(shape, entries.with_values(values)),
+        (None, _) => {
+            let heads: Vec<&Indices> = match &grouped {
+                Some(grouped) => grouped.heads.iter().collect(),
+                None => entries.indices.iter().map(|indices| &**indices).collect(),
+            };
+            let indices = fibre_indices(&heads, groups, &fibre)?;
+            Tensor::sparse(shape, Coordinates::new(indices, values))
+        }
+    };
+    Ok(Operand { tensor, labels })
+}
+
+/// The coordinates of a dense fibre under each of some heads.
+fn fibre_indices(heads: &[&Indices], groups: usize, fibre: &[u64]) -> Result<Vec<Indices>> {
+    let len = volume(fibre) as usize;
+    let repeated = heads.iter().map(|heads| heads.repeated(len, 1));
+    let digits = fibre.iter().zip(strides_for(fibre, &row_major(fibre.len()))).map(|(&extent, stride)| {
+        let all = Indices::filled(extent, extent as usize, &|start, block| {
+            (start as u64..).zip(block).for_each(|(i, slot)| *slot = i)
+        })?;
+        all.repeated(stride, groups * len / (stride * extent as usize))
+    });
+    repeated.chain(digits).collect()
+}
+
+struct Pass<'a> {
+    nest: &'a Nest,
+    sparse: &'a Operand,
+    factors: &'a [Operand],
+    entries: &'a Coordinates,
+    /// `None` if each entry is a group.
+    grouped: Option<&'a Grouped>,
+    groups: usize,
+    /// The sparse operand's modes that the result keeps.
+    row_modes: Vec<usize>,
+    /// Where the result is dense, its strides in fibres. Otherwise the groups' fibres lie end to end.
+    row_strides: Option<Vec<usize>>,
+    fibre: &'a [u64],
+}
+
+impl Pass<'_> {
+    fn start(&self, group: usize) -> usize {
+        self.grouped.map_or(group, |grouped| grouped.starts[group] as usize)
+    }
+
+    /// The group that holds an entry.
+    fn group_of(&self, entry: usize) -> usize {
+        self.grouped.map_or(entry, |grouped| grouped.starts.partition_point(|&start| start as usize <= entry) - 1)
+    }
+
+    /// Which fibre of the result each of some groups is.
+    fn rows(&self, first: usize, rows: &mut [u64]) {
+        rows.fill(0);
+        match (&self.row_strides, self.grouped) {
+            (Some(strides), Some(grouped)) => {
+                grouped
+                    .heads
+                    .iter()
+                    .zip(strides)
+                    .for_each(|(heads, &stride)| heads.add_scaled(first, stride as u64, rows));
+            }
+            _ => (first as u64..).zip(rows).for_each(|(group, row)| *row = group),
+        }
+    }
+
+    /// The `len` values of the result.
+    fn run<T: Scalar>(&self, len: usize) -> Result<Vec<T>> {
+        let views = self.factors.iter().map(|factor| factor.tensor.dense()).collect::<Result<Vec<_>>>()?;
+        let (data, fibre_len) = (Vec::from_iter(views.iter().map(|view| view.data())), volume(self.fibre) as usize);
+        let step = (TASK / volume(&self.nest.extents) as usize).clamp(16, 2 * BATCH);
+        let mut cuts: Vec<usize> = (0..self.entries.len()).step_by(step).map(|entry| self.group_of(entry)).collect();
+        cuts.dedup();
+        let mut first_rows = vec![0; cuts.len()];
+        cuts.iter().zip(first_rows.chunks_mut(1)).skip(1).for_each(|(&group, row)| self.rows(group, row));
+        let starts = || first_rows.iter().map(|&row| row as usize * fibre_len);
+        let lengths = Vec::from_iter(starts().zip(starts().skip(1).chain([len])).map(|(start, end)| end - start));
+        cuts.push(self.groups);
+        memory::filled_in_parts(pool::spare(len), &lengths, &|task, out| {
+            let (groups, mut scratch) = (cuts[task]..cuts[task + 1], Scratch::default());
+            let entries = self.start(groups.start)..self.start(groups.end);
+            let streams = self.streams(entries.len(), groups.len());
+            for start in entries.clone().step_by(BATCH) {
+                workers::poll();
+                self.batch(start..entries.end.min(start + BATCH), first_rows[task], streams, &data, &mut scratch, out);
+            }
+        })
+    }
+
+    /// Whether to add entry by entry into the result, because the groups are too short to sum in registers.
+    fn streams(&self, entries: usize, groups: usize) -> bool {
+        let vector = &self.nest.labels[self.nest.outer()..];
+        let holders = self.factors.iter().filter(|factor| vector.iter().any(|&label| factor.has(label))).count();
+        let len = volume(&self.nest.extents[self.nest.outer()..]) as usize;
+        !self.nest.dots && self.row_strides.is_some() && vectors::has_short_segments(entries, groups, holders, len)
+    }
+
+    /// Where the fibre of each entry starts in a dense result, counted from the fibre `first_row`.
+    fn places(&self, entries: Range<usize>, first_row: u64, places: &mut Vec<u64>) {
+        let fibre_len = volume(self.fibre) as usize;
+        places.clear();
+        places.resize(entries.len(), 0);
+        for (&mode, stride) in self.row_modes.iter().zip(self.row_strides.iter().flatten()) {
+            self.entries.indices[mode].add_scaled(entries.start, (stride * fibre_len) as u64, places);
+        }
+        places.iter_mut().for_each(|place| *place -= first_row * fibre_len as u64);
+    }
+
+    /// The part of each group that lies within some entries.
+    fn segments(&self, entries: Range<usize>, first_row: u64, rows: &mut Vec<u64>, segments: &mut Vec<Segment>) {
+        let groups = self.group_of(entries.start)..self.group_of(entries.end - 1) + 1;
+        rows.resize(groups.len(), 0);
+        self.rows(groups.start, rows);
+        let fibre_len = volume(self.fibre) as usize;
+        let segment = |(row, end): (&u64, usize)| Segment { out: (row - first_row) as usize * fibre_len, end };
+        segments.clear();
+        match self.grouped {
+            None => segments.extend(rows.iter().zip(1..entries.len() + 1).map(segment)),
+            Some(grouped) => {
+                let ends =
+                    grouped.starts[groups.start + 1..].iter().map(|&end| entries.end.min(end as usize) - entries.start);
+                segments.extend(rows.iter().zip(ends).map(segment));
+            }
+        }
+    }
+
+    fn batch<T: Scalar>(
+        &self,
+        entries: Range<usize>,
+        first_row: u64,
+        streams: bool,
+        data: &[&[T]],
+        scratch: &mut Scratch<T>,
+        out: &mut [T],
+    ) {
+        let Scratch { rows, segments, offsets, weights } = scratch;
+        let nest = self.nest;
+        let has_own_results = self.grouped.is_none() && nest.kept.is_empty() && nest.outer() == 0;
+        match streams {
+            true => self.places(entries.clone(), first_row, rows),
+            false if has_own_results => {}
+            false => self.segments(entries.clone(), first_row, rows, segments),
+        }
+        offsets.clear();
+        offsets.resize(self.factors.len() * entries.len() + AHEAD, 0);
+        for (factor, offsets) in self.factors.iter().zip(offsets.chunks_mut(entries.len())) {
+            let strides: SmallVec<[usize; 8]> = self.sparse.labels.iter().map(|&label| factor.stride(label)).collect();
+            self.entries.add_offsets(entries.start, &strides, offsets);
+        }
+
+        // The next batch's indices arrive while this one computes.
+        let is_needed = |label: &Label| self.factors.iter().any(|factor| factor.has(*label));
+        for (indices, _) in self.entries.indices.iter().zip(&self.sparse.labels).filter(|(_, label)| is_needed(label)) {
+            let next = entries.end * indices.width()..(entries.end + BATCH) * indices.width();
+            next.step_by(64).for_each(|byte| simd::prefetch(indices.as_bytes(), byte));
+        }
+
+        let (outer, vector) = nest.labels.split_at(nest.outer());
+        let len = volume(&nest.extents[outer.len()..]) as usize;
+        let out_strides = strides_for(self.fibre, &row_major(self.fibre.len()));
+        let values = &T::view(&self.entries.values)[entries.clone()];
+        let factor = |number: usize, start: usize| {
+            Factor::new(&data[number][start..], &offsets[number * entries.len()..], entries.len())
+        };
+        if let (true, &[label], [a, b]) =
+            (streams && outer.len() + vector.len() == nest.kept.len(), outer, self.factors)
+            && a.has(label) != b.has(label)
+            && a.has(label) != a.has(vector[0])
+            && b.has(label) != b.has(vector[0])
+            && a.stride(label) + b.stride(label) == 1
+        {
+            let (left, shape) = (usize::from(b.has(label)), [nest.extents[0] as usize, len]);
+            return vectors::add_outer(out, rows, values, [factor(left, 0), factor(1 - left, 0)], shape);
+        }
+        for point in 0..volume(&nest.extents[..outer.len()]) as usize {
+            let (mut rest, mut out_start, mut revisits) = (point, 0, false);
+            let mut starts: SmallVec<[usize; 4]> = smallvec::smallvec![0; data.len()];
+            for (&label, &extent) in outer.iter().zip(&nest.extents).rev() {
+                let index = rest % extent as usize;
+                rest /= extent as usize;
+                match nest.kept.iter().position(|&kept| kept == label) {
+                    Some(mode) => out_start += index * out_strides[mode],
+                    None => revisits |= index > 0,
+                }
+                starts.iter_mut().zip(self.factors).for_each(|(start, factor)| *start += index * factor.stride(label));
+            }
+            let (products, places);
+            let mut vectors: SmallVec<[Factor<T>; 4]> = SmallVec::new();
+            weights.clear();
+            for (number, &start) in starts.iter().enumerate() {
+                let factor @ Factor { data, offsets, .. } = factor(number, start);
+                match vector.first().is_some_and(|&label| self.factors[number].has(label)) {
+                    true => vectors.push(factor),
+                    false if weights.is_empty() => {
+                        weights.extend(values.iter().zip(offsets).map(|(value, &at)| value.times(data[at as usize])));
+                    }
+                    false => weights
+                        .iter_mut()
+                        .zip(offsets)
+                        .for_each(|(weight, &at)| *weight = weight.times(data[at as usize])),
+                }
+            }
+            if vectors.len() > MOST_FACTORS {
+                products = vectors::multiplied(&vectors[MOST_FACTORS - 1..], entries.len(), len);
+                places = Vec::from_iter((0..entries.len() + AHEAD).map(|entry| (entry * len) as u64));
+                vectors.truncate(MOST_FACTORS - 1);
+                vectors.push(Factor::new(&products, &places, entries.len()));
+            }
+            let (out, given) = (&mut out[out_start..], if weights.is_empty() { values } else { &*weights });
+            let continued = self.start(self.group_of(entries.start)) < entries.start;
+            let resumed = if revisits { segments.len() } else { continued.into() };
+            if streams {
+                vectors::add_each(out, rows, given, &vectors, len);
+            } else if has_own_results {
+                let terms = &mut out[entries.start - first_row as usize..][..entries.len()];
+                terms.copy_from_slice(given);
+                vectors::scale_by_dots(terms, &vectors, len);
+            } else if nest.dots {
+                let mut terms = given.to_vec();
+                vectors::scale_by_dots(&mut terms, &vectors, len);
+                vectors::sums(out, segments, resumed, &terms);
+            } else {
+                vectors::scaled_sums(out, segments, resumed, given, &vectors, len);
+            }
+        }
+    }
+}
+
+struct Scratch<T> {
+    rows: Vec<u64>,
+    segments: Vec<Segment>,
+    offsets: Vec<u64>,
+    weights: Vec<T>,
+}
+
+impl<T> Default for Scratch<T> {
+    fn default() -> Self {
+        Self { rows: Vec::new(), segments: Vec::new(), offsets: Vec::new(), weights: Vec::new() }
+    }
+}

@@ -1,0 +1,111 @@
+//! Dense sums and products that reuse too little for GEMM: elementwise, outer and dot products.
+
+use std::cmp::Reverse;
+
+use goalc_base::Result;
+
+use super::operand::{Operand, extent_in};
+use super::{Context, Label};
+use crate::Tensor;
+use crate::storage::element::{Scalar, with_type};
+use crate::storage::forms::dense::{self, row_major, strides_for, volume};
+use crate::storage::simd::vectorised;
+use crate::storage::strided::{self, Axis, Row};
+
+/// Independent partial sums, which the compiler keeps in vector registers.
+const LANES: usize = 8;
+
+/// Sums a dense operand over all labels but `kept`.
+pub fn sum(cx: &Context, a: &Operand, kept: Vec<Label>) -> Result<Operand> {
+    let dense = a.tensor.dense()?;
+    with_type!(a.tensor.dtype(), T => {
+        let data = dense.data::<T>();
+        run::<T>(cx, [a, a], &a.labels_where(|_| true), kept, &|out, [from, _], axis| match axis.strides[0] {
+            0 => out[0] = out[0].plus(dot(&data[from..], &data[from..], axis, |value, _| value)),
+            _ => strided::map_row(out, &data[from..], axis, T::plus),
+        })
+    })
+}
+
+/// Multiplies two dense operands point by point, and sums over the labels that `out` lacks.
+pub fn multiply(cx: &Context, a: &Operand, b: &Operand, out: &[Label]) -> Result<Operand> {
+    let (a, b) = if b.volume() > a.volume() { (b, a) } else { (a, b) };
+    // The larger operand is read in its own order, inside whatever the other adds, unless that is too short to loop over.
+    let (own, added) = (a.labels_where(|_| true), b.labels_where(|label| !a.has(label)));
+    let nest = if volume(&b.extents(&added)) > a.volume() { [own, added].concat() } else { [added, own].concat() };
+    cx.count(volume(&nest.iter().map(|&label| extent_in(&[a, b], label)).collect::<Vec<_>>()) as u64);
+    let kept = nest.iter().copied().filter(|label| out.contains(label)).collect();
+    let views = (a.tensor.dense()?, b.tensor.dense()?);
+    with_type!(a.tensor.dtype(), T => {
+        let (x, y) = (views.0.data::<T>(), views.1.data::<T>());
+        let sums = nest.len() > out.len();
+        run::<T>(cx, [a, b], &nest, kept, &|out, [from_x, from_y], axis| vectorised(#[inline(always)] || {
+            let (x, y) = (&x[from_x..], &y[from_y..]);
+            match axis.strides[0] {
+                0 => out[0] = out[0].plus(annihilating_dot(x, y, axis)),
+                _ if sums => strided::zip_row(out, x, y, axis, |sum, x, y| sum.plus(x.annihilating_times(y))),
+                _ => strided::zip_row(out, x, y, axis, |_, x, y| x.annihilating_times(y)),
+            }
+        }))
+    })
+}
+
+fn run<T: Scalar>(
+    cx: &Context,
+    operands: [&Operand; 2],
+    nest: &[Label],
+    kept: Vec<Label>,
+    row: Row<T>,
+) -> Result<Operand> {
+    let shape: Vec<u64> = kept.iter().map(|&label| extent_in(&operands, label)).collect();
+    let (mut values, layout) = (dense::allocate::<T>(&shape, cx.limit)?, row_major(shape.len()));
+    let strides = strides_for(&shape, &layout);
+    let axis = |&label: &Label| {
+        let out = kept.iter().position(|&kept| kept == label).map_or(0, |mode| strides[mode]);
+        Axis {
+            len: extent_in(&operands, label) as usize,
+            strides: [out, operands[0].stride(label), operands[1].stride(label)],
+        }
+    };
+    let mut axes = strided::merged(nest.iter().map(axis));
+    // A very short innermost loop costs more in calls than a strided one does in cache lines.
+    if let [.., outer, inner] = &mut axes[..]
+        && inner.len < 4
+    {
+        let mut pair = [*outer, *inner];
+        pair.sort_by_key(|axis| Reverse(axis.len < 16));
+        [*outer, *inner] = pair;
+    }
+    strided::for_rows(&mut values, [0; 2], axes, row);
+    Ok(Operand { tensor: Tensor::packed(shape, &layout, T::wrap(values)), labels: kept })
+}
+
+/// A zero that met an infinity would leave NaN, so the plain sum is right if it is finite.
+#[inline(always)]
+fn annihilating_dot<T: Scalar>(x: &[T], y: &[T], axis: Axis) -> T {
+    let (plain, Axis { len, strides: [_, x_stride, y_stride] }) = (dot(x, y, axis, T::times), axis);
+    match plain.finite() {
+        true => plain,
+        false => (0..len).fold(T::ZERO, |sum, i| sum.plus(x[i * x_stride].annihilating_times(y[i * y_stride]))),
+    }
+}
+
+#[inline(always)]
+fn dot<T: Scalar>(x: &[T], y: &[T], axis: Axis, term: impl Fn(T, T) -> T) -> T {
+    let Axis { len, strides: [_, x_stride, y_stride] } = axis;
+    let mut lanes = [T::ZERO; LANES];
+    let whole = len - len % LANES;
+    if [x_stride, y_stride] == [1, 1] {
+        for (x, y) in x[..len].as_chunks::<LANES>().0.iter().zip(y.as_chunks::<LANES>().0) {
+            (0..LANES).for_each(|lane| lanes[lane] = lanes[lane].plus(term(x[lane], y[lane])));
+        }
+    } else {
+        for first in (0..whole).step_by(LANES) {
+            for (i, lane) in (first..).zip(&mut lanes) {
+                *lane = lane.plus(term(x[i * x_stride], y[i * y_stride]));
+            }
+        }
+    }
+    let rest = (whole..len).fold(T::ZERO, |sum, i| sum.plus(term(x[i * x_stride], y[i * y_stride])));
+    if whole == 0 { rest } else { lanes.into_iter().fold(rest, T::plus) }
+}

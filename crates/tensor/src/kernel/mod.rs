@@ -1,0 +1,113 @@
+//! Arithmetic on tensors within one process. Every kernel gives the same bits on any number of threads.
+
+mod accumulate;
+mod contract;
+#[cfg(feature = "cuda")]
+pub mod cuda;
+mod elementwise;
+mod function;
+mod fused;
+mod gemm;
+mod loops;
+mod numbering;
+pub mod operand;
+mod output;
+mod reduce;
+mod rows;
+mod sparse;
+mod subscripts;
+mod tiles;
+mod vectors;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+pub use function::Function;
+pub use subscripts::Subscripts;
+
+use crate::Tensor;
+
+/// Names a mode within one operation. Modes with the same label are the same index.
+pub type Label = u32;
+
+/// A tensor, and a label for each of its modes.
+pub type Labelled<'a> = (&'a Tensor, &'a [Label]);
+
+/// A way of multiplying. The kernels choose for themselves unless told, which is for tests and measurements.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+#[non_exhaustive]
+#[doc(hidden)]
+pub enum Method {
+    /// By estimated time, for the whole product and then tile by tile.
+    #[default]
+    Automatic,
+    /// Both operands as they are stored.
+    AsStored,
+    /// Both operands sparse; each row is summed in an array.
+    DenseAccumulator,
+    /// Both operands sparse; each row is summed in a hash table.
+    HashAccumulator,
+    /// Both operands sparse; a few rows at a time are summed in vectors.
+    Panels,
+    /// Both operands sparse; tiles of rows are made dense and multiplied by GEMM.
+    Tiles,
+}
+
+/// The settings of kernels, and a count of their work. Kernels run on the current rayon pool.
+///
+/// ```
+/// use goalc::tensor::{Context, Tensor};
+///
+/// let a = Tensor::from_coordinates(&[2, 2], &[&[0u32, 1], &[1, 0]], vec![2.0, 3.0])?;
+/// let (i, j, k) = (0, 1, 2);
+/// let square = Context::new().contract((&a, &[i, j]), (&a, &[j, k]), &[i, k])?;
+/// assert_eq!(square.to_dense::<f64>()?, [6.0, 0.0, 0.0, 6.0]);
+/// # Ok::<(), goalc::Error>(())
+/// ```
+#[derive(Debug, Clone, Default)]
+pub struct Context {
+    least: f64,
+    limit: Option<u64>,
+    method: Method,
+    multiply_adds: Arc<AtomicU64>,
+    #[cfg(feature = "cuda")]
+    #[doc(hidden)]
+    pub gpu: Option<goalc_device::Gpu>,
+}
+
+impl Context {
+    /// Keeps every result, and may use all free memory.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Discards results whose magnitude is below `least`, as they are produced.
+    pub fn drop_below(self, least: f64) -> Self {
+        Self { least, ..self }
+    }
+
+    /// Refuses a result, or a copy of an operand, of more than `bytes`.
+    pub fn memory_limit(self, bytes: u64) -> Self {
+        Self { limit: Some(bytes), ..self }
+    }
+
+    /// Multiplies in one way only, where the operands allow it.
+    #[doc(hidden)]
+    pub fn method(self, method: Method) -> Self {
+        Self { method, ..self }
+    }
+
+    /// The multiply-adds executed through this context and its clones, padding included.
+    pub fn multiply_adds(&self) -> u64 {
+        self.multiply_adds.load(Ordering::Relaxed)
+    }
+
+    fn count(&self, multiply_adds: u64) {
+        self.multiply_adds.fetch_add(multiply_adds, Ordering::Relaxed);
+    }
+
+    /// For partial sums, of which nothing may be dropped.
+    pub(crate) fn exact(&self) -> Self {
+        self.clone().drop_below(0.0)
+    }
+}

@@ -1,0 +1,107 @@
+//! Sparse matrices by rows, as the sparse product reads its operands.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use goalc_base::Result;
+
+use crate::storage::element::Scalar;
+use crate::storage::ordering::sort;
+use crate::storage::{memory, simd};
+
+pub struct Rows<'a, T: Clone> {
+    pub starts: Vec<u32>,
+    pub columns: Vec<u32>,
+    pub values: Cow<'a, [T]>,
+}
+
+impl<'a, T: Scalar> Rows<'a, T> {
+    /// From each entry's row, column and value. Entries keep their order within a row.
+    pub fn new(rows: Vec<u32>, count: usize, columns: Vec<u32>, values: &'a [T]) -> Result<Self> {
+        let sorted =
+            memory::map_chunks(rows.len(), &|chunk| rows[chunk.start..rows.len().min(chunk.end + 1)].is_sorted());
+        if sorted.contains(&false) {
+            let sorted = sort::by_small_keys(&rows, count, &columns, values)?;
+            return Ok(Self { starts: sorted.starts, columns: sorted.tags, values: Cow::Owned(sorted.values) });
+        }
+        let starts = memory::filled(count + 1, |first, starts: &mut [u32]| {
+            let before = rows.partition_point(|&row| (row as usize) < first);
+            for (end, &row) in (before as u32 + 1..).zip(&rows[before..]) {
+                let Some(next) = starts.get_mut(row as usize + 1 - first) else { break };
+                *next = end;
+            }
+            starts.iter_mut().fold(before as u32, |start, slot| {
+                *slot = start.max(*slot);
+                *slot
+            });
+        })?;
+        Ok(Self { starts, columns, values: Cow::Borrowed(values) })
+    }
+
+    pub fn count(&self) -> usize {
+        self.starts.len() - 1
+    }
+
+    /// Where the entries of some rows lie.
+    #[inline(always)]
+    pub fn span(&self, rows: Range<usize>) -> Range<usize> {
+        self.starts[rows.start] as usize..self.starts[rows.end] as usize
+    }
+
+    #[inline(always)]
+    pub fn row(&self, row: usize) -> (&[u32], &[T]) {
+        let span = self.span(row..row + 1);
+        (&self.columns[span.clone()], &self.values[span])
+    }
+
+    #[inline(always)]
+    pub fn row_len(&self, row: u32) -> usize {
+        self.span(row as usize..row as usize + 1).len()
+    }
+}
+
+/// The two operands of a product, and the columns of its result.
+pub struct Product<'a, T: Clone> {
+    pub a: Rows<'a, T>,
+    pub b: Rows<'a, T>,
+    pub width: usize,
+    /// Results of a smaller magnitude are dropped.
+    pub least: f64,
+}
+
+impl<T: Scalar> Product<'_, T> {
+    /// Calls `visit` with each entry of a row of `a` and the row of `b` that it multiplies, loading later ones meanwhile.
+    #[inline(always)]
+    pub fn for_terms(&self, row: usize, visit: impl FnMut(T, &[u32], &[T])) {
+        self.for_fetched_terms::<false>(row, visit);
+    }
+
+    /// As [`Product::for_terms`]. Loading `WHOLE_ROWS` ahead pays where they are long and lie beyond the cache.
+    #[inline(always)]
+    pub fn for_fetched_terms<const WHOLE_ROWS: bool>(&self, row: usize, mut visit: impl FnMut(T, &[u32], &[T])) {
+        // Along a longer row the processor loads ahead by itself.
+        const LONGEST_FETCHED: usize = 512;
+        const AHEAD: usize = 6;
+        let (Self { a, b, .. }, a_values, b_values) = (self, &*self.a.values, &*self.b.values);
+        for entry in a.span(row..row + 1) {
+            if let Some(later) = a.columns.get(entry + AHEAD..=entry + 2 * AHEAD) {
+                let start = b.starts[later[0] as usize] as usize;
+                simd::prefetch(&b.starts, later[AHEAD] as usize);
+                simd::prefetch(&b.columns, start);
+                simd::prefetch(b_values, start);
+                simd::prefetch(b_values, start + 8);
+            }
+            if WHOLE_ROWS && let Some(&soon) = a.columns.get(entry + 2) {
+                let span = b.span(soon as usize..soon as usize + 1);
+                for place in (span.start..span.end.min(span.start + LONGEST_FETCHED)).step_by(16) {
+                    simd::prefetch(&b.columns, place);
+                    simd::prefetch(b_values, place);
+                    simd::prefetch(b_values, place + 8);
+                }
+            }
+            let inner = a.columns[entry] as usize;
+            let span = b.span(inner..inner + 1);
+            visit(a_values[entry], &b.columns[span.clone()], &b_values[span]);
+        }
+    }
+}

@@ -1,0 +1,13 @@
+//! Tensors in one process: how they are stored, read and written, and the kernels that compute with them on the CPU and
+//! on a GPU. This crate knows nothing of programs, schedules or ranks.
+
+pub mod io;
+pub mod kernel;
+pub mod progress;
+pub mod storage;
+pub mod workers;
+
+pub use io::{FileFormat, ReadOptions};
+pub use kernel::{Context, Function, Label, Labelled, Method, Subscripts};
+pub use storage::memory::is_too_large;
+pub use storage::{Assembly, DType, Element, Entries, Form, IndexSlice, Norm, Pattern, Summary, Tensor, TensorMap};

@@ -1,0 +1,33 @@
+//! Puts the rows of a dense matrix on cache lines, so that a kernel that picks rows at random loads fewer lines.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::storage::element::{Scalar, with_type};
+use crate::storage::forms::dense::Dense;
+use crate::storage::memory;
+use crate::storage::tensor::{Storage, Tensor};
+
+const LINE: usize = 64;
+/// A smaller matrix stays in the nearest cache, and a larger one would take too much memory to copy.
+const WORTH_COPYING: Range<usize> = 64 << 10..32 << 20;
+
+impl Tensor {
+    /// A copy whose rows each start a cache line; none if they do already, or cannot, or are too long for it to matter.
+    #[doc(hidden)]
+    pub fn aligned(&self) -> Option<Self> {
+        let &[_, columns] = self.shape() else { return None };
+        with_type!(self.dtype(), T => {
+            let (elements, row) = (self.as_dense::<T>()?, (columns as usize).saturating_mul(size_of::<T>()));
+            let suits = row % LINE == 0 && row <= 4 * LINE && WORTH_COPYING.contains(&size_of_val(elements));
+            if !suits || elements.as_ptr().addr() % LINE == 0 {
+                return None;
+            }
+            let mut copy = memory::zeroed::<T>(elements.len() + LINE / size_of::<T>()).ok()?;
+            let offset = copy.as_ptr().addr().wrapping_neg() % LINE / size_of::<T>();
+            copy[offset..][..elements.len()].copy_from_slice(elements);
+            let dense = Dense { values: Arc::new(T::wrap(copy)), offset, strides: vec![columns as usize, 1] };
+            Some(Self::with_facts(self.shape().to_vec(), Storage::Dense(dense), self.0.facts.clone()))
+        })
+    }
+}

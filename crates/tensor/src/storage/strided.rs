@@ -1,0 +1,144 @@
+//! Loops over strided arrays, in parallel and in an order that suits the cache.
+
+use smallvec::SmallVec;
+
+use super::element::Scalar;
+use super::memory::CHUNK;
+use crate::workers;
+
+/// In a block of this many points, a line of a transposed array stays in the first-level cache until it is used up.
+const CACHED_POINTS: usize = 8192;
+/// A long sum into at most this many elements is split between threads.
+const FEW_OUTPUTS: usize = 4096;
+
+/// One loop, and its stride in the output and in each of two inputs. An output stride of 0 is a sum.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Axis {
+    pub len: usize,
+    pub strides: [usize; 3],
+}
+
+pub type Axes = SmallVec<[Axis; 8]>;
+
+/// Handles one innermost loop: gets the output from its first element on, the two inputs' offsets, and the loop.
+pub type Row<'a, T> = &'a (dyn Fn(&mut [T], [usize; 2], Axis) + Sync);
+
+/// Drops loops of length one, and joins neighbours that are one loop in all three arrays.
+pub fn merged(axes: impl IntoIterator<Item = Axis>) -> Axes {
+    let mut merged = Axes::new();
+    for axis in axes.into_iter().filter(|axis| axis.len != 1) {
+        match merged.last_mut() {
+            Some(outer) if outer.strides == axis.strides.map(|stride| stride * axis.len) => {
+                *outer = Axis { len: outer.len * axis.len, ..axis };
+            }
+            _ => merged.push(axis),
+        }
+    }
+    merged
+}
+
+/// Runs `row` over all points of the loops, the last innermost. No two output elements may coincide except along sums,
+/// where `row` must add. The order of each sum depends on the loops alone.
+pub fn for_rows<T: Scalar>(out: &mut [T], offsets: [usize; 2], axes: impl IntoIterator<Item = Axis>, row: Row<T>) {
+    let mut axes = merged(axes);
+    if axes.is_empty() {
+        axes.push(Axis { len: 1, strides: [1; 3] });
+    }
+    if points(&axes) > 0 {
+        share_out(out, offsets, axes, row);
+    }
+}
+
+fn points(axes: &[Axis]) -> usize {
+    axes.iter().fold(1, |points: usize, axis| points.saturating_mul(axis.len))
+}
+
+/// Halves one loop. Returns both nests, and the offsets of the second in the output and the inputs.
+fn halves(axes: &Axes, cut: usize, [a, b]: [usize; 2]) -> (Axes, Axes, usize, [usize; 2]) {
+    let (mut first, mut second, Axis { len, strides }) = (axes.clone(), axes.clone(), axes[cut]);
+    let half = len / 2;
+    (first[cut].len, second[cut].len) = (half, len - half);
+    (first, second, half * strides[0], [a + half * strides[1], b + half * strides[2]])
+}
+
+fn share_out<T: Scalar>(out: &mut [T], offsets: [usize; 2], axes: Axes, row: Row<T>) {
+    workers::poll();
+    let long = || (0..axes.len()).filter(|&axis| axes[axis].len > 1);
+    let span = 1 + axes.iter().map(|axis| (axis.len - 1) * axis.strides[0]).sum::<usize>();
+    let summed = long().find(|&axis| axes[axis].strides[0] == 0);
+    // Cutting the loop along which an input is contiguous too finely would waste its cache lines.
+    let kept = long().max_by_key(|&axis| axes[axis].strides[0]).filter(|&axis| {
+        let Axis { len, strides } = axes[axis];
+        strides[0] > 0 && (len >= 16 || !strides[1..].contains(&1))
+    });
+    match (summed, kept) {
+        _ if points(&axes) <= CHUNK => in_blocks(out, offsets, axes, row),
+        (Some(cut), _) if span <= FEW_OUTPUTS && kept.is_none_or(|kept| cut < kept) => {
+            let (first, second, _, later) = halves(&axes, cut, offsets);
+            let mut partial = vec![T::ZERO; span];
+            rayon::join(|| share_out(out, offsets, first, row), || share_out(&mut partial, later, second, row));
+            out.iter_mut().zip(partial).for_each(|(sum, part)| *sum = sum.plus(part));
+        }
+        (_, Some(cut)) => {
+            let (first, second, middle, later) = halves(&axes, cut, offsets);
+            let (head, tail) = out.split_at_mut(middle);
+            rayon::join(|| share_out(head, offsets, first, row), || share_out(tail, later, second, row));
+        }
+        _ => in_blocks(out, offsets, axes, row),
+    }
+}
+
+fn in_blocks<T>(out: &mut [T], offsets: [usize; 2], axes: Axes, row: Row<T>) {
+    let transposed = axes[axes.len() - 1].strides.iter().any(|&stride| stride > 1);
+    if !transposed || axes.len() == 1 || points(&axes) <= CACHED_POINTS {
+        return nest(out, offsets, &axes, row);
+    }
+    // Loops along which something is contiguous are cut last.
+    let weight = |axis: &Axis| if axis.strides.contains(&1) { axis.len } else { (axis.len - 1) * 64 };
+    let cut = (0..axes.len()).max_by_key(|&axis| weight(&axes[axis])).unwrap_or(0);
+    let (first, second, middle, later) = halves(&axes, cut, offsets);
+    in_blocks(out, offsets, first, row);
+    in_blocks(&mut out[middle..], later, second, row);
+}
+
+fn nest<T>(out: &mut [T], [a, b]: [usize; 2], axes: &[Axis], row: Row<T>) {
+    match axes {
+        [] => {}
+        [inner] => row(out, [a, b], *inner),
+        [Axis { len, strides }, inner @ ..] => {
+            (0..*len)
+                .for_each(|i| nest(&mut out[i * strides[0]..], [a + i * strides[1], b + i * strides[2]], inner, row));
+        }
+    }
+}
+
+/// The offsets in all three arrays of the `point`th point of some loops.
+pub fn offsets_of(axes: &[Axis], mut point: usize) -> [usize; 3] {
+    let mut offsets = [0; 3];
+    for axis in axes.iter().rev() {
+        (0..3).for_each(|array| offsets[array] += point % axis.len * axis.strides[array]);
+        point /= axis.len;
+    }
+    offsets
+}
+
+/// `out[i] = update(out[i], a[i], b[i])` along one loop that is not a sum.
+#[inline(always)]
+pub fn zip_row<T: Copy, A: Copy>(out: &mut [T], a: &[A], b: &[A], axis: Axis, update: impl Fn(T, A, A) -> T) {
+    let len = axis.len;
+    match axis.strides {
+        [1, 1, 1] => out[..len].iter_mut().zip(a).zip(b).for_each(|((out, &a), &b)| *out = update(*out, a, b)),
+        [1, 1, 0] => out[..len].iter_mut().zip(a).for_each(|(out, &a)| *out = update(*out, a, b[0])),
+        [1, 0, 1] => out[..len].iter_mut().zip(b).for_each(|(out, &b)| *out = update(*out, a[0], b)),
+        [to, from_a, from_b] => (0..len).for_each(|i| out[i * to] = update(out[i * to], a[i * from_a], b[i * from_b])),
+    }
+}
+
+/// `out[i] = update(out[i], a[i])` along one loop that is not a sum.
+#[inline(always)]
+pub fn map_row<T: Copy, A: Copy>(out: &mut [T], a: &[A], axis: Axis, update: impl Fn(T, A) -> T) {
+    match axis.strides {
+        [1, 1, _] => out[..axis.len].iter_mut().zip(a).for_each(|(out, &a)| *out = update(*out, a)),
+        [to, from, _] => (0..axis.len).for_each(|i| out[i * to] = update(out[i * to], a[i * from])),
+    }
+}

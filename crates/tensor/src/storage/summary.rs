@@ -1,0 +1,223 @@
+//! Counts, sums and norms of a tensor.
+
+use std::fmt;
+
+use goalc_base::Result;
+use num_complex::Complex64;
+use serde::ser::SerializeStruct;
+
+use super::element::{DType, Scalar, with_type};
+use super::forms::dense::{count_nonzeros, volume};
+use super::forms::indices::{Index, Indices, each_width};
+use super::tensor::{Storage, Tensor};
+use super::{memory, simd};
+
+/// What `goalc info` says of a tensor.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Summary {
+    /// The extent of each mode.
+    pub shape: Vec<u64>,
+    /// The type of the values.
+    pub dtype: DType,
+    /// The entries that are not zero.
+    pub nnz: u64,
+    /// The sum of all values.
+    pub sum: Complex64,
+    /// The Frobenius norm.
+    pub norm: f64,
+}
+
+impl Summary {
+    #[doc(hidden)]
+    pub fn new(shape: Vec<u64>, dtype: DType, nnz: u64, sum: Complex64, norm: f64) -> Self {
+        Self { shape, dtype, nnz, sum, norm }
+    }
+}
+
+/// A measure of a tensor's size, taken over all its values as one vector.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Norm {
+    /// The sum of magnitudes.
+    One,
+    /// The root of the sum of squared magnitudes.
+    Frobenius,
+    /// The largest magnitude.
+    Max,
+}
+
+impl Tensor {
+    /// Maps the values in chunks that depend on the storage alone. Also returns how often each value stands in the tensor.
+    fn over_values<T: Scalar, R: Send>(&self, map: &(dyn Fn(&[T]) -> R + Sync)) -> (Vec<R>, f64) {
+        let of_array = |values: &[T]| memory::map_chunks(values.len(), &|chunk| map(&values[chunk]));
+        match self.storage() {
+            Storage::Coordinates(entries) => (of_array(T::view(&entries.values)), 1.0),
+            Storage::Compressed(fibres) => (of_array(T::view(&fibres.values)), 1.0),
+            Storage::Dense(_) if self.stored() == 0 => (Vec::new(), 1.0),
+            Storage::Dense(dense) => {
+                let (shape, layout) = (dense.distinct_shape(self.shape()), dense.layout());
+                let axes = super::strided::merged(dense.axes(&shape, &layout, &vec![0; shape.len()]));
+                let (run, outer) = match axes.split_last() {
+                    Some((inner, outer)) if inner.strides[1] == 1 => (inner.len, outer),
+                    _ => (1, &axes[..]),
+                };
+                let data = dense.data::<T>();
+                let results = memory::map_chunks(volume(&shape) as usize, &|chunk| {
+                    let from = |point: usize| &data[super::strided::offsets_of(outer, point / run)[1] + point % run..];
+                    if chunk.start % run + chunk.len() <= run {
+                        return map(&from(chunk.start)[..chunk.len()]);
+                    }
+                    let mut values = Vec::with_capacity(chunk.len());
+                    while values.len() < chunk.len() {
+                        let point = chunk.start + values.len();
+                        values.extend_from_slice(&from(point)[..(run - point % run).min(chunk.end - point)]);
+                    }
+                    map(&values)
+                });
+                (results, volume(self.shape()) / volume(&shape))
+            }
+        }
+    }
+
+    /// The entries that are not zero. They are counted once.
+    pub fn nnz(&self) -> u64 {
+        if let Some(&known) = self.0.facts.nonzeros.get() {
+            return known;
+        }
+        let (counts, repeats) = with_type!(self.dtype(), T => self.over_values::<T, _>(&count_nonzeros));
+        *self.0.facts.nonzeros.get_or_init(|| (counts.into_iter().sum::<usize>() as u64).saturating_mul(repeats as u64))
+    }
+
+    /// The share of nonzeros among a few scattered elements of a dense tensor that has any.
+    pub(crate) fn sampled_density(&self) -> f64 {
+        const SAMPLES: usize = 128;
+        let Storage::Dense(dense) = self.storage() else { return self.stored() as f64 / volume(self.shape()) };
+        let mut rng = fastrand::Rng::with_seed(0);
+        let mut offset = || -> usize {
+            self.shape().iter().zip(&dense.strides).map(|(&extent, stride)| rng.u64(..extent) as usize * stride).sum()
+        };
+        let found = with_type!(self.dtype(), T => count_nonzeros(&[(); SAMPLES].map(|()| dense.data::<T>()[offset()])));
+        found as f64 / SAMPLES as f64
+    }
+
+    /// Whether no value is infinite or NaN. They are looked at once.
+    pub(crate) fn is_finite(&self) -> bool {
+        if let Some(&known) = self.0.facts.finite.get() {
+            return known;
+        }
+        let (chunks, _) = with_type!(self.dtype(), T => self.over_values::<T, _>(&|values| {
+            simd::vectorised(#[inline(always)] || values.iter().fold(true, |all, value| all & value.finite()))
+        }));
+        *self.0.facts.finite.get_or_init(|| chunks.into_iter().all(|finite| finite))
+    }
+
+    pub(crate) fn known_finite(&self) -> bool {
+        self.0.facts.finite.get() == Some(&true)
+    }
+
+    /// The sum of all values, in double precision.
+    pub fn sum(&self) -> Complex64 {
+        let (sums, repeats) = with_type!(self.dtype(), T => self.over_values::<T, _>(&|values| {
+            values.iter().map(|value| value.to_complex()).sum::<Complex64>()
+        }));
+        sums.into_iter().sum::<Complex64>().scale(repeats)
+    }
+
+    /// A norm, which neither overflows nor underflows unless its value does.
+    pub fn norm(&self, norm: Norm) -> f64 {
+        let larger = |a: f64, b: f64| if a > b || a.is_nan() { a } else { b };
+        let (parts, repeats) = with_type!(self.dtype(), T => self.over_values::<T, _>(&|values| {
+            let magnitudes = || values.iter().map(|value| value.magnitude());
+            match norm {
+                Norm::One => magnitudes().sum(),
+                Norm::Max => magnitudes().fold(0.0, larger),
+                Norm::Frobenius => root_of_squares(magnitudes),
+            }
+        }));
+        match norm {
+            Norm::One => parts.iter().fold(0.0, |sum, part| sum + part) * repeats,
+            Norm::Max => parts.into_iter().fold(0.0, larger),
+            Norm::Frobenius => root_of_squares(|| parts.iter().copied()) * repeats.sqrt(),
+        }
+    }
+
+    /// The shape, type, number of nonzeros, sum and norm.
+    pub fn summary(&self) -> Summary {
+        let (shape, dtype) = (self.shape().to_vec(), self.dtype());
+        Summary { shape, dtype, nnz: self.nnz(), sum: self.sum(), norm: self.norm(Norm::Frobenius) }
+    }
+
+    /// The stored entries in each of `bins` equal ranges of a mode: index `i` falls in bin `i * bins / extent`.
+    pub fn histogram(&self, mode: usize, bins: usize) -> Result<Vec<u64>> {
+        let (extent, mut counts) = (u128::from(self.shape()[mode]), vec![0; bins]);
+        if self.stored() == 0 || bins == 0 {
+            return Ok(counts);
+        }
+        if self.is_dense() {
+            let edge = |bin: usize| (bin as u128 * extent).div_ceil(bins as u128) as u64;
+            return Ok((0..bins).map(|bin| (edge(bin + 1) - edge(bin)) * (self.stored() / extent as u64)).collect());
+        }
+        each_width!(Indices, &*self.coordinates()?.indices[mode], indices => {
+            if extent <= indices.len() as u128 {
+                let mut each = vec![0; extent as usize];
+                indices.iter().for_each(|index| each[index.wide() as usize] += 1);
+                (0..).zip(each).for_each(|(index, count)| counts[(index * bins as u128 / extent) as usize] += count);
+            } else {
+                indices.iter().for_each(|index| counts[(u128::from(index.wide()) * bins as u128 / extent) as usize] += 1);
+            }
+        });
+        Ok(counts)
+    }
+
+    /// How many different coordinates the stored entries have in some modes.
+    pub fn distinct(&self, modes: &[usize]) -> Result<u64> {
+        if self.is_dense() {
+            return Ok(self.stored().min(volume(&super::views::picked(self.shape(), modes)) as u64));
+        }
+        Ok(self.coordinates()?.groups(self.shape(), modes)?.len() as u64)
+    }
+}
+
+/// The Euclidean length of magnitudes.
+pub fn root_of_squares<I: Iterator<Item = f64>>(magnitudes: impl Fn() -> I) -> f64 {
+    let plain = magnitudes().fold(0.0, |sum, x| sum + x * x);
+    if plain.is_nan() || (1e-280..1e280).contains(&plain) {
+        return plain.sqrt();
+    }
+    let largest = magnitudes().fold(0.0, f64::max);
+    if largest == 0.0 || largest.is_infinite() {
+        return largest;
+    }
+    largest * magnitudes().map(|x| (x / largest).powi(2)).sum::<f64>().sqrt()
+}
+
+/// A number that JSON has no syntax for is written as the string `"inf"`, `"-inf"` or `"NaN"`.
+fn json_number(number: f64) -> serde_json::Value {
+    if number.is_finite() { number.into() } else { number.to_string().into() }
+}
+
+impl serde::Serialize for Summary {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
+        let (re, im) = (json_number(self.sum.re), json_number(self.sum.im));
+        let mut fields = serializer.serialize_struct("Summary", 5)?;
+        fields.serialize_field("shape", &self.shape)?;
+        fields.serialize_field("dtype", self.dtype.name())?;
+        fields.serialize_field("nnz", &self.nnz)?;
+        fields.serialize_field("sum", &if self.dtype.is_complex() { vec![re, im].into() } else { re })?;
+        fields.serialize_field("norm", &json_number(self.norm))?;
+        fields.end()
+    }
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let extents: Vec<String> = self.shape.iter().map(u64::to_string).collect();
+        let shape = if extents.is_empty() { "scalar".into() } else { extents.join(" x ") };
+        write!(f, "{shape}, {}, {} nonzeros, sum {:?}", self.dtype, self.nnz, self.sum.re)?;
+        if self.dtype.is_complex() {
+            write!(f, "{:+?}i", self.sum.im)?;
+        }
+        write!(f, ", norm {:?}", self.norm)
+    }
+}

@@ -1,0 +1,305 @@
+//! The tensor: a shape, and values in one of several forms.
+
+use std::fmt;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use goalc_base::{Error, Result};
+
+use super::assembly::entries::Entries;
+use super::element::{DType, Element, Scalar, Values, with_type};
+use super::forms::coordinates::Coordinates;
+use super::forms::dense::{self, Dense, row_major, volume};
+use super::forms::fibres::Fibres;
+use super::forms::indices::Indices;
+use super::memory;
+use super::ordering::grouped::Grouped;
+
+/// The most modes that a tensor may have.
+pub const MOST_MODES: usize = 64;
+
+/// From this share of nonzeros on, dense storage is about as small, and its kernels are much faster.
+pub const DENSE_FROM: f64 = 0.4;
+/// Below this share a dense tensor becomes sparse. The gap keeps tensors from changing back and forth.
+pub const SPARSE_BELOW: f64 = 0.1;
+
+/// How a tensor is stored. Results never depend on it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Form {
+    /// One index array a mode and one array of values, in any order.
+    Coordinates,
+    /// Compressed sparse fibres, sorted: CSR for a matrix.
+    Compressed,
+    /// Every element.
+    Dense,
+}
+
+#[derive(Debug, Clone)]
+pub enum Storage {
+    Coordinates(Coordinates),
+    Compressed(Fibres),
+    Dense(Dense),
+}
+
+/// What has been learnt about a tensor's values. It holds for any order of the modes.
+#[derive(Clone, Default)]
+pub(super) struct Facts {
+    pub nonzeros: OnceLock<u64>,
+    pub finite: OnceLock<bool>,
+}
+
+pub(super) struct Inner {
+    pub shape: Vec<u64>,
+    pub storage: Storage,
+    pub facts: Facts,
+    pub groupings: Mutex<Vec<Arc<Grouped>>>,
+}
+
+/// An immutable tensor of any order, sparse or dense. Clones share their memory.
+///
+/// ```
+/// use goalc::tensor::Tensor;
+///
+/// let a = Tensor::from_coordinates(&[2, 3], &[&[0u32, 1, 0], &[2, 0, 2]], vec![1.0, 2.0, 3.0])?;
+/// assert_eq!(a.to_dense::<f64>()?, [0.0, 0.0, 4.0, 2.0, 0.0, 0.0]);
+/// # Ok::<(), goalc::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Tensor(pub(super) Arc<Inner>);
+
+impl Tensor {
+    pub(crate) fn new(shape: Vec<u64>, storage: Storage) -> Self {
+        Self::with_facts(shape, storage, Facts::default())
+    }
+
+    pub(super) fn with_facts(shape: Vec<u64>, storage: Storage, facts: Facts) -> Self {
+        Self(Arc::new(Inner { shape, storage, facts, groupings: Mutex::default() }))
+    }
+
+    /// From entries that have no duplicates.
+    #[doc(hidden)]
+    pub fn sparse(shape: Vec<u64>, entries: Coordinates) -> Self {
+        Self::new(shape, Storage::Coordinates(entries))
+    }
+
+    /// From elements that lie in the order `layout`, the slowest mode first.
+    #[doc(hidden)]
+    pub fn packed(shape: Vec<u64>, layout: &[usize], values: Values) -> Self {
+        let dense = Dense::packed(values, &shape, layout);
+        Self::new(shape, Storage::Dense(dense))
+    }
+
+    /// A tensor without entries.
+    pub fn zeros(shape: &[u64], dtype: DType) -> Self {
+        let indices = shape.iter().map(|&extent| Indices::zeroed(extent, 0).expect("an empty array fits")).collect();
+        Self::sparse(shape.to_vec(), Coordinates::new(indices, with_type!(dtype, T => T::wrap(Vec::new()))))
+    }
+
+    /// A tensor of order 0.
+    pub fn scalar<T: Element>(value: T) -> Self {
+        Self::filled(&[], value)
+    }
+
+    /// A tensor with one value everywhere, which is stored once.
+    pub fn filled<T: Element>(shape: &[u64], value: T) -> Self {
+        let dense = Dense { values: Arc::new(T::wrap(vec![value])), offset: 0, strides: vec![0; shape.len()] };
+        Self::new(shape.to_vec(), Storage::Dense(dense))
+    }
+
+    /// From all elements, the last index fastest.
+    pub fn from_dense<T: Element>(shape: &[u64], values: Vec<T>) -> Result<Self> {
+        ensure_order(shape.len())?;
+        if volume(shape) != values.len() as f64 {
+            return Err(Error::usage(format!("{} values do not fill the shape {shape:?}", values.len())));
+        }
+        Ok(Self::packed(shape.to_vec(), &row_major(shape.len()), T::wrap(values)))
+    }
+
+    /// From one array of indices a mode, counted from 0, in any order. Duplicates add.
+    pub fn from_coordinates<I, T>(shape: &[u64], indices: &[&[I]], values: Vec<T>) -> Result<Self>
+    where
+        I: Copy + Sync + TryInto<u64>,
+        T: Element,
+    {
+        Entries::new(shape, indices, values)?.assemble()
+    }
+
+    /// The extent of each mode.
+    pub fn shape(&self) -> &[u64] {
+        &self.0.shape
+    }
+
+    /// The number of modes.
+    pub fn order(&self) -> usize {
+        self.0.shape.len()
+    }
+
+    /// The type of the values.
+    pub fn dtype(&self) -> DType {
+        self.values().dtype()
+    }
+
+    /// How the tensor is stored.
+    pub fn form(&self) -> Form {
+        match self.storage() {
+            Storage::Coordinates(_) => Form::Coordinates,
+            Storage::Compressed(_) => Form::Compressed,
+            Storage::Dense(_) => Form::Dense,
+        }
+    }
+
+    /// The entries held, zeros included: every element of a dense tensor.
+    pub fn stored(&self) -> u64 {
+        if self.is_dense() { volume(self.shape()) as u64 } else { self.values().len() as u64 }
+    }
+
+    /// The memory that the tensor keeps alive, some of which it may share with others.
+    pub fn bytes(&self) -> u64 {
+        (match self.storage() {
+            Storage::Coordinates(entries) => entries.bytes(),
+            Storage::Compressed(fibres) => fibres.bytes(),
+            Storage::Dense(dense) => dense.values.as_bytes().len(),
+        }) as u64
+    }
+
+    /// Equal for a tensor and its clones, and alive as long as one of them is.
+    #[cfg(feature = "cuda")]
+    #[doc(hidden)]
+    pub fn identity(&self) -> std::sync::Weak<dyn std::any::Any + Send + Sync> {
+        Arc::<Inner>::downgrade(&self.0)
+    }
+
+    #[doc(hidden)]
+    pub fn storage(&self) -> &Storage {
+        &self.0.storage
+    }
+
+    /// The storage to change in place. What was known of the values is forgotten.
+    pub(crate) fn storage_mut(&mut self) -> &mut Storage {
+        if Arc::get_mut(&mut self.0).is_none() {
+            *self = Self::new(self.shape().to_vec(), self.storage().clone());
+        }
+        let inner = Arc::get_mut(&mut self.0).expect("the tensor has just been made unique");
+        (inner.facts, inner.groupings) = Default::default();
+        &mut inner.storage
+    }
+
+    #[doc(hidden)]
+    pub fn is_dense(&self) -> bool {
+        self.form() == Form::Dense
+    }
+
+    pub(super) fn values(&self) -> &Values {
+        match self.storage() {
+            Storage::Coordinates(Coordinates { values, .. })
+            | Storage::Compressed(Fibres { values, .. })
+            | Storage::Dense(Dense { values, .. }) => values,
+        }
+    }
+
+    /// The stored entries of a sparse tensor, or the nonzeros of a dense one.
+    #[doc(hidden)]
+    pub fn coordinates(&self) -> Result<Coordinates> {
+        match self.storage() {
+            Storage::Coordinates(entries) => Ok(entries.clone()),
+            Storage::Compressed(fibres) => fibres.expand(),
+            Storage::Dense(dense) => dense.nonzeros(self.shape(), None),
+        }
+    }
+
+    #[doc(hidden)]
+    pub fn dense(&self) -> Result<Dense> {
+        self.dense_within(None)
+    }
+
+    pub(crate) fn dense_within(&self, limit: Option<u64>) -> Result<Dense> {
+        match self.storage() {
+            Storage::Dense(dense) => Ok(dense.clone()),
+            _ => Dense::from_entries(&self.coordinates()?, self.shape(), &row_major(self.order()), limit),
+        }
+    }
+
+    /// The same tensor, dense and packed with the last index fastest.
+    pub(crate) fn row_major(&self) -> Result<Self> {
+        let dense = self.dense()?.repacked(self.shape(), &row_major(self.order()), None)?;
+        Ok(Self::new(self.shape().to_vec(), Storage::Dense(dense)))
+    }
+
+    /// All elements, the last index fastest, if they are stored so and as `T`.
+    pub fn as_dense<T: Element>(&self) -> Option<&[T]> {
+        let Storage::Dense(dense) = self.storage() else { return None };
+        (self.dtype() == T::DTYPE && dense.is_packed(self.shape(), &row_major(self.order())))
+            .then(|| &dense.data()[..self.stored() as usize])
+    }
+
+    /// All elements, the last index fastest.
+    pub fn to_dense<T: Element>(&self) -> Result<Vec<T>> {
+        Ok(self.cast(T::DTYPE)?.dense()?.elements(self.shape(), &row_major(self.order()), None)?.into_owned())
+    }
+
+    /// The indices, one array a mode, and the values of the entries that are not zero, in any order.
+    pub fn to_coordinates<T: Element>(&self) -> Result<(Vec<Vec<u64>>, Vec<T>)> {
+        let entries = self.cast(T::DTYPE)?.coordinates()?.pruned(0.0)?;
+        Ok((entries.indices.iter().map(|indices| indices.to_vec()).collect(), T::view(&entries.values).to_vec()))
+    }
+
+    /// The same tensor in another form. A scalar is never compressed.
+    pub fn into_form(self, form: Form) -> Result<Self> {
+        let storage = match form {
+            _ if form == self.form() => return Ok(self),
+            Form::Dense => Storage::Dense(self.dense()?),
+            Form::Compressed if self.order() > 0 => {
+                Storage::Compressed(Fibres::compress(&self.coordinates()?, self.shape())?)
+            }
+            _ => Storage::Coordinates(self.coordinates()?),
+        };
+        Ok(Self::with_facts(self.shape().to_vec(), storage, self.0.facts.clone()))
+    }
+
+    /// The same tensor, dense or sparse as suits its share of nonzeros.
+    pub fn compact(&self) -> Result<Self> {
+        let (volume, tensor) = (volume(self.shape()), self.clone());
+        match self.is_dense() {
+            true if (self.nnz() as f64) < SPARSE_BELOW * volume => tensor.into_form(Form::Coordinates),
+            false if volume > 0.0 && self.stored() as f64 >= DENSE_FROM * volume => tensor.into_form(Form::Dense),
+            _ => Ok(tensor),
+        }
+    }
+
+    /// The values as another type. Casting to a real type drops imaginary parts, and to integers rounds towards zero.
+    pub fn cast(&self, dtype: DType) -> Result<Self> {
+        if dtype == self.dtype() {
+            return Ok(self.clone());
+        }
+        with_type!(self.dtype(), T => with_type!(dtype, U => self.mapped::<T, U>(&|from, to| {
+            to.iter_mut().zip(from).for_each(|(to, from)| *to = U::from_complex(from.to_complex()));
+        })))
+    }
+
+    /// Maps the stored values, in chunks.
+    pub(crate) fn mapped<T: Scalar, U: Scalar>(&self, map: &(dyn Fn(&[T], &mut [U]) + Sync)) -> Result<Self> {
+        let mut storage = self.storage().clone();
+        match &mut storage {
+            Storage::Dense(dense) => *dense = dense.mapped(self.shape(), map)?,
+            Storage::Coordinates(Coordinates { values, .. }) | Storage::Compressed(Fibres { values, .. }) => {
+                let (old, mut new) = (T::view(values), dense::allocate(&[values.len() as u64], None)?);
+                memory::for_chunks(&mut new, &|start, chunk| map(&old[start..][..chunk.len()], chunk));
+                *values = Arc::new(U::wrap(new));
+            }
+        }
+        Ok(Self::new(self.shape().to_vec(), storage))
+    }
+}
+
+impl fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Tensor({:?}, {}, {:?}, {} stored)", self.shape(), self.dtype(), self.form(), self.stored())
+    }
+}
+
+pub fn ensure_order(order: usize) -> Result<()> {
+    if order > MOST_MODES {
+        return Err(Error::rejected(format!("a tensor of order {order} is past the limit of {MOST_MODES} modes")));
+    }
+    Ok(())
+}

@@ -1,0 +1,10 @@
+//! Groups of options that several subcommands have.
+
+pub mod kind;
+#[cfg(feature = "tensor")]
+pub mod planning;
+pub mod prediction;
+#[cfg(feature = "tensor")]
+pub mod reading;
+pub mod schedule;
+pub mod values;

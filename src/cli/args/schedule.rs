@@ -1,0 +1,74 @@
+//! The arguments that name a schedule, and the machine that it is for.
+
+use std::path::{Path, PathBuf};
+
+use goalc::lang::{Instance, Parameter, Template, library};
+use goalc::model::Machine;
+use goalc::schedule::Schedule;
+use goalc::{Error, ErrorKind, Result};
+
+use super::kind::Kind;
+
+#[derive(clap::Args)]
+pub struct ScheduleArgs {
+    /// A .goal file, or a library name such as allreduce/ring
+    pub schedule: PathBuf,
+    /// How many ranks take part, unless the schedule or the MPI job fixes that
+    #[arg(long, value_name = "N")]
+    pub ranks: Option<usize>,
+    /// Override a parameter: -D n=4096, -D counts=1,2 or -D T=f32
+    #[arg(short = 'D', value_name = "NAME=VALUE", value_parser = definition)]
+    definitions: Vec<(String, Parameter)>,
+    /// A machine file, as `goalc calibrate` writes it
+    #[arg(long, value_name = "FILE")]
+    machine: Option<PathBuf>,
+    /// How many operations loops and calls may expand to [default: 6000000]
+    #[arg(long, value_name = "N")]
+    max_operations: Option<u64>,
+}
+
+fn definition(text: &str) -> Result<(String, Parameter), String> {
+    let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
+    Ok((name.trim().to_owned(), value.parse().map_err(|error: goalc::Error| error.to_string())?))
+}
+
+impl ScheduleArgs {
+    pub fn template(&self) -> Result<Template> {
+        Kind::Schedule.expect(&self.schedule)?;
+        // A bare word that is no file was probably meant for the library.
+        let near = library().map(|(name, _)| name).filter(|name| Path::new(name).ends_with(&self.schedule));
+        let near = Vec::from_iter(near.filter(|name| Path::new(name) != self.schedule));
+        if !near.is_empty() && !self.schedule.exists() {
+            let (name, near) = (self.schedule.display(), near.join(", "));
+            return Err(Error::new(
+                ErrorKind::Unreadable,
+                format!("`{name}` is not a file or a library schedule; try {near}"),
+            ));
+        }
+        Template::open(&self.schedule)
+    }
+
+    pub fn given_machine(&self) -> Result<Option<Machine>> {
+        self.machine.as_ref().map(Machine::open).transpose()
+    }
+
+    /// The parameters and the rank count, without hosts.
+    pub fn instance(&self) -> Instance {
+        let instance = self
+            .definitions
+            .iter()
+            .fold(Instance::new(), |instance, (name, value)| instance.define(name, value.clone()));
+        let instance =
+            self.ranks.or(crate::cli::process::job::launched_size()).into_iter().fold(instance, Instance::ranks);
+        self.max_operations.into_iter().fold(instance, Instance::max_operations)
+    }
+
+    /// The whole schedule, unchecked, and its machine.
+    pub fn instantiate(&self) -> Result<(Schedule, Machine)> {
+        let (template, machine, mut instance) = (self.template()?, self.given_machine()?, self.instance());
+        if let Some(machine) = &machine {
+            instance = instance.clone().hosts(machine.placement(template.num_ranks(&instance)?));
+        }
+        Ok((template.instantiate(&instance)?, machine.unwrap_or_default()))
+    }
+}

@@ -1,0 +1,53 @@
+//! `goalc calibrate`
+
+use std::path::PathBuf;
+
+use goalc::Result;
+use goalc::model::Link;
+
+use crate::cli::process::job;
+use crate::cli::process::output::Output;
+
+/// Measure this machine, and write the file that --machine reads
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  goalc calibrate
+  mpirun -n 64 goalc calibrate -o cluster.toml")]
+pub struct Arguments {
+    /// Where to write the machine
+    #[arg(short, long, value_name = "FILE", default_value = "machine.toml")]
+    output: PathBuf,
+    /// How many threads to measure between, without mpirun [default: 2]
+    #[arg(long, value_name = "N")]
+    ranks: Option<usize>,
+    #[command(flatten)]
+    patience: job::Patience,
+}
+
+fn describe(link: &Link, is_measured: bool) -> String {
+    let (latency, rate) = ((link.latency + 2.0 * link.overhead) / 1e3, 1e3 / link.gap_per_byte);
+    match is_measured {
+        true => format!("{latency:.2} µs one way, {rate:.1} MB/s, eager up to {} KiB", link.eager_limit >> 10),
+        false => "not measured, as no two ranks are placed so; the defaults stay".to_owned(),
+    }
+}
+
+pub fn run(arguments: Arguments, output: Output) -> Result<()> {
+    job::on_ranks(
+        arguments.ranks,
+        || Ok(2),
+        &arguments.patience.options(),
+        |world| {
+            job::ensure_writable(world, [&arguments.output])?;
+            let (machine, hosts) = (world.calibrate()?, world.hosts().num_hosts());
+            if world.rank() > 0 {
+                return Ok(());
+            }
+            machine.save(&arguments.output)?;
+            let (network, local) =
+                (describe(&machine.network, hosts > 1), describe(&machine.local, hosts < world.size()));
+            let path = arguments.output.display();
+            output.result(&machine, format_args!("between hosts: {network}\nwithin a host: {local}\nwrote {path}"))
+        },
+    )
+}

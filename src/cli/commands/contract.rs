@@ -1,0 +1,45 @@
+//! `goalc contract`
+
+use std::path::PathBuf;
+
+use goalc::tensor::Program;
+use goalc::{Error, ErrorKind, Result};
+
+use crate::cli::args::kind::Kind;
+use crate::cli::process::output::Output;
+use crate::cli::programs::evaluate::Running;
+
+/// Contract any number of tensors, written as an einsum
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  goalc contract 'ijk,kl->ijl' A.tns B.mtx -o C.tns
+  goalc contract 'ij,jk,ki->' A.mtx A.mtx A.mtx")]
+pub struct Arguments {
+    /// One letter for each index, such as 'ij,jk->ik'
+    subscripts: String,
+    /// A file for each operand
+    #[arg(required = true, value_name = "TENSOR")]
+    operands: Vec<PathBuf>,
+    /// Write the result to this file
+    #[arg(short = 'o', long = "output", value_name = "FILE")]
+    result: Option<PathBuf>,
+    #[command(flatten)]
+    running: Running,
+}
+
+pub fn run(Arguments { subscripts, operands, result, running }: Arguments, output: Output) -> Result<()> {
+    if Kind::of(subscripts.as_ref()).is_some() {
+        let advice =
+            "give them first, as in `goalc contract 'ij,jk->ik' A.mtx B.mtx`, or run a program with `goalc eval`";
+        return Err(Error::new(ErrorKind::Usage, format!("{subscripts} stands where the subscripts belong: {advice}")));
+    }
+    let program = Program::einsum(&subscripts)?;
+    let names = program.inputs();
+    if names.len() != operands.len() {
+        let mismatch = format!("`{subscripts}` takes {} operands, not {}", names.len(), operands.len());
+        return Err(Error::new(ErrorKind::Usage, mismatch));
+    }
+    let files = names.into_iter().map(str::to_owned).zip(operands).collect();
+    let written = Vec::from_iter(result.map(|path| (program.outputs()[0].clone(), path)));
+    running.run(&program, files, &written, output)
+}

@@ -1,0 +1,42 @@
+//! `goalc optimize`
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use goalc::passes::{Pass, optimize};
+use goalc::{Result, files};
+
+use crate::cli::args::kind::Kind;
+use crate::cli::args::schedule::ScheduleArgs;
+use crate::cli::process::output::{self, Output};
+
+/// Rewrite a schedule to run faster, and prove the result equal to it
+#[derive(clap::Args)]
+#[command(after_help = "Example: goalc optimize bcast/chain --ranks 8 -D n=500000 -o fast.goal")]
+pub struct Arguments {
+    #[command(flatten)]
+    schedule: ScheduleArgs,
+    /// The passes to apply, in order
+    #[arg(
+        long,
+        value_name = "LIST",
+        value_delimiter = ',',
+        default_value = "dead,copies,merge,pipeline,scratch,prune"
+    )]
+    passes: Vec<Pass>,
+    /// Where to write the result; without it, only the report is printed
+    #[arg(short, long, value_name = "OUT.goal")]
+    output: Option<PathBuf>,
+}
+
+pub fn run(arguments: Arguments, output: Output) -> Result<()> {
+    arguments
+        .output
+        .iter()
+        .try_for_each(|path| Kind::Schedule.expect(path).and_then(|()| files::ensure_writable(path)))?;
+    let (schedule, machine) = arguments.schedule.instantiate()?;
+    let (optimized, report) = optimize(&schedule, &machine, &arguments.passes)?;
+    output::warn(&report.checked.warnings);
+    arguments.output.iter().try_for_each(|path| files::write_atomically(path, |file| write!(file, "{optimized}")))?;
+    output.result(&report, &report)
+}

@@ -1,0 +1,98 @@
+//! `goalc plan`
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use goalc::tensor::{Inputs, Network, NetworkSearch, Objective};
+use goalc::{Error, ErrorKind, Result, files};
+use serde_json::json;
+
+use crate::cli::args::kind::ends_in;
+use crate::cli::args::planning::{Planning, count};
+use crate::cli::args::reading::Reading;
+use crate::cli::args::values::not_negative;
+use crate::cli::process::output::Output;
+use crate::cli::programs::evaluate::read_all;
+use crate::cli::programs::operands::Operands;
+
+/// Find the order of a network's or a program's contractions, without running them
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  goalc plan circuit.json --time 10 --max-elements 2^30 -o plan.json
+  goalc plan mp2.ein --inputs water/ --memory 1GiB")]
+pub struct Arguments {
+    /// A network (.json) or a program (.ein or .mlir)
+    #[arg(value_name = "NETWORK|PROGRAM")]
+    source: PathBuf,
+    #[command(flatten)]
+    operands: Operands,
+    /// A result of the program to plan for [default: those that no later statement uses]
+    #[arg(long = "output", value_name = "NAME")]
+    outputs: Vec<String>,
+    /// Search a network for this long [default: a fixed amount of work, which makes the plan repeatable]
+    #[arg(long, value_name = "SECONDS", value_parser = not_negative)]
+    time: Option<f64>,
+    /// Make at least this many slices of a network
+    #[arg(long, value_name = "N", value_parser = count)]
+    min_slices: Option<u64>,
+    /// List every step of a network, with its modes
+    #[arg(long)]
+    explain: bool,
+    /// Save the plan, for `--plan`
+    #[arg(short = 'o', value_name = "PLAN.json")]
+    saved: Option<PathBuf>,
+    #[command(flatten)]
+    reading: Reading,
+    #[command(flatten)]
+    planning: Planning,
+}
+
+pub fn run(arguments: Arguments, output: Output) -> Result<()> {
+    arguments.planning.start_threads()?;
+    arguments.saved.iter().try_for_each(|path| files::ensure_writable(path))?;
+    let is_network = ends_in(&arguments.source, "json");
+    if is_network { network(arguments, output) } else { program(arguments, output) }
+}
+
+fn network(
+    Arguments { source, operands, outputs, time, min_slices, explain, saved, planning, .. }: Arguments,
+    output: Output,
+) -> Result<()> {
+    if !operands.is_empty() || !outputs.is_empty() || planning.memory.is_some() {
+        let advice =
+            "a network has no values, so it takes no inputs, --output or --memory: bound it with --max-elements";
+        return Err(Error::new(ErrorKind::Usage, advice));
+    }
+    let mut search = NetworkSearch::new().seed(planning.seed).min_slices(min_slices.unwrap_or(1));
+    search = search.objective(planning.objective().unwrap_or(Objective::Operations));
+    search = planning.max_elements.into_iter().fold(search, NetworkSearch::max_elements);
+    search = time
+        .map(|seconds| Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
+        .into_iter()
+        .fold(search, NetworkSearch::time);
+    let plan = search.plan(&Network::read(&source)?)?;
+    saved.iter().try_for_each(|path| plan.write(path))?;
+    output.result(&plan, if explain { format!("{plan:#}") } else { plan.to_string() })
+}
+
+fn program(arguments: Arguments, output: Output) -> Result<()> {
+    if arguments.min_slices.is_some() {
+        return Err(Error::new(ErrorKind::Usage, "--min-slices is for networks: slice a program with --max-elements"));
+    }
+    let program = arguments.operands.program(&arguments.source, &arguments.outputs)?;
+    let inputs = Inputs::assemble(&program, read_all(arguments.operands.files(&program)?, &arguments.reading)?)?;
+    let start = std::time::Instant::now();
+    let plan = arguments.planning.engine().plan(&program, &inputs)?;
+    let planning_seconds = start.elapsed().as_secs_f64();
+    arguments.saved.iter().try_for_each(|path| plan.write(path))?;
+    let fields = json!({
+        "multiply_adds": plan.multiply_adds(),
+        "log10_multiply_adds": plan.multiply_adds().max(1.0).log10(),
+        "estimated_seconds": plan.seconds(),
+        "peak_bytes": plan.peak_bytes(),
+        "slices": plan.slices(),
+        "planning_seconds": planning_seconds,
+        "steps": plan.to_string().lines().collect::<Vec<_>>(),
+    });
+    output.result(&fields, &plan)
+}

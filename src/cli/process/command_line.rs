@@ -1,0 +1,30 @@
+//! Makes sure that the processes of a job were given the same command line.
+
+use std::sync::OnceLock;
+
+use goalc::Result;
+use goalc::runtime::Communicator;
+use goalc_base::digest;
+
+/// Digests of what all the processes of a job must have been given alike.
+static COMMAND_LINE: OnceLock<Vec<(String, u64)>> = OnceLock::new();
+
+pub fn note(command: &clap::Command, matches: &clap::ArgMatches) {
+    /// These are a rank's own affair, or what they stand for is compared when it is loaded.
+    const MAY_DIFFER: [&str; 7] = ["definitions", "json", "machine", "program", "ranks", "schedule", "threads"];
+
+    let Some((name, matches)) = matches.subcommand() else { return };
+    let arguments = command.find_subcommand(name).into_iter().flat_map(clap::Command::get_arguments);
+    let arguments = arguments.filter(|argument| !MAY_DIFFER.contains(&argument.get_id().as_str())).map(|argument| {
+        let values = matches.try_get_raw(argument.get_id().as_str()).ok().flatten().map(Vec::from_iter);
+        (format!("values for {argument}"), digest(&values))
+    });
+    let start = [("versions of goalc", env!("CARGO_PKG_VERSION")), ("subcommands", name)];
+    COMMAND_LINE.get_or_init(|| {
+        start.map(|(what, value)| (what.into(), digest(&value))).into_iter().chain(arguments).collect()
+    });
+}
+
+pub fn compare(world: &Communicator) -> Result<()> {
+    world.ensure_same(COMMAND_LINE.get().map_or(&[], Vec::as_slice))
+}

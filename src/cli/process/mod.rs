@@ -1,0 +1,7 @@
+//! The command as a process: its ranks, its output, and how it ends.
+
+#[cfg(feature = "mpi")]
+pub mod command_line;
+pub mod exit;
+pub mod job;
+pub mod output;

@@ -1,0 +1,124 @@
+//! What `eval` and `contract` share: reading the operands, running the program, and writing its results.
+
+use std::ops::Range;
+use std::path::PathBuf;
+use std::time::Instant;
+
+use goalc::Result;
+use goalc::tensor::{Entries, FileFormat, Inputs, Program, show_progress};
+
+use super::ranks::Spreading;
+use super::report::Report;
+use crate::cli::args::kind::Kind;
+use crate::cli::args::planning::Planning;
+use crate::cli::args::reading::Reading;
+use crate::cli::process::output::Output;
+
+#[derive(clap::Args)]
+pub struct Running {
+    /// Show the steps on standard error, with estimated and actual sizes
+    #[arg(long)]
+    pub explain: bool,
+    /// Run the kept plan this many more times, and report their median time
+    #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true, value_parser = runs())]
+    pub repeat: usize,
+    #[command(flatten)]
+    pub reading: Reading,
+    #[command(flatten)]
+    pub planning: Planning,
+    /// Follow a saved plan: a program's, or a network's path and slicing
+    #[arg(long, value_name = "PLAN.json")]
+    pub plan: Option<PathBuf>,
+    /// Save the plan
+    #[arg(long, value_name = "PLAN.json")]
+    pub save_plan: Option<PathBuf>,
+    /// Choose the order of modes by timing, with this many runs of each
+    #[arg(long, value_name = "RUNS", num_args = 0..=1, require_equals = true, default_missing_value = "3")]
+    #[arg(value_parser = runs())]
+    pub autotune: Option<usize>,
+    /// Run only these slices of the plan, such as 0..8,12; the results of all slices add up to the whole
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = slice_range)]
+    pub slices: Vec<Range<u64>>,
+    #[command(flatten)]
+    pub spreading: Spreading,
+}
+
+fn runs() -> clap::builder::RangedU64ValueParser<usize> {
+    (0..=10_000_000).into()
+}
+
+fn slice_range(text: &str) -> Result<Range<u64>, &'static str> {
+    let number = |text: &str| text.trim().parse::<u64>().map_err(|_| "expected numbers and ranges, such as 0..8,12");
+    match text.split_once("..") {
+        Some((start, end)) => Ok(number(start)?..number(end)?),
+        None => number(text).map(|slice| slice..slice.saturating_add(1)),
+    }
+}
+
+pub fn read_all(files: Vec<(String, PathBuf)>, reading: &Reading) -> Result<Vec<(String, Entries)>> {
+    files.into_iter().map(|(name, path)| Ok((name, reading.read(&path)?))).collect()
+}
+
+impl Running {
+    /// Runs a program on the named files, and writes some of its outputs.
+    pub fn run(
+        &self,
+        program: &Program,
+        files: Vec<(String, PathBuf)>,
+        written: &[(String, PathBuf)],
+        output: Output,
+    ) -> Result<()> {
+        self.planning.device.ensure_usable()?;
+        written.iter().try_for_each(|(_, path)| FileFormat::of(path).map(drop))?;
+        files.iter().try_for_each(|(_, path)| Kind::Tensor.expect(path))?;
+        let options = self.spreading.options()?;
+        if self.spreading.is_wanted() {
+            return self.run_on_ranks(program, &files, written, &options, output);
+        }
+        self.planning.start_threads()?;
+        show_progress(true);
+        let start = Instant::now();
+        let entries = read_all(files, &self.reading)?;
+        let read = start.elapsed();
+
+        let (engine, inputs) = (self.planning.engine(), Inputs::assemble(program, entries)?);
+        let mut plan = match &self.plan {
+            Some(path) => engine.read_plan(path, program, &inputs)?,
+            None => engine.plan(program, &inputs)?,
+        };
+        written.iter().try_for_each(|(name, path)| plan.ensure_writable(name, path, 1))?;
+        if let Some(repeats) = self.autotune {
+            plan = engine.autotune(&plan, &inputs, repeats)?;
+        }
+        self.save_plan.iter().try_for_each(|path| plan.write(path))?;
+        let run = |inputs: Inputs| match &self.slices[..] {
+            [] => engine.run(&plan, inputs),
+            slices => engine.run_slices(&plan, inputs, slices),
+        };
+        let kept = (self.repeat > 0).then(|| inputs.clone());
+        let results = run(inputs)?;
+        let compute = start.elapsed() - read;
+        let (mut repeats, mut steps) = (Vec::new(), Vec::new());
+        for inputs in kept.iter().cycle().take(self.repeat) {
+            let start = Instant::now();
+            steps.push(run(inputs.clone())?.seconds());
+            repeats.push(start.elapsed());
+        }
+        drop(engine);
+
+        let start = Instant::now();
+        written.iter().try_for_each(|(name, path)| results[name].write(path))?;
+        let report = Report {
+            times: [read, compute, start.elapsed()],
+            summaries: results.iter().map(|(name, tensor)| (name.to_owned(), tensor.summary())).collect(),
+            explanation: self.explain.then(|| results.explain()),
+            repeats,
+            repeat_steps: steps,
+            multiply_adds: results.multiply_adds(),
+            rank_multiply_adds: vec![results.multiply_adds()],
+            bytes_sent: 0,
+            repeat_bytes_sent: None,
+        };
+        report.print(output)
+    }
+}

@@ -1,0 +1,6 @@
+//! Running a tensor program, for `eval` and `contract`.
+
+pub mod evaluate;
+pub mod operands;
+pub mod ranks;
+pub mod report;

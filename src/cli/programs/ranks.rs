@@ -1,0 +1,159 @@
+//! Runs a tensor program on several ranks, each of which reads, computes and writes its share.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Instant;
+
+use goalc::model::Machine;
+use goalc::runtime::{Communicator, Options};
+use goalc::tensor::{Program, Ranks, show_progress};
+use goalc::{Error, ErrorKind, Result};
+
+use super::evaluate::Running;
+use super::report::Report;
+use crate::cli::args::values;
+use crate::cli::process::job;
+use crate::cli::process::output::Output;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Ranks")]
+pub struct Spreading {
+    /// Run on this many ranks, as threads [default: the processes of mpirun or srun, or one]
+    #[arg(long, value_name = "N", value_parser = values::at_least_one)]
+    ranks: Option<NonZeroUsize>,
+    /// Run schedules as they are generated, without the optimiser
+    #[arg(long)]
+    no_optimize: bool,
+    /// Write each schedule into this folder, as GOAL
+    #[arg(long, value_name = "DIR")]
+    emit_goal: Option<PathBuf>,
+    /// Instead, write the schedules of each product for this many ranks, for `goalc simulate`
+    #[arg(long, value_name = "N", requires = "emit_goal", value_parser = clap::value_parser!(u32).range(1..=1 << 16))]
+    plan_ranks: Option<u32>,
+    /// A machine file, as `goalc calibrate` writes it
+    #[arg(long, value_name = "FILE")]
+    machine: Option<PathBuf>,
+    #[command(flatten)]
+    patience: job::Patience,
+}
+
+impl Spreading {
+    pub fn is_wanted(&self) -> bool {
+        self.ranks.is_some_and(|ranks| ranks.get() > 1) || self.emit_goal.is_some() || job::launched_rank().is_some()
+    }
+
+    pub fn options(&self) -> Result<Options> {
+        let machine = self.machine.as_ref().map(Machine::open).transpose()?;
+        let mut options = self.patience.options();
+        options.machine = machine;
+        Ok(options)
+    }
+
+    fn ranks_of(&self, world: &Communicator) -> Ranks {
+        let ranks = Ranks::new(world).optimize(!self.no_optimize);
+        match (&self.emit_goal, self.plan_ranks) {
+            (Some(folder), Some(planned)) => ranks.emit_goal_for(folder, planned as usize),
+            (Some(folder), None) => ranks.emit_goal(folder),
+            (None, _) => ranks,
+        }
+    }
+}
+
+/// Gives this rank a pool of its own, by default with its share of the host's cores.
+fn start_threads(world: &Communicator, wanted: Option<NonZeroUsize>) -> Result<rayon::ThreadPool> {
+    let hosts = world.hosts();
+    let is_neighbour = |rank: &usize| job::launched_rank().is_none() || hosts.host(*rank) == hosts.host(world.rank());
+    let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+    let allotted = std::env::var_os("SLURM_CPUS_PER_TASK").and(job::launched_rank()).map(|_| cores);
+    let default = allotted.unwrap_or(cores / (0..world.size()).filter(is_neighbour).count());
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(wanted.map_or(default.max(1), NonZeroUsize::get));
+    pool.use_current_thread()
+        .build()
+        .map_err(|cause| Error::new(ErrorKind::Failed, format!("cannot start threads: {cause}")))
+}
+
+impl Running {
+    pub fn run_on_ranks(
+        &self,
+        program: &Program,
+        files: &[(String, PathBuf)],
+        written: &[(String, PathBuf)],
+        options: &Options,
+        output: Output,
+    ) -> Result<()> {
+        if self.autotune.is_some() {
+            return Err(Error::new(
+                ErrorKind::Usage,
+                "--autotune is for one rank: save that plan, and give it to --plan",
+            ));
+        }
+        show_progress(job::launched_rank() == Some(0));
+        job::on_ranks(
+            self.spreading.ranks.map(NonZeroUsize::get),
+            || Ok(1),
+            options,
+            |world| {
+                let _pool = start_threads(world, self.planning.threads)?;
+                let report = self.run_rank(world, program, files, written)?;
+                if world.rank() == 0 { report.print(output) } else { Ok(()) }
+            },
+        )
+    }
+
+    fn run_rank(
+        &self,
+        world: &Communicator,
+        program: &Program,
+        files: &[(String, PathBuf)],
+        written: &[(String, PathBuf)],
+    ) -> Result<Report> {
+        let (mut ranks, engine, start) = (self.spreading.ranks_of(world), self.planning.engine(), Instant::now());
+        let read =
+            |(name, path): &(String, PathBuf)| Ok((name.clone(), ranks.read_share(path, &self.reading.options())?));
+        let shares = files.iter().map(read).collect::<Result<_>>()?;
+        let (read, start) = (ranks.slowest(start.elapsed())?, Instant::now());
+
+        let inputs = engine.on(&mut ranks).assemble(program, shares)?;
+        let plan = match &self.plan {
+            Some(path) => engine.on(&mut ranks).read_plan(path, program, &inputs)?,
+            None => engine.on(&mut ranks).plan(program, &inputs)?,
+        };
+        let mut to_check = written.iter().filter(|_| world.rank() == 0);
+        world.agree(to_check.try_for_each(|(name, path)| plan.ensure_writable(name, path, world.size())))?;
+        self.save_plan.iter().filter(|_| world.rank() == 0).try_for_each(|path| plan.write(path))?;
+        let mut ranks = ranks.reuse(self.repeat > 0);
+        let run = |ranks: &mut Ranks, inputs| match &self.slices[..] {
+            [] => engine.on(ranks).run(&plan, inputs),
+            slices => engine.on(ranks).run_slices(&plan, inputs, slices),
+        };
+        let kept = (self.repeat > 0).then(|| inputs.clone());
+        let results = run(&mut ranks, inputs)?;
+        let (compute, bytes_sent, rank_multiply_adds) =
+            (ranks.slowest(start.elapsed())?, ranks.bytes_sent(), ranks.multiply_adds());
+        let (mut repeats, mut steps) = (Vec::new(), Vec::new());
+        for inputs in kept.iter().cycle().take(self.repeat) {
+            let start = Instant::now();
+            steps.push(run(&mut ranks, inputs.clone())?.seconds());
+            repeats.push(ranks.slowest(start.elapsed())?);
+        }
+        let repeat_bytes_sent = (ranks.bytes_sent() - bytes_sent).checked_div(self.repeat as u64);
+
+        let start = Instant::now();
+        written.iter().try_for_each(|(name, path)| ranks.write(&results[name], path))?;
+        let write = ranks.slowest(start.elapsed())?;
+        Ok(Report {
+            summaries: results
+                .iter()
+                .map(|(name, value)| Ok((name.to_owned(), ranks.summary(value)?)))
+                .collect::<Result<_>>()?,
+            explanation: self.explain.then(|| results.explain()),
+            times: [read, compute, write],
+            repeats,
+            repeat_steps: steps,
+            multiply_adds: results.multiply_adds(),
+            rank_multiply_adds,
+            bytes_sent,
+            repeat_bytes_sent,
+        })
+    }
+}

@@ -1,0 +1,25 @@
+//! The sparse tensor engine.
+//!
+//! | To | Use |
+//! |---|---|
+//! | Make, read or write a tensor | [`Tensor`], [`Entries`], [`ReadOptions`] |
+//! | Run an einsum or a program, planned for its operands | [`Engine`], [`Program`], [`Inputs`] |
+//! | Call one kernel | [`Context`] |
+//! | Spread tensors over ranks | [`Ranks`], [`Layout`], [`Engine::on`] |
+//! | Order a tensor network | [`NetworkSearch`] |
+
+pub use goalc_engine::distribute::{Distributed, FileShare, Layout, Ranks, Strategy};
+pub use goalc_engine::engine::{Device, DistributedEngine, Engine, Evaluation, Inputs};
+pub use goalc_planner::network::{Network, NetworkPlan, NetworkSearch, Objective};
+pub use goalc_planner::plan::Plan;
+pub use goalc_planner::program::Program;
+pub use goalc_tensor::io::{FileFormat, ReadOptions};
+#[cfg(feature = "cuda")]
+pub use goalc_tensor::kernel::cuda::{GpuEntries, GpuMatrix, GpuPattern, Real};
+pub use goalc_tensor::kernel::{Context, Function, Label, Labelled, Method, Subscripts};
+pub use goalc_tensor::progress::show_progress;
+pub use goalc_tensor::storage::memory::{is_too_large, zeroed as zeroed_array};
+pub use goalc_tensor::storage::{
+    Assembly, DType, Element, Entries, Form, IndexSlice, Norm, Pattern, Summary, Tensor, TensorMap,
+};
+pub use goalc_tensor::workers::Workers;
