@@ -3,8 +3,8 @@
 use fastrand::Rng;
 use goalc_base::{Error, Result};
 
+use crate::execute::executable::Way;
 use crate::memory::Span;
-use crate::program::Way;
 use crate::transport::threads::Threads;
 use crate::transport::{Letter, Token, Transfer, Transport};
 

@@ -1,13 +1,15 @@
 //! How ranks reach each other.
 
+pub mod channel;
 #[cfg(feature = "mpi")]
 pub mod mpi;
+pub mod ring;
 pub mod threads;
 
 use goalc_base::{Error, Result};
 
+use crate::execute::executable::Way;
 use crate::memory::Span;
-use crate::program::Way;
 
 /// A step of a live run.
 #[derive(Debug, Clone, Copy)]

@@ -13,12 +13,12 @@ use goalc_base::{Error, Result};
 use goalc_schedule::ir::Hosts;
 use mpi::ffi::*;
 
+use super::ring::ring_bytes;
 use super::{Letter, Token, Transfer, Transport};
+use crate::communicator::agreement::different;
 use crate::communicator::{Communicator, Options};
-use crate::consult::different;
+use crate::execute::executable::Way;
 use crate::memory::{Arena, Span};
-use crate::program::Way;
-use crate::ring::ring_bytes;
 
 /// Letters take the lowest tags, in turns, so that those of one exchange are never taken for the next one's.
 const LETTER_TAGS: u32 = 2;
@@ -206,7 +206,7 @@ impl Window {
             };
             let rings: Vec<_> = (0..count).map(rings_of).collect();
             let inward = rings[result_of!(|rank| PMPI_Comm_rank(host, rank)) as usize];
-            (0..count).for_each(|member| crate::ring::clear(inward.slice(member * ring, ring)));
+            (0..count).for_each(|member| crate::transport::ring::clear(inward.slice(member * ring, ring)));
             std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
             PMPI_Barrier(host);
             Self { handle, members, rings }

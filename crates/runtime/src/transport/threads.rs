@@ -6,10 +6,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use goalc_base::{Error, Result};
 use hashbrown::HashMap;
 
+use super::ring::ring_bytes;
 use super::{Letter, Token, Transfer, Transport};
+use crate::execute::executable::Way;
 use crate::memory::{Arena, Span};
-use crate::program::Way;
-use crate::ring::ring_bytes;
 
 /// Ranks that may add what they waited for to a failure.
 const MAX_WITNESSES: usize = 4;

@@ -5,14 +5,14 @@ use std::time::{Duration, Instant};
 use goalc_base::{Error, Result};
 use goalc_schedule::ir::Hosts;
 
-use crate::bind::Arguments;
+use super::bind::Arguments;
+use super::executable::{Class, Parameter, Program, Work};
+use super::run::{Run, guarded};
+use super::traffic::{Traffic, Trouble};
+use super::wait::Stall;
 use crate::communicator::Options;
 use crate::memory::Span;
-use crate::program::{Class, Parameter, Program, Work};
-use crate::run::{Run, guarded};
-use crate::traffic::{Traffic, Trouble};
 use crate::transport::{Token, Transport};
-use crate::wait::Stall;
 
 /// Bytes of local work after which messages get their turn.
 const SLICE: usize = 64 << 10;

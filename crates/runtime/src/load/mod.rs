@@ -1,5 +1,11 @@
 //! How the ranks come by a checked and optimised plan. Each expands only its own part, and rank 0 reasons about the whole.
 
+#[cfg(feature = "cuda")]
+mod gpu;
+#[cfg(feature = "cuda")]
+mod gpu_staging;
+pub mod lower;
+
 use std::collections::BTreeMap;
 use std::hash::Hash;
 
@@ -12,9 +18,9 @@ use goalc_schedule::lang::{Instance, Template};
 use goalc_schedule::passes::{self, Pass};
 
 use crate::communicator::Communicator;
-use crate::consult::different;
-use crate::lower::{Hints, urgencies};
+use crate::communicator::agreement::different;
 use crate::plan::{Knowledge, Plan};
+use lower::{Hints, urgencies};
 
 /// A schedule with more operations than this is checked rank by rank.
 const MAX_WHOLE: u64 = 500_000;

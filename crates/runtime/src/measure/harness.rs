@@ -8,9 +8,9 @@ use goalc_schedule::ir::{Builder, ElementType, Expected, PerOp, ReduceOp, Role};
 use goalc_schedule::model::{self, Timeline};
 use num_complex::Complex;
 
-use crate::bind::Bind;
 use crate::communicator::Communicator;
-use crate::lower::Hints;
+use crate::execute::bind::Bind;
+use crate::load::lower::Hints;
 use crate::memory::{Arena, Fold};
 use crate::plan::{Knowledge, Plan};
 
@@ -226,7 +226,7 @@ fn is_equal(element: ElementType, a: &[u8], b: &[u8]) -> bool {
 }
 
 /// A dissemination barrier.
-pub(super) fn barrier(communicator: &Communicator) -> Result<Plan> {
+pub(crate) fn barrier(communicator: &Communicator) -> Result<Plan> {
     let (rank, size) = (communicator.rank(), communicator.size());
     let (mut builder, mut heard) = (Builder::for_rank(rank, size), Vec::new());
     for distance in (0..).map(|round| 1 << round).take_while(|&distance| distance < size) {

@@ -7,10 +7,10 @@ use goalc_base::Result;
 use goalc_schedule::ir::{Builder, ElementType, ReduceOp, Role};
 use goalc_schedule::model::{Compute, Link, Machine};
 
-use crate::bind::Bind;
+use super::harness::barrier;
 use crate::communicator::Communicator;
+use crate::execute::bind::Bind;
 use crate::plan::Plan;
-use crate::trial::barrier;
 
 /// Probes count in words of this many bytes.
 const WORD: u64 = 8;

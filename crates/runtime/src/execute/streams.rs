@@ -3,9 +3,9 @@
 
 use goalc_base::Result;
 
+use super::executable::{Class, Operator, Place, Program, Task, Work};
+use super::run::{Loans, Progress};
 use crate::memory::Span;
-use crate::program::{Class, Operator, Place, Program, Task, Work};
-use crate::run::{Loans, Progress};
 
 pub use goalc_device::Gpu;
 use goalc_device::compile::{Module, module};

@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use goalc_base::{Error, Result};
 
-use crate::engine::{Engine, check_deadline};
-use crate::handle::Handle;
-use crate::program::Work;
+use super::executable::Work;
+use super::handle::Handle;
+use super::scheduler::{Engine, check_deadline};
 
 /// Idle turns between looks at the clock, when the rank has a processor to itself.
 const SPINS: u32 = 128;

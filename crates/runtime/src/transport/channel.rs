@@ -5,10 +5,10 @@
 
 use std::collections::VecDeque;
 
+use super::ring::{Fragment, Ring};
+use super::{Token, Transfer};
+use crate::execute::executable::Way;
 use crate::memory::{Arena, Fold, Span};
-use crate::program::Way;
-use crate::ring::{Fragment, Ring};
-use crate::transport::{Token, Transfer};
 
 /// A message is cut into about this many fragments, within the limits below, so that its two copies overlap.
 const FRAGMENTS: usize = 4;

@@ -12,8 +12,8 @@ use goalc_schedule::passes;
 use hashbrown::HashMap;
 use smol_str::SmolStr;
 
+use crate::execute::executable::*;
 use crate::memory::{Arena, Fold};
-use crate::program::*;
 
 /// Larger messages are cut, so that every count fits MPI's `int`.
 const LARGEST_MESSAGE: u64 = 1 << 30;
@@ -339,7 +339,7 @@ impl<'a> Lowering<'a> {
                 let element = self.part.buffer(reduce.into.buffer).element;
                 let built_in = match self.is_on_gpu {
                     #[cfg(feature = "cuda")]
-                    true => crate::streams::operator(&reduce.op, element),
+                    true => crate::execute::streams::operator(&reduce.op, element),
                     _ => Fold::new(&reduce.op, element).map(Operator::BuiltIn),
                 };
                 let host = || Operator::Host(position_in(&mut self.reductions, (reduce.op.name().into(), element)));

@@ -6,33 +6,33 @@ use std::marker::PhantomData;
 use goalc_base::{Error, Result};
 use goalc_schedule::ir::{Access, Element, ElementType};
 
-use crate::engine::Engine;
+use super::executable::Parameter;
+use super::scheduler::Engine;
 use crate::memory::{Span, combine};
-use crate::program::Parameter;
 
 /// A buffer, kernel or reduction under the name that a schedule has for it.
 pub struct Bind<'a> {
-    pub(super) name: &'a str,
-    pub(super) loan: Loan,
+    pub(crate) name: &'a str,
+    pub(crate) loan: Loan,
     /// The loan lasts for `'a`, and whoever takes it out of here ends the run before then.
     lifetime: PhantomData<&'a mut ()>,
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Loan {
+pub(crate) enum Loan {
     Buffer { data: Span, element: ElementType, is_mutable: bool, is_on_gpu: bool },
     Kernel(Kernel),
     Reduction { reduction: Reduction, element: ElementType, commutes: bool },
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Kernel {
+pub(crate) struct Kernel {
     closure: *mut (),
     call: unsafe fn(*mut (), &mut Arguments<'_>) -> Result<()>,
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Reduction {
+pub(crate) struct Reduction {
     closure: *const (),
     apply: unsafe fn(*const (), [Span; 3]),
 }
@@ -43,7 +43,7 @@ unsafe impl Send for Kernel {}
 unsafe impl Send for Reduction {}
 
 impl<'a> Bind<'a> {
-    pub(super) fn new(name: &'a str, loan: Loan) -> Self {
+    pub(crate) fn new(name: &'a str, loan: Loan) -> Self {
         Self { name, loan, lifetime: PhantomData }
     }
 
@@ -155,11 +155,11 @@ impl Reduction {
 
 /// The arguments of one `exec`, counted from 0.
 pub struct Arguments<'a> {
-    pub(super) parameters: &'a [Parameter],
+    pub(crate) parameters: &'a [Parameter],
     /// Each region's memory, until it is handed out for writing.
-    pub(super) regions: &'a mut [Option<Span>],
-    pub(super) engine: &'a mut Engine,
-    pub(super) is_on_gpu: bool,
+    pub(crate) regions: &'a mut [Option<Span>],
+    pub(crate) engine: &'a mut Engine,
+    pub(crate) is_on_gpu: bool,
 }
 
 impl<'a> Arguments<'a> {

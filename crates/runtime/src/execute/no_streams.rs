@@ -2,9 +2,9 @@
 
 use goalc_base::Result;
 
+use super::executable::{Program, Task};
+use super::run::{Loans, Progress};
 use crate::memory::Span;
-use crate::program::{Program, Task};
-use crate::run::{Loans, Progress};
 
 pub enum Gpu {}
 pub enum Streams {}

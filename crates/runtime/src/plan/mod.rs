@@ -10,14 +10,14 @@ use goalc_schedule::ir::{Buffer, Expected, Schedule};
 use goalc_schedule::{check, passes};
 use smallvec::SmallVec;
 
-use crate::bind::Bind;
 use crate::communicator::Communicator;
-use crate::engine::Engine;
-use crate::lower::{Hints, lower};
-use crate::program::Program;
-use crate::run::Run;
-use crate::streams::Gpu;
-use crate::wait::{STARTED, advance_others};
+use crate::execute::bind::Bind;
+use crate::execute::executable::Program;
+use crate::execute::run::Run;
+use crate::execute::scheduler::Engine;
+use crate::execute::streams::Gpu;
+use crate::execute::wait::{STARTED, advance_others};
+use crate::load::lower::{Hints, lower};
 
 /// One rank's share of a schedule, ready to run any number of times, even several at once. Clones are cheap.
 #[derive(Clone)]

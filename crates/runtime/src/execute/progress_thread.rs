@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use goalc_base::{Error, Result};
 
-use crate::engine::Engine;
-use crate::handle::lock;
+use super::handle::lock;
+use super::scheduler::Engine;
 
 /// The thread naps between looks, longer each time that nothing has moved, so that it takes little from the caller.
 const NAPS: (Duration, Duration) = (Duration::from_micros(10), Duration::from_millis(1));

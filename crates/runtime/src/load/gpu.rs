@@ -5,12 +5,12 @@ use goalc_base::{Error, Result};
 use goalc_device::{DeviceArray, Gpu};
 use goalc_schedule::ir::{Element, ElementType};
 
-use crate::bind::{Bind, Loan};
+use super::gpu_staging::staged;
+use super::lower::Hints;
 use crate::communicator::Communicator;
-use crate::lower::Hints;
+use crate::execute::bind::{Bind, Loan};
 use crate::memory::Span;
 use crate::plan::Plan;
-use crate::staging::staged;
 
 impl Communicator {
     /// This rank's GPU. The ranks of a host take those that they can see in turn.
@@ -47,7 +47,7 @@ impl<'a> Bind<'a> {
         Self::device_as(name, array, T::TYPE)
     }
 
-    pub(super) fn device_as<T>(name: &'a str, array: &'a DeviceArray<T>, element: ElementType) -> Self {
+    pub(crate) fn device_as<T>(name: &'a str, array: &'a DeviceArray<T>, element: ElementType) -> Self {
         // SAFETY: the array is borrowed for `'a`, and only a plan for a GPU accepts it, which gives its address to CUDA.
         let data = unsafe { Span::new(array.as_ptr().cast(), array.bytes()) };
         Self::new(name, Loan::Buffer { data, element, is_mutable: true, is_on_gpu: true })

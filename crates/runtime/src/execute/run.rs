@@ -7,11 +7,11 @@ use std::time::Instant;
 use goalc_base::{Error, Result};
 use goalc_schedule::model;
 
-use crate::bind::{Bind, Kernel, Loan, Reduction};
+use super::bind::{Bind, Kernel, Loan, Reduction};
+use super::executable::{Class, Operator, Place, Program, Task};
+use super::ready_set::Ready;
+use super::streams::{Gpu, Streams};
 use crate::memory::{Arena, Span};
-use crate::program::{Class, Operator, Place, Program, Task};
-use crate::ready::Ready;
-use crate::streams::{Gpu, Streams};
 
 /// In place of a count of unmet dependencies: the step has finished.
 const FINISHED: u32 = u32::MAX;

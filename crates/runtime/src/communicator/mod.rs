@@ -1,5 +1,7 @@
 //! One rank's handle on a group of ranks.
 
+pub mod agreement;
+
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex};
@@ -9,10 +11,10 @@ use goalc_base::{Error, Result};
 use goalc_schedule::ir::Hosts;
 use goalc_schedule::model::Machine;
 
-use crate::engine::Engine;
-use crate::handle::{Guard, Handle};
-use crate::progress::ProgressThread;
-use crate::run::guarded;
+use crate::execute::handle::{Guard, Handle};
+use crate::execute::progress_thread::ProgressThread;
+use crate::execute::run::guarded;
+use crate::execute::scheduler::Engine;
 use crate::transport::Transport;
 use crate::transport::threads::{Job, Threads};
 

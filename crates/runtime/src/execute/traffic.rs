@@ -3,9 +3,9 @@
 use goalc_base::Error;
 use goalc_schedule::ir::Hosts;
 
-use crate::channel::{Channel, Fused, Misfit};
-use crate::program::{Program, Way, Work};
-use crate::run::Run;
+use super::executable::{Program, Way, Work};
+use super::run::Run;
+use crate::transport::channel::{Channel, Fused, Misfit};
 use crate::transport::{Token, Transfer, Transport};
 
 /// What this rank keeps for each other rank.

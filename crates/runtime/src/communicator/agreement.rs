@@ -4,7 +4,7 @@ use goalc_base::{Error, ErrorKind, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::communicator::Communicator;
+use super::Communicator;
 
 /// A result that can travel.
 type Reply<T> = Result<T, (ErrorKind, String)>;
@@ -50,7 +50,7 @@ impl Communicator {
     }
 }
 
-pub(super) fn different(rank: usize, what: impl std::fmt::Display) -> Error {
+pub(crate) fn different(rank: usize, what: impl std::fmt::Display) -> Error {
     Error::rejected(format!("ranks 0 and {rank} were given different {what}"))
 }
 
