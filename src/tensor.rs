@@ -18,7 +18,7 @@ pub use goalc_tensor::io::{FileFormat, ReadOptions};
 pub use goalc_tensor::kernel::cuda::{GpuEntries, GpuMatrix, GpuPattern, Real};
 pub use goalc_tensor::kernel::{Context, Function, Label, Labelled, Method, Subscripts};
 pub use goalc_tensor::progress::show_progress;
-pub use goalc_tensor::storage::memory::{is_too_large, zeroed as zeroed_array};
+pub use goalc_tensor::storage::memory::zeroed as zeroed_array;
 pub use goalc_tensor::storage::{
     Assembly, DType, Element, Entries, Form, IndexSlice, Norm, Pattern, Summary, Tensor, TensorMap,
 };

@@ -2,11 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use goalc::ErrorKind;
 use goalc::model::Machine;
 use goalc::runtime::{Communicator, Options};
-use goalc::tensor::{
-    Context, DType, Distributed, Entries, Form, Label, Layout, Ranks, ReadOptions, Strategy, Tensor, is_too_large,
-};
+use goalc::tensor::{Context, DType, Distributed, Entries, Form, Label, Layout, Ranks, ReadOptions, Strategy, Tensor};
 use num_complex::Complex64;
 
 use crate::contraction::{labelled, random_einsum};
@@ -269,7 +268,7 @@ fn one_ranks_failure_is_every_ranks_error() {
         let indices = Vec::from_iter((0..1u64 << 20).map(|index| index << 8));
         let long =
             ranks.replicated(Tensor::from_coordinates(&[1 << 30], &[&indices], vec![Complex64::ONE; 1 << 20])?)?;
-        assert!(is_too_large(&ranks.contract((&long, &[0]), (&long, &[1]), &[0, 1]).unwrap_err()));
+        assert_eq!(ranks.contract((&long, &[0]), (&long, &[1]), &[0, 1]).unwrap_err().kind(), ErrorKind::OutOfMemory);
 
         let error = ranks.redistribute(&long, &Layout::new().blocks(0, 5)).unwrap_err();
         assert_eq!(error.message(), "the layout has 5 ranks, and must have 1 to 4");

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use goalc::ErrorKind;
 use goalc::device::Gpu;
-use goalc::tensor::{Assembly, Context, DType, Form, GpuEntries, GpuMatrix, Method, Tensor, is_too_large};
+use goalc::tensor::{Assembly, Context, DType, Form, GpuEntries, GpuMatrix, Method, Tensor};
 
 use crate::contraction::{LARGER, labelled, random_einsum};
 use crate::find_gpu::find_gpu;
@@ -185,8 +186,11 @@ fn a_result_too_large_for_the_gpu_is_refused() {
     let Some(gpu) = find_gpu() else { return };
     let (cx, vector) = (Context::new().on_gpu(&gpu), Tensor::from_dense(&[1 << 20], vec![1.0; 1 << 20]).unwrap());
     let error = contract(&cx, "i,j->ij", &vector, &vector).unwrap_err();
-    assert!(is_too_large(&error) && error.message().contains("on the GPU needs 8.0 TiB"), "{error}");
-    assert!(is_too_large(&contract(&cx.clone().memory_limit(1 << 20), "i,i->i", &vector, &vector).unwrap_err()));
+    assert!(error.kind() == ErrorKind::OutOfMemory && error.message().contains("on the GPU needs 8.0 TiB"), "{error}");
+    assert_eq!(
+        contract(&cx.clone().memory_limit(1 << 20), "i,i->i", &vector, &vector).unwrap_err().kind(),
+        ErrorKind::OutOfMemory
+    );
     assert_eq!(contract(&cx, "i,i->", &vector, &vector).unwrap().sum().re, f64::from(1 << 20));
 }
 

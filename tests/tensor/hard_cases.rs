@@ -1,6 +1,7 @@
 //! Inputs on which sparse libraries are known to crash or answer wrongly.
 
-use goalc::tensor::{Context, DType, Form, Function, Tensor, is_too_large};
+use goalc::ErrorKind;
+use goalc::tensor::{Context, DType, Form, Function, Tensor};
 use num_complex::Complex64;
 
 use crate::oracle::*;
@@ -48,9 +49,12 @@ fn a_result_too_large_for_memory_is_refused_with_its_size() {
     let indices: Vec<u64> = (0..1 << 20).map(|index| index << 8).collect();
     let vector = Tensor::from_coordinates(&[1 << 30], &[&indices], vec![1.0; 1 << 20]).unwrap();
     let error = contract(&Context::new(), "i,j->ij", &vector, &vector).unwrap_err();
-    assert!(is_too_large(&error) && error.message().contains("1.1e12 entries needs about 16.00 TiB"), "{error}");
+    assert!(
+        error.kind() == ErrorKind::OutOfMemory && error.message().contains("1.1e12 entries needs about 16.00 TiB"),
+        "{error}"
+    );
     let error = Context::new().apply(Function::Exp, &Tensor::zeros(&[1 << 40, 1 << 40], DType::F64)).unwrap_err();
-    assert!(is_too_large(&error) && error.message().contains("9.7e24 bytes"), "{error}");
+    assert!(error.kind() == ErrorKind::OutOfMemory && error.message().contains("9.7e24 bytes"), "{error}");
 }
 
 #[test]
@@ -59,7 +63,7 @@ fn a_result_that_fits_is_computed_although_its_terms_would_not() {
     let expected = joined_einsum("ik,jk->ij", &a, &a);
     let within = |bytes: usize| contract(&Context::new().memory_limit(bytes as u64), "ik,jk->ij", &a, &a);
     assert!(nonzeros(&within(expected.len() * 13).unwrap()) == expected);
-    assert!(is_too_large(&within(expected.len() * 6).unwrap_err()));
+    assert_eq!(within(expected.len() * 6).unwrap_err().kind(), ErrorKind::OutOfMemory);
 }
 
 #[test]

@@ -4,9 +4,6 @@ use std::fmt;
 
 use crate::diagnostic::Diagnostic;
 
-/// How the message of an error for want of memory starts.
-pub const TOO_LARGE: &str = "not enough memory";
-
 /// The result of anything in goalc that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -22,6 +19,8 @@ pub enum ErrorKind {
     Usage,
     /// An input file is missing or malformed.
     Unreadable,
+    /// The work does not fit in the memory limit, or in the memory that is free.
+    OutOfMemory,
 }
 
 impl ErrorKind {
@@ -78,7 +77,7 @@ impl Error {
     /// A refusal for want of memory, which smaller pieces might avoid.
     #[doc(hidden)]
     pub fn too_large(cause: impl fmt::Display) -> Self {
-        Self::failed(format!("{TOO_LARGE}: {cause}"))
+        Self::new(ErrorKind::OutOfMemory, format!("not enough memory: {cause}"))
     }
 
     /// Adds labels or notes.

@@ -9,5 +9,4 @@ pub mod workers;
 
 pub use io::{FileFormat, ReadOptions};
 pub use kernel::{Context, Function, Label, Labelled, Method, Subscripts};
-pub use storage::memory::is_too_large;
 pub use storage::{Assembly, DType, Element, Entries, Form, IndexSlice, Norm, Pattern, Summary, Tensor, TensorMap};

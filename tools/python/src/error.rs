@@ -1,14 +1,13 @@
 //! goalc's errors as Python's exceptions.
 
 use goalc::ErrorKind;
-use goalc::tensor::is_too_large;
 use pyo3::PyErr;
 use pyo3::exceptions::{PyMemoryError, PyOSError, PyRuntimeError, PyValueError};
 
 pub fn exception(error: goalc::Error) -> PyErr {
     let message = error.to_string().trim_end().to_owned();
     match error.kind() {
-        _ if is_too_large(&error) => PyMemoryError::new_err(message),
+        ErrorKind::OutOfMemory => PyMemoryError::new_err(message),
         ErrorKind::Rejected | ErrorKind::Usage => PyValueError::new_err(message),
         ErrorKind::Unreadable => PyOSError::new_err(message),
         _ => PyRuntimeError::new_err(message),

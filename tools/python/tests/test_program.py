@@ -38,7 +38,7 @@ def test_memory_is_met_by_loops_or_refused() -> None:
     x, text = np.linspace(0, 1, 3000), "s = exp(x[i] * x[j])"
     program = goalc.Program(text, memory=40 << 20)
     assert float(program(x=x)["s"]) == pytest.approx(np.exp(np.outer(x, x)).sum()) and " for " in program.explain()
-    with pytest.raises((ValueError, MemoryError), match="would do"):
+    with pytest.raises(MemoryError, match="would do"):
         goalc.Program(text, memory=100)(x=x)
 
 

@@ -12,7 +12,8 @@ use super::wire;
 
 /// A length and a message that is short enough travel in one round.
 const SLOT: usize = 40;
-const KINDS: [ErrorKind; 4] = [ErrorKind::Failed, ErrorKind::Rejected, ErrorKind::Usage, ErrorKind::Unreadable];
+const KINDS: [ErrorKind; 5] =
+    [ErrorKind::Failed, ErrorKind::Rejected, ErrorKind::Usage, ErrorKind::Unreadable, ErrorKind::OutOfMemory];
 
 /// A plan, and the bytes that this rank sends in a run of it.
 #[derive(Clone)]
@@ -150,7 +151,7 @@ impl Post {
         }
         let Some(rank) = states.iter().position(|&state| state > 0) else { return Ok(messages) };
         let (kind, cause) = (KINDS[states[rank] - 1], String::from_utf8_lossy(&messages[rank]));
-        let is_local = kind == ErrorKind::Failed && self.size() > 1;
+        let is_local = matches!(kind, ErrorKind::Failed | ErrorKind::OutOfMemory) && self.size() > 1;
         Err(Error::new(kind, if is_local { format!("{cause} (rank {rank})") } else { cause.into() }))
     }
 

@@ -37,7 +37,7 @@ pub(crate) trait Backend {
     /// The multiply-adds done so far.
     fn multiply_adds(&mut self) -> Result<u64>;
 
-    /// Until further notice, an operation that would allocate more fails with an error that `is_too_large` knows.
+    /// Until further notice, an operation that would allocate more fails with `ErrorKind::OutOfMemory`.
     fn limit(&mut self, bytes: Option<u64>);
     /// Takes a value that the engine has finished with. Its memory may serve again.
     fn release(&mut self, _value: Self::Value) {}

@@ -3,11 +3,11 @@
 use std::ops::Range;
 use std::time::Instant;
 
-use goalc_base::{Error, Result};
+use goalc_base::{Error, ErrorKind, Result};
 use goalc_planner::ir::graph::{Graph, NodeId, Op};
 use goalc_planner::plan::estimate::Estimate;
 use goalc_planner::plan::{Observed, Plan, Settings, Steps};
-use goalc_tensor::{Label, is_too_large};
+use goalc_tensor::Label;
 use hashbrown::HashMap;
 
 use super::backend::Backend;
@@ -142,7 +142,10 @@ impl<B: Backend> Run<'_, B> {
             let run = StageRun::new(self.backend, self.steps, stage, &self.wholes);
             let (results, mut observed) = match run.run(room, slices.filter(|_| number + 1 == stages.len())) {
                 Err(error)
-                    if is_too_large(&error) && self.may_replan && settings.fuse && settings.caution < MOST_CAUTION =>
+                    if error.kind() == ErrorKind::OutOfMemory
+                        && self.may_replan
+                        && settings.fuse
+                        && settings.caution < MOST_CAUTION =>
                 {
                     let settings = Settings { caution: settings.caution * MORE_CAUTION, ..*settings };
                     return if stage.tasks.iter().all(|task| self.steps.estimates[task.node].dense) {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use goalc_base::{Error, Result, files};
+use goalc_base::{Error, ErrorKind, Result, files};
 use goalc_tensor::FileFormat;
 use hashbrown::HashMap;
 use indicatif::HumanBytes;
@@ -211,8 +211,11 @@ impl Planner<'_> {
         let unfused = if self.settings.fuse { "" } else { " without fusion" };
         let (limit, ranks) = (HumanBytes(limit), self.settings.peers + 1);
         let each = if ranks > 1 { format!(" on each of {ranks} ranks") } else { String::new() };
-        Error::rejected(format!("the program cannot run in {limit} of memory{each}{unfused}: {advice}"))
-            .with(|message| message.note(format!("its inputs take {inputs}, and its outputs about {outputs}")))
+        Error::new(
+            ErrorKind::OutOfMemory,
+            format!("the program cannot run in {limit} of memory{each}{unfused}: {advice}"),
+        )
+        .with(|message| message.note(format!("its inputs take {inputs}, and its outputs about {outputs}")))
     }
 }
 
@@ -263,7 +266,10 @@ impl Plan {
         let settings = Settings { memory: Some(limit), peers, ..self.0.settings };
         if self.0.peak_bytes > settings.budget() {
             let (peak, limit) = (HumanBytes(self.peak_bytes()), HumanBytes(limit));
-            return Err(Error::rejected(format!("this plan's tensors take {peak}, too much for a limit of {limit}")));
+            return Err(Error::new(
+                ErrorKind::OutOfMemory,
+                format!("this plan's tensors take {peak}, too much for a limit of {limit}"),
+            ));
         }
         Ok(Self(Arc::new(Steps { settings, ..(*self.0).clone() })))
     }

@@ -9,7 +9,6 @@ use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 
 use bytemuck::Zeroable;
-use goalc_base::error::TOO_LARGE;
 use goalc_base::{Error, Result};
 use indicatif::HumanBytes;
 use rayon::prelude::*;
@@ -26,12 +25,6 @@ const HUGE_PAGE: usize = 2 << 20;
 const PAGE: usize = 4096;
 /// From this size on, the allocator takes every array straight from the system.
 const ALWAYS_FRESH: usize = 32 << 20;
-
-/// Whether an operation was refused for the size of its result, and might succeed in smaller pieces.
-#[doc(hidden)]
-pub fn is_too_large(error: &Error) -> bool {
-    error.message().starts_with(TOO_LARGE)
-}
 
 pub fn too_large(what: &str, bytes: f64, limit: u64) -> Error {
     let size = if bytes < 1e18 { HumanBytes(bytes as u64).to_string() } else { format!("{bytes:.1e} bytes") };
