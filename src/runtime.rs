@@ -17,3 +17,6 @@
 //! ```
 
 pub use goalc_runtime::{Arguments, Bind, Communicator, Options, Plan, Request, Scope, Trial, scope};
+#[cfg(feature = "mpi")]
+#[doc(hidden)]
+pub use goalc_runtime::{MpiDomain, TagBlock};

@@ -15,5 +15,7 @@ pub use crate::communicator::{Communicator, Options};
 pub use crate::execute::bind::{Arguments, Bind};
 pub use crate::measure::harness::Trial;
 pub use crate::plan::{Plan, Request, Scope, scope};
+#[cfg(feature = "mpi")]
+pub use crate::transport::mpi_domain::{MpiDomain, TagBlock};
 
 pub(crate) use crate::memory::Span;

@@ -52,14 +52,16 @@ impl Cache {
         Some(&self.entries[self.latest].plan)
     }
 
+    pub fn footprint(&self) -> u64 {
+        self.entries.iter().map(|entry| entry.plan.footprint()).sum()
+    }
+
     pub fn insert(&mut self, calls: &[Call<'_>], keys: Box<[Key]>, plan: Plan) {
         self.uses += 1;
         let (hash, mut bytes) = (self.hash(calls), plan.footprint());
         self.entries.push(Entry { keys, hash, plan, last_use: self.uses });
         self.latest = self.entries.len() - 1;
-        if self.entries.len() <= MAX_PLANS
-            && self.entries.iter().map(|entry| entry.plan.footprint()).sum::<u64>() <= MAX_BYTES
-        {
+        if self.entries.len() <= MAX_PLANS && self.footprint() <= MAX_BYTES {
             self.positions.insert_unique(hash, self.latest, |&position| self.entries[position].hash);
             return;
         }

@@ -118,6 +118,33 @@ impl Collectives {
         self.choose(&call.key())
     }
 
+    /// Whether [`Collectives::choice`] takes its answer from the tuning, and not from the machine's costs.
+    #[doc(hidden)]
+    pub fn is_measured(&self, call: &Call<'_>) -> Result<bool> {
+        let key = call.key();
+        let candidates = select::candidates(&self.communicator, &key)?;
+        Ok(select::measured(&self.communicator, &self.tuning, &key, &candidates).is_some())
+    }
+
+    /// Whether the plan of this call is at hand, so that running it needs little stack.
+    #[doc(hidden)]
+    #[inline]
+    pub fn is_planned(&self, call: &Call<'_>) -> bool {
+        self.cache.borrow_mut().get(std::slice::from_ref(call)).is_some()
+    }
+
+    /// Roughly the bytes that the kept plans take.
+    #[doc(hidden)]
+    pub fn footprint(&self) -> u64 {
+        self.cache.borrow().footprint()
+    }
+
+    /// Frees the kept plans. They are made again when they are needed, so other ranks need not do the same.
+    #[doc(hidden)]
+    pub fn forget_plans(&self) {
+        self.cache.take();
+    }
+
     /// Every way in which this call could be run, the one predicted to be fastest first.
     #[doc(hidden)]
     pub fn candidates(&self, call: &Call<'_>) -> Result<Vec<Choice>> {

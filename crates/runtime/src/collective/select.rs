@@ -53,11 +53,29 @@ pub(super) fn instance(communicator: &Communicator, key: &Key) -> Instance {
     }
 }
 
+/// The bytes in MPI's count.
+fn count_bytes(communicator: &Communicator, key: &Key) -> u64 {
+    (key.count(communicator.rank(), communicator.size()) * key.shape.element.size()) as u64
+}
+
+/// What the tuning says of this call, if it names one of the candidates.
+pub(super) fn measured(
+    communicator: &Communicator,
+    tuning: &Tuning,
+    key: &Key,
+    candidates: &[Choice],
+) -> Option<Choice> {
+    let is_usable = |choice: &&Choice| candidates.iter().any(|candidate| candidate.algorithm == choice.algorithm);
+    tuning
+        .nearest(communicator.hosts(), key.shape.collective, count_bytes(communicator, key))
+        .filter(is_usable)
+        .cloned()
+}
+
 pub(super) fn choose(communicator: &Communicator, tuning: &Tuning, key: &Key) -> Result<Choice> {
     let mut candidates = candidates(communicator, key)?;
-    let bytes = (key.count(communicator.rank(), communicator.size()) * key.shape.element.size()) as u64;
-    let is_usable = |choice: &&Choice| candidates.iter().any(|candidate| candidate.algorithm == choice.algorithm);
-    let measured = tuning.nearest(communicator.hosts(), key.shape.collective, bytes).filter(is_usable).cloned();
+    let bytes = count_bytes(communicator, key);
+    let measured = measured(communicator, tuning, key, &candidates);
     // Where every rank both sends and receives, each makes two copies through a ring, and MPI has the kernel make one.
     let is_exchange = matches!(key.shape.collective, Collective::Allgather | Collective::Alltoall);
     let mpi_is_faster = is_exchange && communicator.hosts().num_hosts() == 1 && bytes >= SINGLE_COPY_WINS;

@@ -1,6 +1,8 @@
 //! One rank's handle on a group of ranks.
 
 pub mod agreement;
+#[cfg(feature = "mpi")]
+mod mpi;
 
 use std::cell::RefCell;
 use std::rc::Rc;

@@ -52,6 +52,7 @@ impl Engine {
         loop {
             let has_moved = self.turn()?;
             if is_over(self).map_err(|error| self.fail(error))? {
+                self.traffic.transport.after_wait();
                 return Ok(());
             } else if !has_moved {
                 self.pause()?;
@@ -119,6 +120,8 @@ impl Engine {
 pub fn advance_others() -> bool {
     let advance = |engine: &Handle| engine.try_get().is_some_and(|mut engine| engine.advance().unwrap_or(false));
     // A kernel may start runs of its own, so the list is not borrowed while one advances.
-    let engines = (0..).map_while(|position| STARTED.with_borrow(|started| started.get(position).cloned()));
+    // The list is gone when a C program's exit handler makes a last collective.
+    let listed = |position: usize| STARTED.try_with(|started| started.borrow().get(position).cloned()).ok().flatten();
+    let engines = (0..).map_while(listed);
     engines.filter(advance).count() > 0
 }

@@ -3,7 +3,11 @@
 pub mod channel;
 #[cfg(feature = "mpi")]
 pub mod mpi;
+#[cfg(feature = "mpi")]
+pub mod mpi_domain;
 pub mod ring;
+#[cfg(feature = "mpi")]
+mod shared_segment;
 pub mod threads;
 
 use goalc_base::{Error, Result};
@@ -50,6 +54,9 @@ pub trait Transport: Send {
 
     /// Called now and then during a wait. Fails if another rank has.
     fn attend(&mut self) -> Result<()>;
+
+    /// Called at the end of every wait, however short it was.
+    fn after_wait(&mut self) {}
 
     /// Whether a peer is known to have ended.
     fn has_left(&self, peer: u32) -> bool;

@@ -1,225 +1,230 @@
-//! Ranks as MPI processes. This is the only module of the library that calls MPI.
+//! Ranks as MPI processes. This and `mpi_domain` are the only modules of the library that call MPI.
 //!
-//! Calls go to `PMPI_`, so that a preloaded goalc never meets its own traffic. The duplicate communicator's errors are
-//! fatal, so no return code needs reading.
+//! Ranks on one host exchange through rings in a shared segment if all of them can attach it, and otherwise by MPI's
+//! messages. Calls go to `PMPI_`, so that a profiler counts only the program's own.
 #![allow(unsafe_code)]
 
+use std::collections::HashMap;
 use std::ffi::{c_int, c_void};
-use std::mem::MaybeUninit;
 use std::ptr;
 
-use goalc_base::digest;
 use goalc_base::{Error, Result};
 use goalc_schedule::ir::Hosts;
 use mpi::ffi::*;
 
+use super::mpi_domain::{CONTROL_TAGS, TagBlock, result_of};
 use super::ring::ring_bytes;
+use super::shared_segment::{SegmentName, SharedSegment};
 use super::{Letter, Token, Transfer, Transport};
-use crate::communicator::agreement::different;
-use crate::communicator::{Communicator, Options};
 use crate::execute::executable::Way;
-use crate::memory::{Arena, Span};
+use crate::memory::Span;
 
-/// Letters take the lowest tags, in turns, so that those of one exchange are never taken for the next one's.
+/// Letters take this many control tags in turns, so that those of one exchange are never taken for the next one's.
 const LETTER_TAGS: u32 = 2;
-/// The largest tag that MPI promises.
-const PROMISED_TAG: c_int = 32767;
-
-/// Calls MPI with one result, passed by pointer as `$out`.
-macro_rules! result_of {
-    (|$out:ident| $call:expr) => {{
-        let mut result = MaybeUninit::zeroed();
-        let $out = result.as_mut_ptr();
-        $call;
-        result.assume_init()
-    }};
-}
+/// The control tag of the barrier that ends an exchange.
+const BARRIER_TAG: u32 = LETTER_TAGS;
+const _: () = assert!(BARRIER_TAG < CONTROL_TAGS);
+/// Waits that may end without a call to MPI, within one tick of the clock. A probe costs as much as a small collective.
+const WAITS_PER_PROBE: u32 = 64;
 
 pub struct Mpi {
+    /// That of the domain.
     communicator: MPI_Comm,
     rank: u32,
+    /// For each rank of the group.
+    addresses: Vec<Address>,
+    /// The group's rank for each of its ranks in the domain.
+    group_ranks: HashMap<c_int, usize>,
     id_space: u32,
     is_synchronous: bool,
-    is_crowded: bool,
-    window: Option<Window>,
+    host_rings: Option<HostRings>,
     requests: Vec<MPI_Request>,
     tokens: Vec<Token>,
     finished: Vec<c_int>,
     exchange: Exchange,
+    waits_since_probe: u32,
+    tick_of_probe: (libc::time_t, libc::c_long),
+    tags: TagBlock,
 }
 
-/// The inward rings of each rank of this host.
-struct Window {
-    handle: MPI_Win,
+/// Where a rank of the group receives.
+#[derive(Clone, Copy)]
+struct Address {
+    domain_rank: c_int,
+    tag_block: u32,
+}
+
+/// A ring for each ordered pair of the group's ranks on this host.
+struct HostRings {
     /// In ascending order.
     members: Vec<u32>,
-    rings: Vec<Span>,
+    segment: SharedSegment,
 }
 
 #[derive(Default)]
 struct Exchange {
     number: u32,
     outgoing: Vec<Letter>,
-    sends: Vec<MPI_Request>,
-    barrier: Option<MPI_Request>,
+    /// The sends of the letters at first, and then the two messages of the barrier's current round.
+    pending: Vec<MPI_Request>,
+    barrier_rounds: u32,
     incoming: Vec<Letter>,
 }
 
-// SAFETY: handles are plain values. Only the progress thread moves them, and `new` makes sure that MPI allows it.
+// SAFETY: handles are plain values. Only the progress thread moves them, and the domain made sure that MPI allows it.
 unsafe impl Send for Mpi {}
 
-impl Communicator {
-    /// Joins the processes of an MPI intracommunicator, all of which must call this. It uses a duplicate.
-    ///
-    /// Dropping the last clone and the last plan frees the duplicate, which is collective too.
-    pub fn from_mpi(communicator: &impl mpi::traits::Communicator, options: &Options) -> Result<Self> {
-        // SAFETY: the handle is that of a live communicator.
-        unsafe { Self::from_mpi_handle(ptr::from_ref::<MPI_Comm>(&communicator.as_raw()).cast(), options) }
-    }
+/// A collective over a group, which returns every member's numbers, one member after the other.
+pub type Allgather<'a> = &'a dyn Fn(&[u64]) -> Vec<u64>;
 
-    /// The same for a program that reaches MPI in another way than through version 0.8 of the crate `mpi`.
-    ///
-    /// # Safety
-    /// `handle` must point to an `MPI_Comm` of the MPI library that goalc was built with, which has been initialised.
-    pub unsafe fn from_mpi_handle(handle: *const c_void, options: &Options) -> Result<Self> {
-        // SAFETY: the caller vouches for the pointer.
-        let (transport, rank, hosts) = Mpi::new(unsafe { *handle.cast() }, options)?;
-        Self::new(rank, hosts, Box::new(transport), options)
+/// The ranks of a domain that a transport joins.
+#[derive(Clone, Copy)]
+pub struct Group<'a> {
+    /// This process's place among the members.
+    pub rank: usize,
+    /// Their ranks in the domain.
+    pub members: &'a [usize],
+    pub hosts: &'a Hosts,
+    pub allgather: Allgather<'a>,
+}
+
+/// How messages are sent.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum SendMode {
+    /// Through rings where that is possible, and otherwise as `Standard`.
+    SharedMemory,
+    /// By `MPI_Isend`.
+    Standard,
+    /// By `MPI_Issend`.
+    Synchronous,
+}
+
+impl HostRings {
+    /// Collective over the whole group. The ranks of a host get `None` together, if any of them has no segment.
+    fn new(rank: usize, hosts: &Hosts, allgather: Allgather) -> Option<Self> {
+        let members = hosts.members().swap_remove(hosts.host(rank));
+        let leader = members[0] as usize;
+        let bytes = members.len().pow(2) * ring_bytes(members.len());
+        let created = (rank == leader && members.len() > 1).then(|| SharedSegment::create(bytes)).flatten();
+        let names = allgather(&created.as_ref().map_or([0; 3], |(_, name)| [1, name.id as u64, name.token]));
+        let segment = match (created, &names[3 * leader..][..3]) {
+            (Some((segment, _)), _) => Some(segment),
+            (None, &[1, id, token]) => SharedSegment::attach(SegmentName { id: id as c_int, token }, bytes),
+            (None, _) => None,
+        };
+        let has_segment = allgather(&[segment.is_some().into()]);
+        if members.iter().all(|&member| has_segment[member as usize] == 1) {
+            return Some(Self { members, segment: segment? });
+        }
+        if rank == leader && members.len() > 1 {
+            tracing::info!("the ranks on the host of rank {rank} cannot share memory, and use MPI's messages");
+        }
+        None
     }
 }
 
 impl Mpi {
-    /// Collective. Also returns this rank and the hosts.
-    fn new(host_communicator: MPI_Comm, options: &Options) -> Result<(Self, usize, Hosts)> {
-        // SAFETY: the handle is live, as it came from a live communicator, and each buffer has the stated length.
-        unsafe {
-            if host_communicator == RSMPI_COMM_NULL
-                || result_of!(|flag| PMPI_Comm_test_inter(host_communicator, flag)) != 0
-            {
-                return Err(Error::usage("schedules run on intracommunicators only"));
-            }
-            if options.progress_thread && result_of!(|level| PMPI_Query_thread(level)) < RSMPI_THREAD_MULTIPLE {
-                return Err(Error::usage("a progress thread needs MPI to be started with MPI_THREAD_MULTIPLE"));
-            }
-            // Unlike a duplicate, a split does not run the host's attribute callbacks.
-            let mut communicator = result_of!(|new| PMPI_Comm_split(host_communicator, 0, 0, new));
-            PMPI_Comm_set_errhandler(communicator, RSMPI_ERRORS_ARE_FATAL);
-            let (rank, size) = (
-                result_of!(|rank| PMPI_Comm_rank(communicator, rank)),
-                result_of!(|size| PMPI_Comm_size(communicator, size)),
-            );
-            if let Err(error) = compare_options(communicator, size as usize, options) {
-                PMPI_Comm_free(&mut communicator);
-                return Err(error);
-            }
-            let mut host =
-                result_of!(|new| PMPI_Comm_split_type(communicator, RSMPI_COMM_TYPE_SHARED, 0, RSMPI_INFO_NULL, new));
-            let (mut leader, mut leaders) = (rank, vec![0; size as usize]);
-            PMPI_Bcast((&raw mut leader).cast(), 1, RSMPI_INT32_T, 0, host);
-            PMPI_Allgather(
-                (&raw const leader).cast(),
-                1,
-                RSMPI_INT32_T,
-                leaders.as_mut_ptr().cast(),
-                1,
-                RSMPI_INT32_T,
-                communicator,
-            );
-            let members: Vec<u32> = (0..size as u32).filter(|&other| leaders[other as usize] == leader).collect();
-            let is_crowded = members.len() > processors(host)
-                || std::env::var("OMPI_MCA_mpi_yield_when_idle").is_ok_and(|value| value == "1");
-            let window = (options.shared_memory && !options.synchronous && members.len() > 1)
-                .then(|| Window::new(host, members));
-            PMPI_Comm_free(&mut host);
-            let (mut largest_tag, mut is_known) = (ptr::null::<c_int>(), 0);
-            PMPI_Comm_get_attr(RSMPI_COMM_WORLD, MPI_TAG_UB as c_int, (&raw mut largest_tag).cast(), &mut is_known);
-            let tags = if is_known == 0 { PROMISED_TAG } else { *largest_tag } as u32 + 1 - LETTER_TAGS;
-            let (requests, tokens, finished, exchange) = Default::default();
-            let (id_space, is_synchronous) = ((1 << tags.ilog2()).min(options.id_space), options.synchronous);
-            let mpi = Self {
-                communicator,
-                rank: rank as u32,
-                id_space,
-                is_synchronous,
-                is_crowded,
-                window,
-                requests,
-                tokens,
-                finished,
-                exchange,
-            };
-            Ok((mpi, rank as usize, Hosts::new(leaders.into_iter().map(|leader: c_int| leader as usize))))
+    /// Collective over the group. `max_ids` is a power of two.
+    pub fn new(tags: TagBlock, group: Group, mode: SendMode, max_ids: u32) -> Self {
+        let Group { rank, members, hosts, allgather } = group;
+        let address = |(&member, block)| Address { domain_rank: member as c_int, tag_block: block as u32 };
+        let addresses: Vec<_> = members.iter().zip(allgather(&[tags.number.into()])).map(address).collect();
+        let wants_rings = mode == SendMode::SharedMemory && hosts.num_hosts() < members.len();
+        Self {
+            communicator: tags.domain.communicator,
+            rank: rank as u32,
+            group_ranks: addresses.iter().map(|address| address.domain_rank).zip(0..).collect(),
+            addresses,
+            id_space: tags.domain.tags_per_block.min(max_ids),
+            is_synchronous: mode == SendMode::Synchronous,
+            host_rings: wants_rings.then(|| HostRings::new(rank, hosts, allgather)).flatten(),
+            requests: Vec::new(),
+            tokens: Vec::new(),
+            finished: Vec::new(),
+            exchange: Exchange::default(),
+            waits_since_probe: 0,
+            tick_of_probe: (0, 0),
+            tags,
         }
+    }
+
+    fn own_address(&self) -> Address {
+        self.addresses[self.rank as usize]
+    }
+
+    /// Receives the letters that have arrived.
+    fn receive_letters(&mut self) {
+        let (communicator, tag) = (self.communicator, self.own_address().control_tag(self.exchange.number));
+        // SAFETY: each letter is received into as many bytes as the probe found. No other thread receives with this tag.
+        unsafe {
+            let mut status: MPI_Status = std::mem::zeroed();
+            while result_of!(|flag| PMPI_Iprobe(RSMPI_ANY_SOURCE, tag, communicator, flag, &mut status)) != 0 {
+                let count = result_of!(|count| PMPI_Get_count(&status, RSMPI_UINT8_T, count));
+                let mut bytes = vec![0_u8; count as usize];
+                let (start, source) = (bytes.as_mut_ptr().cast(), status.MPI_SOURCE);
+                PMPI_Recv(start, count, RSMPI_UINT8_T, source, tag, communicator, RSMPI_STATUS_IGNORE);
+                self.exchange.incoming.push((self.group_ranks[&source], bytes));
+            }
+        }
+    }
+
+    /// Starts the next round of a dissemination barrier (Hensgen, Finkel and Manber, 1988), unless that was the last.
+    fn start_barrier_round(&mut self) -> bool {
+        let (rank, size) = (self.rank as usize, self.addresses.len());
+        let distance = 1 << self.exchange.barrier_rounds;
+        if distance >= size {
+            return false;
+        }
+        let (to, from) = (self.addresses[(rank + distance) % size], self.addresses[(rank + size - distance) % size]);
+        let (their_tag, own_tag) = (to.control_tag(BARRIER_TAG), self.own_address().control_tag(BARRIER_TAG));
+        let (communicator, nothing) = (self.communicator, ptr::null_mut());
+        // SAFETY: the messages are empty.
+        self.exchange.pending = unsafe {
+            vec![
+                result_of!(|send| PMPI_Isend(nothing, 0, RSMPI_UINT8_T, to.domain_rank, their_tag, communicator, send)),
+                result_of!(|recv| PMPI_Irecv(nothing, 0, RSMPI_UINT8_T, from.domain_rank, own_tag, communicator, recv)),
+            ]
+        };
+        self.exchange.barrier_rounds += 1;
+        true
+    }
+
+    /// Lets MPI advance the program's own messages, by probing for one that is never sent.
+    #[cold]
+    fn probe(&mut self) {
+        let own = self.own_address();
+        let tag = own.control_tag(BARRIER_TAG);
+        // SAFETY: it only looks.
+        unsafe { result_of!(|flag| PMPI_Iprobe(own.domain_rank, tag, self.communicator, flag, RSMPI_STATUS_IGNORE)) };
+        self.waits_since_probe = 0;
     }
 }
 
-/// Ranks that differ in these would wait for each other in different places, for ever.
-unsafe fn compare_options(communicator: MPI_Comm, size: usize, options: &Options) -> Result<()> {
-    const NAMES: [&str; 3] = ["machines", "choices about shared memory", "choices about synchronous sends"];
-    let own = [digest(&format!("{:?}", options.machine)), options.shared_memory.into(), options.synchronous.into()];
-    let (mut all, count) = (vec![own; size], own.len() as c_int);
-    // SAFETY: the caller passes a live communicator of that size, and there is room for each rank's numbers.
-    unsafe {
-        PMPI_Allgather(
-            own.as_ptr().cast(),
-            count,
-            RSMPI_UINT64_T,
-            all.as_mut_ptr().cast(),
-            count,
-            RSMPI_UINT64_T,
-            communicator,
-        )
-    };
-    let difference =
-        |rank: usize| Some(different(rank, NAMES[(0..own.len()).find(|&at| all[rank][at] != all[0][at])?]));
-    (1..size).find_map(difference).map_or(Ok(()), Err)
-}
-
-/// The processors that the ranks of a host have between them, whether each is bound to its own or all roam.
-unsafe fn processors(host: MPI_Comm) -> usize {
-    let (own, mut all) = (std::thread::available_parallelism().map_or(1, usize::from) as u64, 0_u64);
-    // SAFETY: the caller passes a live communicator, and each buffer has one element.
-    unsafe { PMPI_Allreduce((&raw const own).cast(), (&raw mut all).cast(), 1, RSMPI_UINT64_T, RSMPI_SUM, host) };
-    // SAFETY: it takes no pointers.
-    all.min(unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }.max(1) as u64) as usize
-}
-
-impl Window {
-    unsafe fn new(host: MPI_Comm, members: Vec<u32>) -> Self {
-        let (ring, count) = (ring_bytes(members.len()), members.len());
-        // SAFETY: the caller passes a live communicator. Each rank's part has a line to spare for alignment, which is the
-        // same in every process as mappings start on pages, and the barrier comes before any use of the rings.
-        unsafe {
-            let (bytes, mut own) = ((count * ring + Arena::LINE) as MPI_Aint, ptr::null_mut::<c_void>());
-            let handle = result_of!(|window| PMPI_Win_allocate_shared(
-                bytes,
-                1,
-                RSMPI_INFO_NULL,
-                host,
-                (&raw mut own).cast(),
-                window
-            ));
-            let rings_of = |member: usize| {
-                let (mut size, mut unit, mut start) = (0, 0, ptr::null_mut::<u8>());
-                PMPI_Win_shared_query(handle, member as c_int, &mut size, &mut unit, (&raw mut start).cast());
-                Span::new(start.add(start.align_offset(Arena::LINE)), count * ring)
-            };
-            let rings: Vec<_> = (0..count).map(rings_of).collect();
-            let inward = rings[result_of!(|rank| PMPI_Comm_rank(host, rank)) as usize];
-            (0..count).for_each(|member| crate::transport::ring::clear(inward.slice(member * ring, ring)));
-            std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
-            PMPI_Barrier(host);
-            Self { handle, members, rings }
-        }
+impl Address {
+    fn control_tag(self, which: u32) -> c_int {
+        (self.tag_block * CONTROL_TAGS + which) as c_int
     }
+}
+
+/// A time that changes every few milliseconds, and is cheaper to read than the exact one.
+fn clock_tick() -> (libc::time_t, libc::c_long) {
+    #[cfg(target_os = "linux")]
+    const CLOCK: libc::clockid_t = libc::CLOCK_MONOTONIC_COARSE;
+    #[cfg(not(target_os = "linux"))]
+    const CLOCK: libc::clockid_t = libc::CLOCK_MONOTONIC;
+    // SAFETY: the call writes its one result.
+    let now = unsafe { result_of!(|now| libc::clock_gettime(CLOCK, now)) };
+    (now.tv_sec, now.tv_nsec)
 }
 
 impl Transport for Mpi {
     fn rings(&self, peer: u32) -> Option<[Span; 2]> {
-        let Window { members, rings, .. } = self.window.as_ref()?;
-        let (own, other, bytes) =
-            (members.binary_search(&self.rank).ok()?, members.binary_search(&peer).ok()?, ring_bytes(members.len()));
-        Some([rings[other].slice(own * bytes, bytes), rings[own].slice(other * bytes, bytes)])
+        let HostRings { members, segment } = self.host_rings.as_ref()?;
+        let own = members.binary_search(&self.rank).ok()?;
+        let other = members.binary_search(&peer).ok()?;
+        let bytes = ring_bytes(members.len());
+        let ring = |from: usize, to: usize| segment.data().slice((to * members.len() + from) * bytes, bytes);
+        Some([ring(own, other), ring(other, own)])
     }
 
     fn id_space(&self) -> u32 {
@@ -227,7 +232,7 @@ impl Transport for Mpi {
     }
 
     fn is_crowded(&self) -> bool {
-        self.is_crowded
+        self.tags.domain.is_crowded
     }
 
     fn reserve(&mut self, transfers: usize) {
@@ -237,8 +242,10 @@ impl Transport for Mpi {
     }
 
     fn post(&mut self, way: Way, peer: u32, Transfer { token, id, data }: Transfer) {
-        let (start, count, peer) = (data.as_ptr().cast::<c_void>(), data.len() as c_int, peer as c_int);
-        let tag = (LETTER_TAGS + (id & (self.id_space - 1))) as c_int;
+        let (start, count) = (data.as_ptr().cast::<c_void>(), data.len() as c_int);
+        let Address { domain_rank: peer, tag_block: their_block } = self.addresses[peer as usize];
+        let block = if let Way::Send = way { their_block } else { self.tags.number };
+        let tag = (block * self.tags.domain.tags_per_block + (id & (self.id_space - 1))) as c_int;
         // SAFETY: the span stays valid, and is left alone, until the request finishes or the process aborts. Lowering has
         // cut it to fit an `int`.
         self.requests.push(unsafe {
@@ -278,18 +285,19 @@ impl Transport for Mpi {
     /// The host's own messages move only while MPI is being called.
     fn attend(&mut self) -> Result<()> {
         if self.requests.is_empty() {
-            // SAFETY: it only looks. The next exchange's letters have the tag, and are seldom there to be found.
-            unsafe {
-                result_of!(|flag| PMPI_Iprobe(
-                    self.rank as c_int,
-                    (self.exchange.number as c_int + 1) & 1,
-                    self.communicator,
-                    flag,
-                    RSMPI_STATUS_IGNORE
-                ))
-            };
+            self.probe();
         }
         Ok(())
+    }
+
+    /// A rank that always arrives last never stalls, and would otherwise never call MPI.
+    fn after_wait(&mut self) {
+        let tick = clock_tick();
+        self.waits_since_probe += 1;
+        if tick != self.tick_of_probe || self.waits_since_probe == WAITS_PER_PROBE {
+            self.tick_of_probe = tick;
+            self.probe();
+        }
     }
 
     fn has_left(&self, _: u32) -> bool {
@@ -297,12 +305,13 @@ impl Transport for Mpi {
     }
 
     fn send_letters(&mut self, letters: Vec<Letter>) {
-        let Self { exchange, communicator, .. } = self;
+        let Self { exchange, communicator, addresses, .. } = self;
         *exchange = Exchange { number: (exchange.number + 1) % LETTER_TAGS, outgoing: letters, ..Exchange::default() };
         for (to, bytes) in &exchange.outgoing {
-            let (count, to, tag) = (bytes.len() as c_int, *to as c_int, exchange.number as c_int);
+            let (count, address) = (bytes.len() as c_int, addresses[*to]);
+            let (to, tag) = (address.domain_rank, address.control_tag(exchange.number));
             // SAFETY: the letter is kept until the exchange is over, and its length was checked.
-            exchange.sends.push(unsafe {
+            exchange.pending.push(unsafe {
                 result_of!(|request| PMPI_Issend(
                     bytes.as_ptr().cast(),
                     count,
@@ -318,38 +327,18 @@ impl Transport for Mpi {
 
     /// A rank enters the barrier once all its letters have been taken, so when the barrier ends none is on its way.
     fn collect_letters(&mut self) -> Result<Option<Vec<Letter>>> {
-        let (communicator, Exchange { number, outgoing, sends, barrier, incoming }) =
-            (self.communicator, &mut self.exchange);
-        // SAFETY: each letter is received into as many bytes as the probe found, and the requests are live.
-        unsafe {
-            let mut status: MPI_Status = std::mem::zeroed();
-            while result_of!(|flag| PMPI_Iprobe(RSMPI_ANY_SOURCE, *number as c_int, communicator, flag, &mut status))
-                != 0
-            {
-                let count = result_of!(|count| PMPI_Get_count(&status, RSMPI_UINT8_T, count));
-                let mut bytes = vec![0_u8; count as usize];
-                PMPI_Recv(
-                    bytes.as_mut_ptr().cast(),
-                    count,
-                    RSMPI_UINT8_T,
-                    status.MPI_SOURCE,
-                    *number as c_int,
-                    communicator,
-                    RSMPI_STATUS_IGNORE,
-                );
-                incoming.push((status.MPI_SOURCE as usize, bytes));
+        self.receive_letters();
+        loop {
+            let (count, requests) = (self.exchange.pending.len() as c_int, self.exchange.pending.as_mut_ptr());
+            // SAFETY: there are that many requests, each live or null.
+            if unsafe { result_of!(|flag| PMPI_Testall(count, requests, flag, RSMPI_STATUSES_IGNORE)) } == 0 {
+                return Ok(None);
             }
-            let (count, requests) = (sends.len() as c_int, sends.as_mut_ptr());
-            if let Some(request) = barrier {
-                if result_of!(|flag| PMPI_Test(request, flag, RSMPI_STATUS_IGNORE)) != 0 {
-                    *outgoing = Vec::new();
-                    return Ok(Some(std::mem::take(incoming)));
-                }
-            } else if result_of!(|flag| PMPI_Testall(count, requests, flag, RSMPI_STATUSES_IGNORE)) != 0 {
-                *barrier = Some(result_of!(|request| PMPI_Ibarrier(communicator, request)));
+            if !self.start_barrier_round() {
+                self.exchange.outgoing = Vec::new();
+                return Ok(Some(std::mem::take(&mut self.exchange.incoming)));
             }
         }
-        Ok(None)
     }
 
     /// Requests in flight point into the host's buffers and cannot be taken back, so there is no returning.
@@ -367,16 +356,8 @@ impl Transport for Mpi {
 
 impl Drop for Mpi {
     fn drop(&mut self) {
-        // SAFETY: nothing is in flight, and the rings' users go with this.
-        unsafe {
-            if std::thread::panicking() {
-                self.fail(Error::failed(format!("rank {} panicked", self.rank)), &|error| error);
-            } else if result_of!(|flag| PMPI_Finalized(flag)) == 0 {
-                if let Some(window) = &mut self.window {
-                    PMPI_Win_free(&mut window.handle);
-                }
-                PMPI_Comm_free(&mut self.communicator);
-            }
+        if std::thread::panicking() {
+            self.fail(Error::failed(format!("rank {} panicked", self.rank)), &|error| error);
         }
     }
 }

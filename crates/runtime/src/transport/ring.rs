@@ -20,12 +20,6 @@ pub fn ring_bytes(ranks: usize) -> usize {
     DATA_START + ((4 << 20) / ranks.next_power_of_two()).clamp(16 << 10, 128 << 10)
 }
 
-/// Readies memory that may not be zeroed. The data circle needs nothing, so its pages stay untouched.
-#[cfg(feature = "mpi")]
-pub fn clear(memory: Span) {
-    Span::lend(&[0; DATA_START], |zeros| memory.slice(0, DATA_START).copy_from(zeros));
-}
-
 /// A part of a message.
 #[derive(Clone, Copy)]
 pub struct Fragment {

@@ -1,0 +1,80 @@
+//! Makes communicators of MPI processes.
+#![allow(unsafe_code)]
+
+use std::ffi::c_void;
+use std::ptr;
+use std::sync::Arc;
+
+use goalc_base::{Error, Result, digest};
+use goalc_schedule::ir::Hosts;
+use mpi::ffi::MPI_Comm;
+
+use super::agreement::different;
+use super::{Communicator, Options};
+use crate::transport::mpi::{Allgather, Group, Mpi, SendMode};
+use crate::transport::mpi_domain::{MpiDomain, TagBlock};
+
+impl Communicator {
+    /// Joins the processes of an MPI intracommunicator, all of which must call this. It uses a duplicate.
+    ///
+    /// Dropping the last clone and the last plan frees the duplicate, which is collective too.
+    pub fn from_mpi(communicator: &impl mpi::traits::Communicator, options: &Options) -> Result<Self> {
+        // SAFETY: the handle is that of a live communicator.
+        unsafe { Self::from_mpi_handle(ptr::from_ref::<MPI_Comm>(&communicator.as_raw()).cast(), options) }
+    }
+
+    /// The same for a program that reaches MPI in another way than through version 0.8 of the crate `mpi`.
+    ///
+    /// # Safety
+    /// `handle` must point to an `MPI_Comm` of the MPI library that goalc was built with, which has been initialised.
+    pub unsafe fn from_mpi_handle(handle: *const c_void, options: &Options) -> Result<Self> {
+        // SAFETY: the caller vouches for the pointer.
+        let domain = unsafe { Self::mpi_domain(*handle.cast(), 1, options) }?;
+        let tags = domain.reserve_tags().expect("a new domain has tags for a group");
+        Self::from_mpi_group(tags, &Vec::from_iter(0..domain.size()), options, &|own| domain.allgather(own))
+    }
+
+    /// Collective. Makes a domain in which each process can be in up to `max_groups` groups at a time.
+    ///
+    /// # Safety
+    /// The handle must be null or that of a live communicator.
+    #[doc(hidden)]
+    pub unsafe fn mpi_domain(parent: MPI_Comm, max_groups: u32, options: &Options) -> Result<Arc<MpiDomain>> {
+        // SAFETY: the caller promises it.
+        let domain = unsafe { MpiDomain::new(parent, max_groups, options.progress_thread) }?;
+        compare_options(&domain, options)?;
+        Ok(domain)
+    }
+
+    /// Joins some ranks of a domain, all of which must call this, without making an MPI communicator.
+    ///
+    /// `members` are their ranks in the domain, and `allgather` returns the numbers of all members in that order.
+    /// Dropping the result waits for no other rank.
+    #[doc(hidden)]
+    pub fn from_mpi_group(tags: TagBlock, members: &[usize], options: &Options, allgather: Allgather) -> Result<Self> {
+        let domain = tags.domain();
+        let rank = members.iter().position(|&member| member == domain.rank());
+        let rank = rank.ok_or_else(|| Error::usage("a process can join only a group that it is a member of"))?;
+        let hosts = Hosts::new(members.iter().map(|&member| domain.host_leader(member)));
+        let mode = match (options.synchronous, options.shared_memory) {
+            (true, _) => SendMode::Synchronous,
+            (false, true) => SendMode::SharedMemory,
+            (false, false) => SendMode::Standard,
+        };
+        let transport = Mpi::new(tags, Group { rank, members, hosts: &hosts, allgather }, mode, options.id_space);
+        Self::new(rank, hosts, Box::new(transport), options)
+    }
+}
+
+/// Collective. Ranks that differ in these would wait for each other in different places, for ever.
+fn compare_options(domain: &MpiDomain, options: &Options) -> Result<()> {
+    const NAMES: [&str; 3] = ["machines", "choices about shared memory", "choices about synchronous sends"];
+    let own = [digest(&format!("{:?}", options.machine)), options.shared_memory.into(), options.synchronous.into()];
+    let all = domain.allgather(&own);
+    for (rank, theirs) in all.chunks(own.len()).enumerate() {
+        if let Some(option) = (0..own.len()).find(|&option| theirs[option] != all[option]) {
+            return Err(different(rank, NAMES[option]));
+        }
+    }
+    Ok(())
+}
