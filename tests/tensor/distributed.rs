@@ -276,3 +276,47 @@ fn one_ranks_failure_is_every_ranks_error() {
         Ok(())
     });
 }
+
+/// The products differ only in their labels, and each rank uses few of the second operand's entries, so routes are filtered.
+#[test]
+fn kept_routes_serve_only_the_product_that_they_were_made_for() {
+    let mut random = Random::new(3);
+    for count in 2..=5 {
+        let blocks: Vec<Tensor> =
+            (0..count).map(|_| random.entries(&[40, 2_000 / count as u64], 3_000, DType::F64)).collect();
+        let placed = blocks.iter().zip(0..).map(|(block, number)| {
+            block.embed(&[40 * count as u64, 2_000], &[40 * number, number * block.shape()[1]]).unwrap()
+        });
+        let a = Context::new().sum(&Vec::from_iter(placed)).unwrap();
+        let b = random.entries(&[2_000, 2_000], 6_000, DType::F64);
+        let products: [[&[Label]; 2]; 4] =
+            [[&[1, 2], &[0, 2]], [&[2, 1], &[0, 2]], [&[1, 2], &[2, 0]], [&[2, 1], &[0]]];
+        let expected =
+            products.map(|[of_b, out]| nonzeros(&Context::new().contract((&a, &[0, 1]), (&b, of_b), out).unwrap()));
+        on_ranks(count, |_, ranks| {
+            let mut ranks = ranks.reuse(true).strategy(Strategy::ReplicateSecond);
+            let rows = Layout::new().blocks(0, count);
+            let (a, b) = (spread(&mut ranks, &a, &rows)?, spread(&mut ranks, &b, &rows)?);
+            for ([of_b, out], expected) in products.iter().zip(&expected).cycle().take(2 * products.len()) {
+                let product = ranks.contract((&a, &[0, 1]), (&b, of_b), out)?;
+                assert!(nonzeros(&ranks.gather(&product)?) == *expected, "{of_b:?} to {out:?} on {count} ranks");
+            }
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn kept_routes_do_not_depend_on_where_a_dense_tensor_had_zeros() {
+    let dense =
+        |zero_at: u64| Tensor::from_dense(&[12], (0..12).map(|at| f64::from(at % 3 != zero_at)).collect()).unwrap();
+    on_ranks(3, |_, ranks| {
+        let mut ranks = ranks.reuse(true);
+        for tensor in [dense(0), dense(1), dense(3)] {
+            let blocks = spread(&mut ranks, &tensor, &Layout::new().blocks(0, 3))?;
+            let dealt = ranks.redistribute(&blocks, &Layout::new().cyclic(0, 3))?;
+            assert_eq!(nonzeros(&ranks.gather(&dealt)?), nonzeros(&tensor));
+        }
+        Ok(())
+    });
+}

@@ -2,6 +2,7 @@
 
 #![cfg(feature = "tensor")]
 
+mod accuracy;
 mod assembly;
 #[cfg(feature = "cli")]
 mod command;
@@ -18,4 +19,5 @@ mod gpu;
 mod hard_cases;
 #[cfg(feature = "cli")]
 mod launched;
+mod nonfinite;
 mod oracle;

@@ -10,6 +10,7 @@ use goalc_tensor::storage::forms::coordinates::Coordinates;
 use goalc_tensor::storage::forms::dense::{row_major, strides_for, volume};
 use goalc_tensor::storage::forms::indices::Indices;
 use goalc_tensor::storage::memory;
+use goalc_tensor::storage::summation::RUN;
 use goalc_tensor::storage::tensor::Storage;
 use goalc_tensor::storage::views::picked;
 use goalc_tensor::{DType, Entries, Label, Tensor};
@@ -140,7 +141,13 @@ impl Keys {
 }
 
 /// One block from those whose entries lie within a window. Only if `adds` may they share coordinates.
-pub fn joined(blocks: Vec<Block>, window: &[Range<u64>], dtype: DType, adds: bool) -> Result<Block> {
+pub fn joined(mut blocks: Vec<Block>, window: &[Range<u64>], dtype: DType, adds: bool) -> Result<Block> {
+    // The terms of very many ranks are added pairwise, for accuracy.
+    if adds && blocks.len() > RUN {
+        let later = blocks.split_off(blocks.len() / 2);
+        let halves = vec![joined(blocks, window, dtype, true)?, joined(later, window, dtype, true)?];
+        return joined(halves, window, dtype, true);
+    }
     let (shape, origin) = (layout::extents(window), layout::origin(window));
     let shift =
         |block: &Block| Vec::from_iter(block.origin.iter().zip(&origin).map(|(own, new)| own.wrapping_sub(*new)));

@@ -3,11 +3,13 @@
 use goalc_tensor::Label;
 use hashbrown::HashMap;
 
+use super::forecast::Site;
 use super::forecast::{Forecast, Forecaster};
 use super::grid::{Cut, Grid, Strategy};
 use super::layout::Layout;
 use super::route::Target;
 use super::staging::Staging;
+use super::survey::Signature;
 
 /// The longest indices that a grid may cut, and how many of them at once.
 const MOST_LABELS: usize = 8;
@@ -16,10 +18,18 @@ const MOST_AXES: usize = 3;
 const SHORTLIST: usize = 24;
 
 /// What a caller insists on, where the operation allows it.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Wishes {
     pub strategy: Option<Strategy>,
     pub stages: Option<usize>,
+}
+
+/// What a [`Division`] depends on, beside the patterns of the operands.
+#[derive(Clone, PartialEq)]
+pub struct DivisionRequest {
+    pub task: Signature,
+    pub site: Site,
+    pub wishes: Wishes,
 }
 
 #[derive(Debug, Clone)]

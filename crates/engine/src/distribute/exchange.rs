@@ -7,12 +7,14 @@ use std::time::Duration;
 
 use goalc_base::{Error, Result};
 use goalc_runtime::{Arguments, Bind};
+use goalc_schedule::passes::Pass;
 use goalc_tensor::storage::memory;
 use rayon::ThreadPool;
 
 use super::bench::{Arrival, Bench, Kernel};
 use super::block::Block;
 use super::delivery::{Delivery, Duties, Notice};
+use super::division::DivisionRequest;
 use super::layout::Window;
 use super::memo::{Key, Memo};
 use super::post::{Compiled, Post};
@@ -25,8 +27,13 @@ const POLLING: Duration = Duration::from_micros(500);
 /// The process has this many bytes to spare under any limit.
 const ALWAYS_FITS: u64 = 1 << 20;
 
-/// Works out the filter of each shipment. All ranks call it together.
-pub type Filters<'a> = &'a dyn Fn(&mut Post) -> Result<Vec<Option<Filter>>>;
+/// Spares each copy of an operand the entries that it will not use.
+pub struct Filters<'a> {
+    /// The product whose indices decide which entries are used.
+    pub product: DivisionRequest,
+    /// Works out the filter of each shipment. All ranks call it together.
+    pub find: &'a dyn Fn(&mut Post) -> Result<Vec<Option<Filter>>>,
+}
 
 pub struct Exchange<'a> {
     /// The name of the kernel in the schedule.
@@ -44,6 +51,17 @@ pub struct Exchange<'a> {
     pub window: Option<Window>,
     /// The bytes that what is in transit may take.
     pub room: Option<u64>,
+}
+
+/// What [`Routes`] depend on, beside the patterns of the shipments.
+#[derive(PartialEq)]
+pub struct RoutesRequest {
+    name: &'static str,
+    targets: Vec<Target>,
+    filtered_for: Option<DivisionRequest>,
+    rounds: usize,
+    room: Option<u64>,
+    passes: &'static [Pass],
 }
 
 /// What lets an exchange with the same patterns run again, sending values only.
@@ -74,19 +92,11 @@ impl Exchange<'_> {
     pub fn run(
         &self,
         post: &mut Post,
-        memo: Option<&mut Memo<Routes>>,
+        memo: Option<&mut Memo<RoutesRequest, Routes>>,
         pool: Option<&ThreadPool>,
     ) -> Result<Vec<Block>> {
         let mut bench = Bench::new(&self.shipments, post.rank(), self.adds, self.kernel, self.window.clone());
-        let description = || {
-            format!(
-                "{} {} {:?}",
-                self.name,
-                self.rounds,
-                Vec::from_iter(self.shipments.iter().map(|shipment| shipment.1))
-            )
-        };
-        let memo = memo.map(|memo| (memo, Key::new(description(), self.shipments.iter().map(|shipment| shipment.0))));
+        let memo = memo.and_then(|memo| Some((memo, self.key(post)?)));
         if let Some((memo, key)) = &memo
             && let Some(Routes { parcels, rounds }) = memo.find(post, key)?
         {
@@ -99,7 +109,7 @@ impl Exchange<'_> {
             return Ok(post.defer(bench.results).unwrap_or_default());
         }
         let memo = memo.filter(|(memo, _)| memo.has_room());
-        let filters = self.filters.map_or(Ok(Vec::new()), |filters| filters(post))?;
+        let filters = self.filters.as_ref().map_or(Ok(Vec::new()), |filters| (filters.find)(post))?;
         let parcels = self.parcels(post.rank(), post.size(), &filters);
         let (mut parcels, mut rounds) = (post.defer(parcels).unwrap_or_default(), Vec::new());
         drop(filters);
@@ -133,6 +143,26 @@ impl Exchange<'_> {
             memo.keep(key, Routes { parcels, rounds });
         }
         Ok(results)
+    }
+
+    /// The key of this exchange's routes, unless they depend on values.
+    fn key(&self, post: &Post) -> Option<Key<RoutesRequest>> {
+        // Every field is named, so that a new one cannot be left out of the key unnoticed.
+        let Self { name, ref shipments, ref filters, rounds, room, adds: _, kernel: _, nanoseconds: _, window: _ } =
+            *self;
+        // A dense block that is not cut into windows is sent as a list of its nonzeros.
+        if shipments.iter().any(|(value, target)| value.totals.dense > 0 && !target.cuts_windows()) {
+            return None;
+        }
+        let request = RoutesRequest {
+            name,
+            targets: shipments.iter().map(|&(_, target)| target.clone()).collect(),
+            filtered_for: filters.as_ref().map(|filters| filters.product.clone()),
+            rounds,
+            room,
+            passes: post.passes,
+        };
+        Some(Key::new(request, shipments.iter().map(|&(value, _)| value)))
     }
 
     fn stages(&self) -> usize {

@@ -30,7 +30,7 @@ const TRIED: usize = 1024;
 const MOST_BANDS: usize = 32;
 
 /// The ranks that a task is divided for.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Site {
     pub ranks: usize,
     pub spans_hosts: bool,

@@ -121,7 +121,7 @@ impl Ranks {
             target_within(layout, value.totals.most_bytes, self.transit),
             self.context.clone().drop_below(least.unwrap_or(0.0)),
         );
-        let is_windowed = target.layout.cuts().all(|(_, rule)| matches!(rule, Rule::Edges(_)));
+        let is_windowed = target.cuts_windows();
         let kernel = |blocks: &[Block]| {
             let tensor = cx.prune(&blocks[0].tensor)?;
             Ok(blocks[0].with(if is_windowed { tensor } else { tensor.into_form(Form::Coordinates)? }))

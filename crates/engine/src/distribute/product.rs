@@ -12,8 +12,8 @@ use goalc_tensor::storage::views::picked;
 use goalc_tensor::{Context, DType, Label, Tensor};
 
 use super::block::{self, Block, first_modes};
-use super::division::Division;
-use super::exchange::Exchange;
+use super::division::{Division, DivisionRequest};
+use super::exchange::{Exchange, Filters};
 use super::forecast::Forecaster;
 use super::layout::Layout;
 use super::memo::Key;
@@ -112,10 +112,13 @@ impl Ranks {
         self.settle(&shape, dtype, Some(layout), blocks)
     }
 
+    fn request(&self, task: &Task) -> DivisionRequest {
+        DivisionRequest { task: task.signature(), site: self.site(), wishes: self.wishes }
+    }
+
     pub(super) fn divide_task(&mut self, task: &Task) -> Result<Rc<Division>> {
-        let description = || format!("{:?}", (task.kind, Vec::from_iter(task.operands.iter().map(|o| o.1)), task.out));
-        let key =
-            self.divisions.as_ref().map(|_| Key::new(description(), task.operands.iter().map(|operand| operand.0)));
+        let operands = task.operands.iter().map(|&(value, _)| value);
+        let key = self.divisions.as_ref().map(|_| Key::new(self.request(task), operands));
         if let Some((memo, key)) = self.divisions.as_ref().zip(key.as_ref())
             && let Some(division) = memo.find(&mut self.post, key)?
         {
@@ -155,8 +158,9 @@ impl Ranks {
             name: if task.kind == Kind::Product { "multiply" } else { "combine" },
             shipments: task.operands.iter().map(|operand| operand.0).zip(&division.targets).collect(),
             adds: false,
-            filters: Some(&|post| {
-                (0..task.operands.len()).map(|operand| filter(post, task, &division, operand)).collect()
+            filters: Some(Filters {
+                product: self.request(task),
+                find: &|post| (0..task.operands.len()).map(|operand| filter(post, task, &division, operand)).collect(),
             }),
             kernel: &kernel,
             nanoseconds: division.forecast.kernels(),

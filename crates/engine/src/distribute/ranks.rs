@@ -10,8 +10,8 @@ use goalc_tensor::{Context, DType};
 use rayon::ThreadPool;
 
 use super::block::Block;
-use super::division::{Division, Wishes};
-use super::exchange::{Exchange, Routes};
+use super::division::{Division, DivisionRequest, Wishes};
+use super::exchange::{Exchange, Routes, RoutesRequest};
 use super::forecast::Site;
 use super::grid::Strategy;
 use super::layout::Layout;
@@ -46,11 +46,11 @@ pub struct Ranks {
     pub(crate) transit: Option<u64>,
     pub(super) wishes: Wishes,
     pub(super) planned_ranks: Option<usize>,
-    pub(super) divisions: Option<Memo<Rc<Division>>>,
+    pub(super) divisions: Option<Memo<DivisionRequest, Rc<Division>>>,
     pub(super) remarks: Remarks,
     /// Each rank's multiply-adds and bytes sent, as of the last operation.
     pub(super) accounts: Vec<[u64; 2]>,
-    routes: Option<Memo<Routes>>,
+    routes: Option<Memo<RoutesRequest, Routes>>,
     pool: Option<ThreadPool>,
 }
 
@@ -155,7 +155,7 @@ impl Ranks {
             ranks: self.size(),
             spans_hosts,
             link: if spans_hosts { costs.network } else { costs.local },
-            limit: self.limit,
+            limit: self.limit.map(rounded_down),
             transit: self.transit,
         }
     }
@@ -199,4 +199,10 @@ impl Ranks {
         }
         Ok(value)
     }
+}
+
+/// A limit to its five leading bits, so that what is kept for it still applies when free memory has moved a little.
+fn rounded_down(bytes: u64) -> u64 {
+    let dropped_bits = (u64::BITS - bytes.leading_zeros()).saturating_sub(5);
+    bytes >> dropped_bits << dropped_bits
 }

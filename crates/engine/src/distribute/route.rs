@@ -95,6 +95,11 @@ impl Target {
         Self { layout, stages: None }
     }
 
+    /// Whether each rank wants one range of each mode.
+    pub fn cuts_windows(&self) -> bool {
+        self.layout.cuts().all(|(_, rule)| matches!(rule, Rule::Edges(_)))
+    }
+
     pub fn stage_count(&self) -> usize {
         self.stages.as_ref().map_or(1, |stages| stages.count)
     }
@@ -148,13 +153,12 @@ impl Target {
                 .then_some(Address::Rank(rank)),
             None => Some(Address::Copies(first)),
         };
-        let cuts_windows = self.layout.cuts().all(|(_, rule)| matches!(rule, Rule::Edges(_)));
         let mut parcels = Vec::new();
         for (number, block) in blocks.iter().enumerate().filter(|(_, block)| block.tensor.stored() > 0) {
             let mut push = |address, slot: usize, selection| {
                 parcels.push(Parcel { address, stage: slot % count, block: number, selection })
             };
-            if block.tensor.is_dense() && cuts_windows {
+            if block.tensor.is_dense() && self.cuts_windows() {
                 let own = block.window();
                 for slot in (0..self.layout.ranks() * count).filter(|slot| self.layout.copy_offset(slot / count) == 0) {
                     let meets =

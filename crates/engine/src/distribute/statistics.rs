@@ -4,6 +4,7 @@ use goalc_base::Result;
 use goalc_schedule::ir::ReduceOp;
 use goalc_tensor::storage::memory;
 use goalc_tensor::storage::summary::root_of_squares;
+use goalc_tensor::storage::summation::pairwise;
 use goalc_tensor::{Norm, Summary, Tensor};
 use num_complex::Complex64;
 
@@ -18,11 +19,11 @@ impl Ranks {
             tensors().map(|tensor| tensor.sum()).sum(),
             tensors().map(|tensor| tensor.norm(Norm::Frobenius)).collect(),
         );
-        let own = [sum.re, sum.im, root_of_squares(|| norms.iter().copied())].map(f64::to_bits);
+        let own = [sum.re, sum.im, root_of_squares(&norms, |&norm| norm)].map(f64::to_bits);
         let all: Vec<[f64; 3]> =
             self.post.share_numbers(Ok(own))?.into_iter().map(|own| own.map(f64::from_bits)).collect();
-        let sum = all.iter().map(|&[re, im, _]| Complex64::new(re, im)).sum();
-        let norm = root_of_squares(|| all.iter().map(|own| own[2]));
+        let sum = pairwise(&all, &|&[re, im, _]| Complex64::new(re, im));
+        let norm = root_of_squares(&all, |own| own[2]);
         Ok(Summary::new(value.shape.clone(), value.dtype, self.nnz(value)?, sum, norm))
     }
 

@@ -37,7 +37,22 @@ pub struct Task<'a> {
     pub unwanted: &'a [Label],
 }
 
+/// All that a task asks for, without its tensors.
+#[derive(Clone, PartialEq)]
+pub struct Signature {
+    kind: Kind,
+    operands: Vec<Vec<Label>>,
+    out: Vec<Label>,
+    unwanted: Vec<Label>,
+}
+
 impl Task<'_> {
+    pub fn signature(&self) -> Signature {
+        let Self { kind, operands, out, unwanted } = *self;
+        let operands = operands.iter().map(|(_, labels)| labels.to_vec()).collect();
+        Signature { kind, operands, out: out.to_vec(), unwanted: unwanted.to_vec() }
+    }
+
     pub fn labels(&self) -> Vec<Label> {
         let mut labels: Vec<Label> = self.operands.iter().flat_map(|(_, labels)| labels.iter().copied()).collect();
         labels.sort_unstable();

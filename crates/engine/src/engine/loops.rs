@@ -7,9 +7,12 @@ use goalc_planner::ir::graph::Node;
 use goalc_planner::plan::mirror::symmetry;
 use goalc_planner::plan::stage::{Action, Stage, Task};
 use goalc_planner::plan::{Observed, Steps};
+use goalc_tensor::storage::summation::RUN;
+use hashbrown::HashMap;
 
 use super::backend::Backend;
 use super::operation::perform;
+use super::partial_sums::PartialSums;
 
 /// Estimates of tiny sparse tensors can be far out, and the process has this much to spare under any limit.
 const ALWAYS_ALLOWED: u64 = 64 << 10;
@@ -27,7 +30,7 @@ pub(super) struct StageRun<'a, B: Backend> {
     ranges: Vec<Range<u64>>,
     /// Each task's value, and the bytes that it adds.
     values: Vec<Option<(B::Value, u64)>>,
-    filled: Vec<Option<B::Value>>,
+    filled: Vec<Option<Filled<B::Value>>>,
     mirrored_loop: Option<usize>,
     /// Within the outer of two mirrored loops, the one trip that the inner makes.
     inner_trip: u64,
@@ -37,12 +40,21 @@ pub(super) struct StageRun<'a, B: Backend> {
     observed: Observed,
 }
 
+/// A dense result into which pieces are added in place.
+struct Filled<V> {
+    whole: V,
+    /// For a sum over loops, the terms that `whole` has at each origin.
+    terms: HashMap<Vec<u64>, usize>,
+    /// What `whole` held each time that a block of it reached [`RUN`] terms.
+    earlier: PartialSums<V>,
+}
+
 /// For each root, its part within the current blocks. None means zeros, or that it is filled in place.
 type Parts<V> = Vec<Option<V>>;
 
 impl<'a, B: Backend> StageRun<'a, B> {
     pub fn new(backend: &'a mut B, steps: &'a Steps, stage: &'a Stage, wholes: &'a [Option<B::Value>]) -> Self {
-        let (values, filled) = (vec![None; stage.tasks.len()], vec![None; stage.roots.len()]);
+        let (values, filled) = (vec![None; stage.tasks.len()], stage.roots.iter().map(|_| None).collect());
         let observed = Observed { tasks: vec![(0, 0); stage.tasks.len()], ..Observed::default() };
         Self {
             backend,
@@ -71,16 +83,21 @@ impl<'a, B: Backend> StageRun<'a, B> {
                 self.set_limit();
                 let zeros = self.backend.zeros(node.shape(), node.dtype, true)?;
                 self.held += self.backend.outline(&zeros).bytes;
-                self.filled[root] = Some(zeros);
+                self.filled[root] = Some(Filled { whole: zeros, terms: HashMap::new(), earlier: PartialSums::new() });
             }
         }
         let mut results = Vec::new();
         for (root, part) in self.body(0)?.into_iter().enumerate() {
             let (task, node) = self.root(root);
-            let value = match part.or(self.filled[root].take()) {
-                Some(value) => value,
-                None => self.backend.zeros(node.shape(), node.dtype, false)?,
+            let value = match (part, self.filled[root].take()) {
+                (Some(value), _) => Some(value),
+                (None, Some(Filled { whole, mut earlier, .. })) => {
+                    earlier.add(self.backend, whole)?;
+                    earlier.total(self.backend)?
+                }
+                (None, None) => None,
             };
+            let value = value.map_or_else(|| self.backend.zeros(node.shape(), node.dtype, false), Ok)?;
             results.push(if node.drops && self.is_partial(task) { self.backend.prune(&value)? } else { value });
         }
         Ok((results, self.observed))
@@ -127,14 +144,33 @@ impl<'a, B: Backend> StageRun<'a, B> {
             for (root, &number) in self.stage.roots.iter().enumerate().filter(|(_, number)| own.contains(number)) {
                 let origin: Vec<u64> = self.block(&tasks[number]).map(|range| range.start).collect();
                 let (piece, _) = self.values[number].as_ref().expect("a root is not freed within its iteration");
-                match &mut self.filled[root] {
-                    Some(whole) => self.backend.add_block(whole, &origin, piece)?,
+                match self.filled[root] {
+                    Some(_) => self.fill(root, origin, piece.clone())?,
                     None => parts[root] = Some(piece.clone()),
                 }
             }
         }
         own.rev().for_each(|number| self.free(number));
         Ok(parts)
+    }
+
+    /// Adds a piece to a root that is filled in place.
+    fn fill(&mut self, root: usize, origin: Vec<u64>, piece: B::Value) -> Result<()> {
+        let (task, node) = self.root(root);
+        let is_partial = self.is_partial(task);
+        let Some(Filled { whole, terms, earlier }) = &mut self.filled[root] else { return Ok(()) };
+        if terms.get(&origin) == Some(&RUN) {
+            terms.clear();
+            self.held -= earlier.bytes(self.backend);
+            let full = std::mem::replace(whole, self.backend.zeros(node.shape(), node.dtype, true)?);
+            earlier.add(self.backend, full)?;
+            self.held += earlier.bytes(self.backend);
+        }
+        self.backend.add_block(whole, &origin, &piece)?;
+        if is_partial {
+            *terms.entry(origin).or_default() += 1;
+        }
+        Ok(())
     }
 
     /// Runs the next loop inwards.
@@ -145,6 +181,7 @@ impl<'a, B: Backend> StageRun<'a, B> {
         let mode_of =
             |(task, node): (&Task, &Node)| task.binding[..node.order].iter().position(|&b| b == Some(depth as u8));
         let mut pieces: Vec<Vec<(Range<u64>, B::Value)>> = vec![Vec::new(); self.filled.len()];
+        let mut sums: Vec<_> = self.filled.iter().map(|_| PartialSums::new()).collect();
         let trips = match self.mirrored_loop {
             Some(outer) if outer == depth => return self.repeat_in_pairs(first_slice, span),
             Some(outer) if outer + 1 == depth => self.inner_trip..self.inner_trip + 1,
@@ -158,22 +195,24 @@ impl<'a, B: Backend> StageRun<'a, B> {
             self.ranges.push(range.range(trip));
             let parts = self.body(first)?;
             self.ranges.pop();
-            for (root, mut part) in parts.into_iter().enumerate().filter_map(|(root, part)| Some((root, part?))) {
-                if let Some((_, earlier)) = pieces[root].pop_if(|_| mode_of(self.root(root)).is_none()) {
-                    self.held -= self.backend.outline(&earlier).bytes;
-                    part = self.backend.sum(&[earlier, part])?;
+            for (root, part) in parts.into_iter().enumerate().filter_map(|(root, part)| Some((root, part?))) {
+                if mode_of(self.root(root)).is_some() {
+                    self.held += self.backend.outline(&part).bytes;
+                    pieces[root].push((range.range(trip), part));
+                } else {
+                    self.held -= sums[root].bytes(self.backend);
+                    sums[root].add(self.backend, part)?;
+                    self.held += sums[root].bytes(self.backend);
                 }
-                self.held += self.backend.outline(&part).bytes;
-                pieces[root].push((range.range(trip), part));
             }
         }
         self.set_limit();
         self.held = held_before;
-        let join = |(root, mut pieces): (usize, Vec<_>)| match mode_of(self.root(root)) {
+        let join = |(root, (pieces, sum)): (usize, (Vec<_>, PartialSums<_>))| match mode_of(self.root(root)) {
             Some(mode) if !pieces.is_empty() => self.side_by_side(root, mode, pieces).map(Some),
-            _ => Ok(pieces.pop().map(|(_, sum)| sum)),
+            _ => sum.total(self.backend),
         };
-        pieces.into_iter().enumerate().map(join).collect()
+        pieces.into_iter().zip(sums).enumerate().map(join).collect()
     }
 
     /// Runs two mirrored loops. The results within them are all filled in place.

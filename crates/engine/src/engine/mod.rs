@@ -10,6 +10,7 @@ mod inputs;
 mod local;
 mod loops;
 mod operation;
+mod partial_sums;
 mod ranks;
 
 use std::ops::Range;

@@ -1,10 +1,14 @@
 //! One row of a sparse product, summed in an array or a hash table. Either adds a result's terms in the same order.
 
+use std::ops::Range;
+
 use super::Method;
+use super::carry::{Carries, Sums};
 use super::output::Piece;
 use super::rows::Product;
 use crate::storage::element::Scalar;
 use crate::storage::forms::coordinates::is_negligible;
+use crate::storage::summation::RUN;
 
 /// An array of sums up to this size is faster than hashing, since it needs no branches.
 const LARGEST_CACHED_ARRAY: usize = 4 << 20;
@@ -15,11 +19,12 @@ pub struct Accumulators<T> {
     touched: Vec<u32>,
     /// For each slot, one more than its column's place in the row; all zero between rows.
     table: Vec<u32>,
+    carries: Carries<T>,
 }
 
 impl<T: Scalar> Accumulators<T> {
     pub fn new() -> Self {
-        Self { sums: Vec::new(), touched: Vec::new(), table: Vec::new() }
+        Self { sums: Vec::new(), touched: Vec::new(), table: Vec::new(), carries: Carries::new() }
     }
 
     /// Appends a row that takes `work` multiply-adds.
@@ -28,6 +33,7 @@ impl<T: Scalar> Accumulators<T> {
         let width = product.width;
         let hashed = match method {
             _ if work == 0 => return,
+            _ if product.has_long_sums(row) => false,
             Method::HashAccumulator => true,
             Method::DenseAccumulator => false,
             _ if product.a.row_len(row as u32) == 1 => return scaled_copy(product, row, work, piece),
@@ -45,7 +51,16 @@ impl<T: Scalar> Accumulators<T> {
     /// For rows that fill much of the array, which is then read through.
     fn scanned(&mut self, product: &Product<T>, row: usize, piece: &mut Piece<T>) {
         let sums = &mut self.sums[..];
-        product.for_fetched_terms::<true>(row, |factor, columns, values| {
+        in_runs(product, row, sums, &mut self.carries, |entries, sums| Self::add_terms(product, entries, sums));
+        piece.push_row(row, sums.len(), |columns, values| {
+            keep((0..).zip(sums.iter().copied()), product.least, columns, values)
+        });
+        sums.fill(T::ZERO);
+    }
+
+    #[inline(always)]
+    fn add_terms(product: &Product<T>, entries: Range<usize>, sums: &mut [T]) {
+        product.for_fetched_terms::<true>(entries, |factor, columns, values| {
             let mut add =
                 |column: u32, value: T| sums[column as usize] = sums[column as usize].plus(factor.times(value));
             let ((column_fours, last_columns), (value_fours, last_values)) =
@@ -55,10 +70,6 @@ impl<T: Scalar> Accumulators<T> {
             }
             last_columns.iter().zip(last_values).for_each(|(&column, &value)| add(column, value));
         });
-        piece.push_row(row, sums.len(), |columns, values| {
-            keep((0..).zip(sums.iter().copied()), product.least, columns, values)
-        });
-        sums.fill(T::ZERO);
     }
 
     /// Lists each column whose sum was zero when a term came. One listed twice is zero again at its second turn.
@@ -67,13 +78,18 @@ impl<T: Scalar> Accumulators<T> {
             self.touched.resize(work, 0);
         }
         let (sums, touched, mut count) = (&mut self.sums[..], &mut self.touched[..], 0);
-        product.for_terms(row, |factor, columns, values| {
-            for (&column, &value) in columns.iter().zip(values) {
-                let sum = &mut sums[column as usize];
-                touched[count] = column;
-                count += usize::from(sum.is_zero());
-                *sum = sum.plus(factor.times(value));
-            }
+        in_runs(product, row, sums, &mut self.carries, |entries, sums| {
+            // A local count stays in a register.
+            let mut listed = count;
+            product.for_terms(entries, |factor, columns, values| {
+                for (&column, &value) in columns.iter().zip(values) {
+                    let sum = &mut sums[column as usize];
+                    touched[listed] = column;
+                    listed += usize::from(sum.is_zero());
+                    *sum = sum.plus(factor.times(value));
+                }
+            });
+            count = listed;
         });
         piece.push_row(row, count, |columns, values| {
             let take = |&column: &u32| (column, std::mem::replace(&mut sums[column as usize], T::ZERO));
@@ -87,7 +103,7 @@ impl<T: Scalar> Accumulators<T> {
         let table = &mut self.table[..1 << bits];
         piece.push_row(row, most, |found, sums| {
             let mut count = 0;
-            product.for_terms(row, |factor, columns, values| {
+            product.for_terms(product.a.span(row..row + 1), |factor, columns, values| {
                 for (&column, &value) in columns.iter().zip(values) {
                     let mut slot =
                         (u64::from(column).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - bits)) as usize;
@@ -113,10 +129,37 @@ impl<T: Scalar> Accumulators<T> {
     }
 }
 
+/// Has `add` add a row's entries into an array of sums: all at once or, if sums may be long, a run at a time.
+#[inline(always)]
+fn in_runs<T: Scalar>(
+    product: &Product<T>,
+    row: usize,
+    sums: &mut [T],
+    carries: &mut Carries<T>,
+    mut add: impl FnMut(Range<usize>, &mut [T]),
+) {
+    let entries = product.a.span(row..row + 1);
+    let run = if product.has_long_sums(row) { RUN } else { entries.len() };
+    let (inners, place_of) = (&product.a.columns[entries.clone()], |column| Some(column as usize));
+    let mut added = 0;
+    loop {
+        let end = entries.len().min(added + run);
+        add(entries.start + added..entries.start + end, sums);
+        added = end;
+        if added == entries.len() {
+            break;
+        }
+        carries.carry(product, &inners[..added], Sums { values: sums.as_chunks_mut::<1>().0, place_of });
+    }
+    if run < entries.len() {
+        carries.finish(product, inners, Sums { values: sums.as_chunks_mut::<1>().0, place_of });
+    }
+}
+
 /// A row of `a` with one entry needs no sums.
 #[inline(always)]
 fn scaled_copy<T: Scalar>(product: &Product<T>, row: usize, work: usize, piece: &mut Piece<T>) {
-    product.for_terms(row, |factor, columns, values| {
+    product.for_terms(product.a.span(row..row + 1), |factor, columns, values| {
         let terms = columns.iter().zip(values).map(|(&column, &value)| (column, factor.times(value)));
         piece.push_row(row, work, |columns, values| keep(terms, product.least, columns, values));
     });

@@ -36,39 +36,21 @@ impl Context {
             return result;
         }
         let (a, b) = (Operand::new((&a.0.cast(dtype)?, a.1))?, Operand::new((&b.0.cast(dtype)?, b.1))?);
-        let has_own_sum = |x: &Operand, other: &Operand| x.labels.iter().any(|&l| !other.has(l) && !out.contains(&l));
-        if (has_own_sum(&a, &b) && !b.tensor.is_finite()) || (has_own_sum(&b, &a) && !a.tensor.is_finite()) {
-            return self.term_by_term(&a, &b, out);
-        }
-        let a = self.sum_to(a, |label| b.has(label) || out.contains(&label))?;
-        let b = self.sum_to(b, |label| a.has(label) || out.contains(&label))?;
-        self.product(a, b, out)?.arranged(out)
-    }
-
-    /// Summing an operand first would hide that `inf * 1 + inf * -1` is NaN, so all products are formed before any sum.
-    fn term_by_term(&self, a: &Operand, b: &Operand, out: &[Label]) -> Result<Tensor> {
-        let kept = [a.labels_where(|l| !b.has(l) || out.contains(&l)), b.labels_where(|l| !a.has(l))].concat();
-        let terms = self.exact().product(a.clone(), b.clone(), &kept)?;
-        self.reduce((&terms.tensor, &terms.labels), out)
+        let a_summed = self.sum_to(a.clone(), |label| b.has(label) || out.contains(&label))?;
+        let b_summed = self.sum_to(b.clone(), |label| a.has(label) || out.contains(&label))?;
+        let product = self.product(a_summed.clone(), b_summed.clone(), out)?.arranged(out)?;
+        let product = self.correct_for_early_sum(product, &a_summed, [&b, &b_summed], out)?;
+        self.correct_for_early_sum(product, &b_summed, [&a, &a_summed], out)
     }
 
     /// The product of operands whose own labels are all in `out`.
-    fn product(&self, a: Operand, b: Operand, out: &[Label]) -> Result<Operand> {
+    pub(super) fn product(&self, a: Operand, b: Operand, out: &[Label]) -> Result<Operand> {
         let (a, b) = self.choose_forms(a, b, out)?;
-        let finite = || a.tensor.is_finite() && b.tensor.is_finite();
-        let [batch, m, n, k] = Roles::new(&a, &b, out).volumes(&a, &b);
+        let [_, m, n, k] = Roles::new(&a, &b, out).volumes(&a, &b);
         let product = match (a.tensor.is_dense(), b.tensor.is_dense()) {
             (true, true) if k == 1.0 || m.min(n) < 2.0 || m * n * k < 256.0 => loops::multiply(self, &a, &b, out)?,
-            (true, true) => {
-                // A zero that met an infinity leaves NaN, so either the operands or the result can vouch for it.
-                let small_result = m * n * batch < a.volume() + b.volume();
-                match (small_result || finite()).then(|| gemm::multiply(self, &a, &b, out)).transpose()? {
-                    Some(product) if !small_result || product.tensor.is_finite() || finite() => product,
-                    _ => loops::multiply(self, &a, &b, out)?,
-                }
-            }
-            _ if !finite() => return sparse::multiply(self, &a.without_zeros()?, &b.without_zeros()?, out, false),
-            (false, false) => return sparse::multiply(self, &a, &b, out, true),
+            (true, true) => gemm::multiply(self, &a, &b, out)?,
+            (false, false) => return sparse::multiply(self, &a, &b, out),
             (false, true) => fused::multiply(self, &a, &[b], out)?,
             (true, false) => fused::multiply(self, &b, &[a], out)?,
         };

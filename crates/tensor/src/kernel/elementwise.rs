@@ -12,6 +12,7 @@ use crate::storage::forms::coordinates::{Coordinates, entry_bytes, is_negligible
 use crate::storage::forms::dense::{self, Dense, strides_for, volume};
 use crate::storage::memory;
 use crate::storage::strided::{self, Axis};
+use crate::storage::summation::RUN;
 use crate::storage::tensor::Storage;
 use crate::{DType, Tensor};
 
@@ -30,7 +31,7 @@ impl Context {
         self.sum(&[a.clone(), b.clone()])
     }
 
-    /// The elementwise sum of one or more tensors, added in their order.
+    /// The elementwise sum of one or more tensors.
     pub fn sum(&self, terms: &[Tensor]) -> Result<Tensor> {
         let dtype = common_type(&terms.iter().collect::<Vec<_>>())?;
         let (shape, origin) = (terms[0].shape(), vec![0; terms[0].order()]);
@@ -40,6 +41,10 @@ impl Context {
         match &terms[..] {
             [] => Ok(Tensor::zeros(shape, dtype)),
             [only] => Ok(only.clone()),
+            _ if terms.len() > RUN => {
+                let (left, right) = terms.split_at(terms.len() / 2);
+                self.add(&self.sum(left)?, &self.sum(right)?)
+            }
             [a, b, rest @ ..] if a.is_dense() && b.is_dense() => {
                 let mut sum = with_type!(dtype, T => self.zip(a, b, T::plus))?;
                 rest.iter().try_for_each(|term| self.add_block(&mut sum, &origin, term))?;

@@ -19,10 +19,13 @@ use crate::storage::forms::indices::Indices;
 use crate::storage::memory::{self, pool};
 use crate::storage::ordering::grouped::Grouped;
 use crate::storage::simd;
+use crate::storage::summation::{Compensated, FAN_IN, RUN, add_pairwise};
 use crate::workers;
 
 /// The entries whose offsets into the factors are computed at a time.
 const BATCH: usize = 1024;
+/// The most entries from one cut between tasks to the next, before the cuts move to the starts of groups.
+const LONGEST_STEP: usize = 2 * BATCH;
 /// The multiply-adds that are worth handing to another thread.
 const TASK: usize = 1 << 19;
 
@@ -39,25 +42,31 @@ impl Context {
         if let Some(result) = self.offloaded(&all, out, dtype) {
             return result;
         }
-        if factors.is_empty() || !all.iter().all(|(tensor, _)| tensor.is_finite()) {
-            return self.one_by_one(&all, out);
+        if factors.is_empty() {
+            return self.reduce(sparse, out);
         }
         let operand = |(tensor, labels): &Labelled| Operand::new((&tensor.cast(dtype)?, labels));
         let factors = factors.iter().map(operand).collect::<Result<Vec<_>>>()?;
         self.prune(&multiply(self, &operand(&sparse)?.sparse()?, &factors, out)?.arranged(out)?)
     }
+}
 
-    /// Pairwise products know how zero meets infinity.
-    fn one_by_one(&self, operands: &[Labelled], out: &[Label]) -> Result<Tensor> {
-        let mut product = Operand::new(operands[0])?;
-        for &next in &operands[1..] {
-            let mut labels = [&product.labels, next.1].concat();
-            labels.sort_unstable();
-            labels.dedup();
-            product =
-                Operand { tensor: self.exact().contract((&product.tensor, &product.labels), next, &labels)?, labels };
+/// Nested loops over some labels, the last innermost.
+struct Loops(SmallVec<[(Label, usize); 4]>);
+
+impl Loops {
+    fn points(&self) -> usize {
+        self.0.iter().map(|&(_, extent)| extent).product()
+    }
+
+    /// Where the loops' `point`th point lies in an array with these strides.
+    fn offset(&self, mut point: usize, stride: impl Fn(Label) -> usize) -> usize {
+        let mut offset = 0;
+        for &(label, extent) in self.0.iter().rev() {
+            offset += point % extent * stride(label);
+            point /= extent;
         }
-        self.reduce((&product.tensor, &product.labels), out)
+        offset
     }
 }
 
@@ -106,6 +115,12 @@ impl Nest {
         self.labels.len() - self.vector_labels
     }
 
+    /// Those of the first `labels` that the result keeps, or those that it sums over, each with its extent.
+    fn loops(&self, labels: usize, are_kept: bool) -> Loops {
+        let all = self.labels[..labels].iter().zip(&self.extents).map(|(&label, &extent)| (label, extent as usize));
+        Loops(all.filter(|(label, _)| self.kept.contains(label) == are_kept).collect())
+    }
+
     /// The factor, dense and with its vectors contiguous.
     fn arrange(&self, factor: &Operand, limit: Option<u64>) -> Result<Operand> {
         let (vector, extents) = (&self.labels[self.outer()..], &self.extents[self.outer()..]);
@@ -118,7 +133,7 @@ impl Nest {
     }
 }
 
-/// The product of a sparse operand and dense ones, all finite and without empty modes. Nothing is dropped.
+/// The product of a sparse operand and dense ones, all without empty modes. Nothing is dropped.
 pub fn multiply(cx: &Context, sparse: &Operand, factors: &[Operand], out: &[Label]) -> Result<Operand> {
     let nest = Nest::new(sparse, factors, out);
     let factors = factors.iter().map(|factor| nest.arrange(factor, cx.limit)).collect::<Result<Vec<_>>>()?;
@@ -149,6 +164,9 @@ pub fn multiply(cx: &Context, sparse: &Operand, factors: &[Operand], out: &[Labe
         row_modes: sparse.modes(&row_labels),
         row_strides,
         fibre: &fibre,
+        kept_loops: nest.loops(nest.outer(), true),
+        summed_loops: nest.loops(nest.outer(), false),
+        finite: factors.iter().chain([sparse]).all(|operand| operand.tensor.is_finite()),
     };
 
     let (dtype, is_whole) = (sparse.tensor.dtype(), pass.row_strides.is_some());
@@ -198,6 +216,22 @@ struct Pass<'a> {
     /// Where the result is dense, its strides in fibres. Otherwise the groups' fibres lie end to end.
     row_strides: Option<Vec<usize>>,
     fibre: &'a [u64],
+    /// The loops outside the vectors.
+    kept_loops: Loops,
+    summed_loops: Loops,
+    /// Whether all operands are.
+    finite: bool,
+}
+
+/// Some whole groups of entries, and how they are added into their part of the result.
+#[derive(Clone, Copy)]
+struct Part {
+    /// The fibre of the result at which the part starts.
+    first_row: u64,
+    /// Whether to add entry by entry, instead of summing each group in registers.
+    streams: bool,
+    /// Whether a group has more than [`RUN`] entries.
+    has_long_groups: bool,
 }
 
 impl Pass<'_> {
@@ -229,7 +263,7 @@ impl Pass<'_> {
     fn run<T: Scalar>(&self, len: usize) -> Result<Vec<T>> {
         let views = self.factors.iter().map(|factor| factor.tensor.dense()).collect::<Result<Vec<_>>>()?;
         let (data, fibre_len) = (Vec::from_iter(views.iter().map(|view| view.data())), volume(self.fibre) as usize);
-        let step = (TASK / volume(&self.nest.extents) as usize).clamp(16, 2 * BATCH);
+        let step = (TASK / volume(&self.nest.extents) as usize).clamp(16, LONGEST_STEP);
         let mut cuts: Vec<usize> = (0..self.entries.len()).step_by(step).map(|entry| self.group_of(entry)).collect();
         cuts.dedup();
         let mut first_rows = vec![0; cuts.len()];
@@ -238,14 +272,109 @@ impl Pass<'_> {
         let lengths = Vec::from_iter(starts().zip(starts().skip(1).chain([len])).map(|(start, end)| end - start));
         cuts.push(self.groups);
         memory::filled_in_parts(pool::spare(len), &lengths, &|task, out| {
-            let (groups, mut scratch) = (cuts[task]..cuts[task + 1], Scratch::default());
-            let entries = self.start(groups.start)..self.start(groups.end);
-            let streams = self.streams(entries.len(), groups.len());
-            for start in entries.clone().step_by(BATCH) {
-                workers::poll();
-                self.batch(start..entries.end.min(start + BATCH), first_rows[task], streams, &data, &mut scratch, out);
+            let groups = cuts[task]..cuts[task + 1];
+            self.add_groups(groups.clone(), first_rows[task], &data, out);
+            if !self.finite {
+                self.redo_nonfinite(groups, first_rows[task], &data, out);
             }
         })
+    }
+
+    /// Computes one task's part of the result, which starts at the fibre `first_row` and is zero so far.
+    fn add_groups<T: Scalar>(&self, mut groups: Range<usize>, first_row: u64, data: &[&[T]], out: &mut [T]) {
+        let mut scratch = Scratch::default();
+        // Tasks are cut at least this often, so a longer group is the first of its task.
+        let entries = self.start(groups.start)..self.start(groups.start + 1);
+        if entries.len() > LONGEST_STEP {
+            let (mut row, fibre_len) = ([0], volume(self.fibre) as usize);
+            self.rows(groups.start, &mut row);
+            let fibre = &mut out[(row[0] - first_row) as usize * fibre_len..][..fibre_len];
+            let part = Part { first_row: row[0], streams: false, has_long_groups: true };
+            add_pairwise(fibre, entries, FAN_IN * RUN, &mut |entries, fibre| {
+                self.add_entries(entries, part, data, &mut scratch, fibre);
+            });
+            groups.start += 1;
+        }
+        let entries = self.start(groups.start)..self.start(groups.end);
+        let longest = self.grouped.map_or(1, |grouped| {
+            let starts = &grouped.starts[groups.start..=groups.end];
+            starts.iter().zip(&starts[1..]).fold(0, |longest, (start, end)| longest.max(end - start)) as usize
+        });
+        let has_short_sums = longest * self.summed_loops.points().min(FAN_IN) <= RUN;
+        let streams = has_short_sums && self.streams(entries.len(), groups.len());
+        self.add_entries(entries, Part { first_row, streams, has_long_groups: longest > RUN }, data, &mut scratch, out);
+    }
+
+    fn add_entries<T: Scalar>(
+        &self,
+        entries: Range<usize>,
+        part: Part,
+        data: &[&[T]],
+        scratch: &mut Scratch<T>,
+        out: &mut [T],
+    ) {
+        add_pairwise(out, 0..self.summed_loops.points(), FAN_IN, &mut |points, out| {
+            for start in entries.clone().step_by(BATCH) {
+                workers::poll();
+                self.batch(start..entries.end.min(start + BATCH), points.clone(), part, data, scratch, out);
+            }
+        });
+    }
+
+    /// Computes again, term by term, each result that is not finite. The vector loops let zeros meet infinities, and
+    /// take factors out of sums, but whatever that changes they leave infinite or NaN.
+    #[cold]
+    fn redo_nonfinite<T: Scalar>(&self, groups: Range<usize>, first_row: u64, data: &[&[T]], out: &mut [T]) {
+        if out.iter().fold(true, |all, value| all & value.finite()) {
+            return;
+        }
+        let [kept, summed] = [true, false].map(|are_kept| self.nest.loops(self.nest.labels.len(), are_kept));
+        let (mut rows, mut offsets) = (vec![0; groups.len()], Vec::new());
+        self.rows(groups.start, &mut rows);
+        for (group, row) in groups.zip(rows) {
+            let fibre = &mut out[(row - first_row) as usize * kept.points()..][..kept.points()];
+            if fibre.iter().all(|value| value.finite()) {
+                continue;
+            }
+            workers::poll();
+            let entries = self.start(group)..self.start(group + 1);
+            self.offsets(entries.clone(), &mut offsets);
+            let values = &T::view(&self.entries.values)[entries];
+            for (kept_point, result) in fibre.iter_mut().enumerate().filter(|(_, result)| !result.finite()) {
+                let mut total = Compensated::<T>::ZERO;
+                'terms: for summed_point in 0..summed.points() {
+                    let starts = self.factor_starts([(&kept, kept_point), (&summed, summed_point)]);
+                    for (entry, &value) in values.iter().enumerate() {
+                        let element = |factor: usize| {
+                            data[factor][starts[factor] + offsets[factor * values.len() + entry] as usize]
+                        };
+                        total.add((0..data.len()).map(element).fold(value, T::annihilating_times));
+                        if total.sum.is_all_nan() {
+                            break 'terms;
+                        }
+                    }
+                }
+                *result = total.sum;
+            }
+        }
+    }
+
+    /// Where each factor starts at a point of each of two nests of loops.
+    fn factor_starts(&self, points: [(&Loops, usize); 2]) -> SmallVec<[usize; 4]> {
+        let start = |factor: &Operand| {
+            points.iter().map(|(loops, point)| loops.offset(*point, |label| factor.stride(label))).sum()
+        };
+        self.factors.iter().map(start).collect()
+    }
+
+    /// Where each of some entries starts in each factor, factor after factor, and then [`AHEAD`] zeros.
+    fn offsets(&self, entries: Range<usize>, offsets: &mut Vec<u64>) {
+        offsets.clear();
+        offsets.resize(self.factors.len() * entries.len() + AHEAD, 0);
+        for (factor, offsets) in self.factors.iter().zip(offsets.chunks_mut(entries.len())) {
+            let strides: SmallVec<[usize; 8]> = self.sparse.labels.iter().map(|&label| factor.stride(label)).collect();
+            self.entries.add_offsets(entries.start, &strides, offsets);
+        }
     }
 
     /// Whether to add entry by entry into the result, because the groups are too short to sum in registers.
@@ -267,13 +396,14 @@ impl Pass<'_> {
         places.iter_mut().for_each(|place| *place -= first_row * fibre_len as u64);
     }
 
-    /// The part of each group that lies within some entries.
-    fn segments(&self, entries: Range<usize>, first_row: u64, rows: &mut Vec<u64>, segments: &mut Vec<Segment>) {
+    /// The part of each group that lies within some entries, cut into runs if it is long.
+    fn segments(&self, entries: Range<usize>, part: Part, rows: &mut Vec<u64>, segments: &mut Vec<Segment>) {
         let groups = self.group_of(entries.start)..self.group_of(entries.end - 1) + 1;
         rows.resize(groups.len(), 0);
         self.rows(groups.start, rows);
         let fibre_len = volume(self.fibre) as usize;
-        let segment = |(row, end): (&u64, usize)| Segment { out: (row - first_row) as usize * fibre_len, end };
+        let segment =
+            |(row, end): (&u64, usize)| Segment { out: (row - part.first_row) as usize * fibre_len, end, adds: false };
         segments.clear();
         match self.grouped {
             None => segments.extend(rows.iter().zip(1..entries.len() + 1).map(segment)),
@@ -283,13 +413,28 @@ impl Pass<'_> {
                 segments.extend(rows.iter().zip(ends).map(segment));
             }
         }
+        segments[0].adds = self.start(groups.start) < entries.start;
+        if part.has_long_groups {
+            let (mut runs, mut start) = (Vec::with_capacity(segments.len() + BATCH / RUN), 0);
+            for mut segment in segments.drain(..) {
+                while segment.end - start > RUN {
+                    start += RUN;
+                    runs.push(Segment { end: start, ..segment });
+                    segment.adds = true;
+                }
+                runs.push(segment);
+                start = segment.end;
+            }
+            *segments = runs;
+        }
     }
 
+    /// Adds some entries' terms at some points of the summed loops.
     fn batch<T: Scalar>(
         &self,
         entries: Range<usize>,
-        first_row: u64,
-        streams: bool,
+        summed_points: Range<usize>,
+        part @ Part { first_row, streams, .. }: Part,
         data: &[&[T]],
         scratch: &mut Scratch<T>,
         out: &mut [T],
@@ -300,14 +445,9 @@ impl Pass<'_> {
         match streams {
             true => self.places(entries.clone(), first_row, rows),
             false if has_own_results => {}
-            false => self.segments(entries.clone(), first_row, rows, segments),
+            false => self.segments(entries.clone(), part, rows, segments),
         }
-        offsets.clear();
-        offsets.resize(self.factors.len() * entries.len() + AHEAD, 0);
-        for (factor, offsets) in self.factors.iter().zip(offsets.chunks_mut(entries.len())) {
-            let strides: SmallVec<[usize; 8]> = self.sparse.labels.iter().map(|&label| factor.stride(label)).collect();
-            self.entries.add_offsets(entries.start, &strides, offsets);
-        }
+        self.offsets(entries.clone(), offsets);
 
         // The next batch's indices arrive while this one computes.
         let is_needed = |label: &Label| self.factors.iter().any(|factor| factor.has(*label));
@@ -318,7 +458,6 @@ impl Pass<'_> {
 
         let (outer, vector) = nest.labels.split_at(nest.outer());
         let len = volume(&nest.extents[outer.len()..]) as usize;
-        let out_strides = strides_for(self.fibre, &row_major(self.fibre.len()));
         let values = &T::view(&self.entries.values)[entries.clone()];
         let factor = |number: usize, start: usize| {
             Factor::new(&data[number][start..], &offsets[number * entries.len()..], entries.len())
@@ -333,18 +472,15 @@ impl Pass<'_> {
             let (left, shape) = (usize::from(b.has(label)), [nest.extents[0] as usize, len]);
             return vectors::add_outer(out, rows, values, [factor(left, 0), factor(1 - left, 0)], shape);
         }
-        for point in 0..volume(&nest.extents[..outer.len()]) as usize {
-            let (mut rest, mut out_start, mut revisits) = (point, 0, false);
-            let mut starts: SmallVec<[usize; 4]> = smallvec::smallvec![0; data.len()];
-            for (&label, &extent) in outer.iter().zip(&nest.extents).rev() {
-                let index = rest % extent as usize;
-                rest /= extent as usize;
-                match nest.kept.iter().position(|&kept| kept == label) {
-                    Some(mode) => out_start += index * out_strides[mode],
-                    None => revisits |= index > 0,
-                }
-                starts.iter_mut().zip(self.factors).for_each(|(start, factor)| *start += index * factor.stride(label));
+        let kept_points = self.kept_loops.points();
+        for point in summed_points.start * kept_points..summed_points.end * kept_points {
+            let (summed_point, kept_point) = (point / kept_points, point % kept_points);
+            if summed_point == summed_points.start + 1 && kept_point == 0 {
+                segments.iter_mut().for_each(|segment| segment.adds = true);
             }
+            // The result's fibre has the kept loops first, and then the vector if that is kept.
+            let out_start = if nest.dots { kept_point } else { kept_point * len };
+            let starts = self.factor_starts([(&self.kept_loops, kept_point), (&self.summed_loops, summed_point)]);
             let (products, places);
             let mut vectors: SmallVec<[Factor<T>; 4]> = SmallVec::new();
             weights.clear();
@@ -368,8 +504,6 @@ impl Pass<'_> {
                 vectors.push(Factor::new(&products, &places, entries.len()));
             }
             let (out, given) = (&mut out[out_start..], if weights.is_empty() { values } else { &*weights });
-            let continued = self.start(self.group_of(entries.start)) < entries.start;
-            let resumed = if revisits { segments.len() } else { continued.into() };
             if streams {
                 vectors::add_each(out, rows, given, &vectors, len);
             } else if has_own_results {
@@ -379,9 +513,9 @@ impl Pass<'_> {
             } else if nest.dots {
                 let mut terms = given.to_vec();
                 vectors::scale_by_dots(&mut terms, &vectors, len);
-                vectors::sums(out, segments, resumed, &terms);
+                vectors::sums(out, segments, &terms);
             } else {
-                vectors::scaled_sums(out, segments, resumed, given, &vectors, len);
+                vectors::scaled_sums(out, segments, given, &vectors, len);
             }
         }
     }

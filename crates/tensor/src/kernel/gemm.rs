@@ -1,78 +1,21 @@
 //! Dense times dense, as matrix products on the operands' own strides wherever those allow it.
 
-#![allow(unsafe_code)]
-
 use goalc_base::Result;
 use rayon::prelude::*;
 
+use super::matrix::{self, Matrix, Options, TASK};
 use super::operand::{Operand, Roles, extent_in};
 use super::{Context, Label};
+use crate::Tensor;
 use crate::storage::element::{Scalar, with_type};
 use crate::storage::forms::dense::{self, row_major, volume};
 use crate::storage::strided::{Axis, offsets_of};
-use crate::{DType, Tensor, workers};
+use crate::storage::summation::add_pairwise;
 
 /// A side of this length makes a product efficient, so the rest of that side can be an outer loop instead of a copy.
 const LONG_ENOUGH: usize = 48;
-/// The multiply-adds that are worth handing to another thread.
-const TASK: usize = 1 << 18;
-
-/// Large products take this many terms at a time, which keeps more of a packed operand in the second-level cache.
-const DEPTH: usize = 320;
-
-/// A matrix within an array.
-#[derive(Clone, Copy)]
-pub struct Matrix<'a, T> {
-    pub data: &'a [T],
-    /// From one row to the next, and from one column to the next.
-    pub strides: [usize; 2],
-}
-
-/// `out = a * b` or `out += a * b`, where `out` has `m` packed rows of `n` and the sums have `k` terms.
-pub fn product<T: Scalar>(out: &mut [T], a: Matrix<T>, b: Matrix<T>, [m, n, k]: [usize; 3], add: bool, threads: bool) {
-    if m == 0 || n == 0 || k == 0 {
-        return;
-    }
-    let last = |matrix: Matrix<T>, rows: usize, columns: usize| {
-        (rows - 1) * matrix.strides[0] + (columns - 1) * matrix.strides[1]
-    };
-    assert!(out.len() == m * n && last(a, m, k) < a.data.len() && last(b, k, n) < b.data.len());
-    if T::DTYPE == DType::I64 {
-        return plain_product(out, a, b, [n, k], add);
-    }
-    let threads = if threads { rayon::current_num_threads() } else { 1 };
-    let parallelism = if threads > 1 { gemm::Parallelism::Rayon(threads) } else { gemm::Parallelism::None };
-    let ([a_row, a_column], [b_row, b_column]) = (a.strides.map(|s| s as isize), b.strides.map(|s| s as isize));
-    let step = k.div_ceil(k.div_ceil(if m.min(n) >= DEPTH { DEPTH } else { k }));
-    for first in (0..k).step_by(step) {
-        workers::poll();
-        let (from_a, from_b) = (a.data[first * a.strides[1]..].as_ptr(), b.data[first * b.strides[0]..].as_ptr());
-        // SAFETY: the assertion keeps all three matrices within their slices, `out` is borrowed exclusively, and every
-        // element type but `i64` is one of the crate's.
-        #[rustfmt::skip]
-    unsafe {
-        gemm::gemm(
-            m, n, step.min(k - first), out.as_mut_ptr(), 1, n as isize, add || first > 0,
-            from_a, a_column, a_row, from_b, b_column, b_row, T::ONE, T::ONE, false, false, false, parallelism,
-        );
-    };
-    }
-}
-
-fn plain_product<T: Scalar>(out: &mut [T], a: Matrix<T>, b: Matrix<T>, [n, k]: [usize; 2], add: bool) {
-    out.par_chunks_mut(n).with_min_len(TASK / (n * k) + 1).enumerate().for_each(|(row, out)| {
-        workers::poll();
-        if !add {
-            out.fill(T::ZERO);
-        }
-        for term in 0..k {
-            let (factor, b_row) = (a.data[row * a.strides[0] + term * a.strides[1]], &b.data[term * b.strides[0]..]);
-            out.iter_mut()
-                .enumerate()
-                .for_each(|(column, sum)| *sum = sum.plus(factor.times(b_row[column * b.strides[1]])));
-        }
-    });
-}
+/// With a side no longer than this, a product takes little more time than reading its operands.
+const THIN: usize = 32;
 
 /// One side of the matrices: labels that act as a single stride, and the others of their role, which are looped over.
 struct Side {
@@ -130,7 +73,7 @@ fn arrange(cx: &Context, mut a: Operand, mut b: Operand, roles: &mut Roles) -> R
     Ok((a, b))
 }
 
-/// The product of two dense operands without empty modes. Zero does not annihilate here.
+/// The product of two dense operands without empty modes.
 pub fn multiply(cx: &Context, a: &Operand, b: &Operand, out: &[Label]) -> Result<Operand> {
     let mut roles = Roles::new(a, b, out);
     let (a, b) = arrange(cx, a.clone(), b.clone(), &mut roles)?;
@@ -145,20 +88,40 @@ pub fn multiply(cx: &Context, a: &Operand, b: &Operand, out: &[Label]) -> Result
     let views = (a.tensor.dense()?, b.tensor.dense()?);
     let values = with_type!(a.tensor.dtype(), T => {
         let mut values = dense::allocate_to_overwrite::<T>(&shape, cx.limit)?;
-        let one = |(point, out): (usize, &mut [T]), threads: bool| {
+        let one = |(point, out): (usize, &mut [T]), options: Options| {
             let [_, a_start, b_start] = offsets_of(&outer, point);
-            for pass in 0..pass_count {
-                let [_, a_more, b_more] = offsets_of(&passes, pass);
-                let a = Matrix { data: &views.0.data()[a_start + a_more..], strides: [rows.axis.strides[1], terms.axis.strides[1]] };
-                let b = Matrix { data: &views.1.data()[b_start + b_more..], strides: [terms.axis.strides[2], columns.axis.strides[2]] };
-                product(out, a, b, sizes, pass > 0, threads);
+            add_pairwise(out, 0..pass_count, matrix::fan_in(m * n), &mut |some_passes, out| {
+                for pass in some_passes {
+                    let [_, a_more, b_more] = offsets_of(&passes, pass);
+                    let a = Matrix { data: &views.0.data()[a_start + a_more..], strides: [rows.axis.strides[1], terms.axis.strides[1]] };
+                    let b = Matrix { data: &views.1.data()[b_start + b_more..], strides: [terms.axis.strides[2], columns.axis.strides[2]] };
+                    matrix::multiply(out, a, b, sizes, Options { adds: pass > 0, ..options });
+                }
+            });
+        };
+        let all = |values: &mut [T], finite: [bool; 2]| {
+            let options = Options { adds: false, threads: false, finite };
+            if values.len() / (m * n) >= 4 * rayon::current_num_threads() || m * n * k < TASK {
+                let matrices = values.par_chunks_mut(m * n).with_min_len(TASK / (m * n * k * pass_count) + 1);
+                matrices.enumerate().for_each(|matrix| one(matrix, options));
+            } else {
+                values.chunks_mut(m * n).enumerate().for_each(|matrix| one(matrix, Options { threads: true, ..options }));
             }
         };
-        if values.len() / (m * n) >= 4 * rayon::current_num_threads() || m * n * k < TASK {
-            let matrices = values.par_chunks_mut(m * n).with_min_len(TASK / (m * n * k * pass_count) + 1);
-            matrices.enumerate().for_each(|matrix| one(matrix, false));
-        } else {
-            values.chunks_mut(m * n).enumerate().for_each(|matrix| one(matrix, true));
+        // A value that is not finite shows in the result. Where that is much smaller than the operands and a second
+        // product would cost about as much as searching them, it is the cheaper place to look.
+        let is_thin = 4.0 * (values.len() as f64) < a.volume() + b.volume() && m.min(n) <= THIN;
+        if is_thin {
+            all(&mut values, [true; 2]);
+        }
+        if !is_thin || !values.iter().all(|value| value.finite()) {
+            let finite = [a.tensor.is_finite(), b.tensor.is_finite()];
+            // Without a zero to annihilate, the plain product is right. A complex one would turn infinities into NaN.
+            let meets_no_zero = |other: &Operand| !T::DTYPE.is_complex() && other.tensor.nnz() == other.tensor.stored();
+            let plain = [finite[0] || meets_no_zero(&b), finite[1] || meets_no_zero(&a)];
+            if !is_thin || plain != [true; 2] {
+                all(&mut values, plain);
+            }
         }
         T::wrap(values)
     });

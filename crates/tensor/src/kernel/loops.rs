@@ -11,6 +11,7 @@ use crate::storage::element::{Scalar, with_type};
 use crate::storage::forms::dense::{self, row_major, strides_for, volume};
 use crate::storage::simd::vectorised;
 use crate::storage::strided::{self, Axis, Row};
+use crate::storage::summation::{Compensated, RUN};
 
 /// Independent partial sums, which the compiler keeps in vector registers.
 const LANES: usize = 8;
@@ -21,7 +22,7 @@ pub fn sum(cx: &Context, a: &Operand, kept: Vec<Label>) -> Result<Operand> {
     with_type!(a.tensor.dtype(), T => {
         let data = dense.data::<T>();
         run::<T>(cx, [a, a], &a.labels_where(|_| true), kept, &|out, [from, _], axis| match axis.strides[0] {
-            0 => out[0] = out[0].plus(dot(&data[from..], &data[from..], axis, |value, _| value)),
+            0 => out[0] = out[0].plus(in_runs(&data[from..], &data[from..], axis, |x, y, axis| dot(x, y, axis, |value, _| value))),
             _ => strided::map_row(out, &data[from..], axis, T::plus),
         })
     })
@@ -42,7 +43,7 @@ pub fn multiply(cx: &Context, a: &Operand, b: &Operand, out: &[Label]) -> Result
         run::<T>(cx, [a, b], &nest, kept, &|out, [from_x, from_y], axis| vectorised(#[inline(always)] || {
             let (x, y) = (&x[from_x..], &y[from_y..]);
             match axis.strides[0] {
-                0 => out[0] = out[0].plus(annihilating_dot(x, y, axis)),
+                0 => out[0] = out[0].plus(in_runs(x, y, axis, #[inline(always)] |x, y, axis| annihilating_dot(x, y, axis))),
                 _ if sums => strided::zip_row(out, x, y, axis, |sum, x, y| sum.plus(x.annihilating_times(y))),
                 _ => strided::zip_row(out, x, y, axis, |_, x, y| x.annihilating_times(y)),
             }
@@ -80,14 +81,29 @@ fn run<T: Scalar>(
     Ok(Operand { tensor: Tensor::packed(shape, &layout, T::wrap(values)), labels: kept })
 }
 
+/// Cuts a loop into pieces that are short enough for running sums, and adds up what `sum` makes of each.
+#[inline(always)]
+fn in_runs<T: Scalar>(x: &[T], y: &[T], axis: Axis, sum: impl Fn(&[T], &[T], Axis) -> T) -> T {
+    // Each lane gets a quarter of a run, since these loops are bound by memory and lose nothing by it.
+    const PIECE: usize = LANES * RUN / 4;
+    let [_, x_stride, y_stride] = axis.strides;
+    let mut total = Compensated::ZERO;
+    for first in (0..axis.len).step_by(PIECE) {
+        let piece =
+            sum(&x[first * x_stride..], &y[first * y_stride..], Axis { len: PIECE.min(axis.len - first), ..axis });
+        if axis.len <= PIECE {
+            return piece;
+        }
+        total.add(piece);
+    }
+    total.sum
+}
+
 /// A zero that met an infinity would leave NaN, so the plain sum is right if it is finite.
 #[inline(always)]
 fn annihilating_dot<T: Scalar>(x: &[T], y: &[T], axis: Axis) -> T {
-    let (plain, Axis { len, strides: [_, x_stride, y_stride] }) = (dot(x, y, axis, T::times), axis);
-    match plain.finite() {
-        true => plain,
-        false => (0..len).fold(T::ZERO, |sum, i| sum.plus(x[i * x_stride].annihilating_times(y[i * y_stride]))),
-    }
+    let plain = dot(x, y, axis, T::times);
+    if plain.finite() { plain } else { dot(x, y, axis, T::annihilating_times) }
 }
 
 #[inline(always)]

@@ -1,6 +1,7 @@
 //! Arithmetic on tensors within one process. Every kernel gives the same bits on any number of threads.
 
 mod accumulate;
+mod carry;
 mod contract;
 #[cfg(feature = "cuda")]
 pub mod cuda;
@@ -9,6 +10,8 @@ mod function;
 mod fused;
 mod gemm;
 mod loops;
+mod matrix;
+mod nonfinite;
 mod numbering;
 pub mod operand;
 mod output;

@@ -7,7 +7,10 @@ use super::{Context, Label, Labelled, loops};
 use crate::Tensor;
 use crate::storage::assembly::entries::Entries;
 use crate::storage::element::{Scalar, with_type};
-use crate::storage::forms::dense::{Dense, row_major, volume};
+use crate::storage::forms::coordinates::Coordinates;
+use crate::storage::forms::dense::{self, Dense, row_major, strides_for, volume};
+use crate::storage::memory;
+use crate::storage::summation::{Compensated, RUN, pairwise};
 use crate::storage::tensor::Storage;
 
 impl Context {
@@ -29,14 +32,37 @@ impl Context {
         let (shape, entries) =
             (operand.extents(&labels), operand.tensor.coordinates()?.with_modes(&operand.modes(&labels)));
         let tensor = if volume(&shape) <= entries.len() as f64 {
-            Tensor::new(
-                shape.clone(),
-                Storage::Dense(Dense::from_entries(&entries, &shape, &row_major(shape.len()), None)?),
-            )
+            let sums = with_type!(entries.values.dtype(), T => T::wrap(self.dense_sums::<T>(&entries, &shape)?));
+            Tensor::packed(shape.clone(), &row_major(shape.len()), sums)
         } else {
             Entries::from_list(shape, entries, true).assemble()?
         };
         Ok(Operand { tensor, labels })
+    }
+
+    /// The sum of the entries at each point of a shape, the last index fastest.
+    fn dense_sums<T: Scalar>(&self, entries: &Coordinates, shape: &[u64]) -> Result<Vec<T>> {
+        let values = T::view(&entries.values);
+        if volume(shape) == 1.0 {
+            let parts = memory::map_chunks(values.len(), &|chunk| pairwise(&values[chunk], &|&value| value));
+            return Ok(vec![pairwise(&parts, &|&part| part)]);
+        }
+        let mut sums = dense::allocate::<T>(shape, self.limit)?;
+        let mut errors = dense::allocate::<T>(shape, self.limit)?;
+        let strides = strides_for(shape, &row_major(shape.len()));
+        for (block, values) in values.chunks(RUN).enumerate() {
+            let offsets = &mut [0; RUN][..values.len()];
+            entries.add_offsets(block * RUN, &strides, offsets);
+            // Sorted entries come in runs for one sum, which need no compensation among themselves.
+            let mut rest = values;
+            for run in offsets.chunk_by(|a, b| a == b) {
+                let (place, terms) = (run[0] as usize, rest.split_off(..run.len()).unwrap_or_default());
+                let mut total = Compensated { sum: sums[place], error: errors[place] };
+                total.add(pairwise(terms, &|&term| term));
+                (sums[place], errors[place]) = (total.sum, total.error);
+            }
+        }
+        Ok(sums)
     }
 
     /// Repeats a tensor along the labels of `out` that it lacks. A dense tensor is not copied.

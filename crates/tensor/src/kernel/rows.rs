@@ -5,8 +5,10 @@ use std::ops::Range;
 
 use goalc_base::Result;
 
+use crate::DType;
 use crate::storage::element::Scalar;
 use crate::storage::ordering::sort;
+use crate::storage::summation::RUN;
 use crate::storage::{memory, simd};
 
 pub struct Rows<'a, T: Clone> {
@@ -60,6 +62,34 @@ impl<'a, T: Scalar> Rows<'a, T> {
     }
 }
 
+/// The columns of the second operand that have more than [`RUN`] entries, and so may get long sums.
+#[derive(Default)]
+pub struct LongColumns {
+    pub listed: Vec<u32>,
+    lengths: Vec<u8>,
+}
+
+impl LongColumns {
+    /// Empty if no row of `a` is long, since no sum is long then.
+    fn of<T: Scalar>(a: &Rows<T>, b: &Rows<T>, width: usize) -> Result<Self> {
+        let longest_row = a.starts.iter().zip(&a.starts[1..]).fold(0, |longest, (start, end)| longest.max(end - start));
+        if T::DTYPE == DType::I64 || longest_row as usize <= RUN {
+            return Ok(Self::default());
+        }
+        let mut lengths = memory::zeroed::<u8>(width)?;
+        for &column in &b.columns {
+            lengths[column as usize] = lengths[column as usize].saturating_add(1);
+        }
+        let listed =
+            (0..).zip(&lengths).filter(|&(_, &len)| usize::from(len) > RUN).map(|(column, _)| column).collect();
+        Ok(Self { listed, lengths })
+    }
+
+    pub fn contains(&self, column: u32) -> bool {
+        usize::from(self.lengths[column as usize]) > RUN
+    }
+}
+
 /// The two operands of a product, and the columns of its result.
 pub struct Product<'a, T: Clone> {
     pub a: Rows<'a, T>,
@@ -67,23 +97,56 @@ pub struct Product<'a, T: Clone> {
     pub width: usize,
     /// Results of a smaller magnitude are dropped.
     pub least: f64,
+    pub long_columns: LongColumns,
+    /// For each inner index, whether either operand has an infinity or NaN there. Empty if there is none at all.
+    nonfinite_inners: Vec<bool>,
 }
 
-impl<T: Scalar> Product<'_, T> {
-    /// Calls `visit` with each entry of a row of `a` and the row of `b` that it multiplies, loading later ones meanwhile.
+impl<'a, T: Scalar> Product<'a, T> {
+    /// Unless all values are `finite`, there must be no stored zeros.
+    pub fn new(a: Rows<'a, T>, b: Rows<'a, T>, width: usize, least: f64, finite: bool) -> Result<Self> {
+        let mut nonfinite_inners = memory::zeroed::<bool>(if finite { 0 } else { b.count() })?;
+        if !finite {
+            for (inner, flag) in nonfinite_inners.iter_mut().enumerate() {
+                *flag = !b.row(inner).1.iter().all(|value| value.finite());
+            }
+            for (&inner, _) in a.columns.iter().zip(&*a.values).filter(|(_, value)| !value.finite()) {
+                nonfinite_inners[inner as usize] = true;
+            }
+        }
+        Ok(Self { long_columns: LongColumns::of(&a, &b, width)?, a, b, width, least, nonfinite_inners })
+    }
+
+    /// Whether all values at an inner index are finite, so that padding with zeros does no harm.
     #[inline(always)]
-    pub fn for_terms(&self, row: usize, visit: impl FnMut(T, &[u32], &[T])) {
-        self.for_fetched_terms::<false>(row, visit);
+    pub fn is_finite_at(&self, inner: u32) -> bool {
+        self.nonfinite_inners.get(inner as usize) != Some(&true)
+    }
+
+    /// Whether a row of the result may have sums of more than [`RUN`] terms.
+    #[inline(always)]
+    pub fn has_long_sums(&self, row: usize) -> bool {
+        !self.long_columns.listed.is_empty() && self.a.row_len(row as u32) > RUN
+    }
+
+    /// Calls `visit` with each of some entries of `a` and the row of `b` that it multiplies, loading later ones meanwhile.
+    #[inline(always)]
+    pub fn for_terms(&self, entries: Range<usize>, visit: impl FnMut(T, &[u32], &[T])) {
+        self.for_fetched_terms::<false>(entries, visit);
     }
 
     /// As [`Product::for_terms`]. Loading `WHOLE_ROWS` ahead pays where they are long and lie beyond the cache.
     #[inline(always)]
-    pub fn for_fetched_terms<const WHOLE_ROWS: bool>(&self, row: usize, mut visit: impl FnMut(T, &[u32], &[T])) {
+    pub fn for_fetched_terms<const WHOLE_ROWS: bool>(
+        &self,
+        entries: Range<usize>,
+        mut visit: impl FnMut(T, &[u32], &[T]),
+    ) {
         // Along a longer row the processor loads ahead by itself.
         const LONGEST_FETCHED: usize = 512;
         const AHEAD: usize = 6;
         let (Self { a, b, .. }, a_values, b_values) = (self, &*self.a.values, &*self.b.values);
-        for entry in a.span(row..row + 1) {
+        for entry in entries {
             if let Some(later) = a.columns.get(entry + AHEAD..=entry + 2 * AHEAD) {
                 let start = b.starts[later[0] as usize] as usize;
                 simd::prefetch(&b.starts, later[AHEAD] as usize);

@@ -26,8 +26,13 @@ const TASK_WORK: usize = 1 << 22;
 /// The rows that are computed to estimate the size of a result that may not fit.
 const SAMPLED_ROWS: usize = 256;
 
-/// The product of two sparse operands. Unless all values are `finite`, there must be no stored zeros, and none is added.
-pub fn multiply(cx: &Context, a: &Operand, b: &Operand, out: &[Label], finite: bool) -> Result<Operand> {
+/// The product of two sparse operands.
+pub fn multiply(cx: &Context, a: &Operand, b: &Operand, out: &[Label]) -> Result<Operand> {
+    // An entry that is not stored never meets an infinity or NaN, but a stored zero would.
+    let finite = a.tensor.is_finite() && b.tensor.is_finite();
+    let has_zeros = |x: &Operand| x.tensor.nnz() < x.tensor.stored();
+    let prepared = |x: &Operand| if !finite && has_zeros(x) { x.without_zeros() } else { Ok(x.clone()) };
+    let (a, b) = (&prepared(a)?, &prepared(b)?);
     let roles = Roles::new(a, b, out);
     let row_labels = a.labels_where(|label| out.contains(&label));
     let inner_labels = a.labels_where(|label| b.has(label));
@@ -43,8 +48,7 @@ pub fn multiply(cx: &Context, a: &Operand, b: &Operand, out: &[Label], finite: b
         let a = Rows::new(numbers, rows.count, a_inner, T::view(&left.values))?;
         let Numbering { numbers, legend: columns } = Numbering::new(&in_b(&roles.right), right.len())?;
         let b = Rows::new(b_inner, depth, numbers, T::view(&right.values))?;
-        let method = if finite || cx.method == Method::HashAccumulator { cx.method } else { Method::DenseAccumulator };
-        Job::new(Product { a, b, width: columns.count, least: cx.least }, method)?.run(cx, &shape, &rows, &columns)?
+        Job::new(Product::new(a, b, columns.count, cx.least, finite)?, cx.method)?.run(cx, &shape, &rows, &columns)?
     });
     Ok(Operand { tensor: Tensor::sparse(shape, entries), labels: [row_labels, roles.right].concat() })
 }

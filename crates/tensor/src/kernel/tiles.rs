@@ -7,11 +7,13 @@ use std::ops::Range;
 
 use super::Method;
 use super::accumulate::keep;
-use super::gemm::{self, Matrix};
+use super::carry::{Carries, Sums};
+use super::matrix::{self, Matrix, Options};
 use super::output::Piece;
 use super::rows::Product;
 use crate::storage::element::Scalar;
 use crate::storage::simd::vectorised;
+use crate::storage::summation::{RUN, add_pairwise};
 
 pub const TILE_ROWS: usize = 32;
 pub const PANEL_ROWS: usize = 8;
@@ -54,11 +56,16 @@ impl Set {
         }
         *number as usize - 1
     }
-}
 
-#[derive(Clone, Copy)]
-#[repr(align(64))]
-struct Lanes<T>([T; PANEL_ROWS]);
+    /// The sums of a panel whose columns these are.
+    fn sums_in<'a, T: Scalar>(
+        &'a self,
+        lanes: &'a mut Vec<T>,
+    ) -> Sums<'a, T, impl Fn(u32) -> Option<usize>, PANEL_ROWS> {
+        let place_of = |column: u32| (self.numbers[column as usize] as usize).checked_sub(1);
+        Sums { values: with_room(lanes, self.members.len(), 0), place_of }
+    }
+}
 
 pub struct Tiles<T> {
     inner: Set,
@@ -66,13 +73,15 @@ pub struct Tiles<T> {
     left: Vec<T>,
     right: Vec<T>,
     sums: Vec<T>,
-    lanes: Vec<Lanes<T>>,
+    /// A panel's sums, [`PANEL_ROWS`] for each of its columns, from the first whole cache line on.
+    lanes: Vec<T>,
+    carries: Carries<T>,
 }
 
 impl<T: Scalar> Tiles<T> {
     pub fn new() -> Self {
         let (inner, columns, left, right, sums, lanes) = Default::default();
-        Self { inner, columns, left, right, sums, lanes }
+        Self { inner, columns, left, right, sums, lanes, carries: Carries::new() }
     }
 
     /// Finds the inner indices of some rows, and returns the entries that the second operand has for them.
@@ -125,25 +134,27 @@ impl<T: Scalar> Tiles<T> {
         self.pack_left(product, rows.clone(), height);
         clear(&mut self.sums, height * width);
         let step = (SLAB / width.max(1)).max(16);
-        for (slab, inners) in self.inner.members.chunks(step).enumerate() {
-            clear(&mut self.right, inners.len() * width);
-            for (&inner, dense) in inners.iter().zip(self.right.chunks_mut(width.max(1))) {
-                let (columns, values) = product.b.row(inner as usize);
-                columns
-                    .iter()
-                    .zip(values)
-                    .for_each(|(&column, &value)| dense[self.columns.numbers[column as usize] as usize - 1] = value);
+        let Self { inner, columns: Set { numbers, .. }, left, right, sums, .. } = self;
+        add_pairwise(sums, 0..depth.div_ceil(step), matrix::fan_in(height * width), &mut |slabs, sums| {
+            for slab in slabs {
+                let inners = &inner.members[slab * step..depth.min((slab + 1) * step)];
+                clear(right, inners.len() * width);
+                for (&inner, dense) in inners.iter().zip(right.chunks_mut(width.max(1))) {
+                    let (columns, values) = product.b.row(inner as usize);
+                    for (&column, &value) in columns.iter().zip(values) {
+                        dense[numbers[column as usize] as usize - 1] = value;
+                    }
+                }
+                let finite = inners.iter().all(|&inner| product.is_finite_at(inner));
+                matrix::multiply(
+                    sums,
+                    Matrix { data: &left[slab * step * height..], strides: [1, height] },
+                    Matrix { data: right, strides: [width, 1] },
+                    [height, width, inners.len()],
+                    Options { adds: slab > 0, threads: false, finite: [finite; 2] },
+                );
             }
-            let left = Matrix { data: &self.left[slab * step * height..], strides: [1, height] };
-            gemm::product(
-                &mut self.sums,
-                left,
-                Matrix { data: &self.right, strides: [width, 1] },
-                [height, width, inners.len()],
-                slab > 0,
-                false,
-            );
-        }
+        });
         for (row, sums) in rows.zip(self.sums.chunks(width.max(1))) {
             let entries = self.columns.members.iter().copied().zip(sums.iter().copied());
             piece.push_row(row, width, |columns, values| keep(entries, product.least, columns, values));
@@ -166,35 +177,76 @@ impl<T: Scalar> Tiles<T> {
         }
         self.pack_left(product, rows.clone(), PANEL_ROWS);
         self.columns.reset(product.width);
-        self.lanes.clear();
-        for (&inner, &factors) in self.inner.members.iter().zip(self.left.as_chunks::<PANEL_ROWS>().0) {
-            let (columns, values) = product.b.row(inner as usize);
-            let Self { columns: Set { numbers, members }, lanes, .. } = self;
-            let numbers = &mut numbers[..];
-            vectorised(
-                #[inline(always)]
-                move || {
-                    for (&column, &value) in columns.iter().zip(values) {
-                        let number = &mut numbers[column as usize];
-                        match lanes.get_mut((*number as usize).wrapping_sub(1)) {
-                            Some(Lanes(sums)) => (0..PANEL_ROWS)
-                                .for_each(|lane| sums[lane] = sums[lane].plus(factors[lane].times(value))),
-                            None => {
-                                lanes.push(Lanes(factors.map(|factor| factor.times(value))));
-                                members.push(column);
-                                *number = members.len() as u32;
-                            }
-                        }
-                    }
-                },
-            );
+        let has_long_sums = rows.clone().any(|row| product.has_long_sums(row));
+        let Self { inner: Set { members: inners, .. }, columns: found, left, lanes, carries, .. } = self;
+        for (added, (&inner, &factors)) in inners.iter().zip(left.as_chunks::<PANEL_ROWS>().0).enumerate() {
+            if has_long_sums && added > 0 && added.is_multiple_of(RUN) {
+                carries.carry(product, &inners[..added], found.sums_in(lanes));
+            }
+            let row = product.b.row(inner as usize);
+            let sums = with_room(lanes, found.members.len(), row.0.len());
+            match product.is_finite_at(inner) {
+                true => add_to_panel(sums, found, factors, row, T::times),
+                false => add_to_panel(sums, found, factors, row, T::annihilating_times),
+            }
         }
+        if has_long_sums {
+            carries.finish(product, inners, found.sums_in(lanes));
+        }
+        let sums = with_room(lanes, found.members.len(), 0);
         for (lane, row) in (0..PANEL_ROWS).zip(rows) {
-            let entries = self.columns.members.iter().zip(&self.lanes).map(|(&column, sums)| (column, sums.0[lane]));
-            piece.push_row(row, self.lanes.len(), |columns, values| keep(entries, product.least, columns, values));
+            let entries = found.members.iter().zip(&*sums).map(|(&column, sums)| (column, sums[lane]));
+            piece.push_row(row, sums.len(), |columns, values| keep(entries, product.least, columns, values));
         }
         Some(reach * PANEL_ROWS)
     }
+}
+
+/// The sums of a panel's `used` columns and places for `more`, each within as few cache lines as it can be.
+fn with_room<T: Scalar>(lanes: &mut Vec<T>, used: usize, more: usize) -> &mut [[T; PANEL_ROWS]] {
+    const LINE_BYTES: usize = 64;
+    let start = |lanes: &[T]| lanes.as_ptr().addr().wrapping_neg() % LINE_BYTES / size_of::<T>();
+    let needed = (used + more) * PANEL_ROWS + LINE_BYTES / size_of::<T>();
+    if lanes.len() < needed {
+        let mut larger = vec![T::ZERO; needed.max(2 * lanes.len())];
+        if used > 0 {
+            let (from, to) = (start(lanes), start(&larger));
+            larger[to..][..used * PANEL_ROWS].copy_from_slice(&lanes[from..][..used * PANEL_ROWS]);
+        }
+        *lanes = larger;
+    }
+    let start = start(lanes);
+    &mut lanes[start..].as_chunks_mut().0[..used + more]
+}
+
+/// Adds a row of the second operand, times one factor for each row of the panel. New columns join `found`.
+#[inline(always)]
+fn add_to_panel<T: Scalar>(
+    sums: &mut [[T; PANEL_ROWS]],
+    found: &mut Set,
+    factors: [T; PANEL_ROWS],
+    (columns, values): (&[u32], &[T]),
+    times: impl Fn(T, T) -> T,
+) {
+    let (numbers, members) = (&mut found.numbers[..], &mut found.members);
+    vectorised(
+        #[inline(always)]
+        move || {
+            for (&column, &value) in columns.iter().zip(values) {
+                let number = &mut numbers[column as usize];
+                match sums.get_mut((*number as usize).wrapping_sub(1)) {
+                    Some(sums) => {
+                        (0..PANEL_ROWS).for_each(|lane| sums[lane] = sums[lane].plus(times(factors[lane], value)))
+                    }
+                    None => {
+                        sums[members.len()] = factors.map(|factor| times(factor, value));
+                        members.push(column);
+                        *number = members.len() as u32;
+                    }
+                }
+            }
+        },
+    );
 }
 
 /// Whether rows that take `work` multiply-adds with `reach` different entries may be faster together than one by one.

@@ -10,6 +10,7 @@ use std::ops::Range;
 
 use crate::storage::element::Scalar;
 use crate::storage::simd::{Runs, prefetch, with_fused_arithmetic};
+use crate::storage::summation::{Compensated, RUN};
 
 /// How many entries ahead vectors are fetched.
 pub const AHEAD: usize = 12;
@@ -45,10 +46,25 @@ impl<'a, T> Factor<'a, T> {
     }
 }
 
-/// Consecutive entries that add to one place of the result.
+/// Consecutive entries, at most [`RUN`], that add to one place of the result.
+#[derive(Clone, Copy)]
 pub struct Segment {
     pub out: usize,
     pub end: usize,
+    /// Whether that place may hold a sum already. Otherwise it is overwritten.
+    pub adds: bool,
+}
+
+impl Segment {
+    #[inline(always)]
+    fn store<T: Scalar, const N: usize>(&self, out: &mut [T; N], mut sums: [T; N]) {
+        if self.adds {
+            for lane in 0..N {
+                sums[lane] = sums[lane].plus(out[lane]);
+            }
+        }
+        *out = sums;
+    }
 }
 
 /// Runs `body` for each block of some lanes, with `N` as its length and `from` as its start.
@@ -161,45 +177,39 @@ pub fn multiplied<T: Scalar>(factors: &[Factor<T>], count: usize, len: usize) ->
 }
 
 /// For each segment, the sum over its entries of the weight times the product of vectors of `len` elements.
-/// The first `resumed` segments add to `out`; the others overwrite it.
-pub fn scaled_sums<T: Scalar>(
-    out: &mut [T],
-    segments: &[Segment],
-    resumed: usize,
-    weights: &[T],
-    factors: &[Factor<T>],
-    len: usize,
-) {
+pub fn scaled_sums<T: Scalar>(out: &mut [T], segments: &[Segment], weights: &[T], factors: &[Factor<T>], len: usize) {
     #[inline(always)]
     fn all<T: Scalar, const F: usize>(
         fused: bool,
-        (out, segments, resumed): (&mut [T], &[Segment], usize),
+        out: &mut [T],
+        segments: &[Segment],
         weights: &[T],
         factors: [Factor<T>; F],
         len: usize,
     ) {
         let long = if const { F == 1 && size_of::<T>() <= 8 } { len - len % LONG_BLOCK } else { 0 };
         if long > 0 {
-            long_sums(fused, (&mut *out, segments, resumed), weights, factors[0], long);
+            long_sums(fused, out, segments, weights, factors[0], long);
         }
         for_blocks!(long..len, |N, from| {
             let (blocks, mut start) = (blocks::<T, F, N>(factors, from, weights.len()), 0);
-            for (number, segment) in segments.iter().enumerate() {
+            for segment in segments {
                 let (out, end) = (place::<T, N>(out, segment.out + from), segment.end.min(weights.len()));
-                let mut sums = if number < resumed { *out } else { [T::ZERO; N] };
+                let mut sums = [T::ZERO; N];
                 for entry in start..end {
                     add_scaled(fused, &mut sums, weights[entry], &product(&blocks, entry));
                 }
-                (*out, start) = (sums, end);
+                segment.store(out, sums);
+                start = end;
             }
         });
     }
     with_fused_arithmetic(
         #[inline(always)]
         |fused| match *factors {
-            [a] => all(fused, (out, segments, resumed), weights, [a], len),
-            [a, b] => all(fused, (out, segments, resumed), weights, [a, b], len),
-            [a, b, c] => all(fused, (out, segments, resumed), weights, [a, b, c], len),
+            [a] => all(fused, out, segments, weights, [a], len),
+            [a, b] => all(fused, out, segments, weights, [a, b], len),
+            [a, b, c] => all(fused, out, segments, weights, [a, b, c], len),
             _ => unreachable!("a vector's labels belong to some factor, and many are multiplied beforehand"),
         },
     );
@@ -209,22 +219,23 @@ pub fn scaled_sums<T: Scalar>(
 #[inline(always)]
 fn long_sums<T: Scalar>(
     fused: bool,
-    (out, segments, resumed): (&mut [T], &[Segment], usize),
+    out: &mut [T],
+    segments: &[Segment],
     weights: &[T],
     factor: Factor<T>,
     len: usize,
 ) {
     let mut start = 0;
-    for (number, segment) in segments.iter().enumerate() {
+    for segment in segments {
         let entries = std::mem::replace(&mut start, segment.end)..segment.end.min(weights.len());
         for from in (0..len).step_by(LONG_BLOCK) {
             let (block, out) =
                 (Block::<T, LONG_BLOCK>::new(factor, from, weights.len()), place(out, segment.out + from));
-            let mut sums = if number < resumed { *out } else { [T::ZERO; LONG_BLOCK] };
+            let mut sums = [T::ZERO; LONG_BLOCK];
             for entry in entries.clone() {
                 add_scaled(fused, &mut sums, weights[entry], block.of(entry));
             }
-            *out = sums;
+            segment.store(out, sums);
         }
     }
 }
@@ -296,6 +307,22 @@ pub fn add_outer<T: Scalar>(
 
 /// Multiplies each entry's term by the sum of the elementwise product of its vectors.
 pub fn scale_by_dots<T: Scalar>(terms: &mut [T], factors: &[Factor<T>], len: usize) {
+    // A dot product is summed in four lanes.
+    const PIECE: usize = 4 * RUN;
+    if len <= PIECE {
+        return scale_by_short_dots(terms, factors, len);
+    }
+    let (mut totals, mut dots) = (vec![Compensated::ZERO; terms.len()], vec![T::ONE; terms.len()]);
+    for from in (0..len).step_by(PIECE) {
+        let pieces: Vec<_> = factors.iter().map(|&factor| Factor { data: &factor.data[from..], ..factor }).collect();
+        dots.fill(T::ONE);
+        scale_by_short_dots(&mut dots, &pieces, PIECE.min(len - from));
+        totals.iter_mut().zip(&dots).for_each(|(total, &dot)| total.add(dot));
+    }
+    terms.iter_mut().zip(totals).for_each(|(term, total)| *term = term.times(total.sum));
+}
+
+fn scale_by_short_dots<T: Scalar>(terms: &mut [T], factors: &[Factor<T>], len: usize) {
     /// Storing the lanes of a few sums, and adding them up in a second loop, is what lets the compiler vectorise the first.
     #[inline(always)]
     fn all<T: Scalar, const F: usize>(fused: bool, terms: &mut [T], factors: [Factor<T>; F], len: usize) {
@@ -331,12 +358,12 @@ pub fn scale_by_dots<T: Scalar>(terms: &mut [T], factors: &[Factor<T>], len: usi
     );
 }
 
-/// The sum of each segment's terms. The first `resumed` segments add to `out`; the others overwrite it.
-pub fn sums<T: Scalar>(out: &mut [T], segments: &[Segment], resumed: usize, terms: &[T]) {
+/// The sum of each segment's terms.
+pub fn sums<T: Scalar>(out: &mut [T], segments: &[Segment], terms: &[T]) {
     let mut start = 0;
-    for (number, segment) in segments.iter().enumerate() {
-        let sum = if number < resumed { out[segment.out] } else { T::ZERO };
-        out[segment.out] = terms[start..segment.end].iter().copied().fold(sum, T::plus);
+    for segment in segments {
+        let sum = terms[start..segment.end].iter().copied().fold(T::ZERO, T::plus);
+        segment.store(place(out, segment.out), [sum]);
         start = segment.end;
     }
 }

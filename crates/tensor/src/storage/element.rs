@@ -170,6 +170,12 @@ pub trait Scalar: bytemuck::Pod + PartialEq + Send + Sync + fmt::Debug {
         self == Self::ZERO
     }
 
+    /// Whether every part is NaN, so that no further term can change a sum.
+    fn is_all_nan(self) -> bool {
+        let value = self.to_complex();
+        value.re.is_nan() && (value.im.is_nan() || !Self::DTYPE.is_complex())
+    }
+
     /// The product under the rule that zero annihilates infinities and NaN.
     #[inline(always)]
     fn annihilating_times(self, other: Self) -> Self {

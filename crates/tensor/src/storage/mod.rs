@@ -9,6 +9,7 @@ pub mod ordering;
 pub mod simd;
 pub(crate) mod strided;
 pub mod summary;
+pub mod summation;
 pub mod tensor;
 pub mod views;
 

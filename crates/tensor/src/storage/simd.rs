@@ -21,35 +21,23 @@ pub fn prefetch_address<T>(address: *const T) {
 /// Runs `body` compiled for AVX2 where the processor has it. The closure must be `#[inline(always)]`.
 #[inline(always)]
 pub fn vectorised<R>(body: impl FnOnce() -> R) -> R {
-    #[cfg(target_arch = "x86_64")]
-    {
-        #[target_feature(enable = "avx2")]
-        fn with_avx2<R>(body: impl FnOnce() -> R) -> R {
-            body()
-        }
-        if is_x86_feature_detected!("avx2") {
-            // SAFETY: the processor has the feature.
-            return unsafe { with_avx2(body) };
-        }
-    }
-    body()
+    with_fused_arithmetic(
+        #[inline(always)]
+        |_| body(),
+    )
 }
 
-/// As [`vectorised`], with fused multiply-adds too. `body` gets whether the processor has those.
+/// As [`vectorised`]. `body` gets whether the processor has fused multiply-adds.
 #[inline(always)]
-pub fn with_fused_arithmetic(body: impl FnOnce(bool)) {
+pub fn with_fused_arithmetic<R>(body: impl FnOnce(bool) -> R) -> R {
     #[cfg(target_arch = "x86_64")]
-    {
-        #[target_feature(enable = "avx2,fma")]
-        fn with_fma(body: impl FnOnce(bool)) {
-            body(true);
-        }
-        if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
-            // SAFETY: the processor has the features.
-            return unsafe { with_fma(body) };
-        }
+    if let Some(avx2) = pulp::x86::V3::try_new() {
+        return avx2.vectorize(
+            #[inline(always)]
+            || body(true),
+        );
     }
-    body(cfg!(target_arch = "aarch64"));
+    body(cfg!(target_arch = "aarch64"))
 }
 
 /// The runs of `N` elements in an array, each found with one comparison.

@@ -4,6 +4,7 @@ use smallvec::SmallVec;
 
 use super::element::Scalar;
 use super::memory::CHUNK;
+use super::summation::{RUN, add_pairwise};
 use crate::workers;
 
 /// In a block of this many points, a line of a transposed array stays in the first-level cache until it is used up.
@@ -38,7 +39,8 @@ pub fn merged(axes: impl IntoIterator<Item = Axis>) -> Axes {
 }
 
 /// Runs `row` over all points of the loops, the last innermost. No two output elements may coincide except along sums,
-/// where `row` must add. The order of each sum depends on the loops alone.
+/// where `row` must add, and must itself sum accurately along the innermost loop. The order of each sum depends on the
+/// loops alone.
 pub fn for_rows<T: Scalar>(out: &mut [T], offsets: [usize; 2], axes: impl IntoIterator<Item = Axis>, row: Row<T>) {
     let mut axes = merged(axes);
     if axes.is_empty() {
@@ -64,7 +66,7 @@ fn halves(axes: &Axes, cut: usize, [a, b]: [usize; 2]) -> (Axes, Axes, usize, [u
 fn share_out<T: Scalar>(out: &mut [T], offsets: [usize; 2], axes: Axes, row: Row<T>) {
     workers::poll();
     let long = || (0..axes.len()).filter(|&axis| axes[axis].len > 1);
-    let span = 1 + axes.iter().map(|axis| (axis.len - 1) * axis.strides[0]).sum::<usize>();
+    let span = output_span(&axes);
     let summed = long().find(|&axis| axes[axis].strides[0] == 0);
     // Cutting the loop along which an input is contiguous too finely would waste its cache lines.
     let kept = long().max_by_key(|&axis| axes[axis].strides[0]).filter(|&axis| {
@@ -72,7 +74,7 @@ fn share_out<T: Scalar>(out: &mut [T], offsets: [usize; 2], axes: Axes, row: Row
         strides[0] > 0 && (len >= 16 || !strides[1..].contains(&1))
     });
     match (summed, kept) {
-        _ if points(&axes) <= CHUNK => in_blocks(out, offsets, axes, row),
+        _ if points(&axes) <= CHUNK => in_short_sums(out, offsets, axes, row),
         (Some(cut), _) if span <= FEW_OUTPUTS && kept.is_none_or(|kept| cut < kept) => {
             let (first, second, _, later) = halves(&axes, cut, offsets);
             let mut partial = vec![T::ZERO; span];
@@ -84,13 +86,48 @@ fn share_out<T: Scalar>(out: &mut [T], offsets: [usize; 2], axes: Axes, row: Row
             let (head, tail) = out.split_at_mut(middle);
             rayon::join(|| share_out(head, offsets, first, row), || share_out(tail, later, second, row));
         }
-        _ => in_blocks(out, offsets, axes, row),
+        _ => in_short_sums(out, offsets, axes, row),
     }
 }
 
-fn in_blocks<T>(out: &mut [T], offsets: [usize; 2], axes: Axes, row: Row<T>) {
+/// How far the output elements of some loops reach.
+fn output_span(axes: &[Axis]) -> usize {
+    1 + axes.iter().map(|axis| (axis.len - 1) * axis.strides[0]).sum::<usize>()
+}
+
+/// Halves the loops until no output element is added to more than [`RUN`] times, and adds the halves pairwise.
+fn in_short_sums<T: Scalar>(out: &mut [T], offsets: [usize; 2], axes: Axes, row: Row<T>) {
+    // Unless it is cut into blocks, the innermost loop adds to an element only once.
+    let adding = if needs_blocks(&axes) { &axes[..] } else { &axes[..axes.len() - 1] };
+    let is_sum = |axis: &Axis| axis.strides[0] == 0 && axis.len > 1;
+    let additions = adding.iter().filter(|axis| is_sum(axis)).fold(1, |all: usize, axis| all.saturating_mul(axis.len));
+    let Some(summed) = adding.iter().position(is_sum).filter(|_| additions > RUN) else {
+        return in_blocks(out, offsets, axes, row);
+    };
+    let span = output_span(&axes);
+    // A partial sum is as large as the output, so a large output is cut first.
+    let slowest = (0..axes.len()).filter(|&axis| axes[axis].len > 1).max_by_key(|&axis| axes[axis].strides[0]);
+    if let Some(kept) = slowest.filter(|_| span > FEW_OUTPUTS) {
+        let (first, second, middle, later) = halves(&axes, kept, offsets);
+        in_short_sums(out, offsets, first, row);
+        return in_short_sums(&mut out[middle..], later, second, row);
+    }
+    workers::poll();
+    let (first, second, _, later) = halves(&axes, summed, offsets);
+    add_pairwise(&mut out[..span], 0..2, 1, &mut |half, out| match half.start {
+        0 => in_short_sums(out, offsets, first.clone(), row),
+        _ => in_short_sums(out, later, second.clone(), row),
+    });
+}
+
+/// Whether the loops read or write against the grain of an array, and have too many points for the cache.
+fn needs_blocks(axes: &[Axis]) -> bool {
     let transposed = axes[axes.len() - 1].strides.iter().any(|&stride| stride > 1);
-    if !transposed || axes.len() == 1 || points(&axes) <= CACHED_POINTS {
+    transposed && axes.len() > 1 && points(axes) > CACHED_POINTS
+}
+
+fn in_blocks<T>(out: &mut [T], offsets: [usize; 2], axes: Axes, row: Row<T>) {
+    if !needs_blocks(&axes) {
         return nest(out, offsets, &axes, row);
     }
     // Loops along which something is contiguous are cut last.

@@ -9,6 +9,7 @@ use serde::ser::SerializeStruct;
 use super::element::{DType, Scalar, with_type};
 use super::forms::dense::{count_nonzeros, volume};
 use super::forms::indices::{Index, Indices, each_width};
+use super::summation::pairwise;
 use super::tensor::{Storage, Tensor};
 use super::{memory, simd};
 
@@ -119,26 +120,25 @@ impl Tensor {
     /// The sum of all values, in double precision.
     pub fn sum(&self) -> Complex64 {
         let (sums, repeats) = with_type!(self.dtype(), T => self.over_values::<T, _>(&|values| {
-            values.iter().map(|value| value.to_complex()).sum::<Complex64>()
+            pairwise(values, &|value| value.to_complex())
         }));
-        sums.into_iter().sum::<Complex64>().scale(repeats)
+        pairwise(&sums, &|&sum| sum).scale(repeats)
     }
 
     /// A norm, which neither overflows nor underflows unless its value does.
     pub fn norm(&self, norm: Norm) -> f64 {
         let larger = |a: f64, b: f64| if a > b || a.is_nan() { a } else { b };
         let (parts, repeats) = with_type!(self.dtype(), T => self.over_values::<T, _>(&|values| {
-            let magnitudes = || values.iter().map(|value| value.magnitude());
             match norm {
-                Norm::One => magnitudes().sum(),
-                Norm::Max => magnitudes().fold(0.0, larger),
-                Norm::Frobenius => root_of_squares(magnitudes),
+                Norm::One => pairwise(values, &|value| value.magnitude()),
+                Norm::Max => values.iter().map(|value| value.magnitude()).fold(0.0, larger),
+                Norm::Frobenius => root_of_squares(values, |value| value.magnitude()),
             }
         }));
         match norm {
-            Norm::One => parts.iter().fold(0.0, |sum, part| sum + part) * repeats,
+            Norm::One => pairwise(&parts, &|&part| part) * repeats,
             Norm::Max => parts.into_iter().fold(0.0, larger),
-            Norm::Frobenius => root_of_squares(|| parts.iter().copied()) * repeats.sqrt(),
+            Norm::Frobenius => root_of_squares(&parts, |&part| part) * repeats.sqrt(),
         }
     }
 
@@ -179,17 +179,17 @@ impl Tensor {
     }
 }
 
-/// The Euclidean length of magnitudes.
-pub fn root_of_squares<I: Iterator<Item = f64>>(magnitudes: impl Fn() -> I) -> f64 {
-    let plain = magnitudes().fold(0.0, |sum, x| sum + x * x);
+/// The Euclidean length of the items' magnitudes. It rescales them if their squares overflow or underflow.
+pub fn root_of_squares<I>(items: &[I], magnitude: impl Fn(&I) -> f64) -> f64 {
+    let plain: f64 = pairwise(items, &|item| magnitude(item).powi(2));
     if plain.is_nan() || (1e-280..1e280).contains(&plain) {
         return plain.sqrt();
     }
-    let largest = magnitudes().fold(0.0, f64::max);
+    let largest = items.iter().map(&magnitude).fold(0.0, f64::max);
     if largest == 0.0 || largest.is_infinite() {
         return largest;
     }
-    largest * magnitudes().map(|x| (x / largest).powi(2)).sum::<f64>().sqrt()
+    largest * pairwise(items, &|item| (magnitude(item) / largest).powi(2)).sqrt()
 }
 
 /// A number that JSON has no syntax for is written as the string `"inf"`, `"-inf"` or `"NaN"`.

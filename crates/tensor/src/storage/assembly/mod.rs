@@ -2,6 +2,7 @@
 //!
 //! One pass cuts the entries into buckets that fit the cache. Each bucket is then finished on its own, by either method.
 
+mod duplicates;
 pub mod entries;
 pub mod pattern;
 mod runs;
@@ -15,8 +16,10 @@ use super::forms::indices::{Index, Indices, IndicesMut, bits_for, each_width};
 use super::ordering::groups::Groups;
 use super::ordering::keys::{Keys, Order};
 use super::ordering::sort::{self, Partition};
+use super::summation::RUN;
 use super::tensor::Storage;
 use super::{memory, simd};
+use duplicates::{add_neighbours, may_have_long_sum};
 use pattern::Pattern;
 
 /// How to assemble entries. A row is the entries that differ only in their last index.
@@ -187,10 +190,13 @@ impl<T: Scalar> Workspace<T> {
     }
 }
 
-/// Adds a row's duplicates and writes it in order, unless it has too many different columns.
+/// Adds a row's duplicates and writes it in order, unless it has too many different columns or a long sum.
 #[inline(always)]
 fn merge_short_row<T: Scalar>(row: &[(u64, T)], hints: &mut Hints, out: &mut [(u64, T)]) -> Option<usize> {
     let Some(&(first, _)) = row.first() else { return Some(0) };
+    if row.len() > RUN && may_have_long_sum(row.iter().map(|item| item.0 as u32)) {
+        return None;
+    }
     // Within a row, keys differ in their low 31 bits at most. The padding is above them all.
     const COLUMN: u64 = i32::MAX as u64;
     // Adding to a negative zero changes no value's bits.
@@ -219,19 +225,4 @@ fn merge_short_row<T: Scalar>(row: &[(u64, T)], hints: &mut Hints, out: &mut [(u
         }
     }
     Some(count)
-}
-
-/// Adds neighbours with equal keys, and returns how many items are left.
-fn add_neighbours<T: Scalar>(items: &mut [(u64, T)]) -> usize {
-    let Some(&(mut current)) = items.first() else { return 0 };
-    let mut written = 0;
-    for next in 1..items.len() {
-        let (key, value) = items[next];
-        items[written] = current;
-        let repeats = key == current.0;
-        written += usize::from(!repeats);
-        current = (key, [value, current.1.plus(value)][usize::from(repeats)]);
-    }
-    items[written] = current;
-    written + 1
 }

@@ -11,6 +11,7 @@ use crate::storage::forms::indices::Indices;
 use crate::storage::memory;
 use crate::storage::ordering::groups::Groups;
 use crate::storage::ordering::keys::Keys;
+use crate::storage::summation::pairwise;
 use crate::storage::tensor::Tensor;
 
 /// Where each of a fixed list of entries goes in the assembled tensor.
@@ -73,7 +74,7 @@ impl Pattern {
             };
             for (sum, group) in sums.iter_mut().zip(starts.windows(2)) {
                 let group = &values[(group[0] - starts[0]) as usize..(group[1] - starts[0]) as usize];
-                *sum = group[1..].iter().fold(group[0], |sum, &value| sum.plus(value));
+                *sum = pairwise(group, &|&value| value);
             }
         })?;
         Ok(Coordinates { indices: self.indices.clone(), values: Arc::new(T::wrap(sums)) })

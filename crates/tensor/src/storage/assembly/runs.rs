@@ -9,6 +9,7 @@ use std::sync::Arc;
 use goalc_base::Result;
 use rayon::prelude::*;
 
+use super::duplicates::{add_neighbours, may_have_long_sum};
 use crate::storage::element::{Scalar, with_type};
 use crate::storage::forms::coordinates::Coordinates;
 use crate::storage::forms::fibres::{Fibres, Level};
@@ -16,6 +17,7 @@ use crate::storage::forms::indices::Indices;
 use crate::storage::memory::{self, CHUNK};
 use crate::storage::ordering::sort;
 use crate::storage::simd;
+use crate::storage::summation::RUN;
 
 /// A row's distinct columns are ranked in vectors, in quadratic time, up to this many.
 const LONGEST_RANKED_ROW: usize = 128;
@@ -131,13 +133,20 @@ impl<T: Scalar> Input<'_, T> {
         let (mut places, mut columns, mut sums, mut written) =
             (memory::zeroed::<u32>(width)?, Vec::new(), Vec::new(), 0);
         for row in rows.filter(|&row| !runs_of(row..row + 1).is_empty()) {
-            let room = entries_of(runs_of(row..row + 1)).min(width) + 16;
+            let (runs, len) = (runs_of(row..row + 1), entries_of(runs_of(row..row + 1)));
+            if len > RUN && may_have_long_sum(self.entries(runs.clone()).map(|entry| self.columns[entry])) {
+                let count = self.sort_row(runs, &mut out.columns[written..], &mut out.values[written..]);
+                out.rows.push((row as u32, count as u32));
+                written += count;
+                continue;
+            }
+            let room = len.min(width) + 16;
             if columns.len() < room {
                 columns.resize(room, 0);
                 // Adding to a negative zero changes no value's bits.
                 sums.resize(room, T::ZERO.negated());
             }
-            let count = self.add_row(runs_of(row..row + 1), written as u32 + 1, &mut places, &mut columns, &mut sums);
+            let count = self.add_row(runs, written as u32 + 1, &mut places, &mut columns, &mut sums);
             let (to_columns, to_values) = (&mut out.columns[written..][..count], &mut out.values[written..][..count]);
             simd::vectorised(
                 #[inline(always)]
@@ -152,6 +161,24 @@ impl<T: Scalar> Input<'_, T> {
         out.values.truncate(written);
         out.values.shrink_to_fit();
         Ok(out)
+    }
+
+    /// The positions of the entries of some runs.
+    fn entries(&self, runs: Range<usize>) -> impl Iterator<Item = usize> {
+        self.runs[runs].iter().flat_map(|&[start, len]| start as usize..start as usize + len as usize)
+    }
+
+    /// Writes a row whose sums may be long, by sorting it, and returns its distinct columns.
+    #[cold]
+    fn sort_row(&self, runs: Range<usize>, columns: &mut [u32], values: &mut [T]) -> usize {
+        let mut items: Vec<(u64, T)> =
+            self.entries(runs).map(|entry| (self.columns[entry].into(), self.values[entry])).collect();
+        sort::radix_sort(&mut items, u32::BITS, &mut Vec::new());
+        let count = add_neighbours(&mut items);
+        for (place, &(column, sum)) in items[..count].iter().enumerate() {
+            (columns[place], values[place]) = (column as u32, sum);
+        }
+        count
     }
 
     /// Sums a row, and returns its distinct columns. A column's place counts from `first` if this row has met it.
