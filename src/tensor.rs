@@ -13,7 +13,7 @@ pub use goalc_engine::engine::{Device, DistributedEngine, Engine, Evaluation, In
 pub use goalc_planner::network::{Network, NetworkPlan, NetworkSearch, Objective};
 pub use goalc_planner::plan::Plan;
 pub use goalc_planner::program::Program;
-pub use goalc_tensor::io::{FileFormat, ReadOptions};
+pub use goalc_tensor::io::{FileFormat, ReadAs, ReadOptions};
 #[cfg(feature = "cuda")]
 pub use goalc_tensor::kernel::cuda::{GpuEntries, GpuMatrix, GpuPattern, Real};
 pub use goalc_tensor::kernel::{Context, Function, Label, Labelled, Method, Subscripts};

@@ -43,3 +43,22 @@ fn options_and_refusals() {
     insta::assert_snapshot!(transcript.join("\n\n"));
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
 }
+
+#[test]
+fn reading_options_may_be_given_for_one_file() {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, text) in [("pairs.txt", "0 1\n1 1\n"), ("table.csv", "1,2\n3,4\n"), ("mixed.tns", "1 0 10\n")] {
+        fs::write(folder.path().join(name), text).unwrap();
+    }
+    let product = "contract ij,jk,kl-> pairs.txt table.csv mixed.tns --json";
+    let options = "--read-as ./table.csv=rows --read-as pairs.txt=edges --index-base mixed.tns=1,0";
+    for ranks in [1, 2] {
+        let (_, printed) = goalc(folder.path(), &format!("{product} {options} --ranks {ranks}"));
+        let report: Value = serde_json::from_str(&printed).expect(&printed);
+        assert_eq!(report["outputs"]["result"]["sum"], 60.0);
+    }
+    for (option, cause) in [("--index-base 0,1,1", "3 index bases"), ("--read-as absent=rows", "no file absent")] {
+        let (status, printed) = goalc(folder.path(), &format!("info mixed.tns {option}"));
+        assert!(status == 2 && printed.contains(cause), "{printed}");
+    }
+}

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use goalc::tensor::{Form, Tensor};
+use goalc::tensor::{Form, ReadAs, ReadOptions};
 use num_complex::Complex64;
 use serde_json::Value;
 
@@ -19,7 +19,14 @@ fn every_file_gives_its_expected_figures() {
     };
     let cases: Value = serde_json::from_slice(&std::fs::read(folder.join("expected.json")).unwrap()).unwrap();
     for (name, expected) in cases.as_object().unwrap() {
-        let tensor = Tensor::read(folder.join(name)).unwrap();
+        let read = |options: ReadOptions| options.read(folder.join(name)).and_then(|entries| entries.assemble());
+        let settled = match name.as_str() {
+            "splatt/small4_zeroidx.tns" => Some(ReadOptions::new().index_bases(&[1, 1, 1, 0])),
+            "pyttb/matrix.tns" => Some(ReadOptions::new().read_as(ReadAs::Rows)),
+            _ => None,
+        };
+        assert_eq!(read(ReadOptions::new()).is_err(), settled.is_some(), "{name}");
+        let tensor = read(settled.unwrap_or_default()).unwrap();
         assert_eq!(Value::from(tensor.shape()), expected["shape"], "{name}");
         assert_eq!(tensor.nnz(), expected["nnz"], "{name}");
         assert!(tensor.form() == Form::Dense || tensor.stored() == expected["stored"], "{name}");

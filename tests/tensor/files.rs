@@ -154,6 +154,7 @@ fn stored_samples_open() {
         "csc.npz",
         "bsr.npz",
         "dia.npz",
+        "gcxs.npz",
         "fortran.npy",
         "swapped.npy",
         "half.npy",

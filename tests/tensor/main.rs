@@ -19,5 +19,8 @@ mod gpu;
 mod hard_cases;
 #[cfg(feature = "cli")]
 mod launched;
+mod lists;
 mod nonfinite;
 mod oracle;
+#[cfg(feature = "cli")]
+mod outputs;

@@ -1,19 +1,21 @@
 //! Reading text files, and writing any file so that it is whole or absent.
 
+mod destination;
 mod replacement;
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
 use std::path::Path;
 
-pub use replacement::Replacement;
-pub use replacement::Temporary;
-pub use replacement::discard_unfinished;
+pub use destination::{Destination, ensure_separate, is_same_file};
+pub use replacement::{Replacement, Temporary, discard_unfinished};
 
 use crate::{Error, Result};
 
-/// The limit on a text whose format has none of its own.
+/// The limit, in bytes, on a text whose format has none of its own.
 const LONGEST_TEXT: usize = 256 << 20;
+/// The bytes that are gathered for one system call: what a pipe holds on Linux.
+pub const WRITE_BUFFER: usize = 1 << 16;
 
 /// Reads a text file. Bytes that are not UTF-8 become U+FFFD, which is harmless in a comment and a syntax error elsewhere.
 pub fn read_text(path: &Path) -> Result<String> {
@@ -26,6 +28,7 @@ pub fn read_text_within(path: &Path, limit: usize) -> Result<String> {
     Ok(String::from_utf8(bytes).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()))
 }
 
+/// Reads a whole file, unless it has more bytes than the limit.
 pub fn read_within(path: &Path, limit: usize) -> Result<Vec<u8>> {
     let unreadable = |cause: io::Error| Error::unreadable(format!("cannot read {}: {cause}", path.display()));
     let (file, mut bytes) = (File::open(path).map_err(unreadable)?, Vec::new());
@@ -51,11 +54,10 @@ pub fn write_atomically(path: &Path, fill: impl FnOnce(&mut BufWriter<&File>) ->
 
 /// Finds out before long work whether [`write_atomically`] could begin. Nothing is left behind.
 pub fn ensure_writable(path: &Path) -> Result<()> {
-    let attempt = match fs::metadata(path) {
-        Ok(metadata) if metadata.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
-        Ok(metadata) if !metadata.is_file() => Ok(()),
-        _ => Replacement::of(path).map(drop),
-    };
+    let attempt = Destination::of(path).and_then(|destination| match destination {
+        Destination::File(target) => Replacement::of(target).map(drop),
+        Destination::Descriptor(_) | Destination::Special => Ok(()),
+    });
     attempt.map_err(|cause| cannot_write(path, &cause))
 }
 
@@ -65,17 +67,19 @@ pub fn cannot_write(path: &Path, cause: &io::Error) -> Error {
 
 fn replace(path: &Path, fill: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>) -> io::Result<()> {
     let write = |file: &File| {
-        let mut writer = BufWriter::with_capacity(1 << 16, file);
+        let mut writer = BufWriter::with_capacity(WRITE_BUFFER, file);
         fill(&mut writer)?;
         writer.flush()
     };
-    // Renaming would replace a device or a pipe instead of writing to it.
-    if fs::metadata(path).is_ok_and(|metadata| !metadata.is_file()) {
-        return unless_closed(write(&File::create(path)?));
+    match Destination::of(path)? {
+        Destination::File(target) => {
+            let replacement = Replacement::of(target)?;
+            write(&replacement.file)?;
+            replacement.commit()
+        }
+        Destination::Descriptor(number) => unless_closed(write(&destination::open_descriptor(number, path)?)),
+        Destination::Special => unless_closed(write(&File::create(path)?)),
     }
-    let replacement = Replacement::of(path)?;
-    write(&replacement.file)?;
-    replacement.commit()
 }
 
 /// A reader that has seen enough and closed its pipe is no error.

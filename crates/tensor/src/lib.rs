@@ -7,6 +7,6 @@ pub mod progress;
 pub mod storage;
 pub mod workers;
 
-pub use io::{FileFormat, ReadOptions};
+pub use io::{FileFormat, ReadAs, ReadOptions};
 pub use kernel::{Context, Function, Label, Labelled, Method, Subscripts};
 pub use storage::{Assembly, DType, Element, Entries, Form, IndexSlice, Norm, Pattern, Summary, Tensor, TensorMap};

@@ -1,6 +1,7 @@
 //! Groups of options that several subcommands have.
 
 pub mod kind;
+pub mod paths;
 #[cfg(feature = "tensor")]
 pub mod planning;
 pub mod prediction;

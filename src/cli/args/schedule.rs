@@ -8,6 +8,7 @@ use goalc::schedule::Schedule;
 use goalc::{Error, ErrorKind, Result};
 
 use super::kind::Kind;
+use super::paths::Paths;
 
 #[derive(clap::Args)]
 pub struct ScheduleArgs {
@@ -46,6 +47,11 @@ impl ScheduleArgs {
             ));
         }
         Template::open(&self.schedule)
+    }
+
+    /// The files that these arguments name.
+    pub fn paths(&self) -> Paths<'_> {
+        Paths::default().reads([&self.schedule]).reads(&self.machine)
     }
 
     pub fn given_machine(&self) -> Result<Option<Machine>> {

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use goalc::Result;
 use goalc::collective::{Collectives, Tuning};
 
+use crate::cli::args::paths::Paths;
 use crate::cli::process::job;
 use crate::cli::process::output::Output;
 use crate::cli::timing::measure::{Contender, ContestArgs};
@@ -31,6 +32,11 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments, output: Output) -> Result<()> {
+    Paths::default()
+        .reads(&arguments.contest.machine)
+        .reads(&arguments.tuning)
+        .writes(&arguments.plot)
+        .ensure_separate()?;
     let tuning = arguments.tuning.as_ref().map(Tuning::open).transpose()?.unwrap_or_default();
     arguments.contest.on_ranks(|world| {
         job::ensure_writable(world, &arguments.plot)?;

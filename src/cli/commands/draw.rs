@@ -46,6 +46,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments, output: Output) -> Result<()> {
+    arguments.schedule.paths().writes(&arguments.output).ensure_separate()?;
     let usage = |message| Error::new(ErrorKind::Usage, message);
     let format = match (arguments.format, arguments.output.as_ref().and_then(|path| path.extension())) {
         (None, Some(extension)) => clap::ValueEnum::from_str(&extension.to_string_lossy(), true)

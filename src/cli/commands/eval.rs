@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use goalc::Result;
 
+use crate::cli::args::paths::{Paths, of_bindings};
 use crate::cli::args::values::binding;
 use crate::cli::process::output::Output;
 use crate::cli::programs::evaluate::Running;
@@ -34,8 +35,9 @@ fn wanted(text: &str) -> Result<(String, Option<PathBuf>), &'static str> {
     }
 }
 
-pub fn run(Arguments { program, operands, outputs, running }: Arguments, output: Output) -> Result<()> {
-    let program = operands.program(&program, &Vec::from_iter(outputs.iter().map(|(name, _)| name)))?;
+pub fn run(Arguments { program: source, operands, outputs, running }: Arguments, output: Output) -> Result<()> {
+    let program = operands.program(&source, &Vec::from_iter(outputs.iter().map(|(name, _)| name)))?;
     let written: Vec<_> = outputs.into_iter().filter_map(|(name, file)| Some((name, file?))).collect();
+    Paths::default().reads([&source]).writes(of_bindings(&written)).writes(&running.save_plan).ensure_separate()?;
     running.run(&program, operands.files(&program)?, &written, output)
 }

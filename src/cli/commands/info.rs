@@ -7,6 +7,7 @@ use goalc::tensor::show_progress;
 use goalc::{Result, files};
 use serde_json::json;
 
+use crate::cli::args::paths::Paths;
 use crate::cli::args::reading::Reading;
 use crate::cli::process::output::Output;
 
@@ -26,6 +27,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments, output: Output) -> Result<()> {
+    Paths::default().reads([&arguments.tensor]).writes(&arguments.spy).ensure_separate()?;
     show_progress(true);
     let tensor = arguments.reading.read(&arguments.tensor)?.assemble()?;
     if let Some(path) = &arguments.spy {

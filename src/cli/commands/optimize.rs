@@ -30,6 +30,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments, output: Output) -> Result<()> {
+    arguments.schedule.paths().writes(&arguments.output).ensure_separate()?;
     arguments
         .output
         .iter()

@@ -8,6 +8,7 @@ use goalc::{Error, ErrorKind, Result, files};
 use serde_json::json;
 
 use crate::cli::args::kind::ends_in;
+use crate::cli::args::paths::{Paths, of_bindings};
 use crate::cli::args::planning::{Planning, count};
 use crate::cli::args::reading::Reading;
 use crate::cli::args::values::not_negative;
@@ -48,6 +49,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments, output: Output) -> Result<()> {
+    Paths::default().reads([&arguments.source]).writes(&arguments.saved).ensure_separate()?;
     arguments.planning.start_threads()?;
     arguments.saved.iter().try_for_each(|path| files::ensure_writable(path))?;
     let is_network = ends_in(&arguments.source, "json");
@@ -80,7 +82,9 @@ fn program(arguments: Arguments, output: Output) -> Result<()> {
         return Err(Error::new(ErrorKind::Usage, "--min-slices is for networks: slice a program with --max-elements"));
     }
     let program = arguments.operands.program(&arguments.source, &arguments.outputs)?;
-    let inputs = Inputs::assemble(&program, read_all(arguments.operands.files(&program)?, &arguments.reading)?)?;
+    let files = arguments.operands.files(&program)?;
+    Paths::default().reads(of_bindings(&files)).writes(&arguments.saved).ensure_separate()?;
+    let inputs = Inputs::assemble(&program, read_all(files, &arguments.reading)?)?;
     let start = std::time::Instant::now();
     let plan = arguments.planning.engine().plan(&program, &inputs)?;
     let planning_seconds = start.elapsed().as_secs_f64();

@@ -31,6 +31,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments, output: Output) -> Result<()> {
+    arguments.schedule.paths().writes(&arguments.trace).ensure_separate()?;
     let (mut schedule, machine) = arguments.schedule.instantiate()?;
     let predictor = arguments.prediction.predictor(machine.clone())?;
     if arguments.optimize {

@@ -6,6 +6,7 @@ use goalc::Result;
 use goalc::collective::{Choice, Collectives, Tuning};
 use goalc::runtime::Communicator;
 
+use crate::cli::args::paths::Paths;
 use crate::cli::process::job;
 use crate::cli::process::output::Output;
 use crate::cli::timing::measure::{Contender, ContestArgs, Problem};
@@ -29,6 +30,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments, output: Output) -> Result<()> {
+    Paths::default().reads(&arguments.contest.machine).writes([&arguments.output]).ensure_separate()?;
     let earlier = if arguments.output.is_file() { Tuning::open(&arguments.output)? } else { Tuning::default() };
     arguments.contest.on_ranks(|world| {
         job::ensure_writable(world, [&arguments.output])?;

@@ -10,6 +10,7 @@ use goalc::tensor::{Entries, FileFormat, Inputs, Program, show_progress};
 use super::ranks::Spreading;
 use super::report::Report;
 use crate::cli::args::kind::Kind;
+use crate::cli::args::paths::{Paths, of_bindings};
 use crate::cli::args::planning::Planning;
 use crate::cli::args::reading::Reading;
 use crate::cli::process::output::Output;
@@ -68,6 +69,8 @@ impl Running {
         written: &[(String, PathBuf)],
         output: Output,
     ) -> Result<()> {
+        let paths = Paths::default().reads(of_bindings(&files)).reads(&self.plan).reads(&self.spreading.machine);
+        paths.writes(of_bindings(written)).writes(&self.save_plan).ensure_separate()?;
         self.planning.device.ensure_usable()?;
         written.iter().try_for_each(|(_, path)| FileFormat::of(path).map(drop))?;
         files.iter().try_for_each(|(_, path)| Kind::Tensor.expect(path))?;

@@ -32,7 +32,7 @@ pub struct Spreading {
     plan_ranks: Option<u32>,
     /// A machine file, as `goalc calibrate` writes it
     #[arg(long, value_name = "FILE")]
-    machine: Option<PathBuf>,
+    pub machine: Option<PathBuf>,
     #[command(flatten)]
     patience: job::Patience,
 }
@@ -108,8 +108,9 @@ impl Running {
         written: &[(String, PathBuf)],
     ) -> Result<Report> {
         let (mut ranks, engine, start) = (self.spreading.ranks_of(world), self.planning.engine(), Instant::now());
-        let read =
-            |(name, path): &(String, PathBuf)| Ok((name.clone(), ranks.read_share(path, &self.reading.options())?));
+        let read = |(name, path): &(String, PathBuf)| {
+            Ok((name.clone(), ranks.read_share(path, &self.reading.options(path)?)?))
+        };
         let shares = files.iter().map(read).collect::<Result<_>>()?;
         let (read, start) = (ranks.slowest(start.elapsed())?, Instant::now());
 

@@ -35,7 +35,7 @@ pub struct ContestArgs {
     ranks: Option<usize>,
     /// A machine file, as `goalc calibrate` writes it
     #[arg(long, value_name = "FILE")]
-    machine: Option<PathBuf>,
+    pub machine: Option<PathBuf>,
     /// Use MPI's messages also between ranks of one host
     #[arg(long)]
     no_shared_memory: bool,

@@ -59,5 +59,7 @@ pub fn prepared() -> tempfile::TempDir {
     Tensor::filled(&[13, 13, 13], 1.0).write(path("water/I.tns")).unwrap();
     Tensor::filled(&[13, 13, 13], 1.0).write(path("A.tns")).unwrap();
     fs::write(path("edges.tns"), "0 1 1\n1 2 1\n").unwrap();
+    fs::write(path("edges.csv"), "source,target\n0,1\n0,2\n1,2\n2,3\n").unwrap();
+    fs::write(path("table.csv"), "1,2,3\n4,5,6\n7,8,9\n10,11,12\n").unwrap();
     folder
 }

@@ -48,6 +48,7 @@ impl Drop for Temporary {
     }
 }
 
+/// A new file, and the absolute path without links that it is to have.
 pub struct Replacement {
     pub file: File,
     pub temporary: Option<Temporary>,
@@ -55,23 +56,16 @@ pub struct Replacement {
 }
 
 impl Replacement {
-    /// The file that a path leads to, through any links.
-    pub fn target(path: &Path) -> io::Result<PathBuf> {
-        if path.exists() { fs::canonicalize(path) } else { std::path::absolute(path) }
-    }
-
     /// Where the file system allows it, the file has no name yet, so not even SIGKILL leaves it behind.
-    pub fn of(path: &Path) -> io::Result<Self> {
-        let target = Self::target(path)?;
+    pub fn of(target: PathBuf) -> io::Result<Self> {
         match nameless::create(folder_of(&target)) {
             Ok(file) => Self::new(file, None, target),
-            Err(_) => Self::named(path),
+            Err(_) => Self::named(target),
         }
     }
 
     /// One that other processes can open.
-    pub fn named(path: &Path) -> io::Result<Self> {
-        let target = Self::target(path)?;
+    pub fn named(target: PathBuf) -> io::Result<Self> {
         let (file, temporary) = Temporary::make(folder_of(&target), |path| File::create_new(path))?;
         Self::new(file, Some(temporary), target)
     }
@@ -83,20 +77,36 @@ impl Replacement {
         Ok(Self { file, temporary, target })
     }
 
+    /// Puts the file in the place of its target.
     pub fn commit(self) -> io::Result<()> {
         self.file.sync_all()?;
         let temporary = match self.temporary {
             Some(temporary) => temporary,
             None => Temporary::make(folder_of(&self.target), |path| nameless::link(&self.file, path))?.1,
         };
+        #[cfg(unix)]
+        if let Ok(earlier) = fs::metadata(&self.target) {
+            inherit_owner(&self.file, &earlier);
+        }
         fs::rename(temporary.path(), &self.target)
     }
+}
+
+/// Keeps the owner and the group as far as the system allows. Only root may give a file away, and others may choose
+/// among their own groups. Writing in place would keep both, but a failure would then destroy the earlier file.
+#[cfg(unix)]
+fn inherit_owner(file: &File, earlier: &fs::Metadata) {
+    use std::os::unix::fs::{MetadataExt, fchown};
+
+    _ = fchown(file, None, Some(earlier.gid()));
+    _ = fchown(file, Some(earlier.uid()), None);
 }
 
 fn folder_of(target: &Path) -> &Path {
     target.parent().unwrap_or(target)
 }
 
+/// Files that have no name until they are linked into a folder: Linux's `O_TMPFILE`.
 #[cfg(target_os = "linux")]
 mod nameless {
     use std::os::fd::AsRawFd;

@@ -2,12 +2,12 @@
 
 use std::fs::File;
 use std::io::{self, BufWriter, Seek, SeekFrom, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use goalc_base::files::{self, Replacement, Temporary};
+use goalc_base::files::{self, Destination, Replacement, Temporary};
 use goalc_base::{Error, Result};
-use goalc_tensor::io::Share;
 use goalc_tensor::io::read::{Slab, Tally};
+use goalc_tensor::io::{Share, fingerprint};
 use goalc_tensor::{FileFormat, ReadOptions, Tensor};
 
 use super::block::Block;
@@ -33,24 +33,37 @@ impl FileShare {
 impl Ranks {
     /// Reads a share of a file, which all ranks must be able to open.
     pub fn read_share(&mut self, path: impl AsRef<Path>, options: &ReadOptions) -> Result<FileShare> {
-        let (path, share) = (path.as_ref(), Share { index: self.post.rank(), count: self.size() });
-        let part = match path.metadata() {
-            Ok(file) if !file.is_file() && !file.is_dir() && share.count > 1 => Err(Error::unreadable(format!(
+        let path = path.as_ref();
+        if self.size() > 1 {
+            self.ensure_same_contents(path)?;
+        }
+        let part = options.read_part(path, Share { index: self.post.rank(), count: self.size() });
+        let own_tally = match &part {
+            Ok(part) => Ok(postcard::to_stdvec(&part.tally()).expect("a tally is plain data")),
+            Err(error) => Err(error.clone()),
+        };
+        let messages = self.post.share(own_tally)?;
+        let tallies = messages.iter().filter_map(|bytes| postcard::from_bytes::<Tally>(bytes).ok());
+        let slab = part?.finish(&tallies.reduce(Tally::merge).unwrap_or_default());
+        self.post.agree(slab).map(FileShare)
+    }
+
+    /// Refuses to join the shares of different files, as ranks see them in folders of their own hosts.
+    fn ensure_same_contents(&mut self, path: &Path) -> Result<()> {
+        let identity = match path.metadata() {
+            Ok(file) if !file.is_file() && !file.is_dir() => Err(Error::unreadable(format!(
                 "cannot read {}: several ranks need an ordinary file, not a pipe",
                 path.display()
             ))),
-            _ => options.read_part(path, share),
+            _ => fingerprint::of_identity(path),
         };
-        let tally = part
-            .as_ref()
-            .map_err(Error::clone)
-            .map(|part| postcard::to_stdvec(&part.tally()).expect("a tally is plain data"));
-        let tallies =
-            self.post.share(tally)?.into_iter().filter_map(|bytes| postcard::from_bytes::<Tally>(&bytes).ok());
-        let bytes = path.metadata().map_or(0, |file| file.len());
-        self.post.communicator.ensure_same(&[(format!("files for {}", path.display()), bytes)])?;
-        let slab = part?.finish(&tallies.reduce(Tally::merge).unwrap_or_default());
-        self.post.agree(slab).map(FileShare)
+        // On a shared file system all ranks have opened one file, and none needs to read more than its share.
+        let identities = self.post.share_numbers(identity.map(|identity| [identity]))?;
+        if identities.iter().all(|identity| *identity == identities[0]) {
+            return Ok(());
+        }
+        let contents = self.post.agree(fingerprint::of_contents(path))?;
+        self.post.communicator.ensure_same(&[(format!("files for {}", path.display()), contents)])
     }
 
     /// The tensor of all ranks' shares, in a shape that is no smaller than the file's.
@@ -72,52 +85,95 @@ impl Ranks {
         let format = FileFormat::of(path)?;
         format.ensure_holds(&value.shape)?;
         self.post.agree(format.ensure_room(&value.shape, value.dtype, self.post.size()))?;
-        let is_device = path.metadata().is_ok_and(|file| !file.is_file());
-        let is_device = self.post.share_numbers(Ok([is_device.into()]))?[0] == [1];
-        if !format.is_joinable() || is_device || value.shape.is_empty() {
+        let destination = Destination::of(path).map_err(|cause| files::cannot_write(path, &cause));
+        let is_stream = matches!(destination, Ok(Destination::Descriptor(_) | Destination::Special));
+        let is_stream_on_root = self.post.share_numbers(Ok([is_stream.into()]))?[0] == [1];
+        if !format.is_joinable() || is_stream_on_root || value.shape.is_empty() {
             let whole = self.redistribute(value, &Layout::new())?.own_block(rank);
             return self.post.agree(whole.and_then(|whole| whole.map_or(Ok(()), |block| block.tensor.write(path))));
         }
-        let failed = |cause: io::Error| files::cannot_write(path, &cause);
-        let folder = Replacement::target(path).map(|target| target.with_file_name("")).map_err(failed);
+        let target = self.post.agree(destination.and_then(|destination| match destination {
+            Destination::File(target) => Ok(target),
+            _ => Err(files::cannot_write(path, &io::Error::other("it is an ordinary file on only some ranks"))),
+        }))?;
+        self.write_jointly(value, format, target, &|cause| files::cannot_write(path, &cause))
+    }
 
-        // A body's length is known only once it is written, so each waits in a file of its own for its place.
+    /// Each rank writes its part into one temporary file, which rank 0 then renames to `target`.
+    fn write_jointly(
+        &mut self,
+        value: &Distributed,
+        format: FileFormat,
+        target: PathBuf,
+        failed: &dyn Fn(io::Error) -> Error,
+    ) -> Result<()> {
+        let rank = self.post.rank();
+        let folder = target.with_file_name("");
+
+        // A part's length is known only once it is written, so each waits in a file of its own for its place.
         let slabs =
             if format.is_dense() { &self.redistribute(value, &Layout::new().blocks(0, self.size()))? } else { value };
-        let body = folder.clone().and_then(|folder| {
-            let mut out = BufWriter::with_capacity(1 << 16, tempfile::tempfile_in(folder).map_err(failed)?);
-            let counts = write_bodies(slabs, rank, format, &mut out, &failed)?;
-            let mut file = out.into_inner().map_err(|cause| failed(cause.into_error()))?;
-            Ok((counts, file.stream_position().map_err(failed)?, file))
-        });
-        let outline = |(counts, bytes, _): &(Vec<u64>, u64, File)| {
-            bytemuck::cast_slice(&[&[*bytes], &counts[..]].concat()).to_vec()
+        let staged = StagedPart::write(slabs, rank, format, &folder, failed);
+        let own_size = match &staged {
+            Ok(part) => Ok(postcard::to_stdvec(&part.size).expect("a size is plain data")),
+            Err(error) => Err(error.clone()),
         };
-        let outlines = self.post.share(body.as_ref().map(outline).map_err(Error::clone))?;
-        let outlines: Vec<Vec<u64>> = outlines.iter().map(|bytes| bytemuck::pod_collect_to_vec(bytes)).collect();
-        let replacement = (rank == 0).then(|| Replacement::named(path)).transpose().map_err(failed);
+        let messages = self.post.share(own_size)?;
+        let sizes: Vec<PartSize> = messages.iter().filter_map(|bytes| postcard::from_bytes(bytes).ok()).collect();
+        let mut staged = staged?;
+
+        let replacement = (rank == 0).then(|| Replacement::named(target)).transpose().map_err(failed);
         let name = |replacement: &Option<Replacement>| {
             let name = replacement.as_ref().and_then(|new| new.temporary.as_ref()?.path().file_name());
             name.unwrap_or_default().as_encoded_bytes().to_vec()
         };
         let name = self.post.share(replacement.as_ref().map(name).map_err(Error::clone))?.swap_remove(0);
-        let ((_, _, mut body), replacement) = (body?, replacement?);
-        let temporary = Temporary::adopt(folder?.join(String::from_utf8_lossy(&name).as_ref()));
-        let mut place = || {
-            let header = format.header(
-                &value.shape,
-                value.dtype,
-                &Vec::from_iter(outlines.iter().flat_map(|own| &own[1..]).copied()),
-            )?;
+        let replacement = replacement?;
+        let temporary = Temporary::adopt(folder.join(String::from_utf8_lossy(&name).as_ref()));
+
+        let mut copy_into_place = || {
+            let entries: Vec<u64> = sizes.iter().flat_map(|size| &size.entries).copied().collect();
+            let header = format.header(&value.shape, value.dtype, &entries)?;
+            let earlier_bytes: u64 = sizes[..rank].iter().map(|size| size.bytes).sum();
             let mut file = File::options().write(true).open(temporary.path())?;
             file.write_all(if rank == 0 { &header } else { &[] })?;
-            file.seek(SeekFrom::Start(header.len() as u64 + outlines[..rank].iter().map(|own| own[0]).sum::<u64>()))?;
-            body.rewind()?;
-            io::copy(&mut body, &mut file)?;
+            file.seek(SeekFrom::Start(header.len() as u64 + earlier_bytes))?;
+            staged.file.rewind()?;
+            io::copy(&mut staged.file, &mut file)?;
             file.sync_all()
         };
-        self.post.agree(place().map_err(failed))?;
+        self.post.agree(copy_into_place().map_err(failed))?;
         self.post.agree(replacement.map_or(Ok(()), Replacement::commit).map_err(failed))
+    }
+}
+
+/// What the other ranks must know of a rank's part, to write the header and to find their own places.
+#[derive(serde::Serialize, serde::Deserialize)]
+struct PartSize {
+    bytes: u64,
+    /// The entries of each body.
+    entries: Vec<u64>,
+}
+
+/// A rank's part of a file, in a temporary file without a name.
+struct StagedPart {
+    file: File,
+    size: PartSize,
+}
+
+impl StagedPart {
+    fn write(
+        value: &Distributed,
+        rank: usize,
+        format: FileFormat,
+        folder: &Path,
+        failed: &dyn Fn(io::Error) -> Error,
+    ) -> Result<Self> {
+        let mut out = BufWriter::with_capacity(files::WRITE_BUFFER, tempfile::tempfile_in(folder).map_err(failed)?);
+        let entries = write_bodies(value, rank, format, &mut out, failed)?;
+        let mut file = out.into_inner().map_err(|cause| failed(cause.into_error()))?;
+        let bytes = file.stream_position().map_err(failed)?;
+        Ok(Self { file, size: PartSize { bytes, entries } })
     }
 }
 

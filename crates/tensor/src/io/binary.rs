@@ -6,7 +6,7 @@ use std::io::{self, Read, Write};
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::read::Slab;
+use super::slab::Slab;
 use super::source::Source;
 use super::{Fault, Reading, Share};
 use crate::storage::element::{Scalar, with_type};
@@ -21,7 +21,9 @@ pub const MAGIC: &[u8] = b"\x89GOALC\r\n";
 const VERSION: u64 = 1;
 /// The entries that goalc puts in one part.
 const PART: u64 = 1 << 16;
+/// Bounds the header, which has 8 bytes for each part, at 128 MiB.
 const MOST_PARTS: u64 = 1 << 24;
+/// The bytes of a CRC-32.
 const CHECKSUM: u64 = 4;
 
 const _: () = assert!(cfg!(target_endian = "little"), "arrays are stored as they lie in memory");

@@ -1,5 +1,9 @@
 //! The fields of one line, in every spelling that people and their programs use. This is the slow, forgiving path.
 
+/// The characters of a field that a message shows.
+const LONGEST_QUOTATION: usize = 40;
+
+/// A byte-order mark remains where files were joined, and DOS ends a file with Ctrl-Z.
 fn is_blank(letter: char) -> bool {
     letter.is_whitespace() || matches!(letter, '\u{feff}' | '\u{1a}')
 }
@@ -48,10 +52,11 @@ pub fn split(line: &str) -> Vec<&str> {
 
 /// A field in a message.
 pub fn quoted(field: &str) -> String {
-    let shown: String = field.chars().take(40).flat_map(char::escape_debug).collect();
+    let shown: String = field.chars().take(LONGEST_QUOTATION).flat_map(char::escape_debug).collect();
     if field.is_empty() { "an empty field".into() } else { format!("`{shown}`") }
 }
 
+/// A real number, also with Fortran's exponent `D` or a typographic minus sign.
 pub fn real(field: &str) -> Result<f64, String> {
     let respelled = || field.replace(['D', 'd'], "e").replace('\u{2212}', "-");
     let value: f64 = fast_float2::parse(field).or_else(|_| fast_float2::parse(respelled())).map_err(|_| {
@@ -66,8 +71,13 @@ pub fn real(field: &str) -> Result<f64, String> {
 
 /// An integer, which may be written as a real number if that is exact.
 fn whole(field: &str) -> Option<i128> {
-    let exact = |value: &f64| value.fract() == 0.0 && value.abs() <= (1u64 << f64::MANTISSA_DIGITS) as f64;
-    field.parse().ok().or_else(|| real(field).ok().filter(exact).map(|value| value as i128))
+    let without_zero_fraction = match field.split_once('.') {
+        Some((digits, fraction)) if fraction.bytes().all(|digit| digit == b'0') => digits,
+        _ => field,
+    };
+    // From 2^53 on, parsing a real number may have rounded it.
+    let is_exact = |value: &f64| value.fract() == 0.0 && value.abs() < (1u64 << f64::MANTISSA_DIGITS) as f64;
+    without_zero_fraction.parse().ok().or_else(|| real(field).ok().filter(is_exact).map(|value| value as i128))
 }
 
 pub fn integer(field: &str) -> Result<i64, String> {

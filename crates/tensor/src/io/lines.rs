@@ -4,14 +4,17 @@ use std::collections::VecDeque;
 use std::io::{self, BufRead, Read};
 
 use super::source::Source;
-use super::{Fault, Reading};
+use super::{Fault, Reading, fields};
 
 /// The longest line, in bytes. Dense files may have a whole row on one.
 const LONGEST_LINE: u64 = 64 << 20;
 /// Lines are taken one at a time only up to the first entries.
 const MOST_LEADING_LINES: u64 = 1_000_000;
-/// The text that one thread parses at a time.
+/// The bytes that one thread parses at a time. With their entries they fit a core's cache.
 const BLOCK: u64 = 256 << 10;
+/// Room in bytes for the rest of a block's last line, so that an ordinary one needs no reallocation.
+const LINE_ALLOWANCE: usize = 256;
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 #[derive(Clone)]
 pub struct Line {
@@ -28,6 +31,16 @@ impl Line {
 
     pub fn fault(&self, cause: impl Into<String>) -> Fault {
         Fault::At(self.number, cause.into())
+    }
+
+    pub fn field_count(&self) -> usize {
+        fields::split(&self.text()).len()
+    }
+
+    /// The fields as whole numbers. A message calls each of them `what`.
+    pub fn naturals(&self, what: &str) -> Reading<Vec<u64>> {
+        let natural = |field: &&str| fields::natural(field, what).map_err(|cause| self.fault(cause));
+        fields::split(&self.text()).iter().map(natural).collect()
     }
 }
 
@@ -46,21 +59,23 @@ pub struct Lines {
 impl Lines {
     pub fn new(mut source: Source) -> Reading<Self> {
         let head = source.bytes.fill_buf()?;
-        if head.starts_with(&[0xff, 0xfe]) || head.starts_with(&[0xfe, 0xff]) {
-            return Err(Fault::whole("it is UTF-16 text: save it as UTF-8"));
-        } else if head.contains(&0) {
-            return Err(Fault::whole("it is binary, but not .npy, .npz, .gtn or gzip"));
-        }
-        let newline =
-            if head[..head.len().saturating_sub(1)].contains(&b'\r') && !head.contains(&b'\n') { b'\r' } else { b'\n' };
-        let position = 3 * head.chunks(3).take_while(|mark| *mark == "\u{feff}".as_bytes()).count();
+        // A carriage return at the very end may be half of a CRLF.
+        let has_return = head[..head.len().saturating_sub(1)].contains(&b'\r');
+        let newline = if has_return && !head.contains(&b'\n') { b'\r' } else { b'\n' };
+        let marks = head.chunks(BYTE_ORDER_MARK.len()).take_while(|&mark| mark == BYTE_ORDER_MARK).count();
+        let position = marks * BYTE_ORDER_MARK.len();
         source.bytes.consume(position);
         Ok(Self { source, newline, returned: VecDeque::new(), number: 0, position: position as u64, end: u64::MAX })
     }
 
-    /// The number and position of the next line.
-    pub fn place(&self) -> (u64, u64) {
-        self.returned.front().map_or((self.number + 1, self.position), |line| (line.number, line.position))
+    /// The number of the next line.
+    pub fn next_number(&self) -> u64 {
+        self.returned.front().map_or(self.number + 1, |line| line.number)
+    }
+
+    /// Where in the file the next line starts.
+    pub fn next_position(&self) -> u64 {
+        self.returned.front().map_or(self.position, |line| line.position)
     }
 
     pub fn next(&mut self) -> Reading<Option<Line>> {
@@ -72,8 +87,53 @@ impl Lines {
             return Err(line.fault(format!("the entries must start within {MOST_LEADING_LINES} lines")));
         }
         self.finish_line(&mut line.bytes).map_err(|cause| line.fault(cause))?;
+        if line.bytes.is_empty() {
+            return Ok(None);
+        }
         self.number += 1;
-        Ok((!line.bytes.is_empty()).then_some(line))
+        Ok(Some(line))
+    }
+
+    /// The next line that is neither blank nor a comment. A message calls it `expected`.
+    pub fn next_with_fields(&mut self, expected: &str) -> Reading<Line> {
+        let last = self.next_number().saturating_sub(1).max(1);
+        while let Some(line) = self.next()? {
+            if line.field_count() > 0 {
+                return Ok(line);
+            }
+        }
+        Err(Fault::At(last, format!("the file ends before {expected}")))
+    }
+
+    /// A line of exactly `count` whole numbers, which a message calls `what`. For none, no line is read.
+    pub fn naturals(&mut self, count: usize, what: &str) -> Reading<Vec<u64>> {
+        if count == 0 {
+            return Ok(Vec::new());
+        }
+        let line = self.next_with_fields(what)?;
+        let numbers = line.naturals(&format!("part of {what}"))?;
+        if numbers.len() != count {
+            return Err(line.fault(format!("expected {count} numbers for {what}, but found {}", numbers.len())));
+        }
+        Ok(numbers)
+    }
+
+    /// Up to `count` of the next lines that have fields, which stay to be read.
+    pub fn peek(&mut self, count: usize) -> Reading<Vec<Line>> {
+        let mut found = Vec::new();
+        let mut to_return = Vec::new();
+        while found.len() < count
+            && let Some(line) = self.next()?
+        {
+            if line.field_count() > 0 {
+                found.push(line.clone());
+            }
+            if !found.is_empty() {
+                to_return.push(line);
+            }
+        }
+        self.put_back(to_return);
+        Ok(found)
     }
 
     /// Puts lines back, to be read next.
@@ -91,7 +151,7 @@ impl Lines {
     /// Restricts a seekable file to the lines that start in a range of bytes, which lies after the next line's start.
     pub fn restrict(&mut self, range: std::ops::Range<u64>) -> Reading<()> {
         // A line starts within the range only after a newline, and that may be the byte before it.
-        let inside_line = range.start > self.place().1;
+        let inside_line = range.start > self.next_position();
         self.returned.clear();
         (self.position, self.end) = (range.start - u64::from(inside_line), range.end);
         self.source.skip(u64::MAX, self.position)?;
@@ -103,7 +163,7 @@ impl Lines {
         block.clear();
         self.returned.drain(..).for_each(|line| block.extend(line.bytes));
         let wanted = BLOCK.min(self.end.saturating_sub(self.position));
-        block.reserve(wanted as usize + 256);
+        block.reserve(wanted as usize + LINE_ALLOWANCE);
         let result = (&mut self.source.bytes).take(wanted).read_to_end(block).map_err(describe).and_then(|read| {
             self.position += read as u64;
             if read > 0 && block.last() != Some(&self.newline) { self.finish_line(block) } else { Ok(()) }

@@ -1,25 +1,39 @@
 //! Tensor files. A file's format is told from its contents when it is read, and from its name when it is written.
+//!
+//! `read` and `write` are the entry points, and `binary`, `npy` and `npz` are the binary formats. A text file passes from
+//! `source` (bytes) through `lines` and `dialect` (its header) to `body` (its entries, in parallel), all led by `text`.
 
+mod ambiguity;
 mod binary;
 mod body;
+mod dialect;
 mod fields;
+pub mod fingerprint;
 mod header;
+mod headerless;
 mod lines;
 mod npy;
 mod npz;
+mod options;
 pub mod read;
+mod slab;
 mod source;
 mod spy;
+mod tally;
 mod text;
+mod titles;
+mod unsupported;
 pub(crate) mod write;
 
-pub use read::ReadOptions;
+pub use options::{ReadAs, ReadOptions};
 pub use write::FileFormat;
 
 use std::fmt::Display;
 use std::path::Path;
 
 use goalc_base::Error;
+
+use crate::DType;
 
 /// Which of some equal parts of a file to read.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -31,6 +45,7 @@ pub struct Share {
 impl Share {
     pub const WHOLE: Self = Self { index: 0, count: 1 };
 
+    /// This share of `0..total`.
     pub fn of(self, total: u64) -> std::ops::Range<u64> {
         let edge = |index: usize| (u128::from(total) * index as u128 / self.count as u128) as u64;
         edge(self.index)..edge(self.index + 1)
@@ -40,7 +55,9 @@ impl Share {
 /// What is wrong with a file, and where.
 #[derive(Debug)]
 enum Fault {
+    /// At the line of this number, counted from 1.
     At(u64, String),
+    /// In the file as a whole.
     Whole(String),
     /// Not the file's fault.
     Other(Error),
@@ -74,6 +91,14 @@ impl From<std::io::Error> for Fault {
 impl From<Error> for Fault {
     fn from(error: Error) -> Self {
         Self::Other(error)
+    }
+}
+
+/// Whether a floating-point type cannot hold an integer exactly.
+fn rounds(dtype: DType, integer: i128) -> bool {
+    match dtype {
+        DType::F32 | DType::C64 => integer as f32 as i128 != integer,
+        _ => integer as f64 as i128 != integer,
     }
 }
 

@@ -42,6 +42,10 @@ impl Header {
         })
     }
 
+    pub fn is_boolean(&self) -> bool {
+        self.kind == TypeChar::Bool
+    }
+
     /// The length of the whole file.
     pub fn claimed_bytes(&self) -> f64 {
         self.bytes as f64 + volume(&self.shape) * self.item_bytes as f64

@@ -10,7 +10,7 @@ use zip::{CompressionMethod, ZipArchive, ZipWriter};
 use super::source::{DEFLATE_RATIO, ensure_within};
 use super::{Fault, Reading, npy};
 use crate::storage::assembly::entries::narrowed;
-use crate::storage::element::{Scalar, with_type};
+use crate::storage::element::{Scalar, Values, with_type};
 use crate::storage::forms::coordinates::Coordinates;
 use crate::storage::forms::dense::volume;
 use crate::storage::memory;
@@ -18,21 +18,33 @@ use crate::storage::ordering::groups;
 use crate::storage::tensor::MOST_MODES;
 use crate::{Entries, Tensor};
 
-pub const MAGIC: &[u8] = b"PK";
+/// The names of an archive's members that a message lists.
+const MOST_NAMES_SHOWN: usize = 20;
+/// In bytes. The name of a format has at most four letters, of four bytes each.
+const LONGEST_FORMAT_NAME: u64 = 64;
+/// A member that may have this many bytes gets ZIP64's fields. It is far below 4 GiB, as the size is only estimated.
+const LARGE_MEMBER_BYTES: u64 = 1 << 26;
 
-/// An archive, and the length of its file.
-struct Archive(ZipArchive<File>, u64);
+/// Whether a file that starts with these bytes is a zip archive.
+pub fn is_zip(head: &[u8]) -> bool {
+    head.starts_with(b"PK") && head.get(2).is_some_and(u8::is_ascii_control)
+}
+
+struct Archive {
+    zip: ZipArchive<File>,
+    file_bytes: u64,
+}
 
 impl Archive {
     fn has(&self, name: &str) -> bool {
-        self.0.index_for_name(&format!("{name}.npy")).is_some()
+        self.zip.index_for_name(&format!("{name}.npy")).is_some()
     }
 
     fn member<R>(&mut self, name: &str, read: impl FnOnce(npy::Header, &mut dyn Read) -> Reading<R>) -> Reading<R> {
         let within = || {
-            let mut member = self.0.by_name(&format!("{name}.npy")).map_err(Fault::whole)?;
+            let mut member = self.zip.by_name(&format!("{name}.npy")).map_err(Fault::whole)?;
             let header = npy::Header::read(&mut member)?;
-            let most = member.size().min(member.compressed_size().min(self.1).saturating_mul(DEFLATE_RATIO));
+            let most = member.size().min(member.compressed_size().min(self.file_bytes).saturating_mul(DEFLATE_RATIO));
             ensure_within(header.claimed_bytes(), most)?;
             read(header, &mut member)
         };
@@ -67,10 +79,10 @@ impl Archive {
         }
     }
 
-    /// The major and minor index of each entry or block of a compressed format.
-    fn compressed(&mut self, count: u64, shape: &[u64]) -> Reading<[Vec<i64>; 2]> {
-        let longest = shape.iter().fold(1, |longest, &extent| extent.max(longest));
-        let (minor, starts) = (self.integers("indices", count..=count)?, self.integers("indptr", 1..=longest + 1)?);
+    /// The major and minor index of each of `count` entries or blocks, in a format that compresses up to `majors`.
+    fn compressed(&mut self, count: u64, majors: u64) -> Reading<[Vec<i64>; 2]> {
+        let minor = self.integers("indices", count..=count)?;
+        let starts = self.integers("indptr", 1..=majors.saturating_add(1))?;
         let starts: Vec<u32> = starts.into_iter().map(u32::try_from).collect::<Result<_, _>>().unwrap_or_default();
         if starts.first() != Some(&0)
             || !starts.is_sorted()
@@ -80,18 +92,57 @@ impl Archive {
         }
         Ok([groups::owners(&starts)?.into_iter().map(i64::from).collect(), minor])
     }
+
+    /// The indices of pydata/sparse's GCXS: a CSR matrix whose rows number the positions in the compressed modes, and
+    /// whose columns number those in the others, both with the last mode fastest.
+    fn gcxs(&mut self, count: u64, shape: &[u64]) -> Reading<Vec<Vec<i64>>> {
+        if shape.len() == 1 {
+            return Ok(vec![self.integers("indices", count..=count)?]);
+        }
+        let axes = self.integers("compressed_axes", 1..=shape.len() as u64)?;
+        let (row_modes, column_modes): (Vec<usize>, Vec<usize>) =
+            (0..shape.len()).partition(|&mode| axes.contains(&(mode as i64)));
+        if !row_modes.iter().map(|&mode| mode as i64).eq(axes) {
+            return Err(Fault::whole("`compressed_axes` is not a rising list of modes"));
+        }
+        let row_count = row_modes.iter().fold(1, |rows, &mode| shape[mode].saturating_mul(rows));
+        let [rows, columns] = self.compressed(count, row_count)?;
+        let mut indices = vec![Vec::new(); shape.len()];
+        for (mut positions, modes) in [(rows, row_modes), (columns, column_modes)] {
+            let Some((&slowest, others)) = modes.split_first() else { continue };
+            for &mode in others.iter().rev() {
+                let extent = shape[mode].max(1) as i64;
+                indices[mode] = positions.iter().map(|position| position % extent).collect();
+                positions.iter_mut().for_each(|position| *position /= extent);
+            }
+            // It is not reduced by its extent, so that a position outside the shape is refused.
+            indices[slowest] = positions;
+        }
+        Ok(indices)
+    }
+
+    /// The contents of an archive that holds no sparse array.
+    fn only_array(&mut self) -> Reading<Tensor> {
+        let members: Vec<String> = self.zip.file_names().take(MOST_NAMES_SHOWN).map(str::to_owned).collect();
+        let arrays: Vec<&str> = members.iter().filter_map(|name| name.strip_suffix(".npy")).collect();
+        match arrays[..] {
+            [only] if members.len() == 1 => self.array(only, 0..=u64::MAX),
+            _ if members.iter().any(|name| name == "[Content_Types].xml" || name.starts_with("xl/")) => {
+                Err(Fault::whole("it is an Office document such as an Excel workbook: save the sheet as CSV"))
+            }
+            _ if arrays.len() < members.len() => {
+                Err(Fault::whole(format!("it is a zip archive of {members:?}: unpack it, and name the file inside")))
+            }
+            _ => Err(Fault::whole(format!("expected a sparse array or a single dense one, but found {arrays:?}"))),
+        }
+    }
 }
 
 pub fn read(file: File) -> Reading<Entries> {
-    let length = file.metadata()?.len();
-    let mut archive = Archive(ZipArchive::new(file).map_err(Fault::whole)?, length);
+    let file_bytes = file.metadata()?.len();
+    let mut archive = Archive { zip: ZipArchive::new(file).map_err(Fault::whole)?, file_bytes };
     if !archive.has("data") || !archive.has("shape") {
-        let names: Vec<String> =
-            archive.0.file_names().take(20).map(|name| name.trim_end_matches(".npy").into()).collect();
-        return match &names[..] {
-            [only] => Ok(archive.array(only, 0..=u64::MAX)?.into()),
-            _ => Err(Fault::whole(format!("expected a sparse array or a single dense one, but found {names:?}"))),
-        };
+        return Ok(archive.only_array()?.into());
     }
     if archive.has("fill_value") && archive.array("fill_value", 1..=1)?.nnz() > 0 {
         return Err(Fault::whole("its fill value is not zero"));
@@ -102,11 +153,17 @@ pub fn read(file: File) -> Reading<Entries> {
         .map(u64::try_from)
         .collect::<Result<_, _>>()
         .map_err(|_| Fault::whole("an extent is negative"))?;
-    let format = match archive.has("format") {
-        true => archive.member("format", |_, bytes| Ok(io::read_to_string(bytes.take(64))?.replace('\0', "")))?,
-        false => "coo".into(),
+    // Older releases of pydata/sparse name no format.
+    let format = if archive.has("format") {
+        archive
+            .member("format", |_, bytes| Ok(io::read_to_string(bytes.take(LONGEST_FORMAT_NAME))?.replace('\0', "")))?
+    } else if archive.has("compressed_axes") {
+        "gcxs".into()
+    } else {
+        "coo".into()
     };
-    let stored = archive.member("data", |header, _| Ok(header.shape))?;
+    let (is_boolean, stored) = archive.member("data", |header, _| Ok((header.is_boolean(), header.shape)))?;
+    let longest = shape.iter().fold(1, |longest, &extent| extent.max(longest));
     let mut kept = None;
     let mut indices = match (&format[..], &stored[..], &shape[..]) {
         ("coo", [0], _) => vec![Vec::new(); shape.len()],
@@ -115,11 +172,12 @@ pub fn read(file: File) -> Reading<Entries> {
             archive.integers("coords", size..=size)?.chunks(count as usize).map(<[i64]>::to_vec).collect()
         }
         ("coo", &[count], _) => vec![archive.integers("row", count..=count)?, archive.integers("col", count..=count)?],
-        ("csr", &[count], _) => archive.compressed(count, &shape)?.into(),
-        ("csc", &[count], _) => archive.compressed(count, &shape)?.into_iter().rev().collect(),
+        ("csr", &[count], _) => archive.compressed(count, longest)?.into(),
+        ("csc", &[count], _) => archive.compressed(count, longest)?.into_iter().rev().collect(),
+        ("gcxs", &[count], _) => archive.gcxs(count, &shape)?,
         ("bsr", &[count, height, width], _) => {
             memory::ensure_room("the indices", 16.0 * volume(&stored), None)?;
-            blocks(archive.compressed(count, &shape)?, height as i64, width as i64)
+            blocks(archive.compressed(count, longest)?, height as i64, width as i64)
         }
         ("dia", &[count, length], &[rows, columns]) => {
             let (indices, inside) = diagonals(&archive.integers("offsets", count..=count)?, length, [rows, columns])?;
@@ -139,9 +197,19 @@ pub fn read(file: File) -> Reading<Entries> {
     }
     let indices =
         narrowed(&shape, &indices.iter().map(Vec::as_slice).collect::<Vec<_>>(), values.len()).map_err(Fault::whole)?;
-    Ok(Entries::from_list(shape, Coordinates::new(indices, values), true))
+    let entries = Entries::from_list(shape, Coordinates::new(indices, values), true);
+    if is_boolean { without_repeated_truths(entries) } else { Ok(entries) }
 }
 
+/// Duplicates of `True` add up to `True`, not to 2.
+fn without_repeated_truths(entries: Entries) -> Reading<Entries> {
+    let counts = entries.assemble()?;
+    let list = counts.coordinates()?;
+    let truths = i64::view(&list.values).iter().map(|&count| count.min(1)).collect();
+    Ok(Entries::from_list(counts.shape().to_vec(), list.with_values(Values::I64(truths)), true))
+}
+
+/// The indices of all elements of BSR's blocks, each of which lies row by row.
 fn blocks([rows, columns]: [Vec<i64>; 2], height: i64, width: i64) -> Vec<Vec<i64>> {
     let spread = |blocks: &[i64], size: i64, within: &dyn Fn(i64) -> i64| {
         let of_block =
@@ -165,7 +233,8 @@ fn diagonals(offsets: &[i64], length: u64, [rows, columns]: [u64; 2]) -> Reading
     Ok((vec![kept.iter().map(|&at| row(at)).collect(), kept.iter().map(|&at| column(at)).collect()], kept))
 }
 
-/// Writes what `scipy.sparse.load_npz` reads as a COO array, and `sparse.load_npz` too unless it is a matrix.
+/// Writes a COO array that both `scipy.sparse.load_npz` and pydata/sparse's `load_npz` read. The latter takes the
+/// entries to be sorted, the last index fastest, so they must be.
 pub fn write(out: &mut dyn Write, shape: &[u64], entries: &Coordinates) -> io::Result<()> {
     let (mut archive, count) = (ZipWriter::new_stream(out), entries.len() as u64);
     let dtype = entries.values.dtype();
@@ -173,8 +242,8 @@ pub fn write(out: &mut dyn Write, shape: &[u64], entries: &Coordinates) -> io::R
     let mut member = |name: &str, type_name: &str, shape: &[u64], fill: &dyn Fn(&mut dyn Write) -> io::Result<()>| {
         let options =
             SimpleFileOptions::default().compression_method(CompressionMethod::Deflated).compression_level(Some(1));
-        archive
-            .start_file(format!("{name}.npy"), options.large_file(count * (16 + 8 * shape.len() as u64) >= 1 << 26))?;
+        let most_bytes = count * (16 + 8 * shape.len() as u64);
+        archive.start_file(format!("{name}.npy"), options.large_file(most_bytes >= LARGE_MEMBER_BYTES))?;
         npy::write_header(&mut archive, type_name, shape)?;
         fill(&mut archive)
     };
@@ -186,14 +255,15 @@ pub fn write(out: &mut dyn Write, shape: &[u64], entries: &Coordinates) -> io::R
         out.flush()
     };
     let index_type = format!("<i{width}");
+    // pydata/sparse reads only `coords`, and older releases of SciPy read only these two.
     if shape.len() == 2 {
         member("row", &index_type, &[count], &|out| write_modes(out, 0..1))?;
         member("col", &index_type, &[count], &|out| write_modes(out, 1..2))?;
-    } else {
-        member("coords", &index_type, &[shape.len() as u64, count], &|out| write_modes(out, 0..shape.len()))?;
-        member("fill_value", &npy::type_name(dtype), &[], &|out| out.write_all(&vec![0; dtype.size()]))?;
     }
-    member("format", "|S3", &[], &|out| out.write_all(b"coo"))?;
+    member("coords", &index_type, &[shape.len() as u64, count], &|out| write_modes(out, 0..shape.len()))?;
+    member("fill_value", &npy::type_name(dtype), &[], &|out| out.write_all(&vec![0; dtype.size()]))?;
+    // pydata/sparse needs a string, which NumPy keeps as UTF-32, and not bytes.
+    member("format", "<U3", &[], &|out| out.write_all(b"c\0\0\0o\0\0\0o\0\0\0"))?;
     member("_is_array", "|b1", &[], &|out| out.write_all(&[1]))?;
     member("shape", "<i8", &[shape.len() as u64], &|out| {
         shape.iter().try_for_each(|extent| out.write_all(&extent.to_le_bytes()))

@@ -16,6 +16,7 @@ use crate::progress::Progress;
 pub const DEFLATE_RATIO: u64 = 1032;
 /// Lines of distinct entries shrink by far less. Only arrays do by more, and their headers give their size.
 const MOST_EXPANSION: u64 = 100;
+/// The bytes to which any file may expand, so that small, repetitive ones are not refused.
 const ALWAYS_EXPANDED: u64 = 8 << 20;
 
 /// A file's bytes, decompressed if they were gzip.
@@ -28,6 +29,7 @@ pub struct Source {
     meter: Arc<Meter>,
 }
 
+/// Shared by the reader of the compressed bytes and that of the decompressed ones.
 struct Meter {
     progress: Progress,
     /// The bytes that may be decompressed in all, which grow as the file is read.

@@ -3,14 +3,17 @@
 use std::io::{BufRead, Read};
 use std::path::Path;
 
-use goalc_base::Result;
+use goalc_base::{Error, Result};
 use num_complex::Complex64;
 
-use super::body::{Body, MOST_MISCOUNTED, Parser};
+use super::ambiguity::ensure_unambiguous;
+use super::body::{Body, LargeInteger, MOST_MISCOUNTED, Parser};
 use super::header::{Base, Header, Layout, Symmetry};
 use super::lines::Lines;
+use super::options::ReadOptions;
 use super::source::Source;
-use super::{Fault, Reading, Share};
+use super::tally::Tally;
+use super::{Fault, Reading, Share, dialect};
 use crate::storage::element::{Scalar, Values, with_type};
 use crate::storage::forms::coordinates::Coordinates;
 use crate::storage::forms::dense::{self, row_major};
@@ -21,99 +24,68 @@ use crate::{Entries, Tensor};
 /// The bytes of a number with all its digits, and some blanks.
 const LONGEST_NUMBER: f64 = 32.0;
 
-/// What the shares of a file must tell each other.
-#[derive(Debug, Clone, Default, serde::Serialize, serde::Deserialize)]
-pub struct Tally {
-    entries: u64,
-    ranges: Vec<(u64, u64)>,
-}
-
-impl Tally {
-    pub fn merge(self, other: Self) -> Self {
-        let ranges = self.ranges.iter().zip(other.ranges).map(|(a, b)| (a.0.min(b.0), a.1.max(b.1))).collect();
-        Self { entries: self.entries + other.entries, ranges }
-    }
-}
-
+/// One share of a text file, parsed.
 pub struct Text {
     header: Header,
     body: Body,
+    options: ReadOptions,
+    /// Whether the body's numbers are the bits of integers.
     integers: bool,
     share: Share,
 }
 
 impl Text {
     /// A dense file cannot be cut, so its first share is all of it.
-    pub(super) fn read(
-        path: &Path,
-        source: Source,
-        index_base: Option<u64>,
-        integers: bool,
-        share: Share,
-    ) -> Reading<Self> {
+    pub(super) fn read(path: &Path, source: Source, options: &ReadOptions, share: Share) -> Reading<Self> {
         let mut lines = Lines::new(source)?;
-        let mut header = Header::read(&mut lines, super::extension(path).0 == "mtx")?;
-        header.base = match (header.base, index_base) {
-            // The option is for the files that do not say, and may come with others that do.
-            (Base::Stated(1), Some(0)) => Base::Detected,
-            (Base::Detected | Base::DetectedByMode, Some(base)) => Base::Stated(base),
-            (base, _) => base,
-        };
-        Self::parse(path, lines, header, integers, share)
-    }
-
-    fn parse(path: &Path, mut lines: Lines, header: Header, integers: bool, share: Share) -> Reading<Self> {
-        let integers = integers && header.parts == 1;
-        let (first_line, start) = lines.place();
-        let length = lines.source.seekable.as_ref().map(|(_, length)| length.saturating_sub(start));
-        let (fields, entry_bytes) = match header.layout {
-            Layout::Entries => (header.order + header.parts, header.order + 8 * header.parts.max(1)),
-            _ => (header.parts, 8 * header.parts),
-        };
-        let claimed = header.count.unwrap_or(0);
-        // Each field takes two bytes.
-        let most = lines.source.most_bytes.map(|bytes| bytes / (2 * fields.max(1)) as u64);
-        if let Some(most) = most.filter(|&most| claimed > most.saturating_add(MOST_MISCOUNTED)) {
-            let cause = format!("the header promises {claimed} entries, but the file can hold {most}: it is truncated");
-            return Err(Fault::At(first_line - 1, cause));
-        } else if header.layout != Layout::Entries {
-            memory::ensure_room("the tensor", claimed as f64 * entry_bytes as f64, None)?;
-            lines.source.allow(claimed as f64 * fields as f64 * LONGEST_NUMBER);
+        let (ending, _) = super::extension(path);
+        let mut header = dialect::read_header(&mut lines, &ending, options.read_as)?;
+        if !header.is_dense() {
+            header.base = chosen_base(&header, &options.index_bases)?;
         }
-        let expected = claimed.min(most.unwrap_or(0)) / share.count as u64;
-        let expected =
-            expected.min(memory::room_for(expected as f64 * entry_bytes as f64, None) / (8 * entry_bytes) as u64);
+        let first_line = lines.next_number();
+        let expected = expected_entries(&lines, &header, share)?;
 
-        let (mut blocks, mut range_start) = (share, None);
-        if header.layout != Layout::Entries && share.index > 0 {
-            blocks = Share { index: 1, count: 1 };
-        } else if header.layout != Layout::Entries {
-            blocks = Share::WHOLE;
-        } else if let Some(length) = length.filter(|_| share != Share::WHOLE) {
-            let range = share.of(length);
+        // An ordinary file is cut by bytes. Of a stream, each share reads all blocks and parses some.
+        let mut blocks = share;
+        let mut range_start = None;
+        if header.is_dense() {
+            const NO_BLOCKS: Share = Share { index: 1, count: 1 };
+            blocks = if share.index == 0 { Share::WHOLE } else { NO_BLOCKS };
+        } else if let Some((_, length)) = lines.source.seekable.as_ref().filter(|_| share != Share::WHOLE) {
+            let start = lines.next_position();
+            let range = share.of(length.saturating_sub(start));
             lines.restrict(start + range.start..start + range.end)?;
-            (blocks, range_start) = (Share::WHOLE, Some(lines.place().1));
+            blocks = Share::WHOLE;
+            range_start = Some(lines.next_position());
         }
-        let newline = lines.newline;
+
+        // The lines before a range are counted only if a message needs them.
         let first_line = if range_start.is_some() { 1 } else { first_line };
-        match (
-            Parser::new(&header, integers, newline).parse(&mut lines, blocks, first_line, expected as usize),
-            range_start,
-        ) {
+        let parser = Parser::new(&header, options.dtype, lines.newline);
+        let body = match (parser.parse(&mut lines, blocks, first_line, expected), range_start) {
             (Err(Fault::At(line, cause)), Some(start)) => {
-                Err(Fault::At(line + lines_before(path, start, newline)?, cause))
+                return Err(Fault::At(line + lines_before(path, start, lines.newline)?, cause));
             }
-            (body, _) => Ok(Self { body: body?, header, integers, share }),
-        }
+            (body, _) => body?,
+        };
+        let integers = parser.integers;
+        Ok(Self { header, body, options: options.clone(), integers, share })
     }
 
     pub fn tally(&self) -> Tally {
-        Tally { entries: self.body.entries, ranges: self.body.ranges.clone() }
+        let could_be_table = self.header.other_readings.table;
+        Tally {
+            entries: self.body.entries,
+            ranges: self.body.ranges.clone(),
+            has_fraction: could_be_table && !self.integers && self.body.numbers.iter().any(|x| x.fract() != 0.0),
+            large_integer: self.body.large_integers.first().map(|integer| integer.value),
+        }
     }
 
     /// The entries of this share, given the tally of all.
     pub(super) fn finish(self, path: &Path, all: &Tally) -> Reading<Entries> {
-        let Self { header, body, integers, share } = self;
+        let Self { header, body, options, integers, share } = self;
         if let Some(count) = header.count.filter(|&count| count != all.entries) {
             let line = if share == Share::WHOLE { body.last_line } else { lines_before(path, u64::MAX, b'\n')? };
             let verdict = if all.entries < count { ": it is truncated" } else { "" };
@@ -122,42 +94,85 @@ impl Text {
                 format!("the header promises {count} entries, but the file ends after {}{verdict}", all.entries),
             ));
         }
-        let values = values(body.numbers, body.entries as usize, header.parts, integers)?;
-        if header.layout != Layout::Entries {
-            let shape = header.shape.as_deref().unwrap_or_default();
-            return Ok(if share.index > 0 {
-                Tensor::zeros(shape, values.dtype())
-            } else {
-                unfold(&header, shape, values)?
-            }
-            .into());
-        }
-        let zeros: Vec<bool> = all.ranges.iter().map(|range| range.0 == 0).collect();
-        let shift = |mode: usize| match header.base {
-            Base::Stated(_) => 0,
-            Base::Detected => u64::from(!zeros.contains(&true)),
-            Base::DetectedByMode => u64::from(!zeros[mode]),
+        ensure_unambiguous(&header, all)?;
+        let values = match all.large_integer {
+            Some(example) => exact_integers(body.numbers, &body.large_integers, example)?,
+            None => values(body.numbers, body.entries as usize, header.parts, integers)?,
         };
-        let needed: Vec<u64> = (0..header.order)
-            .map(|mode| if all.entries == 0 { 0 } else { all.ranges[mode].1 + 1 - shift(mode) })
-            .collect();
+        if header.is_dense() {
+            let shape = dense_shape(&header, all.entries);
+            let tensor = match share.index {
+                0 => unfold(&header, &shape, values)?,
+                _ => Tensor::zeros(&shape, values.dtype()),
+            };
+            return Ok(tensor.into());
+        }
+
+        // A stated base has been taken off already.
+        let is_detected = matches!(header.base, Base::Detected | Base::DetectedIfModesAgree);
+        let shift = u64::from(is_detected && all.ranges.iter().all(|range| range.least > 0));
+        let mut needed: Vec<u64> =
+            all.ranges.iter().map(|range| if all.entries == 0 { 0 } else { range.largest + 1 - shift }).collect();
+        if header.is_graph {
+            needed = vec![needed[0].max(needed[1]); 2];
+        }
         let shape = header.shape.clone().unwrap_or(needed.clone());
         if needed.iter().zip(&shape).any(|(needed, extent)| needed > extent) {
-            return Err(blame_base(path, header, integers));
+            return Err(blame_base(path, &options));
         }
-        if header.base == Base::DetectedByMode && zeros.contains(&true) && zeros.contains(&false) && share.index == 0 {
-            tracing::warn!(
-                "in {}, only the modes that have an index 0 are taken to count from 0: --index-base 0 makes all do so",
-                path.display()
-            );
-        }
-        let indices =
-            body.indices.into_iter().enumerate().map(|(mode, indices)| shifted(indices, shape[mode], shift(mode)));
+        let indices = body.indices.into_iter().zip(&shape).map(|(indices, &extent)| shifted(indices, extent, shift));
         let list = Coordinates::new(indices.collect::<Result<_>>()?, values);
         Ok(Entries::from_list(shape.clone(), mirrored(list, &shape, header.symmetry)?, header.shape.is_some()))
     }
 }
 
+/// The base of a file's indices, given those that the caller names.
+fn chosen_base(header: &Header, given: &[u64]) -> Reading<Base> {
+    Ok(match (&header.base, given) {
+        // The option is for the files that do not say, and may come with others that do.
+        (Base::Stated(1), [0, rest @ ..]) if !rest.contains(&1) => Base::Detected,
+        (Base::Stated(_), _) | (_, []) => header.base.clone(),
+        (_, &[base]) => Base::Stated(base),
+        _ if given.len() == header.order => Base::StatedByMode(given.to_vec()),
+        _ => {
+            let cause = format!("{} index bases are given for a tensor of order {}", given.len(), header.order);
+            return Err(Error::usage(cause).into());
+        }
+    })
+}
+
+/// The entries of a share to reserve memory for. Refuses a header that promises more than the file or memory can hold.
+fn expected_entries(lines: &Lines, header: &Header, share: Share) -> Reading<usize> {
+    let indices = if header.is_dense() { 0 } else { header.order };
+    let fields = indices + header.parts;
+    // An index takes at least one byte.
+    let entry_bytes = indices + size_of::<f64>() * header.parts.max(1);
+    let claimed = header.count.unwrap_or(0);
+    // Each field takes two bytes of the file.
+    let most = lines.source.most_bytes.map(|bytes| bytes / (2 * fields.max(1)) as u64);
+    if let Some(most) = most.filter(|&most| claimed > most.saturating_add(MOST_MISCOUNTED)) {
+        let cause = format!("the header promises {claimed} entries, but the file can hold {most}: it is truncated");
+        return Err(Fault::At(lines.next_number() - 1, cause));
+    } else if header.is_dense() {
+        memory::ensure_room("the tensor", claimed as f64 * entry_bytes as f64, None)?;
+        lines.source.allow(claimed as f64 * fields as f64 * LONGEST_NUMBER);
+    }
+    let expected = claimed.min(most.unwrap_or(0)) / share.count as u64;
+    let room = memory::room_for(expected as f64 * entry_bytes as f64, None);
+    Ok(expected.min(room / (8 * entry_bytes) as u64) as usize)
+}
+
+/// The shape that the header states, or else that of a table of so many lines.
+fn dense_shape(header: &Header, lines: u64) -> Vec<u64> {
+    match (header.table_width, header.layout) {
+        (None, _) => header.shape.clone().unwrap_or_default(),
+        (Some(1), _) => vec![lines],
+        (Some(width), Layout::FirstIndexFastest) => vec![width as u64, lines],
+        (Some(width), _) => vec![lines, width as u64],
+    }
+}
+
+/// The lines that end before a byte of a file.
 fn lines_before(path: &Path, position: u64, newline: u8) -> Reading<u64> {
     let (mut bytes, mut lines) = (Source::open(path)?.bytes.take(position), 0);
     while let block @ [_, ..] = bytes.fill_buf()? {
@@ -169,12 +184,13 @@ fn lines_before(path: &Path, position: u64, newline: u8) -> Reading<u64> {
 }
 
 /// Finds the line to name when a file has both an index 0 and one equal to its extent.
-fn blame_base(path: &Path, header: Header, integers: bool) -> Fault {
+fn blame_base(path: &Path, options: &ReadOptions) -> Fault {
     const CAUSE: &str = "the file has an index 0, and so counts from 0";
     let again = || {
         let mut lines = Lines::new(Source::open(path)?)?;
-        Header::read(&mut lines, false)?;
-        Text::parse(path, lines, Header { base: Base::Stated(0), ..header }, integers, Share::WHOLE)
+        let header = Header { base: Base::Stated(0), ..dialect::read_header(&mut lines, "", options.read_as)? };
+        let first_line = lines.next_number();
+        Parser::new(&header, options.dtype, lines.newline).parse(&mut lines, Share::WHOLE, first_line, 0)
     };
     match path.is_file().then(again) {
         Some(Err(Fault::At(line, cause))) => Fault::At(line, format!("{cause}; {CAUSE}")),
@@ -192,6 +208,27 @@ fn values(mut numbers: Vec<f64>, entries: usize, parts: usize, integers: bool) -
     })
 }
 
+/// The values of a file that has an integer which `f64` would round, such as `example`.
+fn exact_integers(numbers: Vec<f64>, large: &[LargeInteger], example: i64) -> Reading<Values> {
+    let mut integers: Vec<i64> = bytemuck::cast_vec(numbers);
+    let mut large = large.iter().peekable();
+    for (position, slot) in integers.iter_mut().enumerate() {
+        let number = f64::from_bits(*slot as u64);
+        if let Some(exact) = large.next_if(|integer| integer.position == position) {
+            *slot = exact.value;
+        } else if number.fract() == 0.0 && i64::try_from(number as i128).is_ok() {
+            *slot = number as i64;
+        } else {
+            return Err(Fault::whole(format!(
+                "f64 would round the integer {example}, and i64 cannot hold {number:?}: \
+                 if the integer may be rounded, write it with a decimal point"
+            )));
+        }
+    }
+    Ok(Values::I64(integers))
+}
+
+/// The indices less `shift`, at the width of their extent.
 fn shifted(mut indices: Indices, extent: u64, shift: u64) -> Result<Indices> {
     if indices.width() != Indices::width_for(extent) {
         return indices.resized(extent, shift.wrapping_neg());

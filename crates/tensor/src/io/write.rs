@@ -16,6 +16,7 @@ use crate::storage::forms::dense::volume;
 use crate::storage::memory::{self, CHUNK};
 use crate::{DType, Tensor};
 
+/// In bytes. A dense file is written slab by slab, and smaller ones would save no memory worth a pass.
 const SMALLEST_SLAB: f64 = 2e6;
 /// Each slab of a sparse tensor takes a pass over its entries.
 const MOST_SLABS: f64 = 32.0;
@@ -227,10 +228,11 @@ impl Tensor {
             });
         }
         let entries = self.coordinates()?.pruned(0.0)?;
+        if format.kind == Kind::Npz {
+            let entries = entries.sorted(shape)?;
+            return files::write_atomically(path, |out| npz::write(out, shape, &entries));
+        }
         files::write_atomically(path, |out| {
-            if !format.is_joinable() {
-                return npz::write(out, shape, &entries);
-            }
             out.write_all(&format.header(shape, dtype, &[entries.len() as u64])?)?;
             format.body(out, &entries)
         })

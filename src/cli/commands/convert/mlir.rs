@@ -20,7 +20,7 @@ fn write(path: &Path, text: impl Display) -> Result<()> {
 pub struct Dialect {
     /// Also write the definition of the goal dialect, for `mlir-opt --irdl-file`
     #[arg(long, value_name = "FILE")]
-    irdl: Option<PathBuf>,
+    pub irdl: Option<PathBuf>,
     /// The release of MLIR that will read the definition
     #[arg(long, value_name = "N", default_value_t = 22, requires = "irdl")]
     mlir_version: u32,
@@ -76,10 +76,9 @@ impl Programs {
         if ends_in(target, "ein") {
             write(target, &program)?;
         } else if ends_in(target, "mlir") {
-            let inputs = Inputs::assemble(
-                &program,
-                crate::cli::programs::evaluate::read_all(self.operands.files(&program)?, reading)?,
-            )?;
+            let operands = self.operands.files(&program)?;
+            files::ensure_separate(&Vec::from_iter(operands.iter().map(|(_, path)| path.as_path())), &[target])?;
+            let inputs = Inputs::assemble(&program, crate::cli::programs::evaluate::read_all(operands, reading)?)?;
             let stem = source.file_stem().unwrap_or_default().to_string_lossy();
             let function = self.operands.function.as_deref().unwrap_or(&stem).trim_start_matches('@');
             write(target, mlir::export_plan(&Engine::new().plan(&program, &inputs)?, function, self.main)?)?;

@@ -45,6 +45,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments, output: Output) -> Result<()> {
+    arguments.source.paths().writes([&arguments.target]).writes(&arguments.dialect.irdl).ensure_separate()?;
     let source = &arguments.source.schedule;
     #[cfg(feature = "tensor")]
     if arguments.programs.applies(source, &arguments.target) {

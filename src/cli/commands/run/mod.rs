@@ -9,6 +9,7 @@ use goalc::passes::Pass;
 use goalc::runtime::{Communicator, Options, Trial};
 
 use crate::cli::args::kind::{Kind, ends_in};
+use crate::cli::args::paths::of_bindings;
 use crate::cli::args::schedule::ScheduleArgs;
 use crate::cli::args::values::binding;
 use crate::cli::process::job;
@@ -63,6 +64,8 @@ fn array(text: &str) -> Result<(String, PathBuf), &'static str> {
 }
 
 pub fn run(arguments: Arguments, output: Output) -> Result<()> {
+    let paths = arguments.schedule.paths().reads(of_bindings(&arguments.input));
+    paths.writes(of_bindings(&arguments.output)).writes(&arguments.trace).ensure_separate()?;
     let mut options = arguments.patience.options();
     options.machine = arguments.schedule.given_machine()?;
     options.in_flight = arguments.in_flight;
