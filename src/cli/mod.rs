@@ -19,8 +19,9 @@ use commands::{bench, calibrate, check, completions, convert, draw, fmt, optimiz
 use commands::{contract, eval, info, plan};
 #[cfg(feature = "mpi")]
 use process::command_line;
+use process::exit;
+use process::launcher::{self, Work};
 use process::output::{self, Output};
-use process::{exit, job};
 
 /// Prove, optimise and run group communication schedules and sparse tensor programs.
 #[derive(Parser)]
@@ -82,7 +83,7 @@ fn dispatch(command: Command, output: Output) -> Result<()> {
         Command::Eval(arguments) => eval::run(arguments, output),
         #[cfg(feature = "tensor")]
         Command::Plan(arguments) => plan::run(arguments, output),
-        Command::Completions(arguments) => completions::run(arguments, output),
+        Command::Completions(arguments) => completions::run(arguments, self::command(), output),
     }
 }
 
@@ -91,35 +92,65 @@ pub fn command() -> clap::Command {
     Arguments::command()
 }
 
-fn parse(words: impl IntoIterator<Item = OsString>) -> Result<Arguments, clap::Error> {
+impl Command {
+    fn runs_on_ranks(&self) -> bool {
+        match self {
+            Self::Run(_) | Self::Calibrate(_) | Self::Tune(_) | Self::Bench(_) => true,
+            #[cfg(feature = "tensor")]
+            Self::Contract(_) | Self::Eval(_) => true,
+            _ => false,
+        }
+    }
+}
+
+fn parse(words: &[OsString]) -> Result<(Arguments, Work), clap::Error> {
     let mut command = command();
     let matches = command.try_get_matches_from_mut(words)?;
     #[cfg(feature = "mpi")]
-    command_line::note(&command, &matches);
-    Arguments::from_arg_matches(&matches)
+    command_line::record(&command, &matches);
+    let arguments = Arguments::from_arg_matches(&matches)?;
+    let work =
+        if arguments.command.runs_on_ranks() { Work::Parallel { ranks: ranks_option(&matches) } } else { Work::Serial };
+    Ok((arguments, work))
+}
+
+/// The value of `--ranks`, which each subcommand parses to a type of its own.
+fn ranks_option(matches: &clap::ArgMatches) -> Option<usize> {
+    let (_, matches) = matches.subcommand()?;
+    matches.get_raw("ranks")?.next()?.to_str()?.parse().ok()
 }
 
 /// Runs a command line, and returns its exit status. It takes over the process: its logger, threads and signals.
 pub fn run(words: impl IntoIterator<Item = OsString>) -> u8 {
-    let is_follower = job::launched_rank().is_some_and(|rank| rank > 0);
-    let Arguments { command, json } = match parse(words) {
-        Ok(arguments) => arguments,
-        Err(help) if is_follower && !help.use_stderr() => return 0,
-        Err(mistake) => {
-            exit::let_rank_zero_speak();
-            _ = mistake.print();
-            return mistake.exit_code() as u8;
-        }
+    let words = Vec::from_iter(words);
+    let after_name = Vec::from_iter(words.iter().skip(1).map(|word| word.to_string_lossy().into_owned()));
+    let (Arguments { command, json }, work) = match parse(&words) {
+        Ok(parsed) => parsed,
+        Err(message) => return print_help_or_mistake(&message, &after_name),
     };
+    launcher::decide(work, &after_name);
     output::start_logging();
     #[cfg(unix)]
     if let Err(cause) = exit::watch_signals() {
         tracing::warn!("cannot watch for signals: {cause}");
     }
-    // These need no other process, so in an MPI job rank 0 does them for all.
-    let is_solitary =
-        matches!(command, Command::Check(_) | Command::Optimize(_) | Command::Simulate(_) | Command::Draw(_));
-    let work =
-        || if is_solitary && is_follower { job::leave_to_rank_zero() } else { dispatch(command, Output { json }) };
-    exit::catch_panic(work).map_or_else(|error| exit::report(&error), |()| 0)
+    let result = exit::catch_panic(|| {
+        launcher::refuse_mixed_commands(work)?;
+        dispatch(command, Output { json })
+    });
+    result.map_or_else(|error| exit::report(&error), |()| 0)
+}
+
+/// Returns the exit status.
+fn print_help_or_mistake(message: &clap::Error, arguments: &[String]) -> u8 {
+    if message.use_stderr() {
+        launcher::decide(Work::Parallel { ranks: None }, arguments);
+        exit::wait_for_rank_zero_to_report();
+    } else {
+        launcher::decide(Work::Serial, arguments);
+    }
+    if !launcher::repeats_rank_zero() {
+        _ = message.print();
+    }
+    message.exit_code() as u8
 }

@@ -1,7 +1,7 @@
 //! From MSCCL, and to classic GOAL.
 
 use goalc::check::check;
-use goalc::interop::{import_msccl, to_classic};
+use goalc::interop::{import_msccl, mlir, to_classic};
 use goalc::lang::{Instance, format, library};
 use goalc::model::{LogGops, Machine};
 use goalc::schedule::Collective;
@@ -73,6 +73,74 @@ fn wrong_msccl_is_refused_with_its_cause() {
         let error = import_msccl("pair.xml", &right.replace(old, new)).unwrap_err();
         assert!(error.message().contains(cause), "{new}: {error}");
     }
+}
+
+/// Two GPUs with the same thread blocks, where `R` is the rank and `P` its peer. A block is a channel and its steps.
+/// A step is a type, its source and target as a buffer and an offset, and perhaps the block and step that it waits for.
+fn with_blocks(collective: &str, in_place: u8, blocks: &[(u32, &[&str])]) -> Result<String, String> {
+    let mut gpu = "<gpu id='R' i_chunks='1' o_chunks='2' s_chunks='2'>\n".to_owned();
+    for (id, (channel, steps)) in blocks.iter().enumerate() {
+        gpu += &format!("<tb id='{id}' send='P' recv='P' chan='{channel}'>\n");
+        for (s, step) in steps.iter().enumerate() {
+            let words: Vec<_> = step.split(' ').chain(["-1", "-1"]).collect();
+            let ((srcbuf, srcoff), (dstbuf, dstoff)) = (words[1].split_at(1), words[2].split_at(1));
+            gpu += &format!(
+                "<step s='{s}' type='{}' srcbuf='{srcbuf}' srcoff='{srcoff}' dstbuf='{dstbuf}' dstoff='{dstoff}' \
+                 cnt='1' depid='{}' deps='{}'/>\n",
+                words[0], words[3], words[4]
+            );
+        }
+        gpu += "</tb>\n";
+    }
+    let gpus = [("0", "1"), ("1", "0")].map(|(rank, peer)| gpu.replace('R', rank).replace('P', peer) + "</gpu>\n");
+    let xml = format!("<algo ngpus='2' coll='{collective}' inplace='{in_place}'>\n{}</algo>", gpus.concat());
+    import_msccl("blocks.xml", &xml).map_err(|error| error.to_string())
+}
+
+#[test]
+fn msccl_with_a_data_race_is_refused_and_passes_once_its_steps_are_ordered() {
+    let is_race = |result: Result<String, String>| result.is_err_and(|error| error.starts_with("data race"));
+    let read_after_write = |send| with_blocks("allgather", 0, &[(0, &["cpy i0 oR"]), (0, &[send, "r oP oP"])]);
+    assert!(is_race(read_after_write("s oR oR")));
+    read_after_write("s oR oR 0 0").unwrap();
+
+    // In place, `i0` is `oR`.
+    let write_after_read =
+        |copy| with_blocks("allgather", 1, &[(0, &["s i0 i0", "r oP oP"]), (1, &["cpy oR s0", copy])]);
+    assert!(is_race(write_after_read("cpy s0 oR")));
+    write_after_read("cpy s0 oR 0 0").unwrap();
+
+    let one_connection =
+        |channel| with_blocks("custom", 0, &[(0, &["s i0 i0", "r o0 o0"]), (channel, &["s i0 i0", "r o1 o1"])]);
+    assert!(one_connection(0).unwrap_err().contains("the same peer and channel"));
+    one_connection(1).unwrap();
+
+    // The second block reads `o0` after a message that the peer sends in answer to the first block.
+    let only_by_messages = |first: &[&str]| {
+        with_blocks("custom", 0, &[(0, first), (0, &["r s0 s0"]), (1, &["s i0 i0 1 0", "r s1 s1", "cpy o0 o1"])])
+    };
+    only_by_messages(&["cpy i0 o0", "s i0 i0"]).unwrap();
+    assert!(is_race(only_by_messages(&["s i0 i0", "cpy i0 o0"])));
+}
+
+#[test]
+fn tags_have_63_bits_and_are_renumbered_for_loggopsim() {
+    let ping = "num_ranks 2\nrank 0 {\nl1: send 4096b to 1 tag 5000001100 cpu 0 nic 0\n}\n\
+                rank 1 {\nl1: recv 4096b from 0 tag 5000001100 cpu 0 nic 0\n}\n";
+    let schedule = instantiate(ping, &Instance::new()).unwrap();
+    assert_eq!(LogGops::default().simulate(&schedule).unwrap(), [1500, 30070]);
+    assert_eq!(instantiate(&schedule.to_string(), &Instance::new()).unwrap(), schedule);
+    let dialect = mlir::export_schedule(&schedule).to_string();
+    assert_eq!(mlir::import_schedule("ping.mlir", &dialect).unwrap(), schedule);
+
+    // These are equal in their low 32 bits, and the sizes fit only if they are told apart.
+    let crossed = "num_ranks 2\nrank 0 {\nsend 9b to 1 tag 4294967297\nsend 1b to 1 tag 1\n}\n\
+                   rank 1 {\nrecv 1b from 0 tag 1\nrecv 9b from -1 tag 4294967297\n}\n";
+    let schedule = instantiate(crossed, &Instance::new()).unwrap();
+    check(&schedule).unwrap();
+    let classic = to_classic(&schedule, None).unwrap();
+    check(&classic).unwrap();
+    assert!(classic.to_string().contains("send 9b to 1 tag 1\nsend 1b to 1\n"), "{classic}");
 }
 
 #[test]

@@ -173,3 +173,31 @@ fn each_recursion_has_its_own_limit() {
         assert!(error.message().contains("recurs past the limit of 100000 calls"), "{statement}: {error}");
     }
 }
+
+#[test]
+fn ranks_that_work_out_their_roles_at_length_fit_the_limits() {
+    let circulant = from_library("bcast/circulant", &Instance::new().ranks(1024).define("n", 1024));
+    assert_eq!(circulant.totals().operations, 2046);
+    check(&circulant).unwrap();
+}
+
+#[test]
+fn a_function_that_uses_the_rank_is_worked_out_on_each() {
+    let text = "inout uneven: u8[rank + 1]
+        fn shared(n) = sum([i for i in 0..n])
+        fn own(n) = shared(n) + rank
+        fn through_another(n) = own(n)
+        fn by_length(n) = shared(n) + len(uneven)
+        rank r in 0..3 {
+          assert shared(100) == 4950 && shared(101) == 5050
+          assert own(100) == 4950 + r && through_another(100) == 4950 + r && by_length(100) == 4951 + r
+        }";
+    on(3, text);
+}
+
+#[test]
+fn too_much_work_is_not_called_too_many_operations() {
+    let refusal = |text| instantiate(text, &Instance::new().ranks(1).max_operations(10)).unwrap_err().to_string();
+    assert!(refusal("let a = [i for i in 0..1 << 40]").starts_with("the schedule's loops and expressions take more"));
+    assert!(refusal("rank 0 { for i in 0..99 { calc 1 } }").starts_with("the schedule expands past the limit of 10"));
+}

@@ -148,6 +148,12 @@ fn wrong_schedules_are_refused_with_line_and_cause() {
 }
 
 #[test]
+fn run_finds_a_deadlock_in_a_schedule_that_is_too_large_to_gather() {
+    let message = refusal(goalc("run tests/schedules/rejected/large_deadlock.goal --ranks 2"), 1);
+    assert!(message.starts_with("error: deadlock: 4 operations") && message.contains("large_deadlock.goal:6"));
+}
+
+#[test]
 fn what_optimize_writes_is_checked_and_runs() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("fast.goal").display().to_string();

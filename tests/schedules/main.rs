@@ -12,8 +12,10 @@ mod find_gpu;
 mod gpu;
 #[cfg(feature = "tensor")]
 mod help;
+mod launcher;
 #[cfg(feature = "tensor")]
 mod manual;
+mod serialized;
 mod sparse;
 
 use std::time::Duration;

@@ -9,6 +9,7 @@ use goalc::{Error, ErrorKind, Result};
 
 use super::kind::Kind;
 use super::paths::Paths;
+use crate::cli::process::launcher;
 
 #[derive(clap::Args)]
 pub struct ScheduleArgs {
@@ -60,20 +61,33 @@ impl ScheduleArgs {
 
     /// The parameters and the rank count, without hosts.
     pub fn instance(&self) -> Instance {
-        let instance = self
-            .definitions
-            .iter()
-            .fold(Instance::new(), |instance, (name, value)| instance.define(name, value.clone()));
-        let instance =
-            self.ranks.or(crate::cli::process::job::launched_size()).into_iter().fold(instance, Instance::ranks);
-        self.max_operations.into_iter().fold(instance, Instance::max_operations)
+        let mut instance = Instance::new();
+        for (name, value) in &self.definitions {
+            instance = instance.define(name, value.clone());
+        }
+        if let Some(ranks) = self.ranks {
+            instance = instance.ranks(ranks);
+        }
+        if let Some(operations) = self.max_operations {
+            instance = instance.max_operations(operations);
+        }
+        instance
     }
 
     /// The whole schedule, unchecked, and its machine.
     pub fn instantiate(&self) -> Result<(Schedule, Machine)> {
-        let (template, machine, mut instance) = (self.template()?, self.given_machine()?, self.instance());
+        let template = self.template()?;
+        let machine = self.given_machine()?;
+        let mut instance = self.instance();
+        // A launcher's size may be merely inherited, so it serves only where nothing else gives a rank count.
+        if let (None, Some(size)) = (self.ranks, launcher::size())
+            && template.num_ranks(&instance).is_err()
+        {
+            instance = instance.ranks(size);
+        }
         if let Some(machine) = &machine {
-            instance = instance.clone().hosts(machine.placement(template.num_ranks(&instance)?));
+            let ranks = template.num_ranks(&instance)?;
+            instance = instance.hosts(machine.placement(ranks));
         }
         Ok((template.instantiate(&instance)?, machine.unwrap_or_default()))
     }

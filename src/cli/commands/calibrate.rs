@@ -21,7 +21,7 @@ pub struct Arguments {
     #[arg(long, value_name = "N")]
     ranks: Option<usize>,
     #[command(flatten)]
-    patience: job::Patience,
+    timeout: job::TimeoutArgs,
 }
 
 fn describe(link: &Link, is_measured: bool) -> String {
@@ -36,7 +36,7 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
     job::on_ranks(
         arguments.ranks,
         || Ok(2),
-        &arguments.patience.options(),
+        &arguments.timeout.options(),
         |world| {
             job::ensure_writable(world, [&arguments.output])?;
             let (machine, hosts) = (world.calibrate()?, world.hosts().num_hosts());

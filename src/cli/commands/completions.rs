@@ -15,9 +15,9 @@ pub struct Arguments {
     shell: clap_complete::Shell,
 }
 
-pub fn run(arguments: Arguments, output: Output) -> Result<()> {
+pub fn run(arguments: Arguments, mut command: clap::Command, output: Output) -> Result<()> {
     let mut script = Vec::new();
-    clap_complete::generate(arguments.shell, &mut crate::cli::command(), "goalc", &mut script);
+    clap_complete::generate(arguments.shell, &mut command, "goalc", &mut script);
     let script = String::from_utf8_lossy(&script);
     if output.json { output.result(&serde_json::json!({ "script": script }), "") } else { output::print(script) }
 }

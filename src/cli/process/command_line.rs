@@ -9,7 +9,8 @@ use goalc_base::digest;
 /// Digests of what all the processes of a job must have been given alike.
 static COMMAND_LINE: OnceLock<Vec<(String, u64)>> = OnceLock::new();
 
-pub fn note(command: &clap::Command, matches: &clap::ArgMatches) {
+/// Keeps digests of the parsed command line, for [`compare`].
+pub fn record(command: &clap::Command, matches: &clap::ArgMatches) {
     /// These are a rank's own affair, or what they stand for is compared when it is loaded.
     const MAY_DIFFER: [&str; 7] = ["definitions", "json", "machine", "program", "ranks", "schedule", "threads"];
 

@@ -6,21 +6,21 @@ use std::time::Duration;
 
 use goalc::{Error, ErrorKind, Result, files};
 
-use super::{job, output};
+use super::{launcher, output};
 
 /// How long another rank leaves rank 0 to report the same error first, upon which the launcher ends the job.
-const COURTESY: Duration = Duration::from_secs(2);
+const REPORT_DELAY: Duration = Duration::from_secs(2);
 
 /// Keeps an error that all the processes of a job have from being printed by each.
-pub fn let_rank_zero_speak() {
-    if job::launched_rank().is_some_and(|rank| rank > 0) {
-        std::thread::sleep(COURTESY);
+pub fn wait_for_rank_zero_to_report() {
+    if launcher::rank().is_some_and(|rank| rank > 0) {
+        std::thread::sleep(REPORT_DELAY);
     }
 }
 
 /// Prints an error, and returns the exit status for it.
 pub fn report(error: &Error) -> u8 {
-    let_rank_zero_speak();
+    wait_for_rank_zero_to_report();
     output::message(format_args!("error: {error}"));
     error.kind().exit_status()
 }
@@ -65,7 +65,7 @@ pub fn watch_signals() -> std::io::Result<()> {
         // A write past the limit on file sizes fails by itself, and its error names the file.
         let Some(signal) = signals.forever().find(|&signal| signal != SIGXFSZ) else { return };
         files::discard_unfinished();
-        if job::launched_rank().is_none_or(|rank| rank == 0) {
+        if launcher::rank().is_none_or(|rank| rank == 0) {
             // A terminal's line holds `^C`, and perhaps a progress bar.
             let fresh_line = if std::io::stderr().is_terminal() { "\n" } else { "" };
             output::message(format_args!(

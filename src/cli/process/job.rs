@@ -8,47 +8,24 @@ use goalc::runtime::{Communicator, Options};
 use goalc::{Error, ErrorKind, Result, files};
 
 use super::exit::{self, Deadline};
+use super::launcher;
 use crate::cli::args::values;
 
+/// The `--timeout` of every subcommand that runs on ranks.
 #[derive(clap::Args)]
-pub struct Patience {
+pub struct TimeoutArgs {
     /// End the job if one run of a schedule, or one wait for other ranks, takes longer
     #[arg(long, value_name = "SECONDS", value_parser = values::seconds)]
     pub timeout: Option<Duration>,
 }
 
-impl Patience {
+impl TimeoutArgs {
     /// The default options of a communicator, with this timeout.
     pub fn options(&self) -> Options {
         let mut options = Options::default();
         options.timeout = self.timeout;
         options
     }
-}
-
-fn variable(names: &[&str]) -> Option<usize> {
-    names.iter().find_map(|name| std::env::var(name).ok()?.parse().ok())
-}
-
-/// This process's rank, if `mpirun` or `srun` started it. A lone Slurm task is as likely to be someone's shell.
-pub fn launched_rank() -> Option<usize> {
-    let is_slurm_job = variable(&["SLURM_STEP_NUM_TASKS"]).is_some_and(|tasks| tasks > 1);
-    variable(&["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"])
-        .or(variable(&["SLURM_PROCID"]).filter(|_| is_slurm_job))
-}
-
-/// How many processes the launcher says that it started.
-pub fn launched_size() -> Option<usize> {
-    launched_rank().and(variable(&["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"]))
-}
-
-/// Lets rank 0 do a subcommand for the whole job. Processes that were given another one would wait for ever.
-pub fn leave_to_rank_zero() -> Result<()> {
-    if variable(&["OMPI_NUM_APP_CTX"]).is_some_and(|commands| commands > 1) {
-        let cause = "rank 0 does this subcommand alone, so the ranks of its job cannot be given different commands";
-        return Err(Error::new(ErrorKind::Usage, cause));
-    }
-    Ok(())
 }
 
 /// `ranks` is what `--ranks` said. Without it and without a launcher, there are `default_ranks()` threads.
@@ -61,7 +38,7 @@ pub fn on_ranks(
     body: impl Fn(&Communicator) -> Result<()> + Sync,
 ) -> Result<()> {
     let body = |world: &Communicator| exit::catch_panic(|| body(world));
-    match launched_rank() {
+    match launcher::rank() {
         Some(_) => on_processes(ranks, options, body),
         None => on_threads(ranks.map_or_else(default_ranks, Ok)?, options, body),
     }
@@ -89,7 +66,7 @@ fn on_processes(ranks: Option<usize>, options: &Options, body: impl Fn(&Communic
     const SLOW_START: Duration = Duration::from_secs(10);
 
     let bound_wait_to = |what: &str| {
-        let cause = format!("rank {} timed out, waiting for all ranks to {what}", launched_rank().unwrap_or(0));
+        let cause = format!("rank {} timed out, waiting for all ranks to {what}", launcher::rank().unwrap_or(0));
         options.timeout.map(|timeout| Deadline::new(timeout.max(SLOW_START), Error::new(ErrorKind::Failed, cause)))
     };
     let starting = bound_wait_to("start");
@@ -99,7 +76,7 @@ fn on_processes(ranks: Option<usize>, options: &Options, body: impl Fn(&Communic
     let world = Communicator::from_mpi(&universe.world(), options)?;
     drop(starting);
     if let Err(error) = ensure_one_job(&world, ranks).and_then(|()| body(&world)) {
-        exit::let_rank_zero_speak();
+        exit::wait_for_rank_zero_to_report();
         return Err(world.abort(error));
     }
     let _finishing = bound_wait_to("finish");
@@ -110,7 +87,7 @@ fn on_processes(ranks: Option<usize>, options: &Options, body: impl Fn(&Communic
 #[cfg(feature = "mpi")]
 fn ensure_one_job(world: &Communicator, ranks: Option<usize>) -> Result<()> {
     let (size, usage) = (world.size(), |message| Err(Error::new(ErrorKind::Usage, message)));
-    if let Some(started) = launched_size().filter(|&started| started != size) {
+    if let Some(started) = launcher::size().filter(|&started| started != size) {
         let cause = "the launcher belongs to another MPI than the one that goalc was built with";
         return usage(format!("{started} processes were started, but MPI sees {size}: {cause}"));
     }

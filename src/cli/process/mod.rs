@@ -4,4 +4,5 @@
 pub mod command_line;
 pub mod exit;
 pub mod job;
+pub mod launcher;
 pub mod output;

@@ -7,6 +7,8 @@ use goalc::{Error, ErrorKind, Result, files};
 use serde::Serialize;
 use tracing::level_filters::LevelFilter;
 
+use super::launcher;
+
 /// How the user wants results.
 #[derive(Clone, Copy)]
 pub struct Output {
@@ -22,6 +24,9 @@ impl Output {
 
 /// Writes to standard output. A reader that has seen enough and closed the pipe is no error.
 pub fn print(text: impl Display) -> Result<()> {
+    if launcher::repeats_rank_zero() {
+        return Ok(());
+    }
     let mut stdout = BufWriter::new(io::stdout().lock());
     files::unless_closed(write!(stdout, "{text}").and_then(|()| stdout.flush()))
         .map_err(|cause| Error::new(ErrorKind::Failed, format!("cannot write to standard output: {cause}")))
@@ -34,7 +39,9 @@ pub fn message(text: impl Display) {
 }
 
 pub fn warn(warnings: &[String]) {
-    warnings.iter().for_each(|warning| message(format_args!("warning: {warning}")));
+    if !launcher::repeats_rank_zero() {
+        warnings.iter().for_each(|warning| message(format_args!("warning: {warning}")));
+    }
 }
 
 /// `GOALC_LOG` sets the level: `off`, `error`, `warn` (the default), `info`, `debug` or `trace`.

@@ -12,8 +12,8 @@ use goalc::{Error, ErrorKind, Result};
 use super::evaluate::Running;
 use super::report::Report;
 use crate::cli::args::values;
-use crate::cli::process::job;
 use crate::cli::process::output::Output;
+use crate::cli::process::{job, launcher};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Ranks")]
@@ -34,17 +34,17 @@ pub struct Spreading {
     #[arg(long, value_name = "FILE")]
     pub machine: Option<PathBuf>,
     #[command(flatten)]
-    patience: job::Patience,
+    timeout: job::TimeoutArgs,
 }
 
 impl Spreading {
     pub fn is_wanted(&self) -> bool {
-        self.ranks.is_some_and(|ranks| ranks.get() > 1) || self.emit_goal.is_some() || job::launched_rank().is_some()
+        self.ranks.is_some_and(|ranks| ranks.get() > 1) || self.emit_goal.is_some() || launcher::rank().is_some()
     }
 
     pub fn options(&self) -> Result<Options> {
         let machine = self.machine.as_ref().map(Machine::open).transpose()?;
-        let mut options = self.patience.options();
+        let mut options = self.timeout.options();
         options.machine = machine;
         Ok(options)
     }
@@ -62,9 +62,9 @@ impl Spreading {
 /// Gives this rank a pool of its own, by default with its share of the host's cores.
 fn start_threads(world: &Communicator, wanted: Option<NonZeroUsize>) -> Result<rayon::ThreadPool> {
     let hosts = world.hosts();
-    let is_neighbour = |rank: &usize| job::launched_rank().is_none() || hosts.host(*rank) == hosts.host(world.rank());
+    let is_neighbour = |rank: &usize| launcher::rank().is_none() || hosts.host(*rank) == hosts.host(world.rank());
     let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
-    let allotted = std::env::var_os("SLURM_CPUS_PER_TASK").and(job::launched_rank()).map(|_| cores);
+    let allotted = std::env::var_os("SLURM_CPUS_PER_TASK").and(launcher::rank()).map(|_| cores);
     let default = allotted.unwrap_or(cores / (0..world.size()).filter(is_neighbour).count());
     let pool = rayon::ThreadPoolBuilder::new().num_threads(wanted.map_or(default.max(1), NonZeroUsize::get));
     pool.use_current_thread()
@@ -87,7 +87,7 @@ impl Running {
                 "--autotune is for one rank: save that plan, and give it to --plan",
             ));
         }
-        show_progress(job::launched_rank() == Some(0));
+        show_progress(launcher::rank() == Some(0));
         job::on_ranks(
             self.spreading.ranks.map(NonZeroUsize::get),
             || Ok(1),

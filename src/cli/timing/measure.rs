@@ -40,7 +40,7 @@ pub struct ContestArgs {
     #[arg(long)]
     no_shared_memory: bool,
     #[command(flatten)]
-    patience: job::Patience,
+    timeout: job::TimeoutArgs,
 }
 
 /// Buffers for `group` calls of a collective on doubles, with rank 0 as the root.
@@ -88,7 +88,7 @@ impl Problem {
 
 impl ContestArgs {
     pub fn on_ranks(&self, body: impl Fn(&Communicator) -> Result<()> + Sync) -> Result<()> {
-        let mut options = self.patience.options();
+        let mut options = self.timeout.options();
         options.machine = self.machine.as_ref().map(Machine::open).transpose()?;
         options.shared_memory = !self.no_shared_memory;
         job::on_ranks(self.ranks, || Ok(2), &options, body)

@@ -7,7 +7,7 @@ use super::measure::Contender;
 /// rates MPI against itself.
 pub fn contenders() -> Vec<(&'static str, Contender<'static>)> {
     #[cfg(feature = "mpi")]
-    if crate::cli::process::job::launched_rank().is_some() {
+    if crate::cli::process::launcher::rank().is_some() {
         let contender = |call: unsafe fn(_, _, _, _)| -> Contender {
             Box::new(move |problem| {
                 for (src, dst) in &mut problem.buffers {

@@ -1,4 +1,4 @@
-//! MSCCL's XML, as plain records.
+//! Reads MSCCL's XML into plain records: an `algo` has `gpu`s, a `gpu` has thread blocks (`tb`), and those have `step`s.
 
 use std::ops::Range;
 use std::str::FromStr;
@@ -19,7 +19,7 @@ pub struct Algorithm {
 }
 
 pub struct Gpu {
-    /// Of the buffers `i`, `o` and `s`.
+    /// The length of each [`Buffer`].
     pub chunks: [u32; 3],
     pub blocks: Vec<Block>,
     /// Where the block with each id is.
@@ -34,9 +34,32 @@ pub struct Block {
     pub steps: Vec<Step>,
 }
 
-/// A buffer (0 to 2 for `i`, `o` and `s`) and a chunk in it.
+impl Block {
+    /// The GPU from which one of its steps receives, if it does.
+    pub fn source_of(&self, step: &Step) -> Option<u32> {
+        self.recv.filter(|_| step.receives)
+    }
+
+    /// The GPU to which one of its steps sends, if it does.
+    pub fn destination_of(&self, step: &Step) -> Option<u32> {
+        self.send.filter(|_| step.sends)
+    }
+}
+
+/// MSCCL's `i`, `o` and `s`.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Buffer {
+    Input,
+    Output,
+    Scratch,
+}
+
+/// A chunk of a buffer.
 #[derive(Clone, Copy)]
-pub struct Place(pub usize, pub u32);
+pub struct Place {
+    pub buffer: Buffer,
+    pub offset: u32,
+}
 
 /// A step combines what it receives, its source and perhaps its target, then stores or sends that, or both.
 pub struct Step {
@@ -46,8 +69,8 @@ pub struct Step {
     pub source: Option<Place>,
     pub target: Option<Place>,
     pub count: u32,
-    /// A block's id, and a step of it.
-    pub after: Option<(u32, u32)>,
+    /// The id of a block, and the step of it that this one waits for.
+    pub after: Option<(u32, usize)>,
     pub span: Range<usize>,
 }
 
@@ -92,9 +115,13 @@ impl Element<'_> {
     }
 
     fn place(&self, buffer: &str, offset: &str) -> Result<Place> {
-        let name: String = self.get(buffer)?;
-        let known = ["i", "o", "s"].iter().position(|known| *known == name);
-        Ok(Place(known.ok_or_else(|| self.error(format!("`{buffer}` must be i, o or s")))?, self.get(offset)?))
+        let buffer = match self.get::<String>(buffer)?.as_str() {
+            "i" => Buffer::Input,
+            "o" => Buffer::Output,
+            "s" => Buffer::Scratch,
+            _ => return Err(self.error(format!("`{buffer}` must be i, o or s"))),
+        };
+        Ok(Place { buffer, offset: self.get(offset)? })
     }
 
     fn step(&self, block: &Block) -> Result<Step> {
@@ -136,7 +163,11 @@ impl Element<'_> {
 pub fn algorithm(source: &Arc<Source>) -> Result<Algorithm> {
     let mut reader = Reader::from_str(&source.text);
     reader.config_mut().expand_empty_elements = true;
-    let (mut header, mut size, mut gpus, mut depth) = (None, 0, Vec::<(u32, Gpu)>::new(), 0);
+    let mut header = None;
+    let mut size = 0;
+    // Each with its id.
+    let mut gpus = Vec::<(u32, Gpu)>::new();
+    let mut depth = 0;
     loop {
         let start = reader.buffer_position() as usize;
         let tag = match reader.read_event().map_err(|cause| error(source, start..start, explain(&cause)))? {
@@ -150,7 +181,7 @@ pub fn algorithm(source: &Arc<Source>) -> Result<Algorithm> {
             _ => continue,
         };
         let element = Element { source, span: start..reader.buffer_position() as usize, tag };
-        match (depth, element.tag.name().as_ref(), gpus.last_mut().map(|gpu| &mut gpu.1)) {
+        match (depth, element.tag.name().as_ref(), gpus.last_mut().map(|(_, gpu)| gpu)) {
             (0, "algo", _) if header.is_none() => {
                 size = element.get("ngpus")?;
                 let name = element.optional("name")?.unwrap_or_default();
@@ -180,13 +211,13 @@ pub fn algorithm(source: &Arc<Source>) -> Result<Algorithm> {
         depth += 1;
     }
     let (name, collective, is_in_place) = header.ok_or_else(|| error(source, 0..0, "there is no `algo` element"))?;
-    gpus.sort_by_key(|gpu| gpu.0);
-    if size == 0 || !gpus.iter().map(|gpu| gpu.0).eq(0..size) {
+    gpus.sort_by_key(|&(id, _)| id);
+    if size == 0 || !gpus.iter().map(|&(id, _)| id).eq(0..size) {
         return Err(error(
             source,
             0..0,
             format!("`ngpus` is {size}, so there must be one `gpu` for each id below that"),
         ));
     }
-    Ok(Algorithm { name, collective, is_in_place, gpus: gpus.into_iter().map(|gpu| gpu.1).collect() })
+    Ok(Algorithm { name, collective, is_in_place, gpus: gpus.into_iter().map(|(_, gpu)| gpu).collect() })
 }

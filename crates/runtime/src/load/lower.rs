@@ -6,7 +6,7 @@ use goalc_base::Result;
 use goalc_base::diagnostic::Diagnostic;
 use goalc_schedule::check::{Event, Flow};
 use goalc_schedule::ir::{
-    ANY, Access, Action, Ancestors, Exec, Message, Operand, Order, PerOp, Rank, Region, Role, Schedule,
+    Access, Action, Ancestors, Exec, Message, Operand, Order, PerOp, Rank, Region, Role, Schedule,
 };
 use goalc_schedule::passes;
 use hashbrown::HashMap;
@@ -287,7 +287,7 @@ impl<'a> Lowering<'a> {
                 let refuse = |cause: &str| {
                     Err(self.part.blame(Diagnostic::new(cause), self.rank.id, self.rank.op(index), "").into())
                 };
-                if message.peer == ANY || message.tag == ANY {
+                if message.has_wildcard() {
                     return refuse("a wildcard can run only in a schedule that is small enough to be checked whole");
                 } else if bytes > LARGEST_MESSAGE {
                     return refuse("a message without data can be simulated at any size, but run only up to 1 GiB");

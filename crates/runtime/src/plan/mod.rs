@@ -84,7 +84,7 @@ impl Plan {
         self.0.program.part.length(buffer, self.0.communicator.rank()).map(|length| length as usize)
     }
 
-    /// What was proved. For a schedule too large to be seen whole, its warnings say what was skipped.
+    /// What was proved. For a schedule too large to be seen whole, it also says what was not.
     pub fn checked(&self) -> &check::Report {
         &self.0.knowledge.checked
     }

@@ -2,6 +2,7 @@ mod failures;
 #[cfg(feature = "mpi")]
 mod on_mpi;
 mod passes;
+mod per_rank;
 mod random;
 mod shuffled;
 
@@ -70,24 +71,6 @@ fn completions_may_come_in_any_order() {
         Communicator::threads_through(ranks, &options, shuffled::wrap, |world| run_cases(world, first..first + 20))
             .unwrap();
     }
-}
-
-#[test]
-fn a_schedule_too_large_to_see_whole_is_checked_rank_by_rank() {
-    let mut options = options();
-    options.machine.insert(Default::default()).network.eager_limit = 4096;
-    let apart = |world: &Communicator, text: &str| world.agree_on(world.own_part(&parse(text)), Pass::ALL, 0);
-    Communicator::threads(3, &options, |world| {
-        for case in (1..20).map(|seed| Case::new(seed, 3)).filter(|case| case.text.contains("send")) {
-            let plan = apart(world, &case.text)?;
-            assert!(plan.checked().warnings[0].contains("only matching") && plan.schedule().is_none());
-            assert!(case.run(&plan, world.rank())? == case.expected[world.rank()]);
-        }
-        let misfit = apart(world, "num_ranks 3\ninout x: u8[2]\nrank 0 { send x to 2 }\nrank 2 { recv x[0] from 0 }");
-        assert!(misfit.err().unwrap().message().contains("the receives of rank 2 from rank 0 do not match"));
-        Ok(())
-    })
-    .unwrap();
 }
 
 /// Rank 1 holds back its message until rank 0 has done everything that does not need it.

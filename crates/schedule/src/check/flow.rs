@@ -51,7 +51,10 @@ pub struct Flow {
 
 impl Flow {
     pub fn new(schedule: &Schedule) -> Result<Self> {
-        let matching = Matching::new(schedule)?;
+        Self::with_matching(schedule, Matching::new(schedule)?)
+    }
+
+    pub(super) fn with_matching(schedule: &Schedule, matching: Matching) -> Result<Self> {
         let sort = |waiting| Events { schedule, matching: &matching, waiting }.sort();
         let (events, buffering) = match sort(Waiting::All) {
             Ok(events) => (events, None),
@@ -168,7 +171,10 @@ fn explain(schedule: &Schedule, mut diagnostic: Diagnostic, cycle: &[OpId]) -> D
         let (op, next) = (schedule.op(id), cycle[following]);
         let mut predecessors = schedule.ranks[id.rank as usize].predecessors(id.index);
         let reason = match predecessors.find(|edge| (id.rank, edge.0) == (next.rank, next.index)) {
-            Some((_, Order::Data)) => "whose region conflicts with its own",
+            Some((_, Order::Data)) if op.action.conflicts_with(&schedule.op(next).action) => {
+                "whose region conflicts with its own"
+            }
+            Some((_, Order::Data)) => "through local operations",
             Some(_) => "which it requires",
             None if op.action.is_send() => "its receive",
             None => "its send",

@@ -136,3 +136,74 @@ fn a_proof_does_not_depend_on_lengths() {
     let ring = Template::from_library("allreduce/ring").unwrap().instantiate(&instance).unwrap();
     assert_eq!(check(&ring).unwrap().implements, Some(Collective::Allreduce));
 }
+
+/// Local operations, matched messages and stated dependencies at random, in a program order of each rank's own.
+fn random_orders(rng: &mut Rng) -> String {
+    let mut ranks = vec![Vec::new(); 3];
+    for tag in 0..rng.usize(1..12) {
+        let (from, to) = (rng.usize(0..3), rng.usize(0..3));
+        let mut payload = || if tag % 3 == 2 { "8b".to_owned() } else { format!("x[{}]", rng.usize(0..24)) };
+        ranks[from].push(format!("send {} to {to} tag {tag}", payload()));
+        ranks[to].push(format!("recv {} from {from} tag {tag}", payload()));
+    }
+    let mut text = "num_ranks 3\ninout x: u8[24]\n".to_owned();
+    for (rank, ops) in ranks.iter_mut().enumerate() {
+        for _ in 0..rng.usize(1..8) {
+            ops.push(match rng.usize(0..8) {
+                0 => "exec all(inout x)".to_owned(),
+                _ => format!("copy x[{}] to x[{}]", rng.usize(0..24), rng.usize(0..24)),
+            });
+        }
+        rng.shuffle(ops);
+        text += &format!("rank {rank} {{\n");
+        for (label, op) in ops.iter().enumerate() {
+            text += &format!("l{label}: {op}\n");
+            if label > 0 && rng.usize(0..3) == 0 {
+                let relation = if rng.bool() { "requires" } else { "irequires" };
+                text += &format!("l{label} {relation} l{}\n", rng.usize(0..label));
+            }
+        }
+        text += "}\n";
+    }
+    text
+}
+
+#[test]
+fn the_order_of_messages_has_a_deadlock_exactly_if_the_schedule_has_one() {
+    let mut rng = Rng::with_seed(5);
+    let mut verdicts = std::collections::BTreeMap::<_, usize>::new();
+    for _ in 0..600 {
+        let text = random_orders(&mut rng);
+        let schedule = parse(&text);
+        let reduced: Vec<_> = (0..3).map(|rank| message_order(&schedule.part(rank).unwrap()).unwrap()).collect();
+        let verdict = |report: Result<Report>| report.ok().map(|report| report.needs_buffering);
+        let expected = verdict(check(&schedule));
+        assert_eq!(verdict(check_message_order(&schedule.join(&reduced).unwrap())), expected, "{text}");
+        *verdicts.entry(expected).or_default() += 1;
+    }
+    assert!(verdicts.len() == 3 && verdicts.values().all(|&count| count > 5), "each must be common: {verdicts:?}");
+}
+
+#[test]
+fn the_order_of_messages_does_not_grow_with_local_work() {
+    let text = "num_ranks 1\ninout x: u8[3]\nrank 0 {\nsend x[2] to 0\nrecv x[0] from 0\n\
+        for i in 0..1000 { reduce sum x[0] into x[1] }\nsend x[1] to 0\nrecv x[2] from 0\n}";
+    assert_eq!(message_order(&parse(text)).unwrap().totals().operations, 4);
+}
+
+#[test]
+fn a_report_states_the_conditions_of_its_proof() {
+    let report = |body| check(&parse(&format!("num_ranks 2\nrank r in 0..2 {{\n{body}\n}}"))).unwrap().to_string();
+    let reports = [
+        report("send 8b to 1 - r\nrecv 8b from 1 - r"),
+        report("x: send 8b to 1 - r\ny: recv 8b from 1 - r\ny requires x"),
+        report("send 8b to 1 - r\nrecv 8b from -1"),
+        Report::default().to_string(),
+    ];
+    insta::assert_snapshot!(reports.join("\n"), @"
+    free of deadlock; it claims nothing further
+    free of deadlock if sends without data are buffered; it claims nothing further
+    free of deadlock if messages without data match as they do in LogGOPSim; it claims nothing further
+    not checked for deadlock; it claims nothing further
+    ");
+}

@@ -3,9 +3,18 @@
 use goalc_base::{Error, Result};
 
 use super::{
-    Access, Action, BufferId, ElementType, Exec, MAX_RANKS, Message, Op, Operand, Order, Origin, Payload, Reduce,
-    ReduceOp, Region, Role, Schedule,
+    Access, Action, BufferId, ElementType, Exec, MAX_NUMBER, MAX_RANKS, Message, Op, Operand, Order, Origin, Payload,
+    Reduce, ReduceOp, Region, Role, Schedule,
 };
+
+/// Refuses a name that would not read back when the schedule is printed.
+pub(super) fn check_name(name: &str) -> Result<(), String> {
+    let is_word = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+    if !is_word || name.bytes().next().is_none_or(|first| first.is_ascii_digit()) {
+        return Err(format!("{name:?} is not a name: use letters, digits and `_`"));
+    }
+    Ok(())
+}
 
 /// An operation that a [`Builder`] has added, for stating dependencies.
 #[derive(Debug, Clone, Copy)]
@@ -110,7 +119,7 @@ impl Builder {
             Argument::InOut(region) => Operand::Region(Access::Update, region),
             Argument::Integer(value) => Operand::Integer(value),
         });
-        let cost = nanoseconds.map(|cost| cost.min(i64::MAX as u64));
+        let cost = nanoseconds.map(|cost| cost.min(MAX_NUMBER));
         self.add(rank, Action::Exec(Box::new(Exec { kernel: kernel.into(), operands: operands.collect(), cost })))
     }
 
@@ -132,11 +141,9 @@ impl Builder {
         }
     }
 
-    /// Names must read back when the schedule is printed.
     fn check_name(&mut self, name: &str) {
-        let word = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-        if !word || name.bytes().next().is_none_or(|first| first.is_ascii_digit()) {
-            self.mistake.get_or_insert(format!("{name:?} is not a name: use letters, digits and `_`"));
+        if let Err(mistake) = check_name(name) {
+            self.mistake.get_or_insert(mistake);
         }
     }
 
@@ -155,10 +162,7 @@ impl Builder {
         peer: usize,
         tag: u32,
     ) -> Operation {
-        let message = Message::new(payload, self.checked_rank(peer), tag);
-        if tag == super::ANY {
-            self.mistake.get_or_insert(format!("tags must be below {tag}"));
-        }
+        let message = Message::new(payload, self.checked_rank(peer), tag.into());
         if message.region().is_some_and(Region::is_empty) {
             return Operation { rank, index: None };
         }

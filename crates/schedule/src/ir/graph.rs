@@ -3,17 +3,12 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use goalc_base::{Error, Result};
 use petgraph::Direction;
 use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::EdgeRef;
-use rangemap::RangeMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Buffer, BufferId, Op, Role};
-
-/// Data dependencies that one rank may have beyond this many for each of its operations.
-const MAX_DERIVED: (usize, usize) = (1 << 24, 8);
+use super::{BufferId, Op};
 
 /// Why one operation waits for another.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -141,138 +136,5 @@ impl Rank {
             }
         }
         sorted
-    }
-
-    /// Makes each operation wait for the last writers of what it names, and for the readers of what it overwrites.
-    pub fn link(&mut self, buffers: &[Buffer]) -> Result<()> {
-        if self.edges().any(|edge| edge.2 == Order::Data) {
-            let stated: Vec<_> = self.stated().collect();
-            self.graph.clear_edges();
-            stated.into_iter().for_each(|(earlier, later, order)| self.order(earlier, later, order));
-        }
-        if buffers.is_empty() {
-            return Ok(());
-        }
-        let limit = self.graph.edge_count() + MAX_DERIVED.0 + MAX_DERIVED.1 * self.graph.node_count();
-        let mut history = History { uses: vec![RangeMap::new(); buffers.len()], readers: Vec::new() };
-        let mut earlier = Vec::new();
-        for index in 0..self.len() {
-            for (access, region) in self.op(index).action.accesses() {
-                if !region.is_empty() && buffers[region.buffer.index()].role != Role::In {
-                    history.record(index, region, access.writes(), &mut earlier);
-                }
-            }
-            earlier.sort_unstable();
-            earlier.dedup();
-            earlier.drain(..).filter(|&other| other != index).for_each(|other| self.order(other, index, Order::Data));
-            if self.graph.edge_count().max(history.readers.len()) > limit {
-                return Err(Error::rejected(format!("rank {} has more than {limit} data dependencies", self.id)));
-            }
-        }
-        Ok(())
-    }
-}
-
-/// The last writer of some elements, and the head of the list of their readers since.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-struct Use {
-    writer: Option<u32>,
-    readers: Option<u32>,
-}
-
-struct History {
-    uses: Vec<RangeMap<u64, Use>>,
-    /// List cells of (operation, next), whose tails are shared when an interval splits.
-    readers: Vec<(u32, Option<u32>)>,
-}
-
-impl History {
-    fn record(&mut self, index: u32, region: super::Region, writes: bool, earlier: &mut Vec<u32>) {
-        let uses = &mut self.uses[region.buffer.index()];
-        let mut pieces = smallvec::SmallVec::<[_; 2]>::new();
-        let mut reached = region.start;
-        for (range, &used) in uses.overlapping(region.range()) {
-            earlier.extend(used.writer);
-            if writes {
-                let cells = std::iter::successors(used.readers, |&cell| self.readers[cell as usize].1);
-                earlier.extend(cells.map(|cell| self.readers[cell as usize].0));
-            } else {
-                let (start, end) = (range.start.max(region.start), range.end.min(region.end));
-                pieces.extend(
-                    [(reached..start, Use::default()), (start..end, used)].into_iter().filter(|p| !p.0.is_empty()),
-                );
-                reached = end;
-            }
-        }
-        if writes {
-            return uses.insert(region.range(), Use { writer: Some(index), readers: None });
-        }
-        pieces.extend((reached < region.end).then(|| (reached..region.end, Use::default())));
-        for (range, used) in pieces {
-            self.readers.push((index, used.readers));
-            uses.insert(range, Use { readers: Some(self.readers.len() as u32 - 1), ..used });
-        }
-    }
-}
-
-/// A bounded backward search for what is certain to precede an operation. It may miss ancestors, but invents none.
-pub struct Ancestors {
-    /// For each operation: twice the search that last saw it, plus one if it is known to have finished.
-    marks: Vec<u64>,
-    search: u64,
-    found: Vec<u32>,
-}
-
-impl Ancestors {
-    /// Edges followed in one search.
-    const BUDGET: usize = 256;
-
-    pub fn new(rank: &Rank) -> Self {
-        Self { marks: vec![0; rank.len() as usize], search: 0, found: Vec::new() }
-    }
-
-    /// Finds the operations that come before the start of any of `from`.
-    pub fn search(&mut self, rank: &Rank, from: impl Iterator<Item = u32>) {
-        self.search += 2;
-        self.found.clear();
-        let mut budget = Self::BUDGET;
-        from.for_each(|index| self.visit(rank, index, &mut budget));
-        let mut next = 0;
-        while budget > 0 && next < self.found.len() {
-            self.visit(rank, self.found[next], &mut budget);
-            next += 1;
-        }
-    }
-
-    fn visit(&mut self, rank: &Rank, index: u32, budget: &mut usize) {
-        for (earlier, order) in rank.predecessors(index).take(*budget) {
-            *budget -= 1;
-            let mark = &mut self.marks[earlier as usize];
-            if *mark < self.search {
-                self.found.push(earlier);
-            }
-            *mark = (*mark).max(self.search + u64::from(order != Order::IRequires));
-        }
-    }
-
-    pub fn found(&self) -> &[u32] {
-        &self.found
-    }
-
-    /// Whether the last search makes a dependency of that kind on `earlier` needless.
-    pub fn implies(&self, earlier: u32, order: Order) -> bool {
-        self.marks[earlier as usize] >= self.search + u64::from(order != Order::IRequires)
-    }
-
-    /// An operation's dependencies, without repeats and without those that the others imply.
-    pub fn essential(&mut self, rank: &Rank, index: u32) -> Vec<(u32, Order)> {
-        let mut direct: Vec<_> = rank.predecessors(index).collect();
-        if direct.len() > 1 {
-            direct.sort_unstable();
-            direct.dedup_by_key(|edge| edge.0);
-            self.search(rank, direct.iter().rev().map(|edge| edge.0));
-            direct.retain(|&(earlier, order)| !self.implies(earlier, order));
-        }
-        direct
     }
 }

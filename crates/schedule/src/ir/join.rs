@@ -5,7 +5,7 @@ use std::sync::Arc;
 use goalc_base::{Error, Result};
 use hashbrown::HashMap;
 
-use super::{BufferId, Collective, Origin, Origins, Rank, Region, Schedule};
+use super::{BufferId, Collective, Origin, Origins, Rank, Region, Schedule, Verbatim};
 
 impl Schedule {
     /// The part of a rank that this schedule holds, with no more of the rest than it refers to.
@@ -87,6 +87,12 @@ impl Schedule {
             }
         }
         Ok(whole)
+    }
+
+    /// The same for parts that came from the other ranks.
+    #[doc(hidden)]
+    pub fn join_received(&self, parts: Vec<Verbatim>) -> Result<Self> {
+        self.join(&Vec::from_iter(parts.into_iter().map(|Verbatim(part)| part)))
     }
 
     /// Adds the operations of `other` after those of the same ranks here. Its i-th buffer becomes `buffers[i]`.

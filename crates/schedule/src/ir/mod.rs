@@ -1,298 +1,51 @@
 //! The intermediate representation: buffers, and one dependency graph of operations for each rank.
+//!
+//! A [`Schedule`] comes from GOAL text, from a [`Builder`] or from `serde`. Each of these derives the dependencies that
+//! follow from data flow, so every later stage can rely on them. The proofs, simulators, passes and the runtime all
+//! work on this one form.
 
+mod ancestors;
+mod blame;
+mod buffer;
 mod builder;
 mod claim;
+mod data_dependencies;
+mod expected;
 mod graph;
 mod hosts;
 mod join;
+mod limits;
 mod op;
 mod origin;
+mod region;
+mod schedule;
+mod serialization;
 mod show;
 mod table;
 
-use serde::{Deserialize, Serialize};
-
+pub use buffer::{Buffer, Role};
 pub use builder::{Argument, Builder, Operation};
 pub use claim::Collective;
 pub use goalc_base::element::{Element, ElementType, ReduceOp};
 pub use hosts::Hosts;
-pub use op::{BufferId, Region};
+pub use region::{BufferId, Region};
+pub use schedule::{Schedule, Totals};
 
 #[doc(hidden)]
-pub use claim::{Claim, Expected, Slot};
+pub use {
+    ancestors::Ancestors,
+    claim::{Claim, Slot},
+    expected::Expected,
+    graph::{Order, Rank},
+    limits::{MAX_BUFFERS, MAX_RANKS},
+    op::{ANY_SOURCE, ANY_TAG, Access, Action, Exec, Message, Op, Operand, Payload},
+    origin::Origin,
+    schedule::OpId,
+    serialization::Verbatim,
+    table::PerOp,
+};
+
 pub(crate) use graph::node;
-#[doc(hidden)]
-pub use graph::{Ancestors, Order, Rank};
+pub(crate) use limits::{MAX_ELEMENTS, MAX_NUMBER};
 pub(crate) use op::Reduce;
-#[doc(hidden)]
-pub use op::{ANY, Access, Action, Exec, Message, Op, Operand, Payload};
-#[doc(hidden)]
-pub use origin::Origin;
 pub(crate) use origin::{Frame, Origins};
-#[doc(hidden)]
-pub use table::PerOp;
-
-/// The most ranks that a schedule may have.
-#[doc(hidden)]
-pub const MAX_RANKS: u32 = 1 << 20;
-/// Buffers that one text may declare.
-#[doc(hidden)]
-pub const MAX_BUFFERS: usize = 4096;
-/// The most elements in a buffer, which keeps every byte count and offset far from overflow.
-pub(crate) const MAX_ELEMENTS: u64 = 1 << 48;
-
-/// Who fills a buffer, and who may read it afterwards.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub enum Role {
-    /// Filled by the host and never written.
-    In,
-    /// Starts unwritten; the host reads it afterwards.
-    Out,
-    /// Filled by the host, which reads it afterwards.
-    InOut,
-    /// Starts unwritten, and belongs to the runtime.
-    Scratch,
-}
-
-impl Role {
-    /// Whether the buffer holds the host's data when a run starts.
-    pub fn is_input(self) -> bool {
-        matches!(self, Self::In | Self::InOut)
-    }
-
-    /// Whether the host reads the buffer when a run ends.
-    pub fn is_output(self) -> bool {
-        matches!(self, Self::Out | Self::InOut)
-    }
-}
-
-/// An array that exists on every rank, perhaps with different lengths.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Buffer {
-    /// The name by which the host binds it.
-    pub name: String,
-    /// Who fills and reads it.
-    pub role: Role,
-    /// The type of its elements.
-    pub element: ElementType,
-}
-
-/// Totals over all the ranks of a schedule.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Totals {
-    /// How many ranks take part.
-    pub ranks: usize,
-    /// Sends, receives and local operations.
-    pub operations: u64,
-    /// Sends.
-    pub messages: u64,
-    /// Bytes sent.
-    pub bytes: u64,
-    /// Dependencies, stated and derived from data flow.
-    pub dependencies: u64,
-    /// Bytes of scratch buffers.
-    pub scratch_bytes: u64,
-}
-
-impl std::fmt::Display for Totals {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(
-            f,
-            "{} ranks, {} operations, {} messages, {} bytes",
-            self.ranks, self.operations, self.messages, self.bytes
-        )
-    }
-}
-
-/// An instantiated schedule, with fixed sizes and peers: either all its ranks, or one rank's part.
-///
-/// `Display` prints it as GOAL, which parses back to an equal schedule.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Schedule {
-    #[doc(hidden)]
-    pub size: u32,
-    #[doc(hidden)]
-    pub buffers: Vec<Buffer>,
-    #[doc(hidden)]
-    pub ranks: Vec<Rank>,
-    #[doc(hidden)]
-    pub claim: Option<Claim>,
-    #[doc(hidden)]
-    pub origins: Origins,
-    /// A digest of the text and shared parameters, on which the parts of one schedule agree.
-    #[doc(hidden)]
-    pub recipe: u64,
-}
-
-/// An operation of a whole schedule.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[doc(hidden)]
-pub struct OpId {
-    pub rank: u32,
-    pub index: u32,
-}
-
-impl Schedule {
-    /// The given ranks of a schedule for `size` ranks, with nothing to do yet.
-    #[doc(hidden)]
-    pub fn idle(size: u32, ranks: impl Iterator<Item = u32>) -> Self {
-        let ranks = ranks.map(Rank::new).collect();
-        Self { size, buffers: Vec::new(), ranks, claim: None, origins: Origins::default(), recipe: 0 }
-    }
-
-    /// How many ranks take part.
-    pub fn num_ranks(&self) -> usize {
-        self.size as usize
-    }
-
-    /// The buffers, in the order of their declaration.
-    pub fn buffers(&self) -> &[Buffer] {
-        &self.buffers
-    }
-
-    /// The number of elements that `rank` has in the named buffer, if this schedule holds both.
-    pub fn length(&self, buffer: &str, rank: usize) -> Option<u64> {
-        let rank = self.rank(u32::try_from(rank).ok()?)?;
-        Some(rank.length(self.find_buffer(buffer)?))
-    }
-
-    /// The collective that the schedule claims to implement.
-    pub fn implements(&self) -> Option<Collective> {
-        self.claim.as_ref().map(|claim| claim.collective)
-    }
-
-    /// Counts operations, messages and bytes.
-    pub fn totals(&self) -> Totals {
-        let mut totals = Totals { ranks: self.num_ranks(), ..Totals::default() };
-        for rank in &self.ranks {
-            totals.operations += rank.graph.node_count() as u64;
-            totals.dependencies += rank.graph.edge_count() as u64;
-            totals.scratch_bytes = totals.scratch_bytes.saturating_add(self.scratch_bytes(rank));
-            for op in rank.ops() {
-                if let Action::Send(message) = &op.action {
-                    totals.messages += 1;
-                    totals.bytes = totals.bytes.saturating_add(self.message_bytes(message));
-                }
-            }
-        }
-        totals
-    }
-
-    pub(crate) fn scratch_bytes(&self, rank: &Rank) -> u64 {
-        let scratch = self.buffer_ids().filter(|&id| self.buffer(id).role == Role::Scratch);
-        scratch.map(|id| self.bytes(id.region(0..rank.length(id)))).fold(0, u64::saturating_add)
-    }
-
-    #[doc(hidden)]
-    pub fn is_whole(&self) -> bool {
-        self.ranks.len() == self.size as usize
-    }
-
-    fn position(&self, rank: u32) -> Option<usize> {
-        if self.is_whole() { Some(rank as usize) } else { self.ranks.iter().position(|held| held.id == rank) }
-    }
-
-    pub(crate) fn rank(&self, rank: u32) -> Option<&Rank> {
-        self.ranks.get(self.position(rank)?)
-    }
-
-    pub(crate) fn rank_mut(&mut self, rank: u32) -> Option<&mut Rank> {
-        self.position(rank).and_then(|position| self.ranks.get_mut(position))
-    }
-
-    #[doc(hidden)]
-    pub fn op(&self, id: OpId) -> &Op {
-        &self.ranks[id.rank as usize].graph[node(id.index)]
-    }
-
-    pub(crate) fn action_mut(&mut self, id: OpId) -> &mut Action {
-        &mut self.ranks[id.rank as usize].graph[node(id.index)].action
-    }
-
-    #[doc(hidden)]
-    pub fn num_operations(&self) -> u64 {
-        self.ranks.iter().map(|rank| u64::from(rank.len())).sum()
-    }
-
-    #[doc(hidden)]
-    pub fn ops(&self) -> impl Iterator<Item = (OpId, &Op)> {
-        self.ranks.iter().flat_map(|rank| rank.ops().zip(0..).map(|(op, index)| (OpId { rank: rank.id, index }, op)))
-    }
-
-    #[doc(hidden)]
-    pub fn buffer(&self, id: BufferId) -> &Buffer {
-        &self.buffers[id.index()]
-    }
-
-    #[doc(hidden)]
-    pub fn buffer_ids(&self) -> impl Iterator<Item = BufferId> + use<> {
-        (0..self.buffers.len()).map(BufferId::new)
-    }
-
-    #[doc(hidden)]
-    pub fn find_buffer(&self, name: &str) -> Option<BufferId> {
-        self.buffers.iter().position(|buffer| buffer.name == name).map(BufferId::new)
-    }
-
-    /// Declares a buffer that is empty on every rank.
-    #[doc(hidden)]
-    pub fn add_buffer(&mut self, name: String, role: Role, element: ElementType) -> BufferId {
-        self.buffers.push(Buffer { name, role, element });
-        BufferId::new(self.buffers.len() - 1)
-    }
-
-    /// Takes fresh scratch on one rank, from a buffer that the compiler keeps for each purpose and type.
-    #[doc(hidden)]
-    pub fn allocate(&mut self, rank: u32, purpose: &str, element: ElementType, length: u64) -> Region {
-        let mut name = format!("_{purpose}_{element}");
-        let id = loop {
-            match self.find_buffer(&name) {
-                None => break self.add_buffer(name, Role::Scratch, element),
-                Some(id) if (self.buffer(id).role, self.buffer(id).element) == (Role::Scratch, element) => break id,
-                Some(_) => name.push('_'),
-            }
-        };
-        let rank = self.rank_mut(rank).expect("scratch is taken on a rank that the schedule holds");
-        let start = rank.length(id);
-        let end = start.saturating_add(length);
-        rank.set_length(id, end);
-        id.region(start..end)
-    }
-
-    #[doc(hidden)]
-    pub fn bytes(&self, region: Region) -> u64 {
-        region.len().saturating_mul(self.buffer(region.buffer).element.size() as u64)
-    }
-
-    #[doc(hidden)]
-    pub fn message_bytes(&self, message: &Message) -> u64 {
-        match message.payload {
-            Payload::Data(region) => self.bytes(region),
-            Payload::Bytes(bytes) => bytes,
-        }
-    }
-
-    /// Derives every rank's data dependencies anew.
-    #[doc(hidden)]
-    pub fn link(&mut self) -> goalc_base::Result<()> {
-        self.ranks.iter_mut().try_for_each(|rank| rank.link(&self.buffers))
-    }
-}
-
-/// Equal schedules have the same buffers, claim, operations and dependencies, wherever they came from.
-impl PartialEq for Schedule {
-    fn eq(&self, other: &Self) -> bool {
-        let same = |(a, b): (&Rank, &Rank)| {
-            a.id == b.id
-                && self.buffer_ids().all(|id| a.length(id) == b.length(id))
-                && a.ops().map(|op| &op.action).eq(b.ops().map(|op| &op.action))
-                && a.stated().eq(b.stated())
-        };
-        (self.size, &self.buffers, &self.claim) == (other.size, &other.buffers, &other.claim)
-            && self.ranks.len() == other.ranks.len()
-            && self.ranks.iter().zip(&other.ranks).all(same)
-    }
-}

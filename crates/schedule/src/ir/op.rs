@@ -1,78 +1,15 @@
-//! Regions and operations.
-
-use std::num::NonZeroU32;
-use std::ops::Range;
+//! Operations: the nodes of a rank's dependency graph, and the regions that each reads and writes.
 
 use serde::{Deserialize, Serialize};
 use smallvec::{SmallVec, smallvec};
 use smol_str::SmolStr;
 
-use super::{Origin, ReduceOp};
+use super::{Origin, ReduceOp, Region};
 
-/// The wildcard source or tag of a message without data.
-pub const ANY: u32 = u32::MAX;
-
-/// A buffer of one schedule.
-// The niche keeps operations small, and there may be millions.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct BufferId(NonZeroU32);
-
-impl BufferId {
-    #[doc(hidden)]
-    pub fn new(index: usize) -> Self {
-        Self(NonZeroU32::MIN.saturating_add(index as u32))
-    }
-
-    #[doc(hidden)]
-    pub fn index(self) -> usize {
-        self.0.get() as usize - 1
-    }
-
-    /// Some of this buffer's elements. A range whose end is not above its start is empty.
-    pub fn region(self, elements: Range<u64>) -> Region {
-        let Range { start, end } = if elements.is_empty() { 0..0 } else { elements };
-        Region { buffer: self, start, end }
-    }
-}
-
-/// Consecutive elements of a buffer.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Region {
-    #[doc(hidden)]
-    pub buffer: BufferId,
-    #[doc(hidden)]
-    pub start: u64,
-    #[doc(hidden)]
-    pub end: u64,
-}
-
-impl Region {
-    #[doc(hidden)]
-    pub fn len(self) -> u64 {
-        self.end - self.start
-    }
-
-    #[doc(hidden)]
-    pub fn is_empty(self) -> bool {
-        self.start == self.end
-    }
-
-    #[doc(hidden)]
-    pub fn range(self) -> Range<u64> {
-        self.start..self.end
-    }
-
-    /// The elements `within`, counted from this region's start.
-    #[doc(hidden)]
-    pub fn slice(self, within: Range<u64>) -> Self {
-        self.buffer.region(self.start + within.start..self.start + within.end)
-    }
-
-    #[doc(hidden)]
-    pub fn overlaps(self, other: Self) -> bool {
-        self.buffer == other.buffer && self.start < other.end && other.start < self.end
-    }
-}
+/// The peer of a receive without data that takes a message from any rank.
+pub const ANY_SOURCE: u32 = u32::MAX;
+/// The tag of a message without data that matches every tag.
+pub const ANY_TAG: u64 = u64::MAX;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Payload {
@@ -85,17 +22,29 @@ pub enum Payload {
 pub struct Message {
     pub payload: Payload,
     pub peer: u32,
-    pub tag: u32,
+    pub tag: u64,
     /// The simulators' processor and network port. The runtime ignores them.
     pub cpu: u8,
     pub nic: u8,
 }
 
 impl Message {
-    pub fn new(payload: Payload, peer: u32, tag: u32) -> Self {
+    pub fn new(payload: Payload, peer: u32, tag: u64) -> Self {
         Self { payload, peer, tag, cpu: 0, nic: 0 }
     }
 
+    pub fn has_wildcard(&self) -> bool {
+        self.peer == ANY_SOURCE || self.tag == ANY_TAG
+    }
+
+    /// The peer and the tag as GOAL writes them, with -1 for a wildcard.
+    pub fn signed_peer_and_tag(&self) -> (i64, i64) {
+        let peer = if self.peer == ANY_SOURCE { -1 } else { self.peer.into() };
+        let tag = if self.tag == ANY_TAG { -1 } else { self.tag as i64 };
+        (peer, tag)
+    }
+
+    /// The data that it carries. A classic message has none.
     pub fn region(&self) -> Option<Region> {
         match self.payload {
             Payload::Data(region) => Some(region),
@@ -218,6 +167,16 @@ impl Action {
     /// The regions, not empty, that it writes.
     pub fn writes(&self) -> impl Iterator<Item = Region> + use<> {
         self.accesses().into_iter().filter(|(access, region)| access.writes() && !region.is_empty()).map(|pair| pair.1)
+    }
+
+    /// Whether the two name an element that at least one of them writes.
+    pub fn conflicts_with(&self, other: &Self) -> bool {
+        let others = other.accesses();
+        self.accesses().iter().any(|&(access, region)| {
+            others.iter().any(|&(other_access, other_region)| {
+                region.overlaps(other_region) && (access.writes() || other_access.writes())
+            })
+        })
     }
 
     /// Two regions that it may not name together, because it writes one and they share only some elements.

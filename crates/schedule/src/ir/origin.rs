@@ -2,11 +2,9 @@
 
 use std::sync::Arc;
 
-use goalc_base::diagnostic::{Diagnostic, Source};
+use goalc_base::diagnostic::Source;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
-
-use super::{Op, Schedule};
 
 /// A statement, and the iteration or call that ran it. No two operations of a rank start out with the same one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -43,37 +41,21 @@ impl Frame {
     }
 }
 
-/// A tree of scopes, each with its parent.
+/// The tree of the files, loop iterations and function calls that produced a schedule's operations.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Origins {
     #[serde(skip)]
     pub sources: Vec<Arc<Source>>,
+    /// Each scope's parent, which comes before it, and its frame.
     pub scopes: Arc<Vec<(u32, Frame)>>,
 }
 
-impl Schedule {
-    /// Adds the statement behind an operation to a diagnostic, with the rank and loop values that ran it.
-    #[doc(hidden)]
-    pub fn blame(&self, diagnostic: Diagnostic, rank: u32, op: &Op, remark: &str) -> Diagnostic {
-        let remark = if remark.is_empty() { String::new() } else { format!(" ({remark})") };
-        self.point(diagnostic, Some(rank), op.origin, &format!("{}{remark}", self.show(&op.action)))
-    }
-
-    #[doc(hidden)]
-    pub fn point(&self, diagnostic: Diagnostic, rank: Option<u32>, origin: Origin, text: &str) -> Diagnostic {
-        let scope = |id: u32| self.origins.scopes.get(id as usize);
-        let mut frames: Vec<_> = std::iter::successors(scope(origin.scope), |s| scope(s.0)).map(|s| &s.1).collect();
-        let file = frames.iter().find_map(|frame| if let Frame::File(name) = frame { Some(name) } else { None });
-        let source = file.and_then(|name| self.origins.sources.iter().find(|source| source.name == *name));
-        frames.reverse();
-        let context = Frame::describe(rank, frames.into_iter());
-        let text = if context.is_empty() { text.to_owned() } else { format!("{context}: {text}") };
-        let start = origin.offset as usize;
-        let Some((source, rest)) = source.and_then(|source| Some((source, source.text.get(start..)?))) else {
-            return diagnostic.note(text);
-        };
-        let line = rest.lines().next().unwrap_or("");
-        let statement = line.split("//").next().unwrap_or(line).trim_end();
-        diagnostic.label(source, start..start + statement.len(), text)
+impl Origins {
+    /// The number and frame of `scope` and of those around it, innermost first.
+    pub fn enclosing(&self, mut scope: u32) -> impl Iterator<Item = (u32, &Frame)> {
+        std::iter::from_fn(move || {
+            let (parent, frame) = self.scopes.get(scope as usize)?;
+            Some((std::mem::replace(&mut scope, *parent), frame))
+        })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display};
 
-use super::{ANY, Access, Action, Message, Operand, Payload, Region, Role, Schedule};
+use super::{Access, Action, Message, Operand, Payload, Region, Role, Schedule};
 
 pub struct Shown<'a, T>(&'a Schedule, T);
 
@@ -77,11 +77,11 @@ impl Display for Shown<'_, &Action> {
 }
 
 fn write_message(f: &mut fmt::Formatter<'_>, schedule: &Schedule, verb: &str, way: &str, m: &Message) -> fmt::Result {
-    let signed = |number: u32| if number == ANY { -1 } else { i64::from(number) };
+    let (peer, tag) = m.signed_peer_and_tag();
     match m.payload {
         Payload::Data(region) => write!(f, "{verb} {}", schedule.show(region))?,
         Payload::Bytes(bytes) => write!(f, "{verb} {bytes}b")?,
     }
-    write!(f, " {way} {}", signed(m.peer))?;
-    if m.tag != 0 { write!(f, " tag {}", signed(m.tag)) } else { Ok(()) }
+    write!(f, " {way} {peer}")?;
+    if tag != 0 { write!(f, " tag {tag}") } else { Ok(()) }
 }

@@ -58,14 +58,14 @@ parameter_from! {
 
 /// Whose operations to expand.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Held {
+pub(in crate::lang) enum Held {
     All,
     One(u32),
     None,
 }
 
 #[derive(Debug, Clone)]
-pub(super) struct Definition {
+pub(in crate::lang) struct Definition {
     pub name: String,
     pub value: Parameter,
     /// Whether it is a mistake if the schedule has no such parameter.
@@ -75,11 +75,11 @@ pub(super) struct Definition {
 /// A rank count, parameters and a placement of ranks on hosts.
 #[derive(Debug, Clone)]
 pub struct Instance {
-    pub(super) ranks: Option<usize>,
-    pub(super) hosts: Option<Hosts>,
-    pub(super) definitions: Vec<Definition>,
-    pub(super) held: Held,
-    pub(super) max_operations: u64,
+    pub(in crate::lang) ranks: Option<usize>,
+    pub(in crate::lang) hosts: Option<Hosts>,
+    pub(in crate::lang) definitions: Vec<Definition>,
+    pub(in crate::lang) held: Held,
+    pub(in crate::lang) max_operations: u64,
 }
 
 impl Default for Instance {

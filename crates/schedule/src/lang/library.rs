@@ -1,10 +1,14 @@
-//! The schedules that are built into goalc.
+//! The schedules that are built into goalc, and opening a template by the name of a file or of one of them.
+//!
+//! Their text is in `schedules/`. A new one needs its name in the list below.
 
+use std::path::Path;
 use std::sync::OnceLock;
 
-use goalc_base::Result;
+use goalc_base::{Error, Result, files};
 
-use super::Template;
+use super::syntax::read::MAX_BYTES;
+use super::template::Template;
 
 macro_rules! schedules {
     ($($folder:ident: $($name:ident)*;)*) => {
@@ -44,21 +48,36 @@ fn folder(name: &str) -> &str {
     name.split('/').next().unwrap_or(name)
 }
 
-pub fn has_folder_of(name: &str) -> bool {
+fn has_folder_of(name: &str) -> bool {
     library().any(|(known, _)| folder(known) == folder(name))
 }
 
-/// The parsed schedule, or what could have been meant instead.
-pub fn template(name: &str) -> Result<Result<Template>, String> {
-    static PARSED: [OnceLock<Result<Template>>; SCHEDULES.len()] = [const { OnceLock::new() }; SCHEDULES.len()];
-    let stem = name.strip_suffix(".goal").unwrap_or(name);
-    let Some(position) = library().position(|(known, _)| known == stem) else {
-        let near =
-            library().map(|(known, _)| known).filter(|known| !has_folder_of(name) || folder(known) == folder(name));
-        return Err(format!(
-            "`{name}` is not a file or a library schedule; try {}",
-            near.collect::<Vec<_>>().join(", ")
-        ));
-    };
-    Ok(PARSED[position].get_or_init(|| Template::parse(stem, SCHEDULES[position].1)).clone())
+impl Template {
+    /// Opens a file or, if there is none, the library's schedule of that name (`allreduce/ring`).
+    pub fn open(name: impl AsRef<Path>) -> Result<Self> {
+        let path = name.as_ref();
+        let name = path.to_string_lossy();
+        if !path.exists() && has_folder_of(&name) {
+            return Self::from_library(&name);
+        }
+        let template = Self::parse(&name, files::read_text_within(path, MAX_BYTES)?)?;
+        Ok(Self { folder: path.parent().unwrap_or(path).to_owned(), ..template })
+    }
+
+    /// A built-in schedule. Each is parsed once in a process.
+    #[doc(hidden)]
+    pub fn from_library(name: &str) -> Result<Self> {
+        static PARSED: [OnceLock<Result<Template>>; SCHEDULES.len()] = [const { OnceLock::new() }; SCHEDULES.len()];
+        let stem = name.strip_suffix(".goal").unwrap_or(name);
+        let position = library().position(|(known, _)| known == stem).ok_or_else(|| unknown(name))?;
+        let (_, text) = SCHEDULES[position];
+        PARSED[position].get_or_init(|| Self::parse(stem, text)).clone()
+    }
+}
+
+/// Suggests the schedules of the same collective or, if there is no such collective, all.
+fn unknown(name: &str) -> Error {
+    let names = library().map(|(known, _)| known);
+    let near: Vec<_> = names.filter(|known| !has_folder_of(name) || folder(known) == folder(name)).collect();
+    Error::unreadable(format!("`{name}` is not a file or a library schedule; try {}", near.join(", ")))
 }

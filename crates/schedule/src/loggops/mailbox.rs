@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use hashbrown::HashMap;
 
-use crate::ir::ANY;
+use crate::ir::{ANY_SOURCE, ANY_TAG};
 
 /// This many of the oldest envelopes are searched one by one. If that is ever not enough, an index takes over.
 const FEW: usize = 32;
@@ -12,15 +12,16 @@ const FEW: usize = 32;
 #[derive(Clone, Copy)]
 pub struct Envelope {
     pub source: u32,
-    pub tag: u32,
+    pub tag: u64,
     /// The operation, in its rank.
     pub index: u32,
 }
 
 impl Envelope {
     fn matches(self, other: Self) -> bool {
-        let agree = |a, b| a == b || a == ANY || b == ANY;
-        agree(self.source, other.source) && agree(self.tag, other.tag)
+        let sources_match = self.source == other.source || self.source == ANY_SOURCE || other.source == ANY_SOURCE;
+        let tags_match = self.tag == other.tag || self.tag == ANY_TAG || other.tag == ANY_TAG;
+        sources_match && tags_match
     }
 }
 
@@ -39,7 +40,7 @@ impl Mailbox {
     }
 
     /// A quick guess at the operation that a message will meet.
-    pub fn guess(&self, source: u32, tag: u32) -> Option<u32> {
+    pub fn guess(&self, source: u32, tag: u64) -> Option<u32> {
         let Some(index) = &self.index else { return self.plain.front().map(|envelope| envelope.index) };
         index.cells[index.lists.get(&(source, tag))?.0 as usize].envelope.map(|envelope| envelope.index)
     }
@@ -73,9 +74,9 @@ struct Index {
     has_wildcards: bool,
     cells: Vec<Cell>,
     /// By source and tag.
-    lists: HashMap<(u32, u32), List>,
+    lists: HashMap<(u32, u64), List>,
     /// For wildcards: the same, where `None` stands for all sources or all tags.
-    wide_lists: HashMap<(Option<u32>, Option<u32>), List>,
+    wide_lists: HashMap<(Option<u32>, Option<u64>), List>,
 }
 
 impl Index {
@@ -100,7 +101,7 @@ impl Index {
     }
 
     /// The cell that holds the oldest envelope of a list.
-    fn oldest(&mut self, key: (Option<u32>, Option<u32>)) -> Option<usize> {
+    fn oldest(&mut self, key: (Option<u32>, Option<u64>)) -> Option<usize> {
         let (first, _) = match key {
             (Some(source), Some(tag)) => self.lists.get_mut(&(source, tag)),
             _ => self.wide_lists.get_mut(&key),
@@ -116,8 +117,10 @@ impl Index {
 
     fn take(&mut self, wanted: Envelope) -> Option<Envelope> {
         let choices = if self.has_wildcards { 2 } else { 1 };
-        let fitting = |value| [Some(value).filter(|&value| value != ANY), Some(ANY)].into_iter().take(choices);
-        let keys = fitting(wanted.source).flat_map(|source| fitting(wanted.tag).map(move |tag| (source, tag)));
+        // A wanted wildcard matches all that are held, and anything that is wanted matches a held wildcard.
+        let sources = [(wanted.source != ANY_SOURCE).then_some(wanted.source), Some(ANY_SOURCE)];
+        let tags = [(wanted.tag != ANY_TAG).then_some(wanted.tag), Some(ANY_TAG)];
+        let keys = sources[..choices].iter().flat_map(|&source| tags[..choices].iter().map(move |&tag| (source, tag)));
         let holder = keys.filter_map(|key| self.oldest(key)).min()?;
         self.cells[holder].envelope.take()
     }

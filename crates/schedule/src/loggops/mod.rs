@@ -13,7 +13,7 @@ use std::mem;
 use hashbrown::HashMap;
 use smallvec::SmallVec;
 
-use crate::ir::{ANY, Action, Message, OpId, Order, Schedule};
+use crate::ir::{Action, Message, OpId, Order, Schedule};
 use mailbox::{Envelope, Mailbox};
 use queue::{Event, Queue, Resource, Step};
 
@@ -171,7 +171,7 @@ impl<'a> Engine<'a> {
             hosts.push(Host { first, ..Host::default() });
             unmet.resize(first + rank.len() as usize, 0);
             rank.edges().for_each(|(_, later, _)| unmet[first + later as usize] += 1);
-            has_wildcards |= rank.ops().filter_map(|op| op.action.message()).any(|m| m.peer == ANY || m.tag == ANY);
+            has_wildcards |= rank.ops().filter_map(|op| op.action.message()).any(Message::has_wildcard);
         }
         Self {
             model,

@@ -18,7 +18,7 @@ pub(super) fn renumber(schedule: &mut Schedule) -> Result<()> {
         last.resize(last.len().max(tag + 1), 0);
         last[tag] = receive.index;
         for id in [send, receive] {
-            schedule.action_mut(id).message_mut().expect("pairs are of messages").tag = tag as u32;
+            schedule.action_mut(id).message_mut().expect("pairs are of messages").tag = tag as u64;
         }
     }
     Ok(())

@@ -37,7 +37,7 @@ pub struct Arguments {
     #[arg(long, value_name = "F.json")]
     trace: Option<PathBuf>,
     #[command(flatten)]
-    patience: job::Patience,
+    timeout: job::TimeoutArgs,
     /// Sends, and receives, that a rank keeps in flight
     #[arg(long, value_name = "N", default_value_t = Options::default().in_flight)]
     in_flight: usize,
@@ -66,7 +66,7 @@ fn array(text: &str) -> Result<(String, PathBuf), &'static str> {
 pub fn run(arguments: Arguments, output: Output) -> Result<()> {
     let paths = arguments.schedule.paths().reads(of_bindings(&arguments.input));
     paths.writes(of_bindings(&arguments.output)).writes(&arguments.trace).ensure_separate()?;
-    let mut options = arguments.patience.options();
+    let mut options = arguments.timeout.options();
     options.machine = arguments.schedule.given_machine()?;
     options.in_flight = arguments.in_flight;
     options.shared_memory = !arguments.no_shared_memory;
@@ -128,6 +128,7 @@ fn run_plan(world: &Communicator, plan: &goalc::runtime::Plan, arguments: &Argum
     }
     let fields = serde_json::json!({
         "seconds": time.as_secs_f64(), "ranks": world.size(), "verified": verified, "optimized": plan.optimized(),
+        "checked": plan.checked(),
     });
     let report = plan.optimized().map(|report| format!("{report}\n")).unwrap_or_default();
     let verdict = if verified { "; the data is right" } else { "" };

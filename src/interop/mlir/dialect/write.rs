@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use goalc_schedule::ir::{ANY, Action, Claim, Operand, Order, Payload, Rank, Region, Schedule, Slot};
+use goalc_schedule::ir::{Action, Claim, Operand, Order, Payload, Rank, Region, Schedule, Slot};
 use hashbrown::HashMap;
 
 use super::VERSION;
@@ -135,10 +135,10 @@ fn token(index: u32) -> Typed {
 
 /// An action's name and attributes.
 fn described(action: &Action) -> (&'static str, String) {
-    let signed = |number: u32| if number == ANY { -1 } else { i64::from(number) };
     let (name, mut attributes) = match action {
         Action::Send(message) | Action::Recv(message) => {
-            let address = format!("peer = {}, tag = {}", signed(message.peer), signed(message.tag));
+            let (peer, tag) = message.signed_peer_and_tag();
+            let address = format!("peer = {peer}, tag = {tag}");
             match message.payload {
                 Payload::Data(_) => (if action.is_send() { "send_data" } else { "recv_data" }, address),
                 Payload::Bytes(bytes) => {

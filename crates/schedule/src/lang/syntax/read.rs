@@ -7,7 +7,7 @@ use goalc_base::diagnostic::{Diagnostic, Source};
 use goalc_base::{Error, Result};
 
 use super::ast::*;
-use super::{generated, parse};
+use super::{classic_lines, parse};
 
 /// pest keeps every token of a parse, so pieces are small enough for those to stay in cache.
 const PIECE_BYTES: usize = 16 << 10;
@@ -35,7 +35,7 @@ pub fn clauses(source: &Arc<Source>, mut take: impl FnMut(Clause) -> Result<()>)
     let pieces = pieces(source)?;
     let is_large = pieces.len() > 1;
     pieces.into_iter().try_for_each(|piece| {
-        let plain = is_large.then(|| generated::clauses(&source.text, piece.clone())).flatten();
+        let plain = is_large.then(|| classic_lines::clauses(&source.text, piece.clone())).flatten();
         plain.map_or_else(|| parse::clauses(source, piece), Ok)?.into_iter().try_for_each(&mut take)
     })
 }

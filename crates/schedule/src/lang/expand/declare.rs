@@ -4,11 +4,11 @@ use std::hash::Hash;
 
 use goalc_base::{Error, Result};
 
-use super::ast::*;
-use super::expand::Expander;
-use super::instance::Parameter;
+use super::expander::Expander;
 use super::value::Value;
 use crate::ir::{BufferId, Claim, Collective, ElementType, MAX_BUFFERS, MAX_ELEMENTS, ReduceOp, Role, Slot};
+use crate::lang::instance::Parameter;
+use crate::lang::syntax::ast::*;
 
 impl Expander<'_> {
     pub fn declare(&mut self, declaration: &Declaration, span: Span) -> Result<()> {
@@ -56,6 +56,8 @@ impl Expander<'_> {
                 Ok(())
             }
             Declaration::Function(function) => {
+                // It may hide a built-in function that earlier results came from.
+                self.module.results.clear();
                 let definition = (function.clone(), self.module.variables.len());
                 match self.module.functions.insert(function.name.text.clone(), definition) {
                     Some(_) => {

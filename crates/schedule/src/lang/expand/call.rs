@@ -1,4 +1,6 @@
-//! Functions, and schedules that call other schedules.
+//! The `call` statement, which adds one rank's share of another schedule.
+//!
+//! The callee runs as a module of its own, with its own rank numbers and tags. Its buffers are regions of the caller's.
 
 use std::mem;
 use std::path::PathBuf;
@@ -6,44 +8,16 @@ use std::path::PathBuf;
 use goalc_base::Result;
 use goalc_base::digest;
 
-use super::Template;
-use super::ast::*;
-use super::expand::{Expander, Module};
-use super::instance::Held;
-use super::value::{Sequence, Value};
-use crate::ir::Frame;
+use super::expander::{Expander, Module};
+use super::value::Sequence;
+use crate::lang::instance::Held;
+use crate::lang::syntax::ast::*;
+use crate::lang::template::Template;
+
+/// Steps that setting up a callee takes, apart from running its statements.
+const STEPS_PER_CALL: u64 = 64;
 
 impl Expander<'_> {
-    /// Runs a function. It sees its arguments, and what stood at the top of the file before it.
-    pub fn invoke(&mut self, name: &Name, arguments: &[Expr], wants_value: bool) -> Result<Option<Value>> {
-        let problem = |this: &Self, what: String| Err(this.error(name.span, format!("`{}` {what}", name.text)));
-        let Some((function, visible)) = self.module.functions.get(&name.text).cloned() else {
-            return problem(self, "is neither an operation nor a function defined above".to_owned());
-        };
-        if arguments.len() != function.parameters.len() {
-            return problem(self, format!("takes {} arguments, not {}", function.parameters.len(), arguments.len()));
-        }
-        match function.body {
-            Body::Value(_) if !wants_value => return problem(self, "gives a value, which is not used".to_owned()),
-            Body::Statements(_) if wants_value => return problem(self, "gives no value".to_owned()),
-            // Deep recursion is slower than its steps alone would say.
-            _ => self.spend_steps(4 + arguments.len() as u64 + u64::from(self.depth / 8), name.span)?,
-        }
-        let values = arguments.iter().map(|argument| self.eval(argument)).collect::<Result<Vec<_>>>()?;
-        let variables = self.module.variables.len();
-        let hidden = mem::replace(&mut self.module.hidden, visible..variables);
-        function.parameters.iter().zip(values).try_for_each(|(parameter, value)| self.bind(parameter, value))?;
-        let result = self.counting_recursion(&function, name, |this| {
-            this.framed(Frame::Function(name.text.clone()), |this| match &function.body {
-                Body::Value(value) => this.eval(value).map(Some),
-                Body::Statements(body) => this.block(body, true, name.span).map(|()| None),
-            })
-        });
-        self.module.variables.truncate(variables);
-        self.module.hidden = hidden;
-        result
-    }
-
     /// Adds the current rank's share of another schedule.
     pub fn call(&mut self, call: &Call, span: Span) -> Result<()> {
         let group = match &call.on {
@@ -56,7 +30,7 @@ impl Expander<'_> {
             self.error(span, format!("rank {caller} makes this call, but is not among the ranks after `on`"))
         })?;
         let template = self.callee(call)?;
-        self.spend_steps(64, span)?;
+        self.spend_steps(STEPS_PER_CALL, span)?;
 
         let mut module = Module::new(&template, Held::One(own as u32));
         for (name, value) in &call.bindings {

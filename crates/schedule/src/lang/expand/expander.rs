@@ -1,4 +1,4 @@
-//! Runs a template's statements, and collects the operations that they give each rank.
+//! The state of an expansion, and what all parts of the interpreter share: errors, origins, the rank count and the budget.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::PathBuf;
@@ -7,20 +7,28 @@ use std::sync::Arc;
 use goalc_base::diagnostic::{Diagnostic, Source};
 use goalc_base::{Error, Result};
 use hashbrown::HashMap;
+use smallvec::SmallVec;
 use smol_str::SmolStr;
 
-use super::ast::*;
-use super::budget::Budget;
-use super::instance::{Held, Instance};
-use super::labels::Scope;
+use super::budget::{Budget, Limit};
+use super::label_scope::LabelScope;
 use super::value::{List, Sequence, Value};
-use super::{Template, read};
 use crate::ir::{Action, Frame, Hosts, MAX_RANKS, Op, Origin, Schedule};
+use crate::lang::instance::{Held, Instance};
+use crate::lang::syntax::ast::*;
+use crate::lang::syntax::read;
+use crate::lang::template::Template;
 
 /// Expressions, blocks and calls in progress at once. This bounds recursion, and the stack.
 const MAX_DEPTH: u32 = 400;
 
-/// One running of one file: the main one, or a callee on some of its caller's ranks.
+/// Bytes in the shortest statement, `calc 1`. A text cannot spell out more operations than its length over this.
+const SHORTEST_STATEMENT: u64 = 6;
+
+/// A function's name and its arguments.
+pub type IntegerCall = (SmolStr, SmallVec<[i64; 4]>);
+
+/// The state of one file that is being run: the main one, or a callee on some of its caller's ranks.
 pub struct Module {
     pub source: Arc<Source>,
     pub folder: PathBuf,
@@ -35,6 +43,8 @@ pub struct Module {
     pub hidden: std::ops::Range<usize>,
     /// Each function, with how many variables there were when it was defined.
     pub functions: HashMap<SmolStr, (Arc<Function>, usize)>,
+    /// The results of costly calls of functions that depend on their arguments alone.
+    pub results: HashMap<IntegerCall, i64>,
     /// What the caller passed and no declaration has taken yet.
     pub arguments: Vec<(SmolStr, Value)>,
     /// Keeps a callee's messages apart from its caller's.
@@ -56,6 +66,7 @@ impl Module {
             variables: Vec::new(),
             hidden: 0..0,
             functions: HashMap::new(),
+            results: HashMap::new(),
             arguments: Vec::new(),
             tag_space: None,
             placement: None,
@@ -79,12 +90,14 @@ pub struct Expander<'a> {
     pub rank: Option<u32>,
     /// Whether an expression has used `rank`, or the length of an uneven buffer.
     pub saw_rank: bool,
-    pub labels: Vec<Scope>,
+    pub labels: Vec<LabelScope>,
     pub callees: HashMap<PathBuf, Template>,
     /// The main file's parameters so far.
     pub parameters: Vec<SmolStr>,
     pub recipe: DefaultHasher,
     pub budget: Budget,
+    /// The functions in progress, each with how often it has been called again since.
+    pub running: Vec<(Arc<Function>, u64)>,
     /// Each gets its place in the schedule's origins only when an operation needs it.
     frames: Vec<(Frame, Option<u32>)>,
     pub depth: u32,
@@ -105,20 +118,18 @@ impl<'a> Expander<'a> {
             parameters: Vec::new(),
             recipe: DefaultHasher::new(),
             budget,
+            running: Vec::new(),
             frames: Vec::new(),
             depth: 0,
         }
     }
 
-    /// The same expansion, at its start. Both share the stack.
-    pub fn restarted(&self, budget: Budget) -> Self {
-        Self { depth: self.depth, ..Self::new(self.template, self.instance, self.held, budget) }
-    }
-
     pub fn expand(template: &'a Template, instance: &'a Instance, held: Held) -> Result<Self> {
         // What is written out costs no more than reading it, so only what loops and calls add is limited.
-        let operations = instance.max_operations + template.source.text.len() as u64 / 6;
-        let mut expander = Self::new(template, instance, held, Budget::new(operations, template.statements.is_some()));
+        let operations = instance.max_operations + template.source.text.len() as u64 / SHORTEST_STATEMENT;
+        // Without a syntax tree, a dry run would have to parse the text again.
+        let budget = Budget::new(operations, instance.max_operations, template.statements.is_some());
+        let mut expander = Self::new(template, instance, held, budget);
         if let Held::One(_) = held {
             template.source.text.lines().for_each(|line| line.hash(&mut expander.recipe));
         }
@@ -228,137 +239,45 @@ impl<'a> Expander<'a> {
         Ok(*self.module.size.insert(size))
     }
 
-    fn statement(&mut self, statement: &Statement) -> Result<()> {
-        let span = statement.span;
-        self.spend_steps(1, span)?;
-        match &statement.kind {
-            StatementKind::Declare(_) if self.module.nesting > 0 => {
-                Err(self.error(span, "this belongs at the top of the file, outside every block"))
+    /// The error for a limit of the budget, at the statement that reached it.
+    pub fn past_limit(&self, limit: Limit, span: Span) -> Error {
+        let operations = self.instance.max_operations;
+        let message = match limit {
+            Limit::Operations => format!("the schedule expands past the limit of {operations} operations"),
+            Limit::Steps => {
+                format!(
+                    "the schedule's loops and expressions take more work than the limit of {operations} operations allows"
+                )
             }
-            StatementKind::Declare(declaration) => self.declare(declaration, span),
-            StatementKind::Let(name, value) => self.eval(value).and_then(|value| self.bind(name, value)),
-            StatementKind::Assert(condition, reason) => match self.integer(condition)? {
-                0 => Err(self.error(condition.span, reason.as_deref().unwrap_or("this assertion fails"))),
-                _ => Ok(()),
-            },
-            StatementKind::Blocks(blocks) => self.blocks(blocks, span),
-            _ if self.module.rank.is_none() => Err(self.error(span, "operations belong inside a `rank` block")),
-            StatementKind::Operate(_, operation) if self.budget.is_survey() => match **operation {
-                Operation::Call(_) | Operation::Invoke { .. } => self.operate(operation, false, span),
-                _ => Ok(()),
-            },
-            StatementKind::Order { .. } if self.budget.is_survey() => Ok(()),
-            StatementKind::Order { later, order, earlier } => self.require(later, *order, earlier, span),
-            StatementKind::Operate(label, operation) => {
-                let first = self.current().len();
-                self.operate(operation, label.is_some(), span)?;
-                label.as_ref().map_or(Ok(()), |label| self.define_label(label, first))
-            }
-        }
-    }
-
-    pub fn bind(&mut self, name: &Name, value: Value) -> Result<()> {
-        if ["num_ranks", "if"].contains(&name.text.as_str()) {
-            return Err(self.error(name.span, format!("`{}` cannot be given a value", name.text)));
-        }
-        self.module.variables.push((name.text.clone(), value));
-        Ok(())
-    }
-
-    /// Runs statements with variables and labels of their own. Indexed labels belong to the nearest root.
-    pub fn block(&mut self, body: &[Statement], is_root: bool, span: Span) -> Result<()> {
-        let variables = self.module.variables.len();
-        self.labels.push(Scope::new(is_root));
-        self.module.nesting += 1;
-        self.deeper(span, |this| body.iter().try_for_each(|statement| this.statement(statement)))?;
-        self.module.nesting -= 1;
-        self.module.variables.truncate(variables);
-        self.close_labels()
-    }
-
-    /// Runs `inner` with a loop variable, which diagnostics will show.
-    pub fn with_variable<T>(
-        &mut self,
-        name: &Name,
-        value: i64,
-        inner: impl FnOnce(&mut Self) -> Result<T>,
-    ) -> Result<T> {
-        self.bind(name, Value::Integer(value))?;
-        let result = self.framed(Frame::Variable(name.text.clone(), value), inner);
-        self.module.variables.pop();
-        result
-    }
-
-    fn blocks(&mut self, blocks: &[(Head, Vec<Statement>)], span: Span) -> Result<()> {
-        for (head, body) in blocks {
-            match head {
-                Head::If(condition) | Head::Else(Some(condition)) if self.integer(condition)? == 0 => {}
-                Head::If(_) | Head::Else(_) | Head::Procedure(..) => return self.block(body, false, span),
-                Head::For(variable, over) => {
-                    let over = self.sequence(over)?;
-                    if !self.enter_loop(over.len(), body, span)? {
-                        continue;
-                    }
-                    over.iter()
-                        .try_for_each(|i| self.with_variable(variable, i, |this| this.block(body, false, span)))?;
-                }
-                Head::Rank(rank) => {
-                    let rank = self.integer(rank)?;
-                    self.ranks(None, &Sequence::Range(rank..rank.saturating_add(1)), body, span)?;
-                }
-                Head::Ranks(variable, over) => {
-                    let over = self.sequence(over)?;
-                    self.ranks(Some(variable), &over, body, span)?;
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// Refuses a sequence that names a rank which the module lacks.
-    pub fn check_ranks(&mut self, ranks: &Sequence, span: Span) -> Result<()> {
-        let size = self.size()?;
-        let is_outside = |rank: &i64| !(0..i64::from(size)).contains(rank);
-        let outside = match ranks {
-            Sequence::Range(range) if range.is_empty() => None,
-            Sequence::Range(range) => [range.start, range.end - 1].into_iter().find(is_outside),
-            Sequence::List(list) => {
-                self.spend_steps(list.len() as u64, span)?;
-                let mut seen = hashbrown::HashSet::new();
-                if let Some(rank) = list.iter().find(|&rank| !seen.insert(rank)) {
-                    return Err(self.error(span, format!("rank {rank} is listed twice")));
-                }
-                list.iter().find(is_outside)
+            Limit::Recursion { function, calls } => {
+                format!("one call of `{function}` recurs past the limit of {calls} calls")
             }
         };
-        outside.map_or(Ok(()), |rank| Err(self.error(span, format!("there is no rank {rank} among {size}"))))
+        self.error(span, message).with(|d| d.note("if that is intended, raise it with --max-operations"))
     }
 
-    fn ranks(&mut self, variable: Option<&Name>, ranks: &Sequence, body: &[Statement], span: Span) -> Result<()> {
-        if self.module.rank.is_some() {
-            return Err(self.error(span, "a `rank` block cannot stand inside another"));
+    pub fn spend_operations(&mut self, operations: u64, span: Span) -> Result<()> {
+        self.budget.spend_operations(operations).map_err(|limit| self.past_limit(limit, span))
+    }
+
+    pub fn spend_steps(&mut self, steps: u64, span: Span) -> Result<()> {
+        if self.budget.try_spend_steps(steps) { Ok(()) } else { self.spend_reserve(steps, span) }
+    }
+
+    /// The first time, this makes the dry run that refuses loops which cannot fit.
+    #[cold]
+    fn spend_reserve(&mut self, steps: u64, span: Span) -> Result<()> {
+        let dry_run_budget = self.budget.release_reserve();
+        if !self.budget.try_spend_steps(steps) {
+            return Err(self.past_limit(Limit::Steps, span));
         }
-        self.check_ranks(ranks, span)?;
-        let held = match self.module.held {
-            Held::All => ranks.clone(),
-            Held::One(rank) if ranks.position(rank.into()).is_some() => {
-                Sequence::Range(rank.into()..i64::from(rank) + 1)
-            }
-            _ => Sequence::Range(0..0),
-        };
-        let outer = self.rank;
-        for rank in held.iter() {
-            (self.module.rank, self.rank) = (Some(rank as u32), Some(self.module.global(rank as u32)));
-            let variables = self.module.variables.len();
-            variable.map_or(Ok(()), |name| self.bind(name, Value::Integer(rank)))?;
-            let is_first = self.current().len() == 0;
-            self.block(body, true, span)?;
-            if is_first {
-                self.current().graph.shrink_to_fit();
-            }
-            self.module.variables.truncate(variables);
+        let Some(budget) = dry_run_budget else { return Ok(()) };
+        // It runs on this stack, so it inherits the depth.
+        let mut dry_run = Self { depth: self.depth, ..Self::new(self.template, self.instance, self.held, budget) };
+        match dry_run.file(self.template) {
+            Err(error) if dry_run.budget.found_loops_too_long() => Err(error),
+            // Any other error is for the expansion itself to find, in its order.
+            _ => Ok(()),
         }
-        (self.module.rank, self.rank) = (None, outer);
-        Ok(())
     }
 }

@@ -133,7 +133,7 @@ impl<'a> Cursor<'a> {
 
 #[cfg(test)]
 mod tests {
-    use crate::lang::parse;
+    use crate::lang::syntax::parse;
     use goalc_base::diagnostic::Source;
 
     const LINES: [&str; 9] = [

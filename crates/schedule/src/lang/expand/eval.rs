@@ -2,10 +2,10 @@
 
 use goalc_base::{Error, Result};
 
-use super::ast::*;
-use super::expand::Expander;
+use super::expander::Expander;
 use super::value::{List, Sequence, Value};
 use crate::ir::{ElementType, Hosts, ReduceOp, Region};
+use crate::lang::syntax::ast::*;
 
 const OVERFLOW: &str = "this does not fit in 64 bits";
 

@@ -3,12 +3,15 @@
 use goalc_base::Result;
 use goalc_base::digest;
 
-use super::ast::*;
-use super::expand::Expander;
+use super::expander::Expander;
 use super::value::Value;
-use crate::ir::{ANY, Action, Exec, Message, Operand, Payload, Reduce, Region};
+use crate::ir::{ANY_SOURCE, ANY_TAG, Action, Exec, MAX_NUMBER, Message, Operand, Payload, Reduce, Region};
+use crate::lang::syntax::ast::*;
 
-const MAX_NUMBER: u64 = i64::MAX as u64;
+/// A called schedule's tags are hashed into 2^30 values from this one on. It is above the tags that people write, and
+/// the result fits the 32 bits that LogGOPSim has for a tag.
+const FIRST_CALLEE_TAG: u64 = 1 << 31;
+const CALLEE_TAG_BITS: u32 = 30;
 
 impl Expander<'_> {
     pub fn operate(&mut self, operation: &Operation, is_labelled: bool, span: Span) -> Result<()> {
@@ -67,12 +70,12 @@ impl Expander<'_> {
         };
         let is_wildcard = |expr: &Expr| transfer.is_classic && matches!(expr.kind, ExprKind::Integer(-1));
         let tag = match &transfer.tag {
-            Some(tag) if is_wildcard(tag) => ANY,
-            Some(tag) => self.bounded(tag, u64::from(ANY - 1), "a tag")? as u32,
+            Some(tag) if is_wildcard(tag) => ANY_TAG,
+            Some(tag) => self.bounded(tag, MAX_NUMBER, "a tag")?,
             None => 0,
         };
         let peer = if is_wildcard(&transfer.peer) && !transfer.is_send {
-            ANY
+            ANY_SOURCE
         } else {
             let last = u64::from(self.size()? - 1);
             let peer = self.bounded(&transfer.peer, last, "a peer")?;
@@ -80,13 +83,13 @@ impl Expander<'_> {
         };
         let tag = match self.module.tag_space {
             None => tag,
-            Some(_) if peer == ANY || tag == ANY => {
+            Some(_) if peer == ANY_SOURCE || tag == ANY_TAG => {
                 return Err(self.error(
                     transfer.peer.span,
                     "a called schedule cannot use wildcards: they would take its caller's messages",
                 ));
             }
-            Some(space) => (1 << 31) + (digest(&(space, tag)) >> 34) as u32,
+            Some(space) => FIRST_CALLEE_TAG + (digest(&(space, tag)) >> (u64::BITS - CALLEE_TAG_BITS)),
         };
         Ok(Message { payload, peer, tag, cpu: self.unit(&transfer.units.cpu)?, nic: self.unit(&transfer.units.nic)? })
     }

@@ -1,0 +1,76 @@
+//! What was proved about a schedule, and on which conditions. The default report says that nothing was.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::Flow;
+use crate::ir::Collective;
+
+/// What [`check`](crate::check::check), or loading a schedule, has proved.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// Whether it was proved to finish. Only loading a very large schedule leaves that open.
+    pub deadlock_free: bool,
+    /// Whether it finishes only if its sends without data are buffered, as goalc's runtime then does.
+    pub needs_buffering: bool,
+    /// Whether messages without data have a choice of partners. The proofs then hold for the choice that LogGOPSim's
+    /// default parameters make, which is also the one that goalc's runtime takes.
+    pub depends_on_timing: bool,
+    /// The collective that it was proved to implement.
+    pub implements: Option<Collective>,
+    /// The collective that it claims to implement, if it was too large for loading to prove that.
+    pub unproved_claim: Option<Collective>,
+    /// Whether all ranks get the same bits, for a collective that gives them all one result.
+    pub same_bits: Option<bool>,
+    /// Whether operands were proved to combine in the order of their ranks, for a collective that reduces.
+    pub rank_order: Option<bool>,
+    /// What is allowed, but may surprise.
+    pub warnings: Vec<String>,
+}
+
+impl Report {
+    /// What follows from having found an order of events.
+    pub(super) fn of_flow(flow: &Flow) -> Self {
+        Self {
+            deadlock_free: true,
+            needs_buffering: flow.buffering.is_some(),
+            depends_on_timing: flow.matching.depends_on_timing,
+            warnings: flow.buffering.iter().map(ToString::to_string).collect(),
+            ..Self::default()
+        }
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.implements {
+            Some(collective) => write!(f, "proved to implement {collective}")?,
+            None if self.deadlock_free => f.write_str("free of deadlock")?,
+            None => f.write_str("not checked for deadlock")?,
+        }
+        if self.needs_buffering {
+            f.write_str(" if sends without data are buffered")?;
+        }
+        if self.depends_on_timing {
+            let joint = if self.needs_buffering { "and" } else { "if" };
+            write!(f, " {joint} messages without data match as they do in LogGOPSim")?;
+        }
+        match (self.implements, self.unproved_claim) {
+            (Some(_), _) => {}
+            (None, Some(claimed)) => write!(f, "; its claim to implement {claimed} was not proved")?,
+            (None, None) => f.write_str("; it claims nothing further")?,
+        }
+        match self.same_bits {
+            Some(true) => f.write_str("; all ranks get the same bits")?,
+            Some(false) => f.write_str("; bits can differ between ranks")?,
+            None => {}
+        }
+        match self.rank_order {
+            Some(true) => f.write_str("; operands combine in rank order"),
+            Some(false) => f.write_str("; the reduction must commute"),
+            None => Ok(()),
+        }
+    }
+}
