@@ -198,3 +198,27 @@ fn a_result_too_large_for_the_gpu_is_refused() {
 fn kernels_compile() {
     goalc_device::compile::assert_compiles(goalc_tensor::kernel::cuda::modules());
 }
+
+#[test]
+fn long_sums_are_accurate() {
+    let Some(gpu) = find_gpu() else { return };
+    let batched: (&str, &[(char, u64)]) = ("bik,bkj->bij", &[('b', 2), ('i', 8), ('j', 8), ('k', 20_000)]);
+    for (einsum, extents) in crate::accuracy::EINSUMS.iter().chain([&batched]) {
+        for (method, dtype) in METHODS.into_iter().flat_map(|method| [(method, DType::F32), (method, DType::F64)]) {
+            crate::accuracy::check_einsum(&Context::new().method(method).on_gpu(&gpu), einsum, extents, dtype);
+        }
+    }
+    let (duplicates, tenths) =
+        (entries(&gpu, &[1], &[vec![0; 4_000_000]], Assembly::Automatic), vec![0.1f32; 4_000_000]);
+    let (_, sums) = duplicates.assemble(&gpu.upload(&tenths).unwrap(), Form::Coordinates).unwrap();
+    assert!((gpu.download(&sums).unwrap()[0] - 400_000.0).abs() < 0.1);
+}
+
+#[test]
+fn infinities_and_nan_give_the_sum_of_the_terms_that_have_no_zero() {
+    let Some(gpu) = find_gpu() else { return };
+    crate::nonfinite::check_products(
+        &METHODS.map(|method| Context::new().method(method).on_gpu(&gpu)),
+        &[DType::F32, DType::F64],
+    );
+}

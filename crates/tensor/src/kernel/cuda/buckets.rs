@@ -8,10 +8,10 @@ use goalc_base::{Error, Result};
 use goalc_device::DeviceArray;
 use goalc_device::launch::{Grid, THREADS};
 
+use super::kernels::{BUCKETS, GROUPS, Kernels, TILE, moving};
 use super::key::Key;
 use super::lists::{Indices, Marks, Mode};
 use super::radix::Cargo;
-use super::{BUCKETS, GROUPS, Kernels, TILE, moving};
 use crate::Assembly;
 use crate::storage::forms::indices::bits_for;
 

@@ -3,12 +3,13 @@
 use goalc_base::Result;
 
 use super::fused::MOST_FACTORS;
+use super::kernels::{Kernels, LISTS};
+use super::operand::{Operand, Roles};
 use super::tensor::{Form, GpuTensor};
-use super::{Kernels, LISTS};
 use crate::kernel::operand::result_shape;
 use crate::storage::forms::dense::{row_major, volume};
 use crate::storage::views::picked;
-use crate::{DType, Label, Method, Tensor};
+use crate::{DType, Function, Label, Method, Tensor};
 
 /// Rough picoseconds on a data-centre GPU, which only need to rank the kernels.
 pub mod cost {
@@ -21,54 +22,6 @@ pub mod cost {
 
 /// Asking how much memory is free takes longer than working on this much.
 const ALWAYS_FITS: f64 = 64e3;
-
-/// A tensor whose modes have different labels.
-#[derive(Clone)]
-pub struct Operand {
-    pub tensor: GpuTensor,
-    pub labels: Vec<Label>,
-}
-
-impl Operand {
-    pub fn with(&self, tensor: GpuTensor) -> Self {
-        Self { tensor, labels: self.labels.clone() }
-    }
-
-    pub fn has(&self, label: Label) -> bool {
-        self.labels.contains(&label)
-    }
-
-    /// The modes of those labels that it has.
-    pub fn modes(&self, labels: &[Label]) -> Vec<usize> {
-        labels.iter().filter_map(|label| self.labels.iter().position(|own| own == label)).collect()
-    }
-
-    pub fn extents(&self, labels: &[Label]) -> Vec<u64> {
-        picked(&self.tensor.shape, &self.modes(labels))
-    }
-
-    pub fn extent(&self, label: Label) -> u64 {
-        self.extents(&[label])[0]
-    }
-
-    /// The stride of a label in a dense operand: 0 if it lacks the label.
-    pub fn stride(&self, label: Label) -> usize {
-        self.modes(&[label]).first().map_or(0, |&mode| self.tensor.strides()[mode])
-    }
-
-    /// Its labels that pass a test, in the order in which they lie in memory.
-    pub fn labels_where(&self, test: impl Fn(Label) -> bool) -> Vec<Label> {
-        picked(&self.labels, &self.tensor.layout()).into_iter().filter(|&label| test(label)).collect()
-    }
-}
-
-/// The labels of a pair, where each is in both operands or in the result.
-pub struct Roles {
-    pub batch: Vec<Label>,
-    pub left: Vec<Label>,
-    pub right: Vec<Label>,
-    pub summed: Vec<Label>,
-}
 
 impl Kernels {
     /// An einsum of one operand, of two, or of more in one pass over the entries of the first. All have one type.
@@ -142,11 +95,18 @@ impl Kernels {
             if x.labels.iter().all(|&label| is_needed(label)) {
                 continue;
             }
-            // Summing an operand first would hide that `inf * 1 + inf * -1` is NaN.
-            return match self.is_finite(&other.tensor)? {
-                true => self.pair(&self.sum_to(x, is_needed)?, other, out),
-                false => self.term_by_term(a, b, out),
-            };
+            if self.is_finite(&other.tensor)? {
+                return self.pair(&self.sum_to(x, is_needed)?, other, out);
+            }
+            // Summing an operand first would hide that `inf * 1 + inf * -1` is NaN, unless each sign is summed by itself.
+            let [positive, negative] = [1.0, -1.0].map(|sign| {
+                let part = x.with(self.apply(Function::Relu, &self.scale(&x.tensor, sign)?, true)?);
+                let sum = self.sum_to(&part, is_needed)?;
+                self.pair(&sum.with(self.scale(&sum.tensor, sign)?), other, out)
+            });
+            let (positive, negative) = (positive?, negative?);
+            let aligned = negative.tensor.with_modes(&negative.modes(&positive.labels));
+            return Ok(positive.with(self.sum(&[&positive.tensor, &aligned])?));
         }
         let larger = if a.tensor.stored() >= b.tensor.stored() { a } else { b };
         let shared = |is_kept: bool| larger.labels_where(|l| a.has(l) && b.has(l) && out.contains(&l) == is_kept);
@@ -163,13 +123,9 @@ impl Kernels {
             false => self.sparsified(&x.tensor).map(|sparse| x.with(sparse)),
         };
         let (x, y) = (convert(a, dense[0], &roles.left)?, convert(b, dense[1], &roles.right)?);
-        // A matrix product would let zeros meet infinities.
-        let suits_gemm = || -> Result<bool> {
-            let sizes_suit = m.min(n).min(k) > 1.0 && sizes.iter().all(|&size| size <= f64::from(i32::MAX));
-            Ok(sizes_suit && self.is_finite(&x.tensor)? && self.is_finite(&y.tensor)?)
-        };
+        let suits_gemm = m.min(n).min(k) > 1.0 && sizes.iter().all(|&size| size <= f64::from(i32::MAX));
         let product = match dense {
-            [true, true] if suits_gemm()? => self.gemm(&x, &y, &roles, sizes.map(|size| size as i32))?,
+            [true, true] if suits_gemm => self.annihilating_gemm(&x, &y, &roles, sizes.map(|size| size as i32))?,
             [true, true] => self.sum_products(&x, Some(&y), out)?,
             [false, true] => return self.fused(&x, &[y], out),
             [true, false] => return self.fused(&y, &[x], out),

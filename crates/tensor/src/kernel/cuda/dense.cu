@@ -5,7 +5,7 @@ constexpr int ITEMS = 4;
 typedef Axes<3, 36> Loops;
 
 // As `Map` in `dense.rs`.
-enum { COPY, ADD, DIVIDE, SCALE, PRUNE, ABS, SQRT, RSQRT, EXP, LOG, TANH, RELU, NONZERO };
+enum { COPY, FINITE, ADD, DIVIDE, SCALE, PRUNE, ABS, SQRT, RSQRT, EXP, LOG, TANH, RELU, NONZERO };
 
 // Adding zero turns a negative zero positive, as an absent entry is.
 __device__ __noinline__ T function_of(u32 op, f64 x) {
@@ -24,6 +24,7 @@ __device__ __noinline__ T function_of(u32 op, f64 x) {
 
 INLINE T mapped(u32 op, f64 number, T a, T b) {
     if (op == COPY) return a;
+    if (op == FINITE) return isfinite(a) ? a : 0;
     if (op == ADD) return a + b;
     if (op == DIVIDE) return a == 0 ? 0 : a / (b + 0);
     if (op == SCALE) return times(a, (T)number);
@@ -76,12 +77,15 @@ sum_products(CONSTANT Loops kept, CONSTANT Loops summed, u64 lanes, u64 span, co
         u64 at[3] = {}, out[ITEMS], end = min(summed.volume, (layer + 1) * span);
         u32 lane = thread & (lanes - 1);
         kept.add_offsets(team - layer * kept.volume, at);
-        T x[ITEMS], y[ITEMS], sum = 0;
+        T x[ITEMS], y[ITEMS];
+        Compensated<T> own;
         for (u64 first = layer * span + lane; first < end; first += ITEMS * lanes) {
             load(summed, first, lanes, end, a + at[1], b ? b + at[2] : b, out, x, y);
-            UNROLLED(k, ITEMS) sum += b ? times(x[k], y[k]) : x[k];
+            T few = 0;
+            UNROLLED(k, ITEMS) few += b ? times(x[k], y[k]) : x[k];
+            own.add(few);
         }
-        sum = team_sum(sum, lanes);
+        T sum = team_sum(own.sum, lanes);
         if (lane == 0) result[layer * kept.volume + at[0]] = sum;
     }
 }

@@ -5,9 +5,9 @@ use goalc_device::DeviceArray;
 use goalc_device::launch::{Grid, THREADS};
 
 use super::axes::{Axes, Axis, blocked, merged};
-use super::contract::Operand;
+use super::kernels::{DENSE, Kernels};
+use super::operand::Operand;
 use super::tensor::{Form, GpuTensor};
-use super::{DENSE, Kernels};
 use crate::storage::forms::dense::{row_major, strides_for, volume};
 use crate::{DType, Label};
 
@@ -24,6 +24,8 @@ const FEWEST_TERMS: usize = 64;
 #[derive(Clone, Copy)]
 pub enum Map {
     Copy,
+    /// Zero in place of infinities and NaN.
+    Finite,
     Add,
     Divide,
     Scale,

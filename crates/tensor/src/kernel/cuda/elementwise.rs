@@ -5,8 +5,8 @@ use goalc_device::DeviceArray;
 use goalc_device::launch::Grid;
 
 use super::dense::Map;
+use super::kernels::{DENSE, ENTRIES, Kernels, entry_count};
 use super::tensor::{Form, GpuTensor};
-use super::{DENSE, ENTRIES, Kernels, entry_count};
 use crate::storage::forms::dense::{row_major, volume};
 use crate::{Assembly, DType, Function};
 

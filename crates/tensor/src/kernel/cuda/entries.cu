@@ -2,6 +2,12 @@
 
 constexpr int ITEMS = 8, TILE = ITEMS * THREADS;
 
+__device__ __noinline__ T long_sum(const T* terms, u32 count) {
+    Compensated<T> total;
+    _Pragma("unroll 1") for (u32 at = 0; at < count; at++) total.add(terms[at]);
+    return total.sum;
+}
+
 // Adds each group's values, which are sorted already if there is no `order`. What a tile has of a group that began
 // earlier goes to `carries`.
 KERNEL __launch_bounds__(THREADS)
@@ -29,7 +35,8 @@ sum_groups(Marks heads, u64 count, const u32* __restrict__ order, const T* __res
             for (end = (at | 31) + 1; end < filled && !bits[end / 32];) end += 32;
             end = end < filled ? end + __ffs(bits[end / 32]) - 1 : filled;
         }
-        _Pragma("unroll 1") for (u32 next = at + 1; next < end; next++) own[k] += tile[next];
+        if (end - at > RUN) own[k] = long_sum(tile + at, end - at);
+        else _Pragma("unroll 1") for (u32 next = at + 1; next < end; next++) own[k] += tile[next];
         if (is_head) sums[before[at / 32] + __popc(word & lanes_below())] = own[k];
         else carries[blockIdx.x] = own[k];
     }
@@ -41,9 +48,10 @@ KERNEL add_carries(Marks heads, u64 tiles, const T* carries, T* sums) {
         if (heads.has(first * TILE)) continue;
         u32 begun = heads.rank(first * TILE);
         if (heads.rank((first - 1) * TILE) == begun) continue;
-        T sum = sums[begun - 1];
-        for (u64 tile = first; tile < tiles && heads.rank(tile * TILE + 1) == begun; tile++) sum += carries[tile];
-        sums[begun - 1] = sum;
+        Compensated<T> total;
+        total.add(sums[begun - 1]);
+        for (u64 tile = first; tile < tiles && heads.rank(tile * TILE + 1) == begun; tile++) total.add(carries[tile]);
+        sums[begun - 1] = total.sum;
     }
 }
 
@@ -75,13 +83,13 @@ struct Factors {
 // points, and adds to the result whenever the row changes. Without `rows`, each entry has a row of its own.
 KERNEL __launch_bounds__(THREADS)
 fused(u64 count, const T* __restrict__ values, const u64* __restrict__ rows, CONSTANT Factors factors,
-      CONSTANT FactorAxes kept, CONSTANT FactorAxes summed, u64 lanes, u64 chunk, T* result) {
+      CONSTANT FactorAxes kept, CONSTANT FactorAxes summed, u64 lanes, u64 chunk, T* result, f64* errors) {
     EACH(thread, (count + chunk - 1) / chunk * kept.volume * lanes) {
         u64 team = thread >> (__ffs(lanes) - 1), first = team / kept.volume, point = team - first * kept.volume;
         u64 at_point[MOST_FACTORS] = {}, end = min(count, (first + 1) * chunk);
         u32 lane = thread & (lanes - 1);
         kept.add_offsets(point, at_point);
-        T sum = 0;
+        Compensated<T> own;
         for (u64 entry = first * chunk; entry < end; entry++) {
             u64 at_entry[MOST_FACTORS] = {};
             UNROLLED(f, MOST_FACTORS) if (f < factors.count) at_entry[f] = at_point[f] + __ldg(factors.offsets[f] + entry);
@@ -91,13 +99,22 @@ fused(u64 count, const T* __restrict__ values, const u64* __restrict__ rows, CON
                 summed.add_offsets(inner, at);
                 T term = values[entry];
                 UNROLLED(f, MOST_FACTORS) if (f < factors.count) term = times(term, __ldg(factors.elements[f] + at[f]));
-                sum += term;
+                own.add(term);
             }
             if (rows && entry + 1 < end && rows[entry + 1] == rows[entry]) continue;
-            sum = team_sum(sum, lanes);
+            T sum = team_sum(own.sum, lanes);
             if (lane == 0 && !rows) result[entry * kept.volume + point] = sum;
-            if (lane == 0 && rows && sum != 0) atomicAdd(result + rows[entry] + point, sum);
-            sum = 0;
+            if (lane == 0 && rows && sum != 0) add_atomically(result + rows[entry] + point, sum, errors, rows[entry] + point);
+            own = {};
         }
     }
+}
+
+// Sets `found` if more than `RUN` entries have one row. A row of the result has `points` elements.
+KERNEL find_long_row(u64 count, const u64* rows, u64 points, u32* entries_in_row, u32* found) {
+    EACH(entry, count) if (atomicAdd(entries_in_row + rows[entry] / points, 1u) == RUN) *found = 1;
+}
+
+KERNEL add_errors(u64 count, const f64* errors, T* sums) {
+    EACH(at, count) sums[at] += errors[at];
 }

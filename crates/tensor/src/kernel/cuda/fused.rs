@@ -5,12 +5,13 @@ use goalc_device::DeviceArray;
 use goalc_device::launch::{Argument, Grid};
 
 use super::axes::{Axes, Axis, merged};
-use super::contract::Operand;
+use super::kernels::{ENTRIES, Kernels, LISTS, entry_count};
 use super::lists::Indices;
+use super::operand::Operand;
 use super::tensor::{Form, GpuTensor};
-use super::{ENTRIES, Kernels, LISTS, entry_count};
 use crate::Label;
 use crate::storage::forms::dense::{row_major, strides_for, volume};
+use crate::storage::summation::RUN;
 use crate::storage::tensor::DENSE_FROM;
 
 pub const MOST_FACTORS: usize = 4;
@@ -65,15 +66,49 @@ impl Kernels {
         }
         let threads = count.saturating_mul(kept.volume * lanes);
         let chunk = if rows.is_empty() { 1 } else { (threads / ENOUGH_THREADS).clamp(1, LONGEST_CHUNK) };
+        let len = tensor.stored() as usize;
+        let is_compensated = self.may_have_long_row(&rows, len / kept.volume, kept.volume)?;
+        let errors = if is_compensated { self.gpu.zeroed::<f64>(len)? } else { DeviceArray::null() };
         let grid = Grid::each(count.div_ceil(chunk) * kept.volume * lanes);
         self.gpu.launch(
             ENTRIES.of(dtype.name()),
             "fused",
             grid,
-            &[&count, &sparse.tensor.values, &rows, &addresses, &kept, &summed, &lanes, &chunk, &tensor.values],
+            &[
+                &count,
+                &sparse.tensor.values,
+                &rows,
+                &addresses,
+                &kept,
+                &summed,
+                &lanes,
+                &chunk,
+                &tensor.values,
+                &errors,
+            ],
         )?;
+        if is_compensated {
+            self.gpu.launch(
+                ENTRIES.of(dtype.name()),
+                "add_errors",
+                Grid::each(len),
+                &[&len, &errors, &tensor.values],
+            )?;
+        }
         self.context.count((count * kept.volume * summed.volume * factors.len()) as u64);
         Ok(Operand { tensor, labels: [outer, kept_labels].concat() })
+    }
+
+    /// Whether more than [`RUN`] entries may add to one of the result's `row_count` rows of `points` elements.
+    fn may_have_long_row(&self, rows: &DeviceArray<u64>, row_count: usize, points: usize) -> Result<bool> {
+        // Counting costs an atomic addition for each entry, as compensating one point does.
+        if rows.len() <= RUN || points <= 2 || rows.len() > RUN * row_count {
+            return Ok(rows.len() > RUN);
+        }
+        let (entries_in_row, found) = (self.gpu.zeroed::<u32>(row_count)?, self.gpu.zeroed::<u32>(1)?);
+        let (module, grid) = (ENTRIES.of("f64"), Grid::each(rows.len()));
+        self.gpu.launch(module, "find_long_row", grid, &[&rows.len(), rows, &points, &entries_in_row, &found])?;
+        Ok(self.gpu.download(&found)?[0] != 0)
     }
 
     /// A dense factor in which what one entry reads lies together, if it is read often enough to repay a copy.

@@ -3,11 +3,26 @@
 use goalc_base::Result;
 use goalc_device::blas::Matrices;
 
-use super::Kernels;
 use super::axes::merged;
-use super::contract::{Operand, Roles};
-use crate::Label;
-use crate::storage::forms::dense::row_major;
+use super::dense::Map;
+use super::kernels::Kernels;
+use super::operand::{Operand, Roles};
+use super::tensor::{Form, GpuTensor};
+use crate::storage::forms::dense::{row_major, strides_for};
+use crate::{DType, Label};
+
+/// The most elements of partial products that one call of cuBLAS leaves to be summed.
+const MOST_LAYERED: usize = 1 << 24;
+
+/// The most terms that cuBLAS sums at a time. It adds them one by one, and a shorter product would be bound by memory.
+fn depth(dtype: DType) -> i32 {
+    if dtype == DType::F32 { 512 } else { 4096 }
+}
+
+/// The elements from one summed index to the next.
+fn term_stride(matrices: &Matrices) -> usize {
+    if matrices.is_summed_fastest { 1 } else { matrices.leading as usize }
+}
 
 /// An operand as cuBLAS can read it, if its strides allow.
 fn matrices(operand: &Operand, [batch, free, summed]: [&[Label]; 3]) -> Option<Matrices> {
@@ -42,9 +57,63 @@ impl Kernels {
         };
         let (left, right, dtype) = (readable(a, &roles.left)?, readable(b, &roles.right)?, a.tensor.dtype);
         let shape = [a.extents(&roles.batch), a.extents(&roles.left), b.extents(&roles.right)].concat();
-        let tensor = self.dense(&shape, dtype, &row_major(shape.len()), false)?;
-        self.gpu.gemm(dtype.size(), sizes, &left, &right, &tensor.values)?;
+        let values = self.pairwise_gemm(sizes, [&left, &right], dtype)?.values;
+        let strides = strides_for(&shape, &row_major(shape.len()));
+        let tensor = GpuTensor::new(&shape, dtype, values, Form::Dense { strides });
         self.context.count(sizes.iter().map(|&size| size as u64).product());
         Ok(Operand { tensor, labels: [&roles.batch[..], &roles.left, &roles.right].concat() })
+    }
+
+    /// The packed product as a vector. A long sum is cut into halves, or into layers where the result is small.
+    fn pairwise_gemm(&self, sizes: [i32; 4], operands: [&Matrices; 2], dtype: DType) -> Result<GpuTensor> {
+        let ([batch, m, n, k], depth) = (sizes, depth(dtype));
+        let (len, layers) = (batch as usize * m as usize * n as usize, k / depth);
+        if k <= depth {
+            let product = self.dense(&[len as u64], dtype, &[0], false)?;
+            return self.gpu.gemm(dtype.size(), sizes, operands[0], operands[1], &product.values).map(|()| product);
+        }
+        let fits_in_layers = batch == 1 && len * layers as usize <= MOST_LAYERED;
+        if fits_in_layers && k % depth == 0 {
+            let [left, right] = operands.map(|matrices| {
+                let batch_stride = (depth as usize * term_stride(matrices)) as i64;
+                Matrices { batch_stride, elements: matrices.elements.clone(), ..*matrices }
+            });
+            let tensor = self.dense(&[layers as u64, len as u64], dtype, &[0, 1], false)?;
+            self.gpu.gemm(dtype.size(), [layers, m, n, depth], &left, &right, &tensor.values)?;
+            return Ok(self.sum_products(&Operand { tensor, labels: vec![0, 1] }, None, &[1])?.tensor);
+        }
+        let first = depth * if fits_in_layers { layers } else { (layers + 1) / 2 };
+        let later = operands.map(|matrices| {
+            let skipped = first as usize * term_stride(matrices) * dtype.size();
+            Matrices { elements: matrices.elements.slice(skipped..matrices.elements.len()), ..*matrices }
+        });
+        let sum = self.pairwise_gemm([batch, m, n, first], operands, dtype)?;
+        let rest = self.pairwise_gemm([batch, m, n, k - first], later.each_ref(), dtype)?;
+        self.map_into(&sum, (Map::Add, 0.0), &sum, Some(&rest)).map(|()| sum)
+    }
+
+    /// As [`Kernels::gemm`], with zero annihilating. The finite elements go through cuBLAS, and each other element is
+    /// multiplied as a sparse entry. A term of two such elements is added twice, which changes neither infinity nor NaN.
+    pub(super) fn annihilating_gemm(
+        &self,
+        a: &Operand,
+        b: &Operand,
+        roles: &Roles,
+        sizes: [i32; 4],
+    ) -> Result<Operand> {
+        let finite_part = |x: &Operand| match self.is_finite(&x.tensor)? {
+            true => Ok(x.clone()),
+            false => self.map((Map::Finite, 0.0), &x.tensor, None).map(|tensor| x.with(tensor)),
+        };
+        let product = self.gemm(&finite_part(a)?, &finite_part(b)?, roles, sizes)?;
+        for (x, other) in [(a, b), (b, a)] {
+            if !self.is_finite(&x.tensor)? {
+                let nonfinite = x.with(self.significant(&x.tensor, f64::INFINITY)?);
+                let terms = self.fused(&nonfinite, std::slice::from_ref(other), &product.labels)?;
+                let terms = terms.tensor.with_modes(&terms.modes(&product.labels));
+                self.add_block(&product.tensor, &vec![0; product.labels.len()], &terms)?;
+            }
+        }
+        Ok(product)
     }
 }

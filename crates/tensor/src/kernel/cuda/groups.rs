@@ -5,10 +5,10 @@ use goalc_device::DeviceArray;
 use goalc_device::launch::{Argument, Grid};
 
 use super::buckets::Sorted;
+use super::kernels::{ENTRIES, GROUPS, Kernels, TILE};
 use super::key::Key;
 use super::lists::{Indices, Marks, Mode};
 use super::radix::Cargo;
-use super::{ENTRIES, GROUPS, Kernels, TILE};
 use crate::{Assembly, DType};
 
 /// What adding up duplicates needs.
@@ -143,7 +143,7 @@ impl Kernels {
 
     /// Numbers the coordinates that occur in either of two lists, each given with its length.
     pub(super) fn joint_numbers(&self, a: (&[Mode], usize), b: (&[Mode], usize)) -> Result<[Mode; 2]> {
-        let count = super::entry_count((a.1 + b.1) as f64)?;
+        let count = super::kernels::entry_count((a.1 + b.1) as f64)?;
         let join = |(x, y): (&Mode, &Mode)| Ok(Mode { indices: self.join(&[(&x.indices, 0), (&y.indices, 0)])?, ..*x });
         let modes = a.0.iter().zip(b.0).map(join).collect::<Result<Vec<_>>>()?;
         let both = self.numbers(&self.groups(&modes, count)?)?;

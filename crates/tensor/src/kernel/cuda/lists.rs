@@ -5,7 +5,7 @@ use goalc_device::DeviceArray;
 use goalc_device::compile::Module;
 use goalc_device::launch::{Argument, Grid};
 
-use super::{Kernels, LISTS, TILE, moving};
+use super::kernels::{Kernels, LISTS, TILE, moving};
 
 pub type Indices = DeviceArray<u32>;
 

@@ -4,8 +4,9 @@ use goalc_base::{Error, Result};
 use goalc_device::{DeviceArray, Gpu};
 
 use super::groups::{Groups, Runs};
+use super::kernels::{Kernels, Real, entry_count};
 use super::lists::Mode;
-use super::{Kernels, Real, entry_count, unsuitable};
+use super::tensor::unsuitable;
 use crate::storage::tensor::ensure_order;
 use crate::{Assembly, Context, DType, Form};
 

@@ -6,9 +6,9 @@ use goalc_base::Result;
 use goalc_device::DeviceArray;
 use goalc_device::launch::Grid;
 
+use super::kernels::{Kernels, RADIX, moving};
 use super::key::Key;
 use super::lists::Indices;
-use super::{Kernels, RADIX, moving};
 
 const TILE: usize = 4096;
 const DIGIT_BITS: u32 = 8;

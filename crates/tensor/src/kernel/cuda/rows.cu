@@ -9,6 +9,8 @@ struct Csr {
 };
 
 constexpr int BINS = 5;
+// This bin and those above it always use a bitmap.
+constexpr u32 FIRST_BITMAP_BIN = 3;
 // A row of A with one entry scales a row of B. Up to this length, a warp copies 32 such rows at a time.
 constexpr u32 LONGEST_COPY = 256;
 
@@ -17,7 +19,7 @@ struct Limits {
 };
 
 struct Totals {
-    u64 products, entries, rows[BINS];
+    u64 products, entries, has_long_rows, rows[BINS];
 };
 
 // A team of lanes counts a row's products, and lists it in its bin.
@@ -34,6 +36,9 @@ KERNEL bin_rows(Csr a, Csr b, u64 rows, u64 lanes, Limits limits, u32* counts, u
     if (is_known && lane == 0 && row < rows) counts[row] = products;
     u32 bin = 0;
     UNROLLED(k, BINS - 1) bin += products > limits.most_products[k];
+    // Only `bitmap_row` compensates long sums.
+    if (end - begin > RUN && products > RUN) bin = max(bin, FIRST_BITMAP_BIN);
+    if (end - begin > RUN && lane == 0) totals->has_long_rows = 1;
     u32 peers = __match_any_sync(WARP, is_known ? NONE : bin), place = 0;
     if (!is_known && peers >> LANE == 1) place = atomicAdd(totals->rows + bin, (u64)__popc(peers));
     place = __shfl_sync(WARP, place, 31 - __clz(peers)) + __popc(peers & lanes_below());
@@ -166,9 +171,12 @@ template <bool VALUES> INLINE void hash_row(const Csr& a, const Csr& b, const Cs
 }
 
 // For any row: a bitmap of a window of columns gives each its place, so nothing is sorted. The first `capacity` sums of a
-// window lie in shared memory, and the rest spill to their places in the result.
+// window lie in shared memory, and the rest spill to their places in the result. A row whose sums may be long collects
+// their rounding errors in `errors`, which is laid out as the result is.
 template <bool VALUES>
-INLINE void bitmap_row(const Csr& a, const Csr& b, const Csr& c, u32 row, u32 words, u32 capacity, u64 width, Totals* totals) {
+INLINE void bitmap_row(const Csr& a, const Csr& b, const Csr& c, u32 row, u32 words, u32 capacity, u64 width, Totals* totals,
+                       f64* errors) {
+    if (!VALUES || a.offsets[row + 1] - a.offsets[row] <= RUN) errors = nullptr;
     __shared__ u32 next_window;
     Products products;
     u32 *bits = (u32*)products.rest(), *before = bits + words, *beyond = width > 32 * words ? &next_window : nullptr;
@@ -191,12 +199,18 @@ INLINE void bitmap_row(const Csr& a, const Csr& b, const Csr& c, u32 row, u32 wo
             for (u32 word = own; word < own_end; word++) before[word] = place, place += __popc(bits[word]);
             for (u32 at = threadIdx.x; at < count; at += blockDim.x) {
                 if (at < capacity) sums[at] = 0; else c.values[start + at] = 0;
+                if (errors) errors[start + at] = 0;
             }
             products.each<true>(a, b, row, first, last, beyond, [&](u32 column, T term) {
                 u32 word = (column - first) / 32, at = before[word] + __popc(bits[word] & ((1u << (column - first) % 32) - 1));
-                if (at < capacity) atomicAdd(sums + at, term); else atomicAdd(c.values + start + at, term);
+                if (at < capacity) add_atomically(sums + at, term, errors, start + at);
+                else add_atomically(c.values + start + at, term, errors, start + at);
             });
             for (u32 at = threadIdx.x; at < min(count, capacity); at += blockDim.x) c.values[start + at] = sums[at];
+            // Atomics bypass the first-level cache, so these loads must too.
+            for (u32 at = start + threadIdx.x; errors && at < start + count; at += blockDim.x) {
+                c.values[at] = __ldcg(c.values + at) + __ldcg(errors + at);
+            }
             for (u32 word = threadIdx.x; word < words; word += blockDim.x) {
                 u32 at = start + before[word];
                 for (u32 rest = bits[word]; rest; rest &= rest - 1) c.columns[at++] = first + 32 * word + __ffs(rest) - 1;
@@ -211,8 +225,8 @@ INLINE void bitmap_row(const Csr& a, const Csr& b, const Csr& c, u32 row, u32 wo
 // A block takes one of the `rows`. A bin without words of a bitmap hashes into `capacity` slots.
 #define ROW_KERNEL(name, VALUES)                                                                                      \
     KERNEL __launch_bounds__(1024)                                                                                    \
-    name(Csr a, Csr b, Csr c, const u32* rows, u64 words, u64 capacity, u64 width, Totals* totals) {                  \
-        if (words) bitmap_row<VALUES>(a, b, c, rows[blockIdx.x], words, capacity, width, totals);                     \
+    name(Csr a, Csr b, Csr c, const u32* rows, u64 words, u64 capacity, u64 width, Totals* totals, f64* errors) {     \
+        if (words) bitmap_row<VALUES>(a, b, c, rows[blockIdx.x], words, capacity, width, totals, errors);             \
         else hash_row<VALUES>(a, b, c, rows[blockIdx.x], capacity, totals);                                           \
     }
 ROW_KERNEL(count_rows, false)

@@ -5,8 +5,8 @@ use goalc_base::Result;
 use goalc_device::launch::{Argument, Grid, THREADS};
 use goalc_device::{DeviceArray, Gpu};
 
+use super::kernels::{Kernels, ROWS, Real, entry_count};
 use super::lists::Indices;
-use super::{Kernels, ROWS, Real, entry_count};
 use crate::{Context, DType};
 
 /// For each bin, the most products of its rows, and the threads that take a row.
@@ -71,6 +71,8 @@ impl<T> GpuMatrix<T> {
 /// The rows of a product, by their work.
 pub struct Binned {
     pub products: u64,
+    /// Whether a row's sums may be long enough to need compensation.
+    has_long_rows: bool,
     bins: Vec<Indices>,
     /// The entries of each row that is in no bin.
     counts: Indices,
@@ -96,7 +98,7 @@ impl Kernels {
         let rows = a.offsets.len() - 1;
         let lanes = (a.columns.len() / rows.max(1)).next_power_of_two().min(32);
         let (counts, listed) = (self.gpu.allocate(rows + 1)?, self.gpu.allocate(BINS.len() * rows)?);
-        let (totals, limits) = (self.gpu.zeroed::<u64>(2 + BINS.len())?, Limits(BINS.map(|bin| bin.0)));
+        let (totals, limits) = (self.gpu.zeroed::<u64>(3 + BINS.len())?, Limits(BINS.map(|bin| bin.0)));
         self.gpu.launch(
             ROWS.of(dtype.name()),
             "bin_rows",
@@ -104,8 +106,8 @@ impl Kernels {
             &[&a.addresses(), &b.addresses(), &rows, &lanes, &limits, &counts, &listed, &totals],
         )?;
         let known = self.gpu.download(&totals)?;
-        let bins = known[2..].iter().enumerate().map(|(bin, &len)| listed.slice(bin * rows..bin * rows + len as usize));
-        Ok(Binned { products: known[0], bins: bins.collect(), counts, totals })
+        let bins = known[3..].iter().enumerate().map(|(bin, &len)| listed.slice(bin * rows..bin * rows + len as usize));
+        Ok(Binned { products: known[0], has_long_rows: known[2] != 0, bins: bins.collect(), counts, totals })
     }
 
     pub(super) fn multiply_rows(
@@ -115,9 +117,9 @@ impl Kernels {
         dtype: DType,
         binned: Binned,
     ) -> Result<GpuMatrix<u8>> {
-        let (Binned { products, bins, counts, totals }, width) = (binned, b.width as usize);
+        let (Binned { products, has_long_rows, bins, counts, totals }, width) = (binned, b.width as usize);
         let (module, rows, left, right) = (ROWS.of(dtype.name()), counts.len() - 1, a.addresses(), b.addresses());
-        let each_bin = |name, c: &GpuMatrix<u8>, has_values| {
+        let each_bin = |name, c: &GpuMatrix<u8>, has_values, errors: &DeviceArray<f64>| {
             bins.iter().zip(BINS).rev().try_for_each(|(listed, bin)| {
                 let [words, capacity, shared_bytes] = accumulators(bin, width, dtype.size(), has_values);
                 let grid = Grid { blocks: listed.len(), threads: bin.1, shared_bytes };
@@ -125,17 +127,18 @@ impl Kernels {
                     module,
                     name,
                     grid,
-                    &[&left, &right, &c.addresses(), listed, &words, &capacity, &width, &totals],
+                    &[&left, &right, &c.addresses(), listed, &words, &capacity, &width, &totals, errors],
                 )
             })
         };
         let mut c =
             GpuMatrix { width: b.width, offsets: counts, columns: Indices::null(), values: DeviceArray::null() };
-        each_bin("count_rows", &c, false)?;
+        each_bin("count_rows", &c, false, &DeviceArray::null())?;
         self.scan(&c.offsets)?;
         let entries = entry_count(self.gpu.download(&totals.slice(1..2))?[0] as f64)?;
         (c.columns, c.values) = (self.gpu.allocate(entries)?, self.gpu.allocate(entries * dtype.size())?);
-        each_bin("fill_rows", &c, true)?;
+        let errors = if has_long_rows { self.gpu.allocate(entries)? } else { DeviceArray::null() };
+        each_bin("fill_rows", &c, true, &errors)?;
         self.gpu.launch(module, "copy_rows", Grid::tiles(rows, THREADS), &[&left, &right, &c.addresses(), &rows])?;
         self.context.count(products);
         Ok(c)

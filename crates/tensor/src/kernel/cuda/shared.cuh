@@ -8,6 +8,32 @@ INLINE u32 lanes_below() { return (1u << LANE) - 1; }
 // The product under the rule that zero annihilates infinities and NaN.
 template <class Real> INLINE Real times(Real a, Real b) { return a == 0 || b == 0 ? Real(0) : a * b; }
 
+// The most terms of a running sum, as in `summation.rs`.
+constexpr u32 RUN = 128;
+
+// What rounding left out of `a + b` (Knuth's TwoSum), or zero if that sum is not finite.
+template <class Real> INLINE Real rounding_error(Real a, Real b) {
+    Real sum = a + b, b_added = sum - a, error = (a - (sum - b_added)) + (b - b_added);
+    return isfinite(error) ? error : Real(0);
+}
+
+// A running sum that carries its rounding error over to the next term.
+template <class Real> struct Compensated {
+    Real sum = 0, error = 0;
+    INLINE void add(Real term) {
+        term += error;
+        error = rounding_error(sum, term);
+        sum += term;
+    }
+};
+
+// Adds a term to a sum that other threads add to. Its rounding error is added to `errors[at]`, unless that array is null.
+template <class Real> INLINE void add_atomically(Real* sum, Real term, f64* errors, u64 at) {
+    if (!errors) return (void)atomicAdd(sum, term);
+    Real error = rounding_error(atomicAdd(sum, term), term);
+    if (error != 0) atomicAdd(errors + at, (f64)error);
+}
+
 // The first position in begin..end whose value is not below `least`.
 template <class Value> INLINE u32 lower_bound(const Value* sorted, u32 begin, u32 end, u64 least) {
     while (begin < end) {

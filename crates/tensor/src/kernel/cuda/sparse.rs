@@ -2,12 +2,13 @@
 
 use goalc_base::Result;
 
-use super::contract::{Operand, Roles, cost};
+use super::contract::cost;
 use super::groups::Groups;
+use super::kernels::{Kernels, LISTS};
 use super::lists::{Indices, Mode};
+use super::operand::{Operand, Roles};
 use super::rows::GpuMatrix;
 use super::tensor::{Form, GpuTensor};
-use super::{Kernels, LISTS};
 use crate::{Label, Method};
 
 /// A result with fewer rows times columns would leave most of the GPU idle, and the rest adding to the same few sums.

@@ -7,8 +7,8 @@ use goalc_base::Result;
 use goalc_device::DeviceArray;
 use goalc_device::launch::Grid;
 
+use super::kernels::{ENTRIES, Kernels, LISTS, entry_count};
 use super::lists::{Indices, Marks, Mode};
-use super::{ENTRIES, Kernels, LISTS, entry_count};
 use crate::storage::element::{Scalar, with_type};
 use crate::storage::forms::coordinates::Coordinates;
 use crate::storage::forms::dense::{Dense, row_major, strides_for, volume};
@@ -210,7 +210,7 @@ impl Kernels {
         if !tensor.is_dense() {
             return self.filtered(tensor, &mark(&tensor.values)?);
         }
-        if tensor.stored() > super::MOST_ENTRIES {
+        if tensor.stored() > super::kernels::MOST_ENTRIES {
             entry_count(self.nnz(tensor)? as f64)?;
         }
         let packed = self.packed(tensor, &layout)?;

@@ -1,0 +1,53 @@
+//! Tensors on a GPU with labelled modes, as the kernels pass them around.
+
+use super::tensor::GpuTensor;
+use crate::Label;
+use crate::storage::views::picked;
+
+/// A tensor whose modes have different labels.
+#[derive(Clone)]
+pub struct Operand {
+    pub tensor: GpuTensor,
+    pub labels: Vec<Label>,
+}
+
+impl Operand {
+    pub fn with(&self, tensor: GpuTensor) -> Self {
+        Self { tensor, labels: self.labels.clone() }
+    }
+
+    pub fn has(&self, label: Label) -> bool {
+        self.labels.contains(&label)
+    }
+
+    /// The modes of those labels that it has.
+    pub fn modes(&self, labels: &[Label]) -> Vec<usize> {
+        labels.iter().filter_map(|label| self.labels.iter().position(|own| own == label)).collect()
+    }
+
+    pub fn extents(&self, labels: &[Label]) -> Vec<u64> {
+        picked(&self.tensor.shape, &self.modes(labels))
+    }
+
+    pub fn extent(&self, label: Label) -> u64 {
+        self.extents(&[label])[0]
+    }
+
+    /// The stride of a label in a dense operand: 0 if it lacks the label.
+    pub fn stride(&self, label: Label) -> usize {
+        self.modes(&[label]).first().map_or(0, |&mode| self.tensor.strides()[mode])
+    }
+
+    /// Its labels that pass a test, in the order in which they lie in memory.
+    pub fn labels_where(&self, test: impl Fn(Label) -> bool) -> Vec<Label> {
+        picked(&self.labels, &self.tensor.layout()).into_iter().filter(|&label| test(label)).collect()
+    }
+}
+
+/// The labels of a pair, where each is in both operands or in the result.
+pub struct Roles {
+    pub batch: Vec<Label>,
+    pub left: Vec<Label>,
+    pub right: Vec<Label>,
+    pub summed: Vec<Label>,
+}
