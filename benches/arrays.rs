@@ -1,4 +1,4 @@
-//! goalc's side of `tools/compare-kernels` and `tools/compare-ranks`: loads the arrays of one job, and times it once for each line of input.
+//! goalc's side of `tools/compare kernels` and `tools/compare ranks`: loads the arrays of one job, and times it once for each line of input.
 //!
 //! The job is the JSON argument. The line `time` is answered with seconds and `check` with a digest of the last result,
 //! so that the caller can interleave these runs with its own.
@@ -199,7 +199,7 @@ fn digest(outcome: Outcome, peak_bytes: Option<u64>) -> Result<serde_json::Value
 
 fn main() -> Result<()> {
     let Some(job) = std::env::args().nth(1).filter(|argument| argument.starts_with('{')) else {
-        eprintln!("this benchmark is run by tools/compare-kernels");
+        eprintln!("this benchmark is run by tools/compare kernels");
         return Ok(());
     };
     let _pool = rayon::ThreadPoolBuilder::new().use_current_thread().build()?;

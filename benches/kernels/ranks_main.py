@@ -8,7 +8,7 @@ from report import table
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="tools/compare-ranks", description=__doc__)
+    parser = argparse.ArgumentParser(prog="tools/compare ranks", description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)}; all by default")
     for name in ("--goalc", "--driver", "--folder"):
         parser.add_argument(name, type=Path, required=True, help=argparse.SUPPRESS)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-PROGRAMS = Path(__file__).resolve().parents[3] / "tests/programs/ein"
+PROGRAMS = Path(__file__).resolve().parents[2] / "tests/programs/ein"
 
 
 @dataclass

@@ -13,7 +13,7 @@ from library import ROUNDS, milliseconds
 from torch import einsum
 
 TITLES = ["Engine", "Steps, ms", "With results on the host, ms"]
-PROGRAM = Path(__file__).parents[3] / "tests/programs/ein/chemistry.ein"
+PROGRAM = Path(__file__).parents[2] / "tests/programs/ein/chemistry.ein"
 
 
 def with_torch(t: dict[str, Any], points: int) -> dict[str, Any]:

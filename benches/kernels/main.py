@@ -1,4 +1,4 @@
-"""Compares goalc's kernels with SciPy, MKL, GraphBLAS and NumPy. `tools/compare-kernels` installs them and runs this."""
+"""Compares goalc's kernels with SciPy, MKL, GraphBLAS and NumPy. `tools/compare kernels` installs them and runs this."""
 
 import argparse
 import json
@@ -11,7 +11,7 @@ from cases import CASES, Bench
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="tools/compare-kernels", description=__doc__)
+    parser = argparse.ArgumentParser(prog="tools/compare kernels", description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)}; all by default")
     parser.add_argument("--driver", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--rounds", type=int, default=3, help="turns of two runs each; the best run counts")

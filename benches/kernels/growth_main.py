@@ -92,7 +92,7 @@ def measured(site: Site, job: Job) -> list[float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="tools/measure-growth", description=__doc__)
+    parser = argparse.ArgumentParser(prog="tools/compare growth", description=__doc__)
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"any of {', '.join(JOBS)}; all by default")
     parser.add_argument("--goalc", type=Path, required=True, help=argparse.SUPPRESS)
     arguments = parser.parse_args()

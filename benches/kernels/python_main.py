@@ -1,4 +1,4 @@
-"""Times the Python package on one thread, conversions included. `tools/compare-python` installs it and runs this."""
+"""Times the Python package on one thread, conversions included. `tools/compare python` installs it and runs this."""
 
 import statistics
 import timeit

@@ -1,1 +1,0 @@
-../kernels/workloads.py
