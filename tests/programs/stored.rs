@@ -3,7 +3,7 @@
 use std::fs;
 
 use goalc::interop::mlir::export_plan;
-use goalc::model::Machine;
+use goalc::model::{KernelCosts, Machine};
 use goalc::tensor::{Engine, Inputs, Program, Tensor};
 
 use crate::command::{fields, folder, goalc};
@@ -14,8 +14,16 @@ fn a_stored_machine_opens_with_all_its_values() {
     let (sample, folder) = (own_file("../schedules/samples/machine-1.toml"), folder());
     let machine = Machine::open(&sample).unwrap();
     assert_eq!((&machine.hosts[..], machine.network.latency, machine.local.burst), (&[0, 0, 1, 1][..], 1500.0, 64));
-    machine.save(folder.path().join("again.toml")).unwrap();
+    assert_eq!((machine.cpu, machine.gpu), (KernelCosts::CORE, KernelCosts::GPU));
+
+    let sample = own_file("../schedules/samples/machine-2.toml");
+    let mut newer = Machine::open(&sample).unwrap();
+    assert_eq!((newer.cpu.scalar_multiply_add, newer.gpu.call), (1.1, 7000.0));
+    newer.save(folder.path().join("again.toml")).unwrap();
     assert_eq!(fs::read_to_string(folder.path().join("again.toml")).unwrap(), fs::read_to_string(sample).unwrap());
+    // The two samples differ only in the sections that version 2 adds.
+    (newer.cpu, newer.gpu) = (machine.cpu, machine.gpu);
+    assert_eq!(newer, machine);
 }
 
 #[test]
@@ -34,7 +42,7 @@ fn a_newer_version_is_refused_whatever_else_has_changed() {
     let dialect = r#""goal.schedule"() {version = 2} : () -> ()"#;
     let cases = [
         ("new.gtn", b"\x89GOALC\r\n\x02\0\0\0\0\0\0\0".to_vec(), "info new.gtn"),
-        ("new.toml", b"version = 2\nswitches = 3".to_vec(), "simulate bcast/chain --ranks 2 --machine new.toml"),
+        ("new.toml", b"version = 3\nswitches = 3".to_vec(), "simulate bcast/chain --ranks 2 --machine new.toml"),
         ("new.toml", b"version = 2\nswitches = 3".to_vec(), "bench --tuning new.toml"),
         ("new.json", plan("program"), following),
         ("new.json", plan("network"), following),
@@ -43,7 +51,7 @@ fn a_newer_version_is_refused_whatever_else_has_changed() {
     for (name, bytes, line) in cases {
         fs::write(folder.path().join(name), bytes).unwrap();
         let (status, _, message) = goalc(&folder, line);
-        assert!(status != 0 && message.contains("2, and this goalc reads version 1"), "{line}: {message}");
+        assert!(status != 0 && message.contains(", and this goalc reads "), "{line}: {message}");
     }
 }
 

@@ -1,5 +1,6 @@
 //! What every other crate of goalc needs: the error type, diagnostics with source excerpts, element types and files.
 
+pub mod costs;
 pub mod diagnostic;
 pub mod element;
 pub mod error;

@@ -7,20 +7,23 @@ use crate::{Error, Result, files};
 /// Enough to name the host of every rank.
 const MAX_BYTES: usize = 16 << 20;
 
-/// Reads a file of some `kind`, unless it states another version than this. `convert` gets its table and its text.
+/// Reads a file of some `kind`, unless it states a version after `newest`. `convert` gets its table and its text.
 pub fn read<T>(
     path: &Path,
     kind: &str,
-    version: i64,
+    newest: i64,
     convert: impl FnOnce(toml::Table, &str) -> Result<T, String>,
 ) -> Result<T> {
     let (text, name) = (files::read_text_within(path, MAX_BYTES)?, path.display());
     let text = text.trim_start_matches('\u{feff}');
     let refuse = |cause: String| Error::unreadable(format!("{name} is not a {kind} file: {}", cause.trim_end()));
     let table: toml::Table = text.parse().map_err(|cause| refuse(describe(&cause, text)))?;
-    match table.get("version").filter(|stated| stated.as_integer() != Some(version)) {
+    match table
+        .get("version")
+        .filter(|stated| !stated.as_integer().is_some_and(|version| (1..=newest).contains(&version)))
+    {
         Some(other) => {
-            Err(Error::unreadable(format!("{name} has version {other}, and this goalc reads version {version}")))
+            Err(Error::unreadable(format!("{name} has version {other}, and this goalc reads up to version {newest}")))
         }
         None => convert(table, text).map_err(refuse),
     }

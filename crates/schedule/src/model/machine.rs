@@ -2,12 +2,13 @@
 
 use std::path::Path;
 
+use goalc_base::costs::{DeviceCosts, KernelCosts};
 use goalc_base::{Error, Result, files, settings};
 use serde::{Deserialize, Serialize};
 
 use crate::ir::{Action, Hosts, Schedule};
 
-const FORMAT_VERSION: i64 = 1;
+const FORMAT_VERSION: i64 = 2;
 
 /// One kind of connection, in LogGP's terms. Times are in nanoseconds.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -60,6 +61,10 @@ pub struct Machine {
     pub local: Link,
     /// Within a rank.
     pub compute: Compute,
+    /// Tensor kernels on one core.
+    pub cpu: KernelCosts,
+    /// Tensor kernels on a GPU.
+    pub gpu: KernelCosts,
 }
 
 /// One rank a host, on TCP at about 10 Gbit/s. Segments that suit it do little harm on faster networks.
@@ -90,6 +95,8 @@ impl Default for Machine {
                 burst: 0,
             },
             compute: Compute { operation: 8.0, copy_per_byte: 0.05, reduce_per_byte: 0.08 },
+            cpu: KernelCosts::CORE,
+            gpu: KernelCosts::GPU,
         }
     }
 }
@@ -137,6 +144,14 @@ impl Machine {
                 return Err(format!("[{section}] has a time of {time}, but times are from 0 to 1e15 nanoseconds"));
             }
         }
+        // Kernels are chosen by the ratios of their costs, so none may be zero.
+        for (section, costs) in [("cpu", &self.cpu), ("gpu", &self.gpu)] {
+            if let Some((key, time)) = costs.entries().into_iter().find(|(_, time)| !(1e-9..=1e15).contains(time)) {
+                return Err(format!(
+                    "[{section}] has {key} = {time}, but these costs are from 1e-9 to 1e15 nanoseconds"
+                ));
+            }
+        }
         if self.hosts.is_empty() { Err("`hosts` is empty".to_owned()) } else { Ok(()) }
     }
 
@@ -153,6 +168,12 @@ impl Machine {
         let pattern = Hosts::new(self.hosts.iter().copied().chain(self.hosts.is_empty().then_some(0)));
         let period = pattern.num_ranks();
         Hosts::new((0..ranks).map(|rank| rank / period * pattern.num_hosts() + pattern.host(rank % period)))
+    }
+
+    /// The costs of the tensor kernels.
+    #[doc(hidden)]
+    pub fn device_costs(&self) -> DeviceCosts {
+        DeviceCosts { cpu: self.cpu, gpu: self.gpu }
     }
 
     /// The same machine with its ranks elsewhere.

@@ -7,6 +7,7 @@ mod simulate;
 mod timeline;
 
 pub use crate::loggops::LogGops;
+pub use goalc_base::costs::KernelCosts;
 pub use machine::{Compute, Link, Machine};
 pub use picture::{draw_graph, draw_timelines};
 pub use simulate::simulate;
