@@ -6,6 +6,8 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
+use crate::corpus_folder::corpus;
+
 /// The exit status, and the output or else the messages.
 fn goalc(folder: &Path, arguments: &str) -> (i32, String) {
     let mut command = Command::new(env!("CARGO_BIN_EXE_goalc"));
@@ -84,8 +86,9 @@ fn a_calibrated_machine_is_read_back() {
 }
 
 #[test]
-fn imported_msccl_schedules_run() {
-    let Some(corpus) = crate::corpus("msccl") else { return };
+#[ignore = "needs the corpus"]
+fn imported_msccl_schedules_of_the_corpus_run() {
+    let corpus = corpus("msccl");
     let folder = tempfile::tempdir().unwrap();
     for name in crate::imports::MSCCL {
         fs::copy(corpus.join(format!("{name}.xml")), folder.path().join(format!("{name}.xml"))).unwrap();

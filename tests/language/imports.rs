@@ -6,14 +6,16 @@ use goalc::lang::{Instance, format, library};
 use goalc::model::{LogGops, Machine};
 use goalc::schedule::Collective;
 
-use crate::{corpus, from_library, instantiate};
+use crate::corpus_folder::corpus;
+use crate::{from_library, instantiate};
 
 pub const MSCCL: [&str; 7] =
     ["a2a2ll", "ag_hier_4_LL", "ap-1pass", "ap2ll", "ar_hier_12_Simple", "ar_tree_12_LL", "r48ll"];
 
 #[test]
-fn msccl_schedules_are_proved_and_only_one_pass_can_differ_in_its_bits() {
-    let Some(folder) = corpus("msccl") else { return };
+#[ignore = "needs the corpus"]
+fn msccl_schedules_of_the_corpus_are_proved_and_only_one_pass_can_differ_in_its_bits() {
+    let folder = corpus("msccl");
     for name in MSCCL {
         let goal = import_msccl(name, &std::fs::read_to_string(folder.join(format!("{name}.xml"))).unwrap()).unwrap();
         let report = check(&instantiate(&goal, &Instance::new()).unwrap()).unwrap();

@@ -2,7 +2,8 @@
 
 use goalc::lang::{Instance, format, library};
 
-use crate::{corpus, instantiate};
+use crate::corpus_folder::corpus;
+use crate::instantiate;
 
 const UNTIDY: &str = "// A title
 
@@ -61,8 +62,9 @@ fn the_library_is_laid_out() {
 }
 
 #[test]
-fn classic_files_keep_their_meaning_and_stay_unindented() {
-    let Some(folder) = corpus("goal") else { return };
+#[ignore = "needs the corpus"]
+fn classic_files_of_the_corpus_keep_their_meaning_and_stay_unindented() {
+    let folder = corpus("goal");
     let files = std::fs::read_dir(folder).unwrap().map(|file| file.unwrap().path());
     for path in files.filter(|path| path.extension().is_some_and(|extension| extension == "goal")) {
         let text = std::fs::read_to_string(&path).unwrap();

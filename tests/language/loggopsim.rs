@@ -10,7 +10,8 @@ use goalc::model::LogGops;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use crate::{corpus, instantiate};
+use crate::corpus_folder::corpus;
+use crate::instantiate;
 
 fn model([latency, overhead, gap, gap_per_byte, overhead_per_byte, eager_limit]: [u64; 6]) -> LogGops {
     LogGops { latency, overhead, gap, gap_per_byte, overhead_per_byte, eager_limit }
@@ -21,8 +22,9 @@ fn simulate(text: &str) -> goalc::Result<Vec<u64>> {
 }
 
 #[test]
-fn every_rank_finishes_when_it_does_in_loggopsim() {
-    let Some(folder) = corpus("goal") else { return };
+#[ignore = "needs the corpus"]
+fn every_rank_of_the_corpus_finishes_when_it_does_in_loggopsim() {
+    let folder = corpus("goal");
     let table = std::fs::read_to_string(folder.join("expected.tsv")).unwrap();
     for row in table.lines().skip(1) {
         let cells: Vec<_> = row.split('\t').collect();

@@ -2,6 +2,8 @@
 
 #[cfg(feature = "cli")]
 mod commands;
+#[path = "../support/corpus.rs"]
+mod corpus_folder;
 mod costs;
 mod imports;
 mod layout;
@@ -9,8 +11,6 @@ mod library;
 mod loggopsim;
 mod meaning;
 mod pictures;
-
-use std::path::PathBuf;
 
 use goalc::Result;
 use goalc::lang::{Instance, Template};
@@ -24,13 +24,4 @@ fn from_library(name: &str, instance: &Instance) -> Schedule {
     Template::open(name)
         .and_then(|template| template.instantiate(instance))
         .unwrap_or_else(|error| panic!("{name}: {error}"))
-}
-
-/// A folder of files from other projects.
-fn corpus(folder: &str) -> Option<PathBuf> {
-    let root = std::env::var_os("GOALC_CORPUS");
-    if root.is_none() {
-        eprintln!("skipped: GOALC_CORPUS is unset");
-    }
-    root.map(|root| PathBuf::from(root).join(folder))
 }

@@ -2,10 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use goalc::tensor::{Engine, Evaluation, Inputs, Program, ReadOptions, Tensor};
+use goalc::tensor::{Device, Engine, Evaluation, Inputs, Program, ReadOptions, Tensor};
 use serde_json::Value;
 
-use crate::{corpus, eval_on_ranks, mpirun, own_file};
+use crate::corpus_folder::corpus;
+use crate::{eval_on_ranks, mpirun, own_file};
 
 fn expected(folder: &Path) -> Value {
     serde_json::from_str(&std::fs::read_to_string(folder.join("expected.json")).unwrap()).unwrap()
@@ -66,13 +67,9 @@ fn compare_each<'a>(
     }
 }
 
-/// Where there is a GPU: on it alone, in little of its memory, and on ranks that share it.
-#[cfg(feature = "cuda")]
+/// On the GPU alone, in little of its memory, and on ranks that share it.
 fn compare_on_gpu(program: &Program, inputs: &Inputs, expected: &Value, tolerance: f64, exact: &[&str]) {
-    if crate::find_gpu::find_gpu().is_none() {
-        return;
-    }
-    let engine = Engine::new().device(goalc::tensor::Device::Cuda);
+    let engine = Engine::new().device(Device::Cuda);
     for engine in [engine.clone(), engine.clone().fuse(false), engine.clone().memory(96 << 20)] {
         compare(&engine.eval(program, inputs).unwrap(), expected, tolerance, exact);
     }
@@ -86,16 +83,20 @@ fn rank_counts(sample: &[usize]) -> Vec<usize> {
     if std::env::var_os("GOALC_THOROUGH").is_some() { (1..=9).collect() } else { sample.to_vec() }
 }
 
-/// Runs `goalc eval` under `mpirun`, also on ranks that share a GPU, and compares the files that it writes.
-fn compare_on_mpi(sample: &[usize], source: &str, inputs: &[String], expected: &Value, tolerance: f64, exact: &[&str]) {
-    let jobs = rank_counts(sample).into_iter().map(|ranks| (ranks, "--device=cpu"));
-    #[cfg(feature = "cuda")]
-    let jobs = jobs.chain(crate::find_gpu::find_gpu().into_iter().flat_map(|_| [2, 4].map(|n| (n, "--device=cuda"))));
-    for (ranks, device) in jobs.filter(|_| cfg!(feature = "mpi")) {
+/// Runs `goalc eval` under `mpirun`, and compares the files that it writes.
+fn compare_on_mpi(
+    counts: &[usize],
+    source: &str,
+    arguments: &[String],
+    expected: &Value,
+    tolerance: f64,
+    exact: &[&str],
+) {
+    for &ranks in counts.iter().filter(|_| cfg!(feature = "mpi")) {
         let (folder, outputs) = (tempfile::tempdir().unwrap(), names(expected));
         let mut command = mpirun(ranks);
-        command.args(["eval", device]).arg(own_file(&format!("ein/{source}.ein")));
-        command.args(inputs).current_dir(folder.path());
+        command.arg("eval").arg(own_file(&format!("ein/{source}.ein")));
+        command.args(arguments).current_dir(folder.path());
         let run = command.args(outputs.iter().map(|name| format!("--output={name}={name}.gtn"))).output().unwrap();
         assert!(run.status.success(), "{ranks} ranks: {}", String::from_utf8_lossy(&run.stderr));
         let read = |name: &&str| Tensor::read(folder.path().join(format!("{name}.gtn"))).unwrap();
@@ -109,29 +110,33 @@ fn molecule(folder: &Path, program: &Program) -> Inputs {
     Inputs::assemble(program, program.inputs().into_iter().map(read).collect()).unwrap()
 }
 
-#[test]
-fn small_molecule_fused_unfused_and_in_little_memory() {
-    let Some(folder) = corpus("chemistry/small") else { return };
+fn small_molecule(device: Device) {
+    let folder = corpus("chemistry/small");
     let expected = &expected(&folder)["results"];
     let all = program("chemistry", &names(expected));
     let inputs = molecule(&folder, &all);
+    let mut arguments = vec![format!("--inputs={}", folder.display())];
+    if device == Device::Cuda {
+        compare_on_gpu(&all, &inputs, expected, 1e-8, &[]);
+        arguments.push("--device=cuda".to_owned());
+        return compare_on_mpi(&[2, 4], "chemistry", &arguments, expected, 1e-8, &[]);
+    }
     for engine in [Engine::new(), Engine::new().fuse(false), Engine::new().memory(48 << 20)] {
         compare(&engine.eval(&all, &inputs).unwrap(), expected, 1e-8, &[]);
     }
-    #[cfg(feature = "cuda")]
-    compare_on_gpu(&all, &inputs, expected, 1e-8, &[]);
     for ranks in rank_counts(&[4]) {
         compare(&eval_on_ranks(ranks, &Engine::new().memory(48 << 20), &all, &inputs).unwrap(), expected, 1e-8, &[]);
     }
-    compare_on_mpi(&[3], "chemistry", &[format!("--inputs={}", folder.display())], expected, 1e-8, &[]);
+    compare_on_mpi(&rank_counts(&[3]), "chemistry", &arguments, expected, 1e-8, &[]);
     for name in names(expected) {
         compare(&Engine::new().eval(&program("chemistry", &[name]), &inputs).unwrap(), expected, 1e-8, &[]);
     }
 }
 
 #[test]
+#[ignore = "needs the corpus"]
 fn masks_save_work_on_the_medium_molecule() {
-    let Some(folder) = corpus("chemistry/medium") else { return };
+    let folder = corpus("chemistry/medium");
     let expected = &expected(&folder)["results"];
     let inputs = molecule(&folder, &program("chemistry", &names(expected)));
     let engine = Engine::new().memory(1 << 30);
@@ -154,8 +159,15 @@ fn factor(seed: u64, rows: u64, columns: u64) -> Tensor {
 }
 
 /// Files by input name, the rows and columns of the dense factors in the order of their seeds, and a sample of MPI jobs.
-fn learning(case: &str, source: &str, files: &[(&str, &str)], factors: &[(&str, u64, u64)], jobs: &[usize]) {
-    let Some(folder) = corpus("learning") else { return };
+fn learning(
+    device: Device,
+    case: &str,
+    source: &str,
+    files: &[(&str, &str)],
+    factors: &[(&str, u64, u64)],
+    jobs: &[usize],
+) {
+    let folder = corpus("learning");
     let expected = &expected(&folder)[case];
     let all = program(source, &names(expected));
     let (scratch, mut paths) = (tempfile::tempdir().unwrap(), Vec::new());
@@ -168,33 +180,78 @@ fn learning(case: &str, source: &str, files: &[(&str, &str)], factors: &[(&str, 
     let read = |(name, path): &(&str, PathBuf)| (name.to_string(), ReadOptions::new().read(path).unwrap());
     let inputs = Inputs::assemble(&all, paths.iter().map(read).collect()).unwrap();
     let exact: Vec<&str> = names(expected).into_iter().filter(|name| !["Gcn", "Square"].contains(name)).collect();
+    let mut arguments = Vec::from_iter(paths.iter().map(|(name, path)| format!("{name}={}", path.display())));
+    if device == Device::Cuda {
+        compare_on_gpu(&all, &inputs, expected, 1e-10, &exact);
+        arguments.push("--device=cuda".to_owned());
+        return compare_on_mpi(&[2, 4], source, &arguments, expected, 1e-10, &exact);
+    }
     for engine in [Engine::new(), Engine::new().fuse(false)] {
         compare(&engine.eval(&all, &inputs).unwrap(), expected, 1e-10, &exact);
     }
-    #[cfg(feature = "cuda")]
-    compare_on_gpu(&all, &inputs, expected, 1e-10, &exact);
     for ranks in rank_counts(&[2, 9]) {
         compare(&eval_on_ranks(ranks, &Engine::new(), &all, &inputs).unwrap(), expected, 1e-10, &exact);
     }
-    let arguments = Vec::from_iter(paths.iter().map(|(name, path)| format!("{name}={}", path.display())));
-    compare_on_mpi(jobs, source, &arguments, expected, 1e-10, &exact);
+    compare_on_mpi(&rank_counts(jobs), source, &arguments, expected, 1e-10, &exact);
     for name in names(expected) {
         compare(&Engine::new().eval(&program(source, &[name]), &inputs).unwrap(), expected, 1e-10, &exact);
     }
 }
 
-#[test]
-fn knowledge_graphs() {
+fn knowledge_graphs(device: Device) {
     for (case, n, relations, jobs) in [("kinship", 104, 25, &[2][..]), ("wn18rr", 40943, 11, &[])] {
         let factors = [("A", n, 16), ("B", relations, 16), ("C", n, 16), ("U", n, 6), ("V", relations, 4), ("W", n, 5)];
-        learning(case, "knowledge", &[("T", &format!("{case}.tns.gz"))], &factors, jobs);
+        learning(device, case, "knowledge", &[("T", &format!("{case}.tns.gz"))], &factors, jobs);
     }
 }
 
-#[test]
-fn graphs_and_matrices() {
+fn graphs_and_matrices(device: Device) {
     let files = [("A", "cora_graph.mtx.gz"), ("X", "cora_words.mtx.gz")];
-    learning("cora", "cora", &files, &[("U", 2708, 16), ("V", 2708, 16), ("W", 1433, 16)], &[5]);
-    learning("karate", "karate", &[("A", "karate.mtx.gz")], &[], &[]);
-    learning("bcsstk13", "bcsstk13", &[("K", "bcsstk13.mtx.gz")], &[], &[]);
+    learning(device, "cora", "cora", &files, &[("U", 2708, 16), ("V", 2708, 16), ("W", 1433, 16)], &[5]);
+    learning(device, "karate", "karate", &[("A", "karate.mtx.gz")], &[], &[]);
+    learning(device, "bcsstk13", "bcsstk13", &[("K", "bcsstk13.mtx.gz")], &[], &[]);
+}
+
+mod cpu {
+    use goalc::tensor::Device;
+
+    #[test]
+    #[ignore = "needs the corpus"]
+    fn small_molecule() {
+        super::small_molecule(Device::Cpu);
+    }
+
+    #[test]
+    #[ignore = "needs the corpus"]
+    fn knowledge_graphs() {
+        super::knowledge_graphs(Device::Cpu);
+    }
+
+    #[test]
+    #[ignore = "needs the corpus"]
+    fn graphs_and_matrices() {
+        super::graphs_and_matrices(Device::Cpu);
+    }
+}
+
+mod gpu {
+    use goalc::tensor::Device;
+
+    #[test]
+    #[ignore = "needs the corpus and a GPU"]
+    fn small_molecule() {
+        super::small_molecule(Device::Cuda);
+    }
+
+    #[test]
+    #[ignore = "needs the corpus and a GPU"]
+    fn knowledge_graphs() {
+        super::knowledge_graphs(Device::Cuda);
+    }
+
+    #[test]
+    #[ignore = "needs the corpus and a GPU"]
+    fn graphs_and_matrices() {
+        super::graphs_and_matrices(Device::Cuda);
+    }
 }

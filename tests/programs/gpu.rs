@@ -3,13 +3,12 @@
 use goalc::tensor::{DType, Device, Engine, Inputs, Program};
 
 use crate::command::{folder, goalc};
-use crate::find_gpu::find_gpu;
 use crate::random::{cases, check};
 use crate::{elements, eval_on_ranks, random_tensor};
 
 #[test]
+#[ignore = "needs a GPU"]
 fn random_programs_agree_whole_in_pieces_and_on_ranks() {
-    let Some(_) = find_gpu() else { return };
     let engine = Engine::new().device(Device::Cuda);
     for (seed, case, program) in cases() {
         let explanation = check(seed, &case, engine.eval(&program, &case.inputs));
@@ -28,8 +27,8 @@ fn random_programs_agree_whole_in_pieces_and_on_ranks() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn types_and_dropping_are_as_on_the_cpu_and_its_steps_are_named() {
-    let Some(_) = find_gpu() else { return };
     let program = Program::parse("P[i,k] = A[i,j] * B[j,k]\nQ[i,k] = tanh(P[i,k]) + abs(A[i,k])").unwrap();
     for (dtype, density) in
         [DType::F32, DType::I64, DType::C128].into_iter().flat_map(|dtype| [(dtype, 0.02), (dtype, 1.0)])

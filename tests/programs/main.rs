@@ -2,10 +2,9 @@
 
 mod command;
 mod corpus;
+#[path = "../support/corpus.rs"]
+mod corpus_folder;
 mod examples;
-#[cfg(feature = "cuda")]
-#[path = "../support/find_gpu.rs"]
-mod find_gpu;
 #[cfg(feature = "cuda")]
 mod gpu;
 mod gradients;
@@ -29,10 +28,6 @@ use goalc::tensor::{Engine, Evaluation, Inputs, Program, Ranks, Tensor};
 fn skip<T>(reason: &str) -> Option<T> {
     std::io::Write::write_all(&mut std::io::stderr(), format!("skipped: {reason}\n").as_bytes()).unwrap();
     None
-}
-
-fn corpus(folder: &str) -> Option<PathBuf> {
-    Some(PathBuf::from(std::env::var_os("GOALC_CORPUS").or_else(|| skip("GOALC_CORPUS is not set"))?).join(folder))
 }
 
 fn own_file(name: &str) -> PathBuf {

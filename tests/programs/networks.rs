@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use fastrand::Rng;
 use goalc::tensor::{Network, NetworkPlan, NetworkSearch, Objective};
 
-use crate::{corpus, own_file};
+use crate::corpus_folder::corpus;
+use crate::own_file;
 
 type Labels = BTreeSet<usize>;
 
@@ -126,8 +127,9 @@ fn wrong_paths_are_refused() {
 }
 
 #[test]
-fn known_paths_cost_what_their_authors_found_and_a_short_search_comes_close() {
-    let Some(folder) = corpus("networks") else { return };
+#[ignore = "needs the corpus"]
+fn paths_of_the_corpus_cost_what_their_authors_found_and_a_short_search_comes_close() {
+    let folder = corpus("networks");
     let known: serde_json::Value =
         serde_json::from_slice(&std::fs::read(folder.join("paths/best.json")).unwrap()).unwrap();
     for (name, best) in known.as_object().unwrap() {

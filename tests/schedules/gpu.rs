@@ -6,7 +6,6 @@ use goalc::passes::Pass;
 use goalc::runtime::{Arguments, Bind, Communicator, Trial};
 use goalc::tensor::{Form, GpuEntries};
 
-use crate::find_gpu::find_gpu;
 use crate::on_hosts_of;
 
 fn verified(ranks: usize, name: &str, definitions: &[(&str, &str)]) {
@@ -24,8 +23,8 @@ fn verified(ranks: usize, name: &str, definitions: &[(&str, &str)]) {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn collectives_give_the_right_data() {
-    let Some(_) = find_gpu() else { return };
     let names = "allreduce/ring allreduce/rabenseifner allreduce/recursive_doubling bcast/chain bcast/circulant \
                  alltoall/bruck allgather/two_level reduce/binomial reduce_scatter/circulant scan/doubling gather/binomial";
     for name in names.split(' ') {
@@ -36,8 +35,8 @@ fn collectives_give_the_right_data() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn every_reduction_of_every_type_gives_the_right_data() {
-    let Some(_) = find_gpu() else { return };
     for (types, ops) in [("u8 i32 i64 u32 u64", 7), ("f32 f64", 4), ("c64 c128", 2)] {
         for element in types.split(' ') {
             for op in &["sum", "prod", "min", "max", "and", "or", "xor"][..ops] {
@@ -48,8 +47,8 @@ fn every_reduction_of_every_type_gives_the_right_data() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn a_kernel_queues_its_work_between_messages() {
-    let Some(_) = find_gpu() else { return };
     let text = "in mine: f64[4]\nout result: f64[2]\nscratch theirs: f64[4]\nscratch sums: f64[2]\n\
                 rank r in 0..2 {\nsend mine to 1 - r\nrecv theirs from 1 - r\nexec add_pairs(in theirs, out sums)\n\
                 send sums to 1 - r\nrecv result from 1 - r\n}";
@@ -76,8 +75,9 @@ fn a_kernel_queues_its_work_between_messages() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn memory_of_the_wrong_kind_is_refused() {
-    let Some(gpu) = find_gpu() else { return };
+    let gpu = goalc::device::Gpu::open(0).unwrap();
     let (template, array) = (Template::open("bcast/chain").unwrap(), gpu.allocate::<f64>(1).unwrap());
     let on_rank = |world: &Communicator| {
         world.load(&template, &Instance::new().define("n", 1), &[])?.run([Bind::device("data", &array)])

@@ -6,9 +6,6 @@ mod command;
 #[cfg(all(target_os = "linux", feature = "tensor"))]
 mod faults;
 #[cfg(all(feature = "cuda", feature = "tensor"))]
-#[path = "../support/find_gpu.rs"]
-mod find_gpu;
-#[cfg(all(feature = "cuda", feature = "tensor"))]
 mod gpu;
 #[cfg(feature = "tensor")]
 mod help;

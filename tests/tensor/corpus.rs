@@ -1,11 +1,10 @@
 //! Files that other projects wrote.
 
-use std::path::PathBuf;
-
 use goalc::tensor::{Form, ReadAs, ReadOptions};
 use num_complex::Complex64;
 use serde_json::Value;
 
+use crate::corpus_folder::corpus;
 use crate::oracle::nonzeros;
 
 fn number(value: &Value) -> Complex64 {
@@ -13,10 +12,9 @@ fn number(value: &Value) -> Complex64 {
 }
 
 #[test]
+#[ignore = "needs the corpus"]
 fn every_file_gives_its_expected_figures() {
-    let Some(folder) = std::env::var_os("GOALC_CORPUS").map(|corpus| PathBuf::from(corpus).join("formats")) else {
-        return eprintln!("skipped: GOALC_CORPUS is unset");
-    };
+    let folder = corpus("formats");
     let cases: Value = serde_json::from_slice(&std::fs::read(folder.join("expected.json")).unwrap()).unwrap();
     for (name, expected) in cases.as_object().unwrap() {
         let read = |options: ReadOptions| options.read(folder.join(name)).and_then(|entries| entries.assemble());

@@ -7,7 +7,6 @@ use goalc::device::Gpu;
 use goalc::tensor::{Assembly, Context, DType, Form, GpuEntries, GpuMatrix, Method, Tensor};
 
 use crate::contraction::{LARGER, labelled, random_einsum};
-use crate::find_gpu::find_gpu;
 use crate::oracle::*;
 
 const METHODS: [Method; 4] = [Method::Automatic, Method::AsStored, Method::HashAccumulator, Method::Tiles];
@@ -36,8 +35,9 @@ fn entries(gpu: &Gpu, shape: &[u64], indices: &[Vec<u32>], method: Assembly) -> 
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn assembly_agrees_with_a_sorted_map_and_gives_the_same_bits_by_every_method() {
-    let Some(gpu) = find_gpu() else { return };
+    let gpu = goalc::device::Gpu::open(0).unwrap();
     for (seed, (shape, count, in_row, at_point)) in (0..).zip(LISTS) {
         let (mut random, mut sums) = (Random::new(seed), BTreeMap::<Vec<u32>, f64>::new());
         let (mut indices, values) =
@@ -81,8 +81,9 @@ fn assembly_agrees_with_a_sorted_map_and_gives_the_same_bits_by_every_method() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn an_index_out_of_range_is_refused_with_its_mode() {
-    let Some(gpu) = find_gpu() else { return };
+    let gpu = goalc::device::Gpu::open(0).unwrap();
     for (shape, count) in [([900, 1, 900], 5000), ([2, 1, 2], 5000), ([1 << 31, 1 << 31, 1 << 31], 10)] {
         for (mode, method) in
             (0..3).flat_map(|mode| [Assembly::MergeRows, Assembly::SortAndReduce].map(|method| (mode, method)))
@@ -96,8 +97,9 @@ fn an_index_out_of_range_is_refused_with_its_mode() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn compressed_products_have_sorted_rows_in_every_bin() {
-    let Some(gpu) = find_gpu() else { return };
+    let gpu = goalc::device::Gpu::open(0).unwrap();
     for width in [40, 3000, 60_000, 5_000_000] {
         let mut random = Random::new(width);
         let mut rows = |lengths: &[u64], width: u64| -> Vec<BTreeMap<u32, f32>> {
@@ -131,8 +133,9 @@ fn compressed_products_have_sorted_rows_in_every_bin() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn random_products_agree_with_the_naive_einsum() {
-    let Some(gpu) = find_gpu() else { return };
+    let gpu = goalc::device::Gpu::open(0).unwrap();
     let cases = std::env::var("GOALC_CASES").map_or(1500, |count| count.parse().unwrap());
     for seed in 0..cases {
         let (mut operands, out) = random_einsum(&mut Random::new(seed), [2, 2, 1, 2, 3, 2, 6][seed as usize % 7]);
@@ -148,8 +151,9 @@ fn random_products_agree_with_the_naive_einsum() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn larger_products_agree_with_a_join_in_every_form() {
-    let Some(gpu) = find_gpu() else { return };
+    let gpu = goalc::device::Gpu::open(0).unwrap();
     for (seed, (einsum, a_shape, a_count, b_shape, b_count)) in (0..).zip(LARGER) {
         let (mut random, dtype) = (Random::new(seed), [DType::F32, DType::F64][seed as usize % 2]);
         let (a, b) = (random.entries(a_shape, a_count, dtype), random.entries(b_shape, b_count, dtype));
@@ -165,8 +169,9 @@ fn larger_products_agree_with_a_join_in_every_form() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn zero_annihilates_nan_and_infinity_on_every_path() {
-    let Some(gpu) = find_gpu() else { return };
+    let gpu = goalc::device::Gpu::open(0).unwrap();
     let wild = Tensor::from_dense(&[2, 2], vec![f64::NAN, 2.0, 3.0, f64::INFINITY]).unwrap();
     let cancelled = sparse(&[2, 2], &[(&[1, 0], 1.0), (&[0, 0], 1.0), (&[0, 0], -1.0)]);
     let (opposite, infinity) = (Tensor::from_dense(&[2], vec![1.0, -1.0]).unwrap(), Tensor::scalar(f64::INFINITY));
@@ -182,8 +187,9 @@ fn zero_annihilates_nan_and_infinity_on_every_path() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn a_result_too_large_for_the_gpu_is_refused() {
-    let Some(gpu) = find_gpu() else { return };
+    let gpu = goalc::device::Gpu::open(0).unwrap();
     let (cx, vector) = (Context::new().on_gpu(&gpu), Tensor::from_dense(&[1 << 20], vec![1.0; 1 << 20]).unwrap());
     let error = contract(&cx, "i,j->ij", &vector, &vector).unwrap_err();
     assert!(error.kind() == ErrorKind::OutOfMemory && error.message().contains("on the GPU needs 8.0 TiB"), "{error}");
@@ -195,13 +201,9 @@ fn a_result_too_large_for_the_gpu_is_refused() {
 }
 
 #[test]
-fn kernels_compile() {
-    goalc_device::compile::assert_compiles(goalc_tensor::kernel::cuda::modules());
-}
-
-#[test]
+#[ignore = "needs a GPU"]
 fn long_sums_are_accurate() {
-    let Some(gpu) = find_gpu() else { return };
+    let gpu = goalc::device::Gpu::open(0).unwrap();
     let batched: (&str, &[(char, u64)]) = ("bik,bkj->bij", &[('b', 2), ('i', 8), ('j', 8), ('k', 20_000)]);
     for (einsum, extents) in crate::accuracy::EINSUMS.iter().chain([&batched]) {
         for (method, dtype) in METHODS.into_iter().flat_map(|method| [(method, DType::F32), (method, DType::F64)]) {
@@ -215,8 +217,9 @@ fn long_sums_are_accurate() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn infinities_and_nan_give_the_sum_of_the_terms_that_have_no_zero() {
-    let Some(gpu) = find_gpu() else { return };
+    let gpu = goalc::device::Gpu::open(0).unwrap();
     crate::nonfinite::check_products(
         &METHODS.map(|method| Context::new().method(method).on_gpu(&gpu)),
         &[DType::F32, DType::F64],

@@ -8,6 +8,7 @@ use goalc::tensor::{Context, DType, Tensor};
 use serde_json::Value;
 
 use crate::command::goalc;
+use crate::corpus_folder::corpus;
 use crate::oracle::*;
 
 const GOALC: &str = env!("CARGO_BIN_EXE_goalc");
@@ -94,13 +95,12 @@ fn a_bad_line_in_one_share_ends_the_job_with_one_message_and_no_file() {
 }
 
 #[test]
-fn four_ranks_share_the_square_of_a_stiffness_matrix() {
-    let Some(corpus) = std::env::var_os("GOALC_CORPUS").map(PathBuf::from) else {
-        return eprintln!("skipped: GOALC_CORPUS is unset");
-    };
+#[ignore = "needs the corpus"]
+fn four_ranks_share_the_square_of_a_stiffness_matrix_from_the_corpus() {
+    let learning = corpus("learning");
     let inputs = tempfile::tempdir().unwrap();
-    fs::copy(corpus.join("learning/bcsstk13.mtx.gz"), inputs.path().join("K.mtx.gz")).unwrap();
-    let expected: Value = serde_json::from_slice(&fs::read(corpus.join("learning/expected.json")).unwrap()).unwrap();
+    fs::copy(learning.join("bcsstk13.mtx.gz"), inputs.path().join("K.mtx.gz")).unwrap();
+    let expected: Value = serde_json::from_slice(&fs::read(learning.join("expected.json")).unwrap()).unwrap();
     let expected = |field: &str| expected["bcsstk13"]["Square"][field].as_f64().unwrap();
     for (_, output) in launches(4, inputs.path(), "contract ij,jk->ik K.mtx.gz K.mtx.gz --json") {
         let fields = fields(&output);

@@ -8,12 +8,11 @@ mod assembly;
 mod command;
 mod contraction;
 mod corpus;
+#[path = "../support/corpus.rs"]
+mod corpus_folder;
 mod distributed;
 mod elementwise;
 mod files;
-#[cfg(feature = "cuda")]
-#[path = "../support/find_gpu.rs"]
-mod find_gpu;
 #[cfg(feature = "cuda")]
 mod gpu;
 mod hard_cases;
@@ -21,6 +20,8 @@ mod hard_cases;
 mod launched;
 mod lists;
 mod nonfinite;
+#[cfg(feature = "cuda")]
+mod nvrtc;
 mod oracle;
 #[cfg(feature = "cli")]
 mod outputs;
