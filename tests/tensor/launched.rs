@@ -1,7 +1,7 @@
 //! `goalc contract` and `goalc eval` on several ranks: as threads and, in a build with MPI, under `mpirun`.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, Output};
 
 use goalc::tensor::{Context, DType, Tensor};
