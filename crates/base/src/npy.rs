@@ -34,7 +34,7 @@ pub fn read_header(source: &mut dyn Read) -> io::Result<(NpyHeader, u64)> {
     } else if numbers.map(|number| number.max(1.0)).product::<f64>() >= i64::MAX as f64 {
         return refuse("its header claims more than 2^63 bytes");
     }
-    Ok((NpyHeader::from_reader(&bytes[..]).map_err(briefly)?, bytes.len() as u64))
+    Ok((NpyHeader::from_reader(&bytes[..]).map_err(without_quotation)?, bytes.len() as u64))
 }
 
 /// Python has other ways than decimal digits to write an integer, such as `0xff` and `1_000`.
@@ -43,6 +43,6 @@ fn continues_number(pair: &[u8]) -> bool {
 }
 
 /// The parser's own message quotes the whole header.
-fn briefly(cause: io::Error) -> io::Error {
+fn without_quotation(cause: io::Error) -> io::Error {
     io::Error::other(format!("its header is damaged: {}", cause.to_string().lines().next().unwrap_or_default()))
 }

@@ -29,7 +29,7 @@ impl Temporary {
         Ok((made, Self(path)))
     }
 
-    /// Shares the care of another process's file, so that it is removed even if that process is killed.
+    /// Registers another process's temporary file, so that it is removed even if that process is killed.
     pub fn adopt(path: PathBuf) -> Self {
         unfinished().iter_mut().for_each(|paths| paths.push(path.clone()));
         Self(path)
@@ -109,11 +109,12 @@ fn folder_of(target: &Path) -> &Path {
 /// Files that have no name until they are linked into a folder: Linux's `O_TMPFILE`.
 #[cfg(target_os = "linux")]
 mod nameless {
+    use std::fs::{self, File};
+    use std::io;
     use std::os::fd::AsRawFd;
+    use std::path::Path;
 
     use rustix::fs::{AtFlags, CWD, Mode, OFlags};
-
-    use super::*;
 
     fn handle(file: &File) -> String {
         format!("/proc/self/fd/{}", file.as_raw_fd())
@@ -133,7 +134,9 @@ mod nameless {
 
 #[cfg(not(target_os = "linux"))]
 mod nameless {
-    use super::*;
+    use std::fs::File;
+    use std::io;
+    use std::path::Path;
 
     pub fn create(_: &Path) -> io::Result<File> {
         Err(io::ErrorKind::Unsupported.into())

@@ -173,7 +173,7 @@ fn group(part: &Schedule, sorted: &[u32], hints: &Hints, fused: &HashMap<u32, u3
     let mut batches: HashMap<Vec<(u32, bool)>, usize> = HashMap::new();
     let mut ancestors = Ancestors::new(rank);
     for &index in sorted {
-        let awaited = ancestors.essential(rank, index).into_iter().map(|(earlier, order)| {
+        let awaited = ancestors.irredundant_dependencies(rank, index).into_iter().map(|(earlier, order)| {
             (
                 groups[group_of[earlier as usize]].ops[0],
                 order != Order::IRequires && !is_buffered(&rank.op(earlier).action),

@@ -20,10 +20,10 @@ pub fn prove(schedule: &Schedule, flow: &Flow, claim: &Claim, report: &mut Repor
     }
     let mut terms = Terms::default();
     let memory = Memory::after(schedule, flow, &mut terms)?;
-    let mut judge = Judge { schedule, claim, source, terms: &terms, passed: HashSet::new(), rank_order: true };
+    let mut checker = ClaimChecker { schedule, claim, source, terms: &terms, passed: HashSet::new(), rank_order: true };
     for (rank, expected) in (0..).zip(&expected) {
         for expected in expected {
-            judge.region(expected, &memory.read(rank, expected.region)).map_err(|(region, fault)| {
+            checker.region(expected, &memory.read(rank, expected.region)).map_err(|(region, fault)| {
                 let diagnostic = at_claim(format!("on rank {rank}, {} {fault}", schedule.show(region)));
                 let writes_it = |op: &&crate::ir::Op| op.action.writes().any(|written| written.overlaps(region));
                 match schedule.ranks[rank as usize].ops().rfind(writes_it) {
@@ -33,7 +33,7 @@ pub fn prove(schedule: &Schedule, flow: &Flow, claim: &Claim, report: &mut Repor
             })?;
         }
     }
-    report.rank_order = claim.op.as_ref().map(|_| judge.rank_order);
+    report.rank_order = claim.op.as_ref().map(|_| checker.rank_order);
     report.same_bits = matches!(claim.collective, Collective::Bcast | Collective::Allgather).then_some(true);
     if let (Collective::Allreduce, Some(op)) = (claim.collective, &claim.op) {
         let is_exact = op.is_idempotent() || op.is_built_in() && element.is_integer();
@@ -51,7 +51,7 @@ pub fn prove(schedule: &Schedule, flow: &Flow, claim: &Claim, report: &mut Repor
     Ok(())
 }
 
-struct Judge<'a> {
+struct ClaimChecker<'a> {
     schedule: &'a Schedule,
     claim: &'a Claim,
     source: BufferId,
@@ -61,7 +61,7 @@ struct Judge<'a> {
     rank_order: bool,
 }
 
-impl Judge<'_> {
+impl ClaimChecker<'_> {
     fn region(&mut self, expected: &Expected, pieces: &Pieces) -> Result<(), (Region, String)> {
         let unwritten = |gap: Range<u64>| match gap.is_empty() {
             true => Ok(()),

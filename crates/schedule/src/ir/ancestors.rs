@@ -56,7 +56,7 @@ impl Ancestors {
     }
 
     /// An operation's dependencies, without repeats and without those that the others imply.
-    pub fn essential(&mut self, rank: &Rank, index: u32) -> Vec<(u32, Order)> {
+    pub fn irredundant_dependencies(&mut self, rank: &Rank, index: u32) -> Vec<(u32, Order)> {
         let mut direct: Vec<_> = rank.predecessors(index).collect();
         if direct.len() > 1 {
             direct.sort_unstable();

@@ -58,7 +58,7 @@ parameter_from! {
 
 /// Whose operations to expand.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(in crate::lang) enum Held {
+pub(in crate::lang) enum RankSelection {
     All,
     One(u32),
     None,
@@ -78,13 +78,13 @@ pub struct Instance {
     pub(in crate::lang) ranks: Option<usize>,
     pub(in crate::lang) hosts: Option<Hosts>,
     pub(in crate::lang) definitions: Vec<Definition>,
-    pub(in crate::lang) held: Held,
+    pub(in crate::lang) held: RankSelection,
     pub(in crate::lang) max_operations: u64,
 }
 
 impl Default for Instance {
     fn default() -> Self {
-        Self { ranks: None, hosts: None, definitions: Vec::new(), held: Held::All, max_operations: 6_000_000 }
+        Self { ranks: None, hosts: None, definitions: Vec::new(), held: RankSelection::All, max_operations: 6_000_000 }
     }
 }
 
@@ -120,7 +120,7 @@ impl Instance {
 
     /// Expands only this rank's part, in time proportional to its operations.
     pub fn only_rank(self, rank: usize) -> Self {
-        Self { held: Held::One(rank.try_into().unwrap_or(u32::MAX)), ..self }
+        Self { held: RankSelection::One(rank.try_into().unwrap_or(u32::MAX)), ..self }
     }
 
     /// Changes how many operations loops and calls may add to those written out. The default is six million.
@@ -129,7 +129,7 @@ impl Instance {
     }
 }
 
-impl Held {
+impl RankSelection {
     pub fn one(self) -> Option<u32> {
         if let Self::One(rank) = self { Some(rank) } else { None }
     }

@@ -7,7 +7,7 @@ use hashbrown::HashMap;
 use crate::ir::{ANY_SOURCE, ANY_TAG};
 
 /// This many of the oldest envelopes are searched one by one. If that is ever not enough, an index takes over.
-const FEW: usize = 32;
+const MAX_LINEAR_SEARCH: usize = 32;
 
 #[derive(Clone, Copy)]
 pub struct Envelope {
@@ -47,10 +47,10 @@ impl Mailbox {
 
     /// `has_wildcards` says whether any envelope, held or wanted, ever has one.
     pub fn take(&mut self, wanted: Envelope, has_wildcards: bool) -> Option<Envelope> {
-        if let Some(at) = self.plain.iter().take(FEW).position(|held| held.matches(wanted)) {
+        if let Some(at) = self.plain.iter().take(MAX_LINEAR_SEARCH).position(|held| held.matches(wanted)) {
             return self.plain.remove(at);
         }
-        if self.plain.len() > FEW {
+        if self.plain.len() > MAX_LINEAR_SEARCH {
             let lists = HashMap::with_capacity(self.plain.len());
             let index = self.index.insert(Box::new(Index { has_wildcards, lists, ..Index::default() }));
             std::mem::take(&mut self.plain).into_iter().for_each(|envelope| index.put(envelope));

@@ -43,8 +43,8 @@ impl Default for LogGops {
 /// The (send, receive) matches of the messages without data, under the default parameters with every send eager.
 pub(crate) fn classic_pairs(schedule: &Schedule) -> Vec<(OpId, OpId)> {
     let mut pairs = Vec::new();
-    LogGops { eager_limit: u64::MAX, ..LogGops::default() }.play(schedule, &mut |happening| {
-        if let Happening::Matched { send, recv } = happening
+    LogGops { eager_limit: u64::MAX, ..LogGops::default() }.run_events(schedule, &mut |observation| {
+        if let Observation::Matched { send, recv } = observation
             && schedule.op(send).action.is_effect()
         {
             pairs.push((send, recv));
@@ -55,7 +55,7 @@ pub(crate) fn classic_pairs(schedule: &Schedule) -> Vec<(OpId, OpId)> {
 
 /// What an observer is told.
 #[derive(Debug, Clone, Copy)]
-pub(crate) enum Happening {
+pub(crate) enum Observation {
     /// An operation started, and held its processor until `finish`.
     Ran {
         op: OpId,
@@ -80,13 +80,13 @@ pub(crate) enum Stage {
     /// A posted receive, or a message under way.
     Started,
     /// A message that came before its receive.
-    Early,
+    Unexpected,
     /// A large send that met a small, late receive, which does not acknowledge it.
-    Forgotten,
+    Unacknowledged,
     Done,
 }
 
-pub(crate) struct Ending {
+pub(crate) struct FinalState {
     /// Each rank's latest processor clock.
     pub per_rank: Vec<u64>,
     /// In the order of [`Schedule::ops`].
@@ -95,15 +95,15 @@ pub(crate) struct Ending {
 
 impl LogGops {
     /// Runs a whole schedule until no event is left. Copies and reductions take no time.
-    pub(crate) fn play(self, schedule: &Schedule, observe: &mut dyn FnMut(Happening)) -> Ending {
-        let mut engine = Engine::new(self, schedule, observe);
-        engine.start_roots();
-        while let Some(event) = engine.queue.pop() {
-            engine.handle(event);
-            engine.warm();
+    pub(crate) fn run_events(self, schedule: &Schedule, observe: &mut dyn FnMut(Observation)) -> FinalState {
+        let mut simulator = Simulator::new(self, schedule, observe);
+        simulator.start_roots();
+        while let Some(event) = simulator.queue.pop() {
+            simulator.handle(event);
+            simulator.prefetch();
         }
         let finish = |host: &Host| host.clocks.iter().map(|clocks| clocks.cpu).max().unwrap_or(0);
-        Ending { per_rank: engine.hosts.iter().map(finish).collect(), stages: engine.stages }
+        FinalState { per_rank: simulator.hosts.iter().map(finish).collect(), stages: simulator.stages }
     }
 }
 
@@ -121,13 +121,13 @@ struct Host {
     first: usize,
     clocks: SmallVec<[Clocks; 1]>,
     posted: Mailbox,
-    early: Mailbox,
+    unexpected: Mailbox,
 }
 
-struct Engine<'a> {
+struct Simulator<'a> {
     model: LogGops,
     schedule: &'a Schedule,
-    observe: &'a mut dyn FnMut(Happening),
+    observe: &'a mut dyn FnMut(Observation),
     hosts: Vec<Host>,
     /// Dependencies not yet met. A send that completes twice takes one below zero.
     unmet: Vec<i32>,
@@ -161,8 +161,8 @@ fn precedence(action: &Action) -> u8 {
     }
 }
 
-impl<'a> Engine<'a> {
-    fn new(model: LogGops, schedule: &'a Schedule, observe: &'a mut dyn FnMut(Happening)) -> Self {
+impl<'a> Simulator<'a> {
+    fn new(model: LogGops, schedule: &'a Schedule, observe: &'a mut dyn FnMut(Observation)) -> Self {
         let mut unmet = Vec::with_capacity(schedule.ranks.iter().map(|rank| rank.len() as usize).sum());
         let mut hosts = Vec::with_capacity(schedule.ranks.len());
         let mut has_wildcards = false;
@@ -201,14 +201,14 @@ impl<'a> Engine<'a> {
                     ticket,
                     op: OpId { rank: rank.id, index },
                     is_arrival: false,
-                    line: None,
+                    wait_list: None,
                 });
             }
         }
     }
 
     /// Reads what the next events will need. Each lies in another rank's memory, and here the cache misses overlap.
-    fn warm(&mut self) {
+    fn prefetch(&mut self) {
         let (schedule, hosts, events) = (self.schedule, &self.hosts, self.queue.look_ahead());
         let touch = |op: OpId| {
             let number = hosts[op.rank as usize].first + op.index as usize;
@@ -257,7 +257,7 @@ impl<'a> Engine<'a> {
     }
 
     fn enqueue(&mut self, time: u64, op: OpId, is_arrival: bool) {
-        self.queue.push(Event { time, ticket: self.tickets, op, is_arrival, line: None });
+        self.queue.push(Event { time, ticket: self.tickets, op, is_arrival, wait_list: None });
         self.tickets += 1;
     }
 
@@ -312,20 +312,20 @@ impl<'a> Engine<'a> {
     fn receive(&mut self, recv: OpId, message: &Message, time: u64) {
         self.start(recv, time, time);
         let found = if message.region().is_some() {
-            self.partners.get(&recv).copied().filter(|&send| *self.stage(send) == Stage::Early)
+            self.partners.get(&recv).copied().filter(|&send| *self.stage(send) == Stage::Unexpected)
         } else {
             let envelope = Envelope { source: message.peer, tag: message.tag, index: recv.index };
             let host = &mut self.hosts[recv.rank as usize];
-            let found = host.early.take(envelope, self.has_wildcards);
+            let found = host.unexpected.take(envelope, self.has_wildcards);
             if found.is_none() {
                 host.posted.put(envelope);
             }
-            found.map(|early| OpId { rank: early.source, index: early.index })
+            found.map(|unexpected| OpId { rank: unexpected.source, index: unexpected.index })
         };
         if let Some(send) = found {
-            self.meet(send, recv, message, time);
+            self.complete_match(send, recv, message, time);
             if self.is_eager(message) && self.schedule.op(send).action.message().is_some_and(|m| !self.is_eager(m)) {
-                *self.stage(send) = Stage::Forgotten;
+                *self.stage(send) = Stage::Unacknowledged;
             }
         }
     }
@@ -335,7 +335,7 @@ impl<'a> Engine<'a> {
         let finish = time.wrapping_add(self.model.overhead).wrapping_add(on_cpu.max(on_port));
         self.clocks(message.peer, message.cpu).cpu = finish;
         self.clocks(message.peer, message.nic).rx = time.wrapping_add(self.model.gap).wrapping_add(on_port);
-        (self.observe)(Happening::Arrived { send, finish });
+        (self.observe)(Observation::Arrived { send, finish });
         let found = if message.region().is_some() {
             self.partners.get(&send).copied().filter(|&recv| *self.stage(recv) == Stage::Started)
         } else {
@@ -343,19 +343,19 @@ impl<'a> Engine<'a> {
             let host = &mut self.hosts[message.peer as usize];
             let found = host.posted.take(envelope, self.has_wildcards);
             if found.is_none() {
-                host.early.put(envelope);
+                host.unexpected.put(envelope);
             }
             found.map(|posted| OpId { rank: message.peer, index: posted.index })
         };
         match found {
-            Some(recv) => self.meet(send, recv, message, time),
-            None => *self.stage(send) = Stage::Early,
+            Some(recv) => self.complete_match(send, recv, message, time),
+            None => *self.stage(send) = Stage::Unexpected,
         }
     }
 
     /// The size and units of whichever end came `last` decide whether and how the send is acknowledged.
-    fn meet(&mut self, send: OpId, recv: OpId, last: &Message, time: u64) {
-        (self.observe)(Happening::Matched { send, recv });
+    fn complete_match(&mut self, send: OpId, recv: OpId, last: &Message, time: u64) {
+        (self.observe)(Observation::Matched { send, recv });
         if !self.is_eager(last) {
             self.complete(send);
             let cpu = &mut self.clocks(send.rank, last.cpu).cpu;
@@ -370,7 +370,7 @@ impl<'a> Engine<'a> {
 
     fn start(&mut self, op: OpId, start: u64, finish: u64) {
         *self.stage(op) = Stage::Started;
-        (self.observe)(Happening::Ran { op, start, finish });
+        (self.observe)(Observation::Ran { op, start, finish });
         self.satisfy(op, true);
     }
 

@@ -1,6 +1,6 @@
 //! The event queue.
 //!
-//! Postponing one by one the events that wait for a resource takes quadratic time. Here they form a line, which has
+//! Postponing one by one the events that wait for a resource takes quadratic time. Here they form a wait list, which has
 //! one time for all its members and is represented in the queue by its lowest ticket. The order of events is the
 //! same, because nothing can change a clock before the time that it shows, except to raise it.
 
@@ -12,6 +12,7 @@ use hashbrown::HashMap;
 
 use crate::ir::OpId;
 
+/// Events whose memory is prefetched together: about as many cache misses as a core can have in flight.
 const LOOK_AHEAD: usize = 16;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -36,8 +37,8 @@ pub struct Event {
     pub ticket: u64,
     pub op: OpId,
     pub is_arrival: bool,
-    /// The line that it represents, counted from 1.
-    pub line: Option<NonZeroU32>,
+    /// The wait list that it represents, counted from 1.
+    pub wait_list: Option<NonZeroU32>,
 }
 
 impl Ord for Event {
@@ -58,16 +59,16 @@ impl PartialOrd for Event {
 type Member = (u64, OpId);
 
 #[derive(Default)]
-struct Line {
+struct WaitList {
     time: u64,
     /// Most join in the order of their tickets.
     in_order: VecDeque<Member>,
-    latecomers: BinaryHeap<Reverse<Member>>,
+    out_of_order: BinaryHeap<Reverse<Member>>,
 }
 
-impl Line {
+impl WaitList {
     fn first(&self) -> Option<Member> {
-        self.in_order.front().into_iter().chain(self.latecomers.peek().map(|late| &late.0)).min().copied()
+        self.in_order.front().into_iter().chain(self.out_of_order.peek().map(|late| &late.0)).min().copied()
     }
 
     fn head(&self) -> Option<(u64, u64)> {
@@ -77,14 +78,14 @@ impl Line {
     fn join(&mut self, member: Member) {
         match self.in_order.back().is_none_or(|last| *last < member) {
             true => self.in_order.push_back(member),
-            false => self.latecomers.push(Reverse(member)),
+            false => self.out_of_order.push(Reverse(member)),
         }
     }
 
     fn leave(&mut self) {
         match self.in_order.front().copied() == self.first() {
             true => _ = self.in_order.pop_front(),
-            false => _ = self.latecomers.pop(),
+            false => _ = self.out_of_order.pop(),
         }
     }
 }
@@ -94,8 +95,8 @@ pub struct Queue {
     events: BinaryHeap<Reverse<Event>>,
     /// Taken from the heap early, in order. Later events may still overtake them.
     upcoming: VecDeque<Event>,
-    lines: Vec<Line>,
-    line_of: HashMap<Resource, NonZeroU32>,
+    wait_lists: Vec<WaitList>,
+    wait_list_of: HashMap<Resource, NonZeroU32>,
 }
 
 impl Queue {
@@ -112,57 +113,60 @@ impl Queue {
         self.upcoming.make_contiguous()
     }
 
-    /// The first event, which must then be admitted or postponed if it represents a line.
+    /// The first event, which must then be admitted or postponed if it represents a wait list.
     pub fn pop(&mut self) -> Option<Event> {
         loop {
             let event = match (self.upcoming.front(), self.events.peek()) {
                 (Some(early), later) if later.is_none_or(|later| *early <= later.0) => self.upcoming.pop_front()?,
                 _ => self.events.pop()?.0,
             };
-            if event.line.is_none_or(|line| self.line(line).head() == Some((event.time, event.ticket))) {
+            if event
+                .wait_list
+                .is_none_or(|wait_list| self.wait_list(wait_list).head() == Some((event.time, event.ticket)))
+            {
                 return Some(event);
             }
         }
     }
 
     pub fn admit(&mut self, event: Event, resource: Resource) {
-        if let Some(line) = event.line {
-            self.line(line).leave();
-            self.represent(line, resource);
+        if let Some(wait_list) = event.wait_list {
+            self.wait_list(wait_list).leave();
+            self.enqueue_head(wait_list, resource);
         }
     }
 
     pub fn postpone(&mut self, event: Event, resource: Resource, until: u64) {
-        let number = event.line.unwrap_or_else(|| {
-            *self.line_of.entry(resource).or_insert_with(|| {
-                self.lines.push(Line::default());
-                NonZeroU32::MIN.saturating_add(self.lines.len() as u32 - 1)
+        let number = event.wait_list.unwrap_or_else(|| {
+            *self.wait_list_of.entry(resource).or_insert_with(|| {
+                self.wait_lists.push(WaitList::default());
+                NonZeroU32::MIN.saturating_add(self.wait_lists.len() as u32 - 1)
             })
         });
-        let line = self.line(number);
-        let head = line.head();
+        let wait_list = self.wait_list(number);
+        let head = wait_list.head();
         if head.is_some_and(|(time, _)| time > until) {
-            // An empty message has set a clock back, and those in line keep their later time.
+            // An empty message has set a clock back, and those in the wait list keep their later time.
             return self.push(Event { time: until, ..event });
         }
-        line.time = until;
-        if event.line.is_none() {
-            line.join((event.ticket, event.op));
+        wait_list.time = until;
+        if event.wait_list.is_none() {
+            wait_list.join((event.ticket, event.op));
         }
-        if line.head() != head {
-            self.represent(number, resource);
+        if wait_list.head() != head {
+            self.enqueue_head(number, resource);
         }
     }
 
-    fn line(&mut self, number: NonZeroU32) -> &mut Line {
-        &mut self.lines[number.get() as usize - 1]
+    fn wait_list(&mut self, number: NonZeroU32) -> &mut WaitList {
+        &mut self.wait_lists[number.get() as usize - 1]
     }
 
-    fn represent(&mut self, number: NonZeroU32, resource: Resource) {
-        let line = self.line(number);
-        if let Some((ticket, op)) = line.first() {
-            let time = line.time;
-            self.push(Event { time, ticket, op, is_arrival: resource.step == Step::Arrive, line: Some(number) });
+    fn enqueue_head(&mut self, number: NonZeroU32, resource: Resource) {
+        let wait_list = self.wait_list(number);
+        if let Some((ticket, op)) = wait_list.first() {
+            let time = wait_list.time;
+            self.push(Event { time, ticket, op, is_arrival: resource.step == Step::Arrive, wait_list: Some(number) });
         }
     }
 }

@@ -1,4 +1,8 @@
-//! The default model: dependencies carry time, processors and ports are shared, and local work costs.
+//! The default timing model: a discrete-event simulation of a whole schedule on a [`Machine`].
+//!
+//! Messages have LogGP costs, and follow MPI's eager or rendezvous protocol according to their size. An operation
+//! starts when its dependencies are met and its processor is free, and messages queue at the ports that they share. The
+//! passes and the choice of collectives compare schedules by the finishing time that this predicts.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -10,9 +14,9 @@ use super::{Link, Machine, Span, Timeline};
 use crate::check::{Flow, check_ranks};
 use crate::ir::{Action, Hosts, Message, OpId, Order, PerOp, Schedule};
 
-/// A message that waited for its handshake travels in parts, so that it shares ports with others: this many, or fewer
-/// where the schedule is so large that they would be more than `MAX_PARTS` in all.
+/// A rendezvous message travels in this many packets, so that messages which share a port interleave.
 const PARTS: std::ops::RangeInclusive<u64> = 2..=16;
+/// Large schedules use fewer packets a message, to stay within this many in all and so bound the simulation's time.
 const MAX_PARTS: u64 = 1 << 19;
 
 /// Predicts when each operation of a whole schedule runs. A schedule that cannot finish is an error.
@@ -22,16 +26,18 @@ pub fn simulate(schedule: &Schedule, machine: &Machine) -> Result<Timeline> {
     }
     check_ranks(schedule)?;
     let timeline = simulate_matched(schedule, &Flow::new(schedule)?, machine);
-    ensure_countable(timeline.finish() as f64).map(|()| timeline)
+    ensure_time_fits(timeline.finish() as f64).map(|()| timeline)
 }
 
-pub(super) fn ensure_countable(nanoseconds: f64) -> Result<()> {
+/// Refuses a time that does not fit in 64 bits.
+pub(super) fn ensure_time_fits(nanoseconds: f64) -> Result<()> {
     match nanoseconds < u64::MAX as f64 {
         true => Ok(()),
         false => Err(goalc_base::Error::rejected("the times add up past the limit of 2^64 nanoseconds")),
     }
 }
 
+/// Like [`simulate`], for a schedule whose messages have already been matched.
 pub fn simulate_matched(schedule: &Schedule, flow: &Flow, machine: &Machine) -> Timeline {
     let mut simulation = Simulation {
         schedule,
@@ -41,9 +47,9 @@ pub fn simulate_matched(schedule: &Schedule, flow: &Flow, machine: &Machine) -> 
         parts: (MAX_PARTS / schedule.num_operations().max(1)).clamp(*PARTS.start(), *PARTS.end()) as u8,
         now: 0.0,
         tickets: 0,
-        agenda: BinaryHeap::new(),
+        events: BinaryHeap::new(),
         unmet: PerOp::from_fn(schedule, |_| 0),
-        meetings: PerOp::from_fn(schedule, |_| Meeting::Nobody),
+        match_states: PerOp::from_fn(schedule, |_| MatchState::Neither),
         spans: PerOp::from_fn(schedule, |_| Span::default()),
         processors: HashMap::new(),
         ports: HashMap::new(),
@@ -52,18 +58,19 @@ pub fn simulate_matched(schedule: &Schedule, flow: &Flow, machine: &Machine) -> 
     Timeline::new(schedule, &flow.matching, simulation.spans)
 }
 
-/// What travels between the two ends of a message.
+/// What travels between the two ends of a message: an eager message whole, or the handshake and the parts of a
+/// rendezvous.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Packet {
     Whole,
-    Request,
-    Consent,
+    RequestToSend,
+    ClearToSend,
     Part(u8),
 }
 
-/// Packets name their message by its send.
+/// An event of the simulation. A packet's message is named by its send.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Happening {
+enum Event {
     Ready(OpId),
     /// A processor is free for its next operation.
     Free(u32, u8),
@@ -74,10 +81,10 @@ enum Happening {
     Arrive(OpId, Packet),
 }
 
-/// Who has come to a receive so far.
+/// Which of a receive and its message's first packet has come so far.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Meeting {
-    Nobody,
+enum MatchState {
+    Neither,
     Receive,
     Packet(Packet),
 }
@@ -85,9 +92,9 @@ enum Meeting {
 #[derive(Default)]
 struct Processor {
     is_busy: bool,
-    /// Time owed for parts of messages, which comes first.
-    chores: f64,
-    /// Messages before local work, and then in program order.
+    /// Nanoseconds of copying for parts of messages, which is done before the next operation.
+    pending_copy_time: f64,
+    /// Ready operations: messages before local work, and then in program order.
     queue: BinaryHeap<Reverse<(bool, u32)>>,
 }
 
@@ -105,10 +112,11 @@ struct Simulation<'a> {
     parts: u8,
     now: f64,
     tickets: u64,
-    /// Times are not negative, so their bits sort as they do.
-    agenda: BinaryHeap<Reverse<(u64, u64, Happening)>>,
+    /// Pending events by time and then by ticket, the order of insertion. Times are not negative, so their bits sort as
+    /// they do.
+    events: BinaryHeap<Reverse<(u64, u64, Event)>>,
     unmet: PerOp<u32>,
-    meetings: PerOp<Meeting>,
+    match_states: PerOp<MatchState>,
     spans: PerOp<Span>,
     processors: HashMap<(u32, u8), Processor>,
     /// When each port has passed all that it was given.
@@ -123,27 +131,27 @@ impl<'a> Simulation<'a> {
         for id in self.schedule.ops().map(|(id, _)| id).filter(|&id| self.unmet[id] == 0).collect::<Vec<_>>() {
             self.ready(id);
         }
-        while let Some(Reverse((time, _, happening))) = self.agenda.pop() {
+        while let Some(Reverse((time, _, event))) = self.events.pop() {
             self.now = f64::from_bits(time);
-            match happening {
-                Happening::Ready(id) => self.ready(id),
-                Happening::Free(rank, cpu) => self.work(rank, cpu),
-                Happening::Finish(id) => {
+            match event {
+                Event::Ready(id) => self.ready(id),
+                Event::Free(rank, cpu) => self.work(rank, cpu),
+                Event::Finish(id) => {
                     self.spans[id].finish = self.now;
                     self.release(id, true);
                 }
-                Happening::Depart(send, packet) => self.depart(send, packet),
-                Happening::Reach(send, packet, earliest) => self.reach(send, packet, f64::from_bits(earliest)),
-                Happening::Arrive(send, Packet::Consent) => self.depart(send, Packet::Part(0)),
-                Happening::Arrive(send, Packet::Part(_)) => self.queue(self.partner(send)),
-                Happening::Arrive(send, packet) => self.meet(self.partner(send), Meeting::Packet(packet)),
+                Event::Depart(send, packet) => self.depart(send, packet),
+                Event::Reach(send, packet, earliest) => self.reach(send, packet, f64::from_bits(earliest)),
+                Event::Arrive(send, Packet::ClearToSend) => self.depart(send, Packet::Part(0)),
+                Event::Arrive(send, Packet::Part(_)) => self.queue(self.partner(send)),
+                Event::Arrive(send, packet) => self.advance_match(self.partner(send), MatchState::Packet(packet)),
             }
         }
     }
 
-    fn at(&mut self, time: f64, happening: Happening) {
+    fn at(&mut self, time: f64, event: Event) {
         self.tickets += 1;
-        self.agenda.push(Reverse((time.max(self.now).to_bits(), self.tickets, happening)));
+        self.events.push(Reverse((time.max(self.now).to_bits(), self.tickets, event)));
     }
 
     fn partner(&self, id: OpId) -> OpId {
@@ -167,7 +175,7 @@ impl<'a> Simulation<'a> {
     }
 
     /// Processor time for the bytes of one packet, at either end.
-    fn copying(&self, send: OpId) -> f64 {
+    fn copy_time(&self, send: OpId) -> f64 {
         let (link, bytes) = self.route(send);
         link.overhead_per_byte * bytes as f64 / if self.is_eager(send) { 1.0 } else { self.parts.into() }
     }
@@ -178,7 +186,7 @@ impl<'a> Simulation<'a> {
             let later = OpId { index, ..id };
             self.unmet[later] -= 1;
             if self.unmet[later] == 0 {
-                self.at(self.now, Happening::Ready(later));
+                self.at(self.now, Event::Ready(later));
             }
         }
     }
@@ -191,17 +199,18 @@ impl<'a> Simulation<'a> {
     fn ready(&mut self, id: OpId) {
         if let Action::Recv(_) = self.schedule.op(id).action {
             self.start(id);
-            self.meet(id, Meeting::Receive);
+            self.advance_match(id, MatchState::Receive);
         } else {
             self.queue(id);
         }
     }
 
-    fn meet(&mut self, receive: OpId, comer: Meeting) {
-        match [std::mem::replace(&mut self.meetings[receive], comer), comer] {
-            [Meeting::Nobody, _] => {}
-            both if both.contains(&Meeting::Packet(Packet::Request)) => {
-                self.depart(self.partner(receive), Packet::Consent)
+    /// Records that a receive was posted or that its first packet came, and goes on once both have.
+    fn advance_match(&mut self, receive: OpId, arrived: MatchState) {
+        match [std::mem::replace(&mut self.match_states[receive], arrived), arrived] {
+            [MatchState::Neither, _] => {}
+            both if both.contains(&MatchState::Packet(Packet::RequestToSend)) => {
+                self.depart(self.partner(receive), Packet::ClearToSend)
             }
             _ => self.queue(receive),
         }
@@ -212,33 +221,33 @@ impl<'a> Simulation<'a> {
         self.wake(id).queue.push(Reverse((is_local, id.index)));
     }
 
-    /// The processor of an operation, which will look at what it is given.
+    /// The processor of an operation. If it was idle, it is scheduled to look at its queue now.
     fn wake(&mut self, id: OpId) -> &mut Processor {
         let cpu = self.schedule.op(id).action.units().0;
         if !std::mem::replace(&mut self.processors.entry((id.rank, cpu)).or_default().is_busy, true) {
-            self.at(self.now, Happening::Free(id.rank, cpu));
+            self.at(self.now, Event::Free(id.rank, cpu));
         }
         self.processors.entry((id.rank, cpu)).or_default()
     }
 
     fn work(&mut self, rank: u32, cpu: u8) {
         let processor = self.processors.entry((rank, cpu)).or_default();
-        if processor.chores > 0.0 {
-            let free = self.now + std::mem::take(&mut processor.chores);
-            return self.at(free, Happening::Free(rank, cpu));
+        if processor.pending_copy_time > 0.0 {
+            let free = self.now + std::mem::take(&mut processor.pending_copy_time);
+            return self.at(free, Event::Free(rank, cpu));
         }
         let Some(Reverse((_, index))) = processor.queue.pop() else { return processor.is_busy = false };
         let (id, now) = (OpId { rank, index }, self.now);
         let (duration, finishes) = match &self.schedule.op(id).action {
-            Action::Recv(_) => (self.route(self.partner(id)).0.overhead + self.copying(self.partner(id)), true),
+            Action::Recv(_) => (self.route(self.partner(id)).0.overhead + self.copy_time(self.partner(id)), true),
             Action::Send(_) => {
                 let (link, is_eager) = (self.route(id).0, self.is_eager(id));
                 self.start(id);
                 self.at(
                     now + link.overhead,
-                    Happening::Depart(id, if is_eager { Packet::Whole } else { Packet::Request }),
+                    Event::Depart(id, if is_eager { Packet::Whole } else { Packet::RequestToSend }),
                 );
-                (link.overhead + if is_eager { self.copying(id) } else { 0.0 }, is_eager)
+                (link.overhead + if is_eager { self.copy_time(id) } else { 0.0 }, is_eager)
             }
             action => {
                 self.start(id);
@@ -246,16 +255,17 @@ impl<'a> Simulation<'a> {
             }
         };
         if finishes {
-            self.at(now + duration, Happening::Finish(id));
+            self.at(now + duration, Event::Finish(id));
         }
-        // What the finish makes ready must be in the queue before the processor chooses, and that takes one more turn.
-        self.at((now + duration).next_up(), Happening::Free(rank, cpu));
+        // The processor is free just after the finish, so that it chooses among the operations that this made ready
+        // too.
+        self.at((now + duration).next_up(), Event::Free(rank, cpu));
     }
 
-    /// Passes a packet through one of its two ports, and says when it is through and how long it took there.
+    /// Passes a packet through one of its two ports. Returns when it is through, and how long it took there.
     fn pass(&mut self, send: OpId, packet: Packet, is_outward: bool) -> (f64, f64) {
         let (link, bytes) = self.route(send);
-        let end = if is_outward == (packet == Packet::Consent) { self.partner(send) } else { send };
+        let end = if is_outward == (packet == Packet::ClearToSend) { self.partner(send) } else { send };
         let port_of = |end: OpId, is_outward| match std::ptr::eq(link, &self.machine.local) {
             true => Port::Rank { rank: end.rank, is_outward },
             false => {
@@ -271,7 +281,7 @@ impl<'a> Simulation<'a> {
                 let factor = link.rendezvous_factor * if is_duplex { link.duplex_factor } else { 1.0 };
                 (link.gap + factor * link.gap_per_byte * bytes as f64) / f64::from(self.parts)
             }
-            Packet::Request | Packet::Consent => link.gap,
+            Packet::RequestToSend | Packet::ClearToSend => link.gap,
         };
         let free = self.ports.entry(port).or_insert(f64::NEG_INFINITY);
         *free = free.max(self.now - link.gap_per_byte * link.burst as f64) + cost;
@@ -280,18 +290,15 @@ impl<'a> Simulation<'a> {
 
     fn depart(&mut self, send: OpId, packet: Packet) {
         let ((through, cost), latency) = (self.pass(send, packet, true), self.route(send).0.latency);
-        self.at(
-            (through - cost).max(self.now) + latency,
-            Happening::Reach(send, packet, (through + latency).to_bits()),
-        );
+        self.at((through - cost).max(self.now) + latency, Event::Reach(send, packet, (through + latency).to_bits()));
         if let Packet::Part(_) = packet {
-            self.wake(send).chores += self.copying(send);
+            self.wake(send).pending_copy_time += self.copy_time(send);
         }
         match packet {
             Packet::Part(part) if part + 1 < self.parts => {
-                self.at(through, Happening::Depart(send, Packet::Part(part + 1)))
+                self.at(through, Event::Depart(send, Packet::Part(part + 1)))
             }
-            Packet::Part(_) => self.at(through, Happening::Finish(send)),
+            Packet::Part(_) => self.at(through, Event::Finish(send)),
             _ => {}
         }
     }
@@ -299,10 +306,12 @@ impl<'a> Simulation<'a> {
     fn reach(&mut self, send: OpId, packet: Packet, earliest: f64) {
         let through = self.pass(send, packet, false).0.max(earliest);
         match packet {
-            Packet::Part(part) if part + 1 < self.parts => self.wake(self.partner(send)).chores += self.copying(send),
-            Packet::Request | Packet::Consent => self.at(through, Happening::Arrive(send, packet)),
+            Packet::Part(part) if part + 1 < self.parts => {
+                self.wake(self.partner(send)).pending_copy_time += self.copy_time(send)
+            }
+            Packet::RequestToSend | Packet::ClearToSend => self.at(through, Event::Arrive(send, packet)),
             // The receiver copies the first bytes while the last are on their way.
-            _ => self.at(through - self.copying(send), Happening::Arrive(send, packet)),
+            _ => self.at(through - self.copy_time(send), Event::Arrive(send, packet)),
         }
     }
 }

@@ -1,11 +1,12 @@
-//! Removes copies, by reading data where it came from or writing it where it is going. Neither makes anything wait longer.
+//! Copy propagation, forwards and backwards: data is read where it came from, or written where it is going, and the
+//! copy is removed. Neither rewrite makes any operation wait longer.
 
 use goalc_base::Result;
 use hashbrown::HashMap;
 use rangemap::{RangeMap, RangeSet};
 
+use super::current::{Current, Proposal};
 use super::dead::Liveness;
-use super::{Current, Proposal};
 use crate::ir::{Access, Action, BufferId, Order, Rank, Region, Role, Schedule, node};
 
 pub(super) fn propose(current: &Current) -> Result<Option<Proposal>> {
@@ -14,7 +15,7 @@ pub(super) fn propose(current: &Current) -> Result<Option<Proposal>> {
     Ok((removed > 0).then(|| Proposal { schedule, summary: format!("{removed} needless copies removed") }))
 }
 
-/// Returns how many went.
+/// Removes what copies it can, and returns their number.
 pub(super) fn remove(schedule: &mut Schedule) -> Result<u64> {
     let before = schedule.num_operations();
     for position in 0..schedule.ranks.len() {
@@ -97,6 +98,7 @@ fn read_from_sources(rank: &mut Rank) {
     }
 }
 
+/// Removes the copies whose results are no longer read.
 fn drop_unread(rank: &mut Rank, mut live: Liveness) {
     let mut is_kept = vec![true; rank.len() as usize];
     for index in (0..rank.len()).rev() {

@@ -1,10 +1,11 @@
-//! Removes copies, reductions and messages whose results reach no output and no kernel.
+//! Dead-code elimination, by a backward liveness analysis: removes copies, reductions and messages whose results reach
+//! no output and no kernel.
 
 use goalc_base::Result;
 use hashbrown::HashMap;
 use rangemap::RangeSet;
 
-use super::{Current, Proposal};
+use super::current::{Current, Proposal};
 use crate::ir::{Action, BufferId, OpId, PerOp, Rank, Schedule};
 
 /// The elements of one rank that something later will read.
@@ -16,13 +17,14 @@ impl Liveness {
         Self(outputs.map(|id| (id, std::iter::once(0..rank.length(id)).collect())).collect())
     }
 
+    /// Whether an operation has an effect or writes a live element.
     pub fn needs(&self, action: &Action) -> bool {
-        let is_futile = matches!(action, Action::Copy { from, to } if from == to);
+        let is_self_copy = matches!(action, Action::Copy { from, to } if from == to);
         let is_read = |buffer, range| self.0.get(&buffer).is_some_and(|live| live.overlaps(&range));
-        action.is_effect() || !is_futile && action.writes().any(|region| is_read(region.buffer, region.range()))
+        action.is_effect() || !is_self_copy && action.writes().any(|region| is_read(region.buffer, region.range()))
     }
 
-    /// Moves to just before an operation that stays.
+    /// Updates the live elements from those after an operation to those before it.
     pub fn step_back(&mut self, action: &Action) {
         action.writes().for_each(|region| self.0.entry(region.buffer).or_default().remove(region.range()));
         action.reads().for_each(|region| self.0.entry(region.buffer).or_default().insert(region.range()));

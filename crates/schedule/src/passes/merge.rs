@@ -1,26 +1,34 @@
-//! Makes one message of several between a pair of ranks: in place where their regions adjoin, and packed where that pays.
+//! Message aggregation: several messages between one pair of ranks become one.
+//!
+//! Transfers are given levels by their depth in the dependency graph, and only those of one level are merged, so no
+//! cycle can arise. Regions that are adjacent at both ends are sent in place. Others are packed into scratch where the
+//! copies cost less than the messages that they save.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
 use goalc_base::Result;
 
-use super::{Current, Proposal, copies, tags};
+use super::current::{Current, Proposal};
+use super::{copies, tags};
 use crate::check::Event;
 use crate::ir::{Action, Message, Op, OpId, Order, Payload, PerOp, Region, Schedule};
 use crate::model::{Compute, Link};
 
-/// No merged message is larger, so that its count fits any MPI.
+/// The largest merged message, in bytes. Its element count then fits the `int` of any MPI.
 const MAX_BYTES: u64 = 1 << 30;
+/// The first candidate is kept unless it is predicted to be slower by more than one part in this many, because real
+/// messages cost more than the model's.
+const SLOWDOWN_DIVISOR: u64 = 200;
 
-/// A send and its receive, and their regions, in that order.
+/// A matched send and receive. In both arrays the send comes first.
 #[derive(Clone, Copy, PartialEq)]
 struct Transfer {
     ends: [OpId; 2],
     regions: [Region; 2],
 }
 
-/// Transfers that will travel as one, in this order.
+/// Transfers that become one message, in the order of their data.
 type Bundle = Vec<Transfer>;
 
 pub(super) fn propose(current: &Current) -> Result<Option<Proposal>> {
@@ -33,8 +41,7 @@ pub(super) fn propose(current: &Current) -> Result<Option<Proposal>> {
             }
             let candidate = rewrite(current, &bundles)?;
             let predicted = current.predict(&candidate)?;
-            // Fewer messages are worth having unless the model sees real harm in them.
-            if predicted < time || best.is_none() && predicted <= time + time / 200 {
+            if predicted < time || best.is_none() && predicted <= time + time / SLOWDOWN_DIVISOR {
                 let summary =
                     format!("{} messages become {}", bundles.iter().map(Vec::len).sum::<usize>(), bundles.len());
                 (best, time) = (Some(Proposal { schedule: candidate, summary }), predicted);
@@ -49,7 +56,8 @@ fn has_data(current: &Current, id: OpId) -> bool {
     current.schedule.op(id).action.message().is_some_and(|message| message.region().is_some())
 }
 
-/// Levels rise strictly along every chain of transfers, so merging within a level cannot close a cycle.
+/// Each transfer's level when it runs as soon as possible: the number of transfers on the longest chain that ends with
+/// it. Levels rise strictly along every chain, so merging within a level cannot close a cycle.
 fn levels_from_start(current: &Current) -> PerOp<u32> {
     let Current { schedule, flow, .. } = current;
     let mut levels = PerOp::from_fn(schedule, |_| [0, 0]);
@@ -67,7 +75,7 @@ fn levels_from_start(current: &Current) -> PerOp<u32> {
     PerOp::from_fn(schedule, |id| levels[id][1])
 }
 
-/// The same, with each transfer as late as it can be.
+/// Each transfer's level when it runs as late as possible, counted from the end.
 fn levels_from_end(current: &Current) -> PerOp<u32> {
     let Current { schedule, flow, .. } = current;
     let mut levels = PerOp::from_fn(schedule, |_| [0, 0]);
@@ -83,12 +91,15 @@ fn levels_from_end(current: &Current) -> PerOp<u32> {
     PerOp::from_fn(schedule, |id| of_transfer(&levels, id))
 }
 
+/// Groups the transfers by sender, receiver, level and element type, and splits each group into bundles. With
+/// `stays_eager`, no bundle passes the link's eager limit.
 fn bundle(current: &Current, levels: &PerOp<u32>, stays_eager: bool) -> Vec<Bundle> {
     let Current { schedule, flow, machine, hosts, .. } = current;
-    // Merging delays an operation's start, and so would delay whatever waits for just that.
+    // Merging delays an operation's start, so an operation whose start another waits for is left alone.
     let region = |id: OpId| {
-        let is_watched = schedule.ranks[id.rank as usize].successors(id.index).any(|edge| edge.1 == Order::IRequires);
-        schedule.op(id).action.message().and_then(Message::region).filter(|_| !is_watched)
+        let start_is_awaited =
+            schedule.ranks[id.rank as usize].successors(id.index).any(|edge| edge.1 == Order::IRequires);
+        schedule.op(id).action.message().and_then(Message::region).filter(|_| !start_is_awaited)
     };
     let mut groups: BTreeMap<_, Vec<Transfer>> = BTreeMap::new();
     for (send, receive) in flow.matching.pairs(schedule) {
@@ -110,7 +121,7 @@ fn bundle(current: &Current, levels: &PerOp<u32>, stays_eager: bool) -> Vec<Bund
     groups.filter(|bundle| bundle.len() > 1).collect()
 }
 
-fn adjoin(a: Region, b: Region) -> bool {
+fn are_adjacent(a: Region, b: Region) -> bool {
     a.buffer == b.buffer && a.end == b.start
 }
 
@@ -124,23 +135,26 @@ fn split_group(
 ) -> Vec<Bundle> {
     let mut sorted_by = |end: usize| {
         group.sort_by_key(|transfer| transfer.regions[end]);
-        let breaks =
-            |side: usize| group.windows(2).filter(|pair| !adjoin(pair[0].regions[side], pair[1].regions[side])).count();
+        let breaks = |side: usize| {
+            group.windows(2).filter(|pair| !are_adjacent(pair[0].regions[side], pair[1].regions[side])).count()
+        };
         (breaks(0) + breaks(1), group.clone())
     };
     let (_, group) = std::cmp::min_by_key(sorted_by(0), sorted_by(1), |order| order.0);
     let bytes = |bundle: &[Transfer]| bundle.iter().map(|transfer| schedule.bytes(transfer.regions[0])).sum::<u64>();
-    let runs = group.chunk_by(|a, b| adjoin(a.regions[0], b.regions[0]) && adjoin(a.regions[1], b.regions[1]));
+    let runs =
+        group.chunk_by(|a, b| are_adjacent(a.regions[0], b.regions[0]) && are_adjacent(a.regions[1], b.regions[1]));
     let pays = |run: &&[Transfer]| {
         2.0 * (compute.operation + compute.copy_per_byte * bytes(run) as f64) < 2.0 * link.overhead + link.gap
     };
     let (small, large): (Vec<_>, Vec<_>) = runs.partition(pays);
-    let mut bundles = fill(small.into_iter(), link.eager_limit.min(limit), bytes);
-    bundles.extend(large.into_iter().flat_map(|run| fill(run.chunks(1), limit, bytes)));
+    let mut bundles = pack(small.into_iter(), link.eager_limit.min(limit), bytes);
+    bundles.extend(large.into_iter().flat_map(|run| pack(run.chunks(1), limit, bytes)));
     bundles
 }
 
-fn fill<'a>(
+/// Packs consecutive pieces into bundles of at most `limit` bytes, by next fit.
+fn pack<'a>(
     pieces: impl Iterator<Item = &'a [Transfer]>,
     limit: u64,
     bytes: impl Fn(&[Transfer]) -> u64,
@@ -159,6 +173,7 @@ fn fill<'a>(
     bundles
 }
 
+/// The schedule with each bundle replaced by one message.
 fn rewrite(current: &Current, bundles: &[Bundle]) -> Result<Schedule> {
     let mut schedule = current.schedule.clone();
     current.flow.matching.pin_data(&mut schedule);
@@ -175,7 +190,7 @@ fn rewrite(current: &Current, bundles: &[Bundle]) -> Result<Schedule> {
         let edges: Vec<_> =
             rank.edges().map(|(a, b, order)| (leaders[a as usize], leaders[b as usize], order)).collect();
         let (mut ops, mut positions) = (Vec::new(), vec![0; leaders.len()]);
-        for index in sort(leaders, &edges) {
+        for index in topological_order(leaders, &edges) {
             let replacement = match &replacements[index as usize][..] {
                 [] => std::slice::from_ref(rank.op(index)),
                 merged => merged,
@@ -198,7 +213,7 @@ fn rewrite(current: &Current, bundles: &[Bundle]) -> Result<Schedule> {
 /// One end's merged message, with the copies that pack or unpack it.
 fn merged_end(schedule: &mut Schedule, bundle: &Bundle, end: usize) -> Vec<Op> {
     let mut message = schedule.op(bundle[0].ends[end]).clone();
-    let runs = bundle.chunk_by(|a, b| adjoin(a.regions[end], b.regions[end]));
+    let runs = bundle.chunk_by(|a, b| are_adjacent(a.regions[end], b.regions[end]));
     let runs: Vec<_> = runs
         .map(|run| (run[0].ends[end], Region { end: run[run.len() - 1].regions[end].end, ..run[0].regions[end] }))
         .collect();
@@ -223,8 +238,8 @@ fn merged_end(schedule: &mut Schedule, bundle: &Bundle, end: usize) -> Vec<Op> {
     ops
 }
 
-/// The leaders, in an order that keeps every edge and otherwise stays close to program order.
-fn sort(leaders: &[u32], edges: &[(u32, u32, Order)]) -> Vec<u32> {
+/// The leaders in topological order (Kahn's algorithm), with ties broken by program order.
+fn topological_order(leaders: &[u32], edges: &[(u32, u32, Order)]) -> Vec<u32> {
     let (mut unmet, mut successors) = (vec![0; leaders.len()], vec![Vec::new(); leaders.len()]);
     for &(earlier, later, _) in edges {
         unmet[later as usize] += 1;

@@ -1,18 +1,21 @@
-//! Cuts messages, and the copies and reductions between them, into segments that can overlap.
+//! Pipelining: cuts messages, and the copies and reductions between them, into segments that can overlap.
+//!
+//! The segment size is found by simulating candidates, from large to small.
 
 use goalc_base::Result;
 
-use super::{Current, Proposal};
+use super::current::{Current, Proposal};
 use crate::ir::{Action, BufferId, Message, Op, Order, Rank, Schedule};
 
-/// No machine gains from smaller segments.
+/// In bytes. Below this, a message's overhead outweighs its transfer on any machine.
 const SMALLEST_SEGMENT: u64 = 1 << 10;
-/// A candidate with more operations takes longer to weigh than it is likely to save.
+/// The most operations that cutting may add. More would take longer to simulate than they are likely to save.
 const MAX_OPERATIONS: u64 = 1 << 19;
-/// Any cut must beat the whole by this factor.
-const WORTH_CUTTING: f64 = 0.97;
-/// Finer segments must beat coarser ones by this factor, since real overheads are seldom below the model's.
-const WORTHWHILE: f64 = 0.995;
+/// The first cut must bring the predicted time below this fraction of the uncut schedule's.
+const FIRST_CUT_THRESHOLD: f64 = 0.97;
+/// A smaller segment must bring the time below this fraction of the best so far, since real overheads are seldom below
+/// the model's.
+const FINER_CUT_THRESHOLD: f64 = 0.995;
 
 pub(super) fn propose(current: &Current) -> Result<Option<Proposal>> {
     let Current { schedule, machine, hosts, .. } = current;
@@ -30,7 +33,7 @@ pub(super) fn propose(current: &Current) -> Result<Option<Proposal>> {
     let above = (0..31).rev().map(|power| 1 << (2 * power)).filter(|&segment| segment >= 2 * eager.min(1 << 62));
     let below =
         (0..=eager.ilog2()).rev().map(|power| 1 << power).filter(|segment| (SMALLEST_SEGMENT..eager).contains(segment));
-    let (mut best, mut time, mut previous) = (None, WORTH_CUTTING * current.predicted as f64, f64::INFINITY);
+    let (mut best, mut time, mut previous) = (None, FIRST_CUT_THRESHOLD * current.predicted as f64, f64::INFINITY);
     for segment in above.chain([eager]).chain(below).filter(|&segment| segment < largest) {
         let added = sizes.iter().map(|size| size.div_ceil(segment) - 1).fold(0, u64::saturating_add);
         if added.saturating_mul(3) / 2 > MAX_OPERATIONS {
@@ -39,11 +42,11 @@ pub(super) fn propose(current: &Current) -> Result<Option<Proposal>> {
         let mut candidate = schedule.clone();
         cut(&mut candidate, segment)?;
         let predicted = current.predict(&candidate)? as f64;
-        if predicted < WORTHWHILE * time {
+        if predicted < FINER_CUT_THRESHOLD * time {
             let count = sizes.iter().filter(|&&size| size > segment).count() / 2;
             let summary = format!("{count} messages cut into segments of {} KiB", segment >> 10);
             (best, time) = (Some(Proposal { schedule: candidate, summary }), predicted);
-        } else if segment < eager && predicted >= WORTHWHILE * previous {
+        } else if segment < eager && predicted >= FINER_CUT_THRESHOLD * previous {
             break;
         }
         previous = predicted;
@@ -51,11 +54,11 @@ pub(super) fn propose(current: &Current) -> Result<Option<Proposal>> {
     Ok(best)
 }
 
-/// Cuts at multiples of `segment` bytes from each operation's own start, on which both ends of a message agree unasked.
+/// Cuts operations at multiples of `segment` bytes from their own start, so both ends of a message are cut alike.
 pub fn cut(schedule: &mut Schedule, segment: u64) -> Result<()> {
     for position in 0..schedule.ranks.len() {
         let rank = &schedule.ranks[position];
-        let is_cut = choose(schedule, rank, segment);
+        let is_cut = operations_to_cut(schedule, rank, segment);
         if !is_cut.contains(&true) {
             continue;
         }
@@ -78,7 +81,7 @@ pub fn cut(schedule: &mut Schedule, segment: u64) -> Result<()> {
         for (earlier, later, mut order) in rank.stated() {
             let pieces = |index: u32| starts[index as usize]..starts[index as usize + 1];
             let (mut from, to) = (pieces(earlier), pieces(later));
-            // An operation on nothing joins two sets of segments, which would otherwise need an edge for each pair.
+            // An empty copy joins the two sets of segments, which would otherwise need an edge for each pair.
             if from.len() > 1 && to.len() > 1 {
                 let (nothing, join) = (BufferId::new(0).region(0..0), ops.len() as u32);
                 ops.push(Op { action: Action::Copy { from: nothing, to: nothing }, origin: rank.op(later).origin });
@@ -93,8 +96,8 @@ pub fn cut(schedule: &mut Schedule, segment: u64) -> Result<()> {
     Ok(())
 }
 
-/// The large messages, and the large copies and reductions that data flow joins to them.
-fn choose(schedule: &Schedule, rank: &Rank, segment: u64) -> Vec<bool> {
+/// Which operations to cut: the large messages, and the large copies and reductions that data flow joins to them.
+fn operations_to_cut(schedule: &Schedule, rank: &Rank, segment: u64) -> Vec<bool> {
     let is_large = |index: u32| {
         let action = &rank.op(index).action;
         !action.is_effect() && action.accesses().iter().all(|access| schedule.bytes(access.1) > segment)

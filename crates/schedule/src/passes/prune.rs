@@ -2,7 +2,7 @@
 
 use goalc_base::Result;
 
-use super::{Current, Proposal};
+use super::current::{Current, Proposal};
 use crate::ir::{Ancestors, Order};
 
 pub(super) fn propose(current: &Current) -> Result<Option<Proposal>> {
@@ -11,7 +11,12 @@ pub(super) fn propose(current: &Current) -> Result<Option<Proposal>> {
         let mut ancestors = Ancestors::new(rank);
         let mut needed = hashbrown::HashSet::new();
         for later in (0..rank.len()).filter(|&index| rank.predecessors(index).any(|edge| edge.1 != Order::Data)) {
-            needed.extend(ancestors.essential(rank, later).into_iter().map(|(earlier, order)| (earlier, later, order)));
+            needed.extend(
+                ancestors
+                    .irredundant_dependencies(rank, later)
+                    .into_iter()
+                    .map(|(earlier, order)| (earlier, later, order)),
+            );
         }
         let kept: Vec<_> = rank.stated().filter(|edge| needed.remove(edge)).collect();
         removed += rank.stated().count() - kept.len();

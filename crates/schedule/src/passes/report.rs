@@ -1,11 +1,11 @@
-//! The optimiser's account of itself.
+//! What the optimiser reports: which passes changed the schedule, and the predicted times.
 
 use std::fmt;
 use std::time::Duration;
 
 use serde::Serialize;
 
-use super::Pass;
+use super::pass::Pass;
 use crate::check;
 use crate::ir::Totals;
 

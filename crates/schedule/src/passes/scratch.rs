@@ -1,13 +1,16 @@
-//! Shrinks scratch: unused parts go, and a value moves into the place of one whose users are certain to have finished.
+//! Scratch allocation: drops unused scratch, and lets values share memory.
+//!
+//! As in register allocation, each value takes the smallest free place that fits. A place is free only if the existing
+//! dependencies already make all its users finish first, so sharing adds no waiting.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use goalc_base::Result;
 
-use super::{Current, Proposal};
+use super::current::{Current, Proposal};
 use crate::ir::{Ancestors, Buffer, BufferId, Order, Rank, Region, Role};
 
-/// Scratch elements that operations tie together by naming overlapping regions.
+/// One value: a range of scratch that overlapping regions cover, and the operations that use it.
 struct Cluster {
     extent: Region,
     users: Vec<u32>,
@@ -40,7 +43,7 @@ pub(super) fn propose(current: &Current) -> Result<Option<Proposal>> {
     Ok(Some(Proposal { schedule, summary: format!("{before} bytes of scratch become {after}") }))
 }
 
-/// In the order of their first users.
+/// A rank's clusters, in the order of their first users.
 fn clusters(rank: &Rank, buffers: &[Buffer]) -> Vec<Cluster> {
     let uses = rank
         .ops()
@@ -72,11 +75,11 @@ fn place(rank: &mut Rank, clusters: &[Cluster], buffers: &[Buffer]) -> BTreeMap<
     let mut ancestors = Ancestors::new(rank);
     let element = |region: Region| buffers[region.buffer.index()].element;
     let mut places = BTreeMap::new();
-    // Each place, with its latest tenant, under that tenant's last user.
-    let mut tenancies: BTreeSet<(u32, Region, usize)> = BTreeSet::new();
+    // Each place as (the last user of its latest cluster, the place, that cluster's number).
+    let mut occupied: BTreeSet<(u32, Region, usize)> = BTreeSet::new();
     for (number, cluster) in clusters.iter().enumerate() {
         let is_user = |index: u32| cluster.users.binary_search(&index).is_ok();
-        // Every other user waits for one of these.
+        // The users that depend on no other user. All the rest wait for one of them.
         let entries = cluster
             .users
             .iter()
@@ -86,21 +89,21 @@ fn place(rank: &mut Rank, clusters: &[Cluster], buffers: &[Buffer]) -> BTreeMap<
             ancestors.search(rank, [entry].into_iter());
             let candidates = vacant.get_or_insert_with(|| {
                 let lowest = BufferId::new(0).region(0..0);
-                let under = |&last: &u32| tenancies.range((last, lowest, 0)..(last + 1, lowest, 0)).copied();
+                let under = |&last: &u32| occupied.range((last, lowest, 0)..(last + 1, lowest, 0)).copied();
                 ancestors.found().iter().filter(|&&last| last < cluster.users[0]).flat_map(under).collect()
             });
-            candidates.retain(|&(_, place, tenant): &(u32, Region, usize)| {
+            candidates.retain(|&(_, place, cluster_number): &(u32, Region, usize)| {
                 (place.len() >= cluster.extent.len() && element(place) == element(cluster.extent))
-                    && clusters[tenant].users.iter().all(|&user| ancestors.implies(user, Order::Requires))
+                    && clusters[cluster_number].users.iter().all(|&user| ancestors.implies(user, Order::Requires))
             });
             if candidates.is_empty() {
                 break;
             }
         }
-        let place = match vacant.unwrap_or_default().into_iter().min_by_key(|tenancy| tenancy.1.len()) {
-            Some(tenancy) => {
-                tenancies.remove(&tenancy);
-                tenancy.1
+        let place = match vacant.unwrap_or_default().into_iter().min_by_key(|occupant| occupant.1.len()) {
+            Some(occupant) => {
+                occupied.remove(&occupant);
+                occupant.1
             }
             None => {
                 let (buffer, start) = (cluster.extent.buffer, rank.length(cluster.extent.buffer));
@@ -108,7 +111,7 @@ fn place(rank: &mut Rank, clusters: &[Cluster], buffers: &[Buffer]) -> BTreeMap<
                 buffer.region(start..start + cluster.extent.len())
             }
         };
-        tenancies.insert((cluster.users[cluster.users.len() - 1], place, number));
+        occupied.insert((cluster.users[cluster.users.len() - 1], place, number));
         places.insert((cluster.extent.buffer, cluster.extent.start), place);
     }
     places

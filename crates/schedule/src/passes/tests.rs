@@ -71,7 +71,7 @@ fn verdict(schedule: &Schedule, damage: impl Fn(&mut Rank)) -> Result<Outcome> {
     let (mut broken, machine) = (schedule.clone(), Machine::default());
     broken.ranks.iter_mut().for_each(damage);
     broken.link()?;
-    Current::new(schedule.clone(), Flow::new(schedule)?, &machine).adopt(Pass::Dead, broken)
+    Current::new(schedule.clone(), Flow::new(schedule)?, &machine).validate_and_keep(Pass::Dead, broken)
 }
 
 fn keep(rank: &mut Rank, is_kept: impl Fn(&Action) -> bool) {

@@ -10,7 +10,7 @@ use goalc_base::digest;
 
 use super::expander::{Expander, Module};
 use super::value::Sequence;
-use crate::lang::instance::Held;
+use crate::lang::instance::RankSelection;
 use crate::lang::syntax::ast::*;
 use crate::lang::template::Template;
 
@@ -32,7 +32,7 @@ impl Expander<'_> {
         let template = self.callee(call)?;
         self.spend_steps(STEPS_PER_CALL, span)?;
 
-        let mut module = Module::new(&template, Held::One(own as u32));
+        let mut module = Module::new(&template, RankSelection::One(own as u32));
         for (name, value) in &call.bindings {
             let value = match value {
                 Some(value) => self.eval(value)?,
@@ -50,7 +50,7 @@ impl Expander<'_> {
         (module.size, module.members) = (Some(members.len() as u32), Some(members));
 
         let outer = mem::replace(&mut self.module, module);
-        let result = self.deeper(Span { start: 0, end: 0 }, |this| this.file(&template));
+        let result = self.nested(Span { start: 0, end: 0 }, |this| this.file(&template));
         let inner = mem::replace(&mut self.module, outer);
         result.map_err(|error| match self.module.members {
             None => error.with(|d| d.label(&self.module.source, span.range(), "called here")),

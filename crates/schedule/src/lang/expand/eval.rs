@@ -96,7 +96,7 @@ impl Expander<'_> {
         match &expr.kind {
             ExprKind::Integer(value) => Ok(Value::Integer(*value)),
             ExprKind::Name(name) => self.look_up(name, expr.span),
-            _ => self.deeper(expr.span, |this| this.compound(expr)),
+            _ => self.nested(expr.span, |this| this.compound(expr)),
         }
     }
 

@@ -14,7 +14,7 @@ use super::budget::{Budget, Limit};
 use super::label_scope::LabelScope;
 use super::value::{List, Sequence, Value};
 use crate::ir::{Action, Frame, Hosts, MAX_RANKS, Op, Origin, Schedule};
-use crate::lang::instance::{Held, Instance};
+use crate::lang::instance::{Instance, RankSelection};
 use crate::lang::syntax::ast::*;
 use crate::lang::syntax::read;
 use crate::lang::template::Template;
@@ -35,7 +35,7 @@ pub struct Module {
     pub size: Option<u32>,
     /// The schedule's ranks that are this module's 0, 1, ...; `None` in the main file.
     pub members: Option<Sequence>,
-    pub held: Held,
+    pub held: RankSelection,
     /// The rank whose block is being expanded, in this module's numbering.
     pub rank: Option<u32>,
     pub variables: Vec<(SmolStr, Value)>,
@@ -55,7 +55,7 @@ pub struct Module {
 }
 
 impl Module {
-    pub fn new(template: &Template, held: Held) -> Self {
+    pub fn new(template: &Template, held: RankSelection) -> Self {
         Self {
             source: template.source.clone(),
             folder: template.folder.clone(),
@@ -83,7 +83,7 @@ impl Module {
 pub struct Expander<'a> {
     pub template: &'a Template,
     pub instance: &'a Instance,
-    held: Held,
+    held: RankSelection,
     pub schedule: Schedule,
     pub module: Module,
     /// The rank that operations go to, in the schedule's numbering.
@@ -104,7 +104,7 @@ pub struct Expander<'a> {
 }
 
 impl<'a> Expander<'a> {
-    fn new(template: &'a Template, instance: &'a Instance, held: Held, budget: Budget) -> Self {
+    fn new(template: &'a Template, instance: &'a Instance, held: RankSelection, budget: Budget) -> Self {
         Self {
             template,
             instance,
@@ -124,13 +124,13 @@ impl<'a> Expander<'a> {
         }
     }
 
-    pub fn expand(template: &'a Template, instance: &'a Instance, held: Held) -> Result<Self> {
+    pub fn expand(template: &'a Template, instance: &'a Instance, held: RankSelection) -> Result<Self> {
         // What is written out costs no more than reading it, so only what loops and calls add is limited.
         let operations = instance.max_operations + template.source.text.len() as u64 / SHORTEST_STATEMENT;
         // Without a syntax tree, a dry run would have to parse the text again.
         let budget = Budget::new(operations, instance.max_operations, template.statements.is_some());
         let mut expander = Self::new(template, instance, held, budget);
-        if let Held::One(_) = held {
+        if let RankSelection::One(_) = held {
             template.source.text.lines().for_each(|line| line.hash(&mut expander.recipe));
         }
         expander.file(template)?;
@@ -160,7 +160,7 @@ impl<'a> Expander<'a> {
         if !sources.iter().any(|source| Arc::ptr_eq(source, &template.source)) {
             sources.push(template.source.clone());
         }
-        self.framed(Frame::File(template.source.name.as_str().into()), |this| match &template.statements {
+        self.in_frame(Frame::File(template.source.name.as_str().into()), |this| match &template.statements {
             Some(statements) => statements.iter().try_for_each(|statement| this.statement(statement)),
             None => read::statements(&template.source, |statement| this.statement(&statement)),
         })
@@ -171,7 +171,7 @@ impl<'a> Expander<'a> {
         Diagnostic::new(message).label(&self.module.source, span.range(), context).into()
     }
 
-    pub fn deeper<T>(&mut self, span: Span, inner: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+    pub fn nested<T>(&mut self, span: Span, inner: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         if self.depth == MAX_DEPTH {
             return Err(self.error(span, format!("calls, blocks and expressions nest more than {MAX_DEPTH} deep")));
         }
@@ -182,7 +182,7 @@ impl<'a> Expander<'a> {
         result
     }
 
-    pub fn framed<T>(&mut self, frame: Frame, inner: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+    pub fn in_frame<T>(&mut self, frame: Frame, inner: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         self.frames.push((frame, None));
         let result = inner(self);
         self.frames.pop();
@@ -229,10 +229,10 @@ impl<'a> Expander<'a> {
         let size = (u32::try_from(size).ok().filter(|size| (1..=MAX_RANKS).contains(size)))
             .ok_or(format!("a schedule has 1 to {MAX_RANKS} ranks, not {size}"))?;
         let held = match self.module.held {
-            Held::All => 0..size,
-            Held::One(rank) if rank < size => rank..rank + 1,
-            Held::One(rank) => return Err(format!("there is no rank {rank} among {size}")),
-            Held::None => 0..0,
+            RankSelection::All => 0..size,
+            RankSelection::One(rank) if rank < size => rank..rank + 1,
+            RankSelection::One(rank) => return Err(format!("there is no rank {rank} among {size}")),
+            RankSelection::None => 0..0,
         };
         self.schedule.size = size;
         self.schedule.ranks = held.map(crate::ir::Rank::new).collect();

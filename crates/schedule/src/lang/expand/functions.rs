@@ -84,7 +84,7 @@ impl Expander<'_> {
         for (parameter, value) in function.parameters.iter().zip(arguments) {
             self.bind(parameter, value)?;
         }
-        let result = self.framed(Frame::Function(name.text.clone()), |this| match &function.body {
+        let result = self.in_frame(Frame::Function(name.text.clone()), |this| match &function.body {
             Body::Value(value) => this.eval(value).map(Some),
             Body::Statements(body) => this.block(body, true, name.span).map(|()| None),
         });

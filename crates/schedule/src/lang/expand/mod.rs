@@ -18,7 +18,7 @@ mod value;
 
 use goalc_base::Result;
 
-use super::instance::{Held, Instance};
+use super::instance::{Instance, RankSelection};
 use super::template::Template;
 use crate::ir::Schedule;
 use expander::Expander;
@@ -33,13 +33,13 @@ impl Template {
 
     /// The rank count that the instance gives or the text fixes.
     pub fn num_ranks(&self, instance: &Instance) -> Result<usize> {
-        Ok(Expander::expand(self, instance, Held::None)?.finish()?.num_ranks())
+        Ok(Expander::expand(self, instance, RankSelection::None)?.finish()?.num_ranks())
     }
 
     /// The values of some top-level integers, without expanding any rank.
     #[doc(hidden)]
     pub fn constants<const N: usize>(&self, instance: &Instance, names: [&str; N]) -> Result<[Option<i64>; N]> {
-        let expander = Expander::expand(self, instance, Held::None)?;
+        let expander = Expander::expand(self, instance, RankSelection::None)?;
         Ok(names.map(|name| expander.constant(name)))
     }
 }

@@ -6,7 +6,7 @@ use super::expander::Expander;
 use super::label_scope::LabelScope;
 use super::value::{Sequence, Value};
 use crate::ir::Frame;
-use crate::lang::instance::Held;
+use crate::lang::instance::RankSelection;
 use crate::lang::syntax::ast::*;
 
 /// Steps for one iteration of a loop, apart from its body: binding the variable, and opening and closing a block.
@@ -57,7 +57,7 @@ impl Expander<'_> {
         let variables = self.module.variables.len();
         self.labels.push(LabelScope::new(is_root));
         self.module.nesting += 1;
-        self.deeper(span, |this| body.iter().try_for_each(|statement| this.statement(statement)))?;
+        self.nested(span, |this| body.iter().try_for_each(|statement| this.statement(statement)))?;
         self.module.nesting -= 1;
         self.module.variables.truncate(variables);
         self.close_labels()
@@ -71,7 +71,7 @@ impl Expander<'_> {
         inner: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<T> {
         self.bind(name, Value::Integer(value))?;
-        let result = self.framed(Frame::Variable(name.text.clone(), value), inner);
+        let result = self.in_frame(Frame::Variable(name.text.clone(), value), inner);
         self.module.variables.pop();
         result
     }
@@ -138,8 +138,8 @@ impl Expander<'_> {
         }
         self.check_ranks(ranks, span)?;
         let held = match self.module.held {
-            Held::All => ranks.clone(),
-            Held::One(rank) if ranks.position(rank.into()).is_some() => {
+            RankSelection::All => ranks.clone(),
+            RankSelection::One(rank) if ranks.position(rank.into()).is_some() => {
                 Sequence::Range(rank.into()..i64::from(rank) + 1)
             }
             _ => Sequence::Range(0..0),

@@ -23,7 +23,8 @@ pub fn format(name: &str, text: &str) -> Result<String> {
     })?;
     // Classic readers cannot take indentation.
     let indent = if is_classic { "" } else { "  " };
-    let mut page = Page { text: &source.text, out: String::new(), indent, depth: 0, reached: 0, after: After::Start };
+    let mut page =
+        Printer { text: &source.text, out: String::new(), indent, depth: 0, reached: 0, after: After::Start };
     read::clauses(&source, |clause| {
         page.clause(&clause);
         Ok(())
@@ -44,7 +45,7 @@ enum After {
     Other,
 }
 
-struct Page<'a> {
+struct Printer<'a> {
     text: &'a str,
     out: String,
     indent: &'a str,
@@ -54,7 +55,7 @@ struct Page<'a> {
     after: After,
 }
 
-impl Page<'_> {
+impl Printer<'_> {
     fn new_line(&mut self, leaves_blank: bool) {
         if self.after != After::Start {
             self.out += if leaves_blank && self.after != After::Open { "\n\n" } else { "\n" };

@@ -18,7 +18,7 @@ pub const MAX_BYTES: usize = u32::MAX as usize;
 
 /// Hands over each top-level statement as soon as it is complete.
 pub fn statements(source: &Arc<Source>, mut take: impl FnMut(Statement) -> Result<()>) -> Result<()> {
-    let mut nest = Nest { source, open: Vec::new(), top: Vec::new() };
+    let mut nest = BlockStack { source, open: Vec::new(), top: Vec::new() };
     clauses(source, |clause| {
         nest.add(clause)?;
         // The last may still get an `else`.
@@ -44,7 +44,7 @@ fn error(source: &Arc<Source>, span: Range<usize>, message: impl Into<String>) -
     Diagnostic::new(message).label(source, span, "").into()
 }
 
-const IS_NOTABLE: [bool; 256] = {
+const IS_DELIMITER: [bool; 256] = {
     let (mut table, mut rest) = ([false; 256], b"\n/\"()[]f".as_slice());
     while let [byte, others @ ..] = rest {
         (table[*byte as usize], rest) = (true, others);
@@ -61,7 +61,7 @@ fn pieces(source: &Arc<Source>) -> Result<Vec<Range<usize>>> {
     let mut pieces = Vec::new();
     // `if` expressions nest without brackets, and go on past a line end only with `else`.
     let (mut start, mut at, mut brackets, mut choices) = (0, 0, 0_usize, 0);
-    while let Some(skipped) = bytes[at..].iter().position(|&byte| IS_NOTABLE[usize::from(byte)]) {
+    while let Some(skipped) = bytes[at..].iter().position(|&byte| IS_DELIMITER[usize::from(byte)]) {
         at += skipped;
         let (here, rest) = (at..at + 1, &text[at + 1..]);
         at += 1 + match bytes[at] {
@@ -106,13 +106,13 @@ fn ends_clause(before: &str, after: &str) -> bool {
     !line.contains('/') && !line.ends_with([',', '=']) && next.starts_with(|c: char| c.is_alphabetic() || c == '}')
 }
 
-struct Nest<'a> {
+struct BlockStack<'a> {
     source: &'a Arc<Source>,
     open: Vec<(Head, Span, Vec<Statement>)>,
     top: Vec<Statement>,
 }
 
-impl Nest<'_> {
+impl BlockStack<'_> {
     fn current(&mut self) -> &mut Vec<Statement> {
         self.open.last_mut().map_or(&mut self.top, |block| &mut block.2)
     }

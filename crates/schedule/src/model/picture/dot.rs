@@ -32,7 +32,9 @@ fn write_graph(dot: &mut String, schedule: &Schedule, matching: &Matching) -> fm
             let (id, colour) = (OpId { rank: rank.id, index }, COLOURS[Track::of(&op.action) as usize]);
             writeln!(dot, "    {} [label={:?}, color={colour:?}]", name(id), schedule.show(&op.action).to_string())?;
             let direct = || rank.predecessors(index).collect();
-            for (index, order) in ancestors.as_mut().map_or_else(direct, |ancestors| ancestors.essential(rank, index)) {
+            for (index, order) in
+                ancestors.as_mut().map_or_else(direct, |ancestors| ancestors.irredundant_dependencies(rank, index))
+            {
                 let style = match order {
                     Order::Data => "",
                     Order::Requires => " [style=bold]",
