@@ -1,7 +1,7 @@
 //! Simulated annealing by tree rotations, after Kalachev, Panteleev and Yung (arXiv:2108.05665).
 //!
-//! A rotation turns `(a b) c` into `(a c) b`. It is judged by the ratio of the two steps' costs before and after, so
-//! cheap subtrees are tidied as eagerly as dear ones.
+//! A rotation turns `(a b) c` into `(a c) b`. The Metropolis rule accepts it by the ratio of the two steps' costs
+//! before and after, not by the change in the total, so cheap subtrees are optimised as thoroughly as costly ones.
 
 use std::sync::LazyLock;
 
@@ -10,10 +10,12 @@ use fastrand::Rng;
 use super::hypergraph::{LOG_ONE, Log, log_sum};
 use super::tree::Tree;
 
-/// The tables have 2^6 entries for each factor of two.
+/// Turns a [`Log`] into an index of a table that has 2^6 entries for each factor of two.
 const TABLE_SHIFT: u32 = LOG_ONE.trailing_zeros() - 6;
+/// Entries in a table. They cover 16 factors of two, beyond which the smaller term of a sum does not matter.
 const TABLE_LENGTH: usize = 1024;
 
+/// Lookup tables that keep logarithms and exponentials out of the inner loop.
 struct Tables {
     /// log2(1 + 2^-x).
     excess: [Log; TABLE_LENGTH],
@@ -27,22 +29,23 @@ static TABLES: LazyLock<Tables> = LazyLock::new(|| Tables {
 });
 
 impl Tables {
+    /// log2(2^a + 2^b), approximately.
     #[inline(always)]
     fn sum(&self, a: Log, b: Log) -> Log {
         a.max(b) + self.excess[((a.abs_diff(b) >> TABLE_SHIFT) as usize).min(TABLE_LENGTH - 1)]
     }
 }
 
-/// Offers each step `sweeps` rotations. A result above `cap` is charged for each factor of two by which it is.
-pub(super) fn anneal(tree: &mut Tree, temperature: f64, cap: Log, sweeps: usize, rng: &mut Rng) {
+/// Tries `sweeps` rotations at each step. A result above `max_size` is penalised by the factor by which it is too large.
+pub(super) fn anneal(tree: &mut Tree, temperature: f64, max_size: Log, sweeps: usize, rng: &mut Rng) {
     // The dispatch makes population counts single instructions.
-    pulp::Arch::new().dispatch(Sweeps { tree, temperature: temperature as f32, cap, sweeps, rng });
+    pulp::Arch::new().dispatch(Sweeps { tree, temperature: temperature as f32, max_size, sweeps, rng });
 }
 
 struct Sweeps<'t, 'a> {
     tree: &'t mut Tree<'a>,
     temperature: f32,
-    cap: Log,
+    max_size: Log,
     sweeps: usize,
     rng: &'t mut Rng,
 }
@@ -52,17 +55,19 @@ impl pulp::WithSimd for Sweeps<'_, '_> {
 
     #[inline(always)]
     fn with_simd<S: pulp::Simd>(self, _: S) {
-        let Self { tree, temperature, cap, sweeps, rng } = self;
+        let Self { tree, temperature, max_size, sweeps, rng } = self;
         let tables = &*TABLES;
         // The inner result is written once and read once.
-        let traffic = (tree.goal.traffic > 0.0).then(|| ((2.0 * tree.goal.traffic).log2() * LOG_ONE as f64) as Log);
+        let traffic_cost = (tree.constraints.traffic_cost > 0.0)
+            .then(|| ((2.0 * tree.constraints.traffic_cost).log2() * LOG_ONE as f64) as Log);
         let energy = |inner: Log, outer: Log, size: Log| {
             let work = tables.sum(inner, outer);
-            traffic.map_or(work, |price| tables.sum(work, size + price)) + (size - cap).max(0)
+            traffic_cost.map_or(work, |price| tables.sum(work, size + price)) + (size - max_size).max(0)
         };
         let words = tree.unsliced.len();
         for _ in 0..sweeps {
             for outer in tree.steps() {
+                // One random number chooses the inner step (bit 0), its child that stays (bit 1) and the threshold.
                 let random = rng.u64(..) as usize;
                 let side = (random & 1) ^ usize::from(tree.children[outer][random & 1] < tree.leaves);
                 let (inner, c) = (tree.children[outer][side], tree.children[outer][side ^ 1]);

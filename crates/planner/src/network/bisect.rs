@@ -1,4 +1,7 @@
-//! Starting paths from recursive multilevel bisection: coarsen by matching, cut, and refine by moving vertices.
+//! Initial paths from recursive bisection of the hypergraph: the two halves are contracted apart, and then together.
+//!
+//! Each bisection is multilevel, as in hMETIS (Karypis, Aggarwal, Kumar and Shekhar): coarsen by heavy-edge matching,
+//! cut the coarsest graph at random, and refine the cut at each level by the method of Fiduccia and Mattheyses.
 
 use std::collections::BinaryHeap;
 
@@ -8,12 +11,14 @@ use hashbrown::HashMap;
 use super::Path;
 use super::hypergraph::{Hypergraph, Log};
 
-const COARSEST: usize = 16;
-/// Edges with more pins say little about which two belong together.
+/// Coarsening stops at this many vertices, where refinement finds a good cut from a random one.
+const COARSEST_VERTICES: usize = 16;
+/// Matching looks at this many pins (vertices) of an edge. Larger edges say little about which two belong together.
 const MAX_MATCHED_PINS: usize = 32;
 /// A pass of refinement gives up after this many moves without a better cut.
-const FRUITLESS_MOVES: usize = 50;
+const MAX_MOVES_WITHOUT_GAIN: usize = 50;
 
+/// A path whose allowed imbalance is drawn at random, since the best differs from one network to another.
 pub(super) fn path(graph: &Hypergraph, rng: &mut Rng) -> Path {
     let mut path = Vec::new();
     let largest_share = 0.55 + 0.4 * rng.f64();
@@ -21,6 +26,8 @@ pub(super) fn path(graph: &Hypergraph, rng: &mut Rng) -> Path {
     path
 }
 
+/// Appends the steps that contract `tensors`, and returns the number of their result. Neither half gets more than
+/// `largest_share` of them.
 fn divide(graph: &Hypergraph, tensors: Vec<usize>, largest_share: f64, rng: &mut Rng, path: &mut Path) -> usize {
     if let [only] = tensors[..] {
         return only;
@@ -38,21 +45,24 @@ fn divide(graph: &Hypergraph, tensors: Vec<usize>, largest_share: f64, rng: &mut
     graph.tensors.len() + path.len() - 1
 }
 
+/// The hypergraph at one level of coarsening.
 struct Level {
-    masses: Vec<usize>,
+    /// The number of tensors that each vertex stands for.
+    vertex_weights: Vec<usize>,
     /// The weight and the pins of each edge.
     edges: Vec<(Log, Vec<usize>)>,
+    /// The edges of each vertex.
     incident: Vec<Vec<usize>>,
 }
 
 impl Level {
-    fn new(masses: Vec<usize>, mut edges: Vec<(Log, Vec<usize>)>) -> Self {
+    fn new(vertex_weights: Vec<usize>, mut edges: Vec<(Log, Vec<usize>)>) -> Self {
         edges.retain(|(_, pins)| pins.len() > 1);
-        let mut incident = vec![Vec::new(); masses.len()];
+        let mut incident = vec![Vec::new(); vertex_weights.len()];
         for (edge, (_, pins)) in edges.iter().enumerate() {
             pins.iter().for_each(|&pin| incident[pin].push(edge));
         }
-        Self { masses, edges, incident }
+        Self { vertex_weights, edges, incident }
     }
 
     fn of(graph: &Hypergraph, tensors: &[usize]) -> Self {
@@ -77,10 +87,10 @@ impl Level {
                 groups.iter().map(|&group| sides[group]).collect()
             }
             None => {
-                let (mut sides, mut masses) = (vec![0; self.masses.len()], [0, 0]);
+                let (mut sides, mut vertex_weights) = (vec![0; self.vertex_weights.len()], [0, 0]);
                 for vertex in self.shuffled(rng) {
-                    sides[vertex] = usize::from(masses[1] < masses[0]);
-                    masses[sides[vertex]] += self.masses[vertex];
+                    sides[vertex] = usize::from(vertex_weights[1] < vertex_weights[0]);
+                    vertex_weights[sides[vertex]] += self.vertex_weights[vertex];
                 }
                 sides
             }
@@ -90,34 +100,35 @@ impl Level {
     }
 
     fn shuffled(&self, rng: &mut Rng) -> Vec<usize> {
-        let mut order: Vec<usize> = (0..self.masses.len()).collect();
+        let mut order: Vec<usize> = (0..self.vertex_weights.len()).collect();
         rng.shuffle(&mut order);
         order
     }
 
-    /// Joins each vertex to its most tightly bound free neighbour; none if that would leave about as many.
+    /// Merges each vertex with the unmatched neighbour to which it has the heaviest edges. Returns the coarser level
+    /// and each vertex's number there, unless the level is small already or would shrink by less than a tenth.
     fn coarsen(&self, rng: &mut Rng) -> Option<(Self, Vec<usize>)> {
-        let count = self.masses.len();
-        if count <= COARSEST {
+        let count = self.vertex_weights.len();
+        if count <= COARSEST_VERTICES {
             return None;
         }
-        let (mut groups, mut masses, mut bonds) = (vec![usize::MAX; count], Vec::new(), vec![0; count]);
+        let (mut groups, mut vertex_weights, mut bonds) = (vec![usize::MAX; count], Vec::new(), vec![0; count]);
         for vertex in self.shuffled(rng) {
             if groups[vertex] != usize::MAX {
                 continue;
             }
-            groups[vertex] = masses.len();
+            groups[vertex] = vertex_weights.len();
             let mut free = Vec::new();
             for (weight, pins) in self.incident[vertex].iter().map(|&edge| &self.edges[edge]) {
                 for &pin in pins.iter().take(MAX_MATCHED_PINS).filter(|&&pin| groups[pin] == usize::MAX) {
-                    bonds[pin] += weight / (pins.len() * self.masses[pin]) as Log;
+                    bonds[pin] += weight / (pins.len() * self.vertex_weights[pin]) as Log;
                     free.push(pin);
                 }
             }
             let partner = free.iter().copied().max_by_key(|&pin| bonds[pin]);
             free.iter().for_each(|&pin| bonds[pin] = 0);
-            partner.iter().for_each(|&pin| groups[pin] = masses.len());
-            masses.push(self.masses[vertex] + partner.map_or(0, |pin| self.masses[pin]));
+            partner.iter().for_each(|&pin| groups[pin] = vertex_weights.len());
+            vertex_weights.push(self.vertex_weights[vertex] + partner.map_or(0, |pin| self.vertex_weights[pin]));
         }
         let regroup = |(weight, pins): &(Log, Vec<usize>)| {
             let mut pins: Vec<usize> = pins.iter().map(|&pin| groups[pin]).collect();
@@ -125,15 +136,16 @@ impl Level {
             pins.dedup();
             (*weight, pins)
         };
-        (masses.len() * 10 < count * 9)
-            .then(|| (Self::new(masses, self.edges.iter().map(regroup).collect()), groups.clone()))
+        (vertex_weights.len() * 10 < count * 9)
+            .then(|| (Self::new(vertex_weights, self.edges.iter().map(regroup).collect()), groups.clone()))
     }
 
-    /// One pass in the manner of Fiduccia and Mattheyses. Says whether the cut became lighter.
+    /// One pass of Fiduccia and Mattheyses: moves each vertex at most once, the greatest gain first, and then undoes
+    /// the moves after the best cut. Returns whether the cut became lighter.
     fn refine(&self, sides: &mut [usize], capacity: usize) -> bool {
-        let (mut pins_on, mut masses) = (vec![[0usize; 2]; self.edges.len()], [0, 0]);
+        let (mut pins_on, mut vertex_weights) = (vec![[0usize; 2]; self.edges.len()], [0, 0]);
         for (vertex, &side) in sides.iter().enumerate() {
-            masses[side] += self.masses[vertex];
+            vertex_weights[side] += self.vertex_weights[vertex];
             self.incident[vertex].iter().for_each(|&edge| pins_on[edge][side] += 1);
         }
         let gain = |vertex: usize, side: usize, pins_on: &[[usize; 2]]| -> Log {
@@ -143,15 +155,17 @@ impl Level {
         let mut queue: BinaryHeap<_> = (0..sides.len()).map(|v| (gain(v, sides[v], &pins_on), v)).collect();
         let (mut locked, mut moves) = (vec![false; sides.len()], Vec::new());
         let (mut total, mut best, mut kept) = (0, 0, 0);
-        while let Some((promised, vertex)) = queue.pop().filter(|_| moves.len() < kept + FRUITLESS_MOVES) {
+        while let Some((queued_gain, vertex)) = queue.pop().filter(|_| moves.len() < kept + MAX_MOVES_WITHOUT_GAIN) {
             let (from, to) = (sides[vertex], 1 - sides[vertex]);
-            if locked[vertex] || promised != gain(vertex, from, &pins_on) || masses[to] + self.masses[vertex] > capacity
+            if locked[vertex]
+                || queued_gain != gain(vertex, from, &pins_on)
+                || vertex_weights[to] + self.vertex_weights[vertex] > capacity
             {
                 continue;
             }
             (locked[vertex], sides[vertex]) = (true, to);
-            masses[from] -= self.masses[vertex];
-            masses[to] += self.masses[vertex];
+            vertex_weights[from] -= self.vertex_weights[vertex];
+            vertex_weights[to] += self.vertex_weights[vertex];
             for &edge in &self.incident[vertex] {
                 pins_on[edge][from] -= 1;
                 pins_on[edge][to] += 1;
@@ -162,7 +176,7 @@ impl Level {
                 queue.extend(free.map(|&pin| (gain(pin, sides[pin], &pins_on), pin)));
             }
             moves.push(vertex);
-            total += promised;
+            total += queued_gain;
             if total > best {
                 (best, kept) = (total, moves.len());
             }

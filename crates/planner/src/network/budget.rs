@@ -1,4 +1,4 @@
-//! How much of the search is left, by the clock or, for repeatable results, by a count of work.
+//! The search's budget: a length of time or, for repeatable results, an amount of work.
 
 use std::time::{Duration, Instant};
 
@@ -22,7 +22,8 @@ impl Budget {
         }
     }
 
-    /// From 0 at the start to 1 at the end.
+    /// The fraction that has been used, from 0 to 1 and beyond. Every loop of the search asks, so this is also where an
+    /// interrupt is noticed.
     pub fn used(&self) -> f64 {
         goalc_tensor::workers::poll();
         match *self {

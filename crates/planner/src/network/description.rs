@@ -9,6 +9,7 @@ use serde::Deserialize;
 
 use crate::stored::describe;
 
+/// The largest network. A tree holds one bit for each label at each node, so these two limits keep it near 200 MB.
 const MAX_TENSORS: usize = 20_000;
 const MAX_LABELS: usize = 40_000;
 
@@ -22,6 +23,7 @@ pub struct Network {
     pub(super) names: Vec<String>,
 }
 
+/// A network as its JSON file gives it. `size_dict` is cotengra's name for the extents.
 #[derive(Deserialize)]
 struct NetworkFile {
     inputs: Vec<Vec<FileLabel>>,

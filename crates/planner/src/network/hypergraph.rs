@@ -1,9 +1,10 @@
-//! The network as the search sees it: label sets as bits, and sizes as logarithms.
+//! The network as the search sees it: a hypergraph whose sets of edges are bit sets, and whose sizes are logarithms.
 
 use super::Network;
 
 /// A base-2 logarithm in fixed point, so that sums are exact and equal sizes compare equal.
 pub(super) type Log = i64;
+/// The [`Log`] of 2. With 24 fractional bits, rounding is far below any difference that matters.
 pub(super) const LOG_ONE: Log = 1 << 24;
 
 pub(super) fn log_of(value: u64) -> Log {
@@ -23,7 +24,9 @@ pub(super) fn log_sum(a: f64, b: f64) -> f64 {
 ///
 /// Edges are numbered so that all 64 in a word have one extent: a set's size is then a weighted population count.
 pub(super) struct Hypergraph {
+    /// The edges of each tensor, ascending.
     pub tensors: Vec<Vec<usize>>,
+    /// Whether each edge is a label of the output, which is never summed.
     pub open: Vec<bool>,
     /// The logarithm of the extent of the edges in each word.
     pub weights: Vec<Log>,
@@ -58,10 +61,12 @@ impl Hypergraph {
         Self { tensors: tensors.iter().map(edges).collect(), open, weights, labels }
     }
 
+    /// The 64-bit words in a set of edges.
     pub fn words(&self) -> usize {
         self.weights.len()
     }
 
+    /// The logarithm of an edge's extent.
     pub fn weight(&self, edge: usize) -> Log {
         self.weights[edge / 64]
     }

@@ -1,4 +1,6 @@
-//! Exact search over the subsets of a few tensors: for a whole small network, or for one subtree of a large one.
+//! The optimal order of a few tensors, by dynamic programming over their subsets.
+//!
+//! It is used for a whole small network, and for subtrees of a large one, which cotengra calls subtree reconfiguration.
 
 use super::hypergraph::to_float;
 use super::tree::Tree;
@@ -9,26 +11,28 @@ pub(super) fn reconfigure(tree: &mut Tree, root: usize, width: usize) -> bool {
     let (mut steps, mut operands) = (vec![root], tree.children[root].to_vec());
     while operands.len() < width {
         let inner = (0..operands.len()).filter(|&position| operands[position] >= tree.leaves);
-        let Some(dearest) = inner.max_by_key(|&position| tree.work[operands[position]]) else { break };
-        let step = operands.swap_remove(dearest);
+        let Some(costliest) = inner.max_by_key(|&position| tree.work[operands[position]]) else { break };
+        let step = operands.swap_remove(costliest);
         operands.extend(tree.children[step]);
         steps.push(step);
     }
-    // Prices are relative to the dearest step, so that they fit a float whatever the network.
+    // Costs are relative to the costliest step, so that they fit a float whatever the network.
     let unit = steps.iter().map(|&step| tree.step_cost(step)).fold(0.0, f64::max);
     let before: f64 = steps.iter().map(|&step| (tree.step_cost(step) - unit).exp2()).sum();
-    let cap = steps.iter().map(|&step| tree.size[step]).fold(tree.goal.cap, i64::max);
+    let max_size = steps.iter().map(|&step| tree.size[step]).fold(tree.constraints.max_size, i64::max);
     let subsets = Subsets::new(tree, root, &operands);
     let price = |size| (to_float(size) - unit).exp2();
-    let sizes: Vec<_> = (0..=subsets.all).map(|set| tree.weigh(subsets.legs(set).iter().copied())).collect();
-    let moved: Vec<f64> = sizes.iter().map(|&size| tree.goal.traffic * price(size)).collect();
+    let sizes: Vec<_> = (0..=subsets.all).map(|set| tree.log_size(subsets.legs(set).iter().copied())).collect();
+    let moved: Vec<f64> = sizes.iter().map(|&size| tree.constraints.traffic_cost * price(size)).collect();
+    // For each subset, as a bit mask: its least cost, and one side of the split that gives it.
     let mut best = vec![(0.0, 0); subsets.all + 1];
     for set in (1..=subsets.all).filter(|set| !set.is_power_of_two()) {
         best[set].0 = f64::INFINITY;
-        for (a, b) in splits(set).take_while(|_| sizes[set] <= cap) {
+        for (a, b) in splits(set).take_while(|_| sizes[set] <= max_size) {
             let beneath = best[a].0 + best[b].0 + moved[a] + moved[b] + moved[set];
             if beneath < best[set].0.min(before) {
-                let cost = beneath + price(tree.weigh(subsets.legs(a).iter().zip(subsets.legs(b)).map(|(a, b)| a | b)));
+                let cost =
+                    beneath + price(tree.log_size(subsets.legs(a).iter().zip(subsets.legs(b)).map(|(a, b)| a | b)));
                 if cost < best[set].0 {
                     best[set] = (cost, a);
                 }
@@ -38,6 +42,7 @@ pub(super) fn reconfigure(tree: &mut Tree, root: usize, width: usize) -> bool {
     if best[subsets.all].0 >= before * (1.0 - 1e-9) {
         return false;
     }
+    // The new subtree reuses the nodes of the old one.
     let mut placed = vec![subsets.all];
     for (position, &step) in steps.iter().enumerate() {
         let set = placed[position];
@@ -54,7 +59,7 @@ pub(super) fn reconfigure(tree: &mut Tree, root: usize, width: usize) -> bool {
     true
 }
 
-/// The legs of the tensor that each subset of the operands contracts to.
+/// The edges of the tensor that each subset of the operands contracts to.
 struct Subsets {
     all: usize,
     words: usize,

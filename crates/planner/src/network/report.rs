@@ -1,4 +1,6 @@
-//! A network's plan: the path, the sliced labels, and what they cost.
+//! A network's plan, as users see and store it: the path, the sliced labels, and what they cost.
+//!
+//! The costs are worked out here from the network itself, so they hold for plans from other tools too.
 
 use std::fmt;
 
@@ -49,7 +51,8 @@ struct Choices {
     sliced: Vec<String>,
 }
 
-/// A product of extents. It is exact while it fits a float's 53 bits, and finite always.
+/// The logarithm of a product of extents. The product is exact while it fits 53 bits, and is restarted before it would
+/// overflow.
 fn log2_product(extents: impl Iterator<Item = u64>) -> f64 {
     let (mut log, mut product) = (0.0, 1.0);
     for extent in extents {
@@ -61,6 +64,7 @@ fn log2_product(extents: impl Iterator<Item = u64>) -> f64 {
     log + product.log2()
 }
 
+/// The logarithm of a sum, from the logarithms of its terms.
 fn log2_total(logs: impl Iterator<Item = f64>) -> f64 {
     logs.reduce(log_sum).unwrap_or(0.0)
 }
@@ -92,6 +96,7 @@ impl NetworkPlan {
         Ok(Self::of(network, path, &sliced))
     }
 
+    /// Prices a path that is known to be valid.
     pub(super) fn of(network: &Network, path: Path, sliced: &[usize]) -> Self {
         let mut is_sliced = vec![false; network.names.len()];
         sliced.iter().for_each(|&label| is_sliced[label] = true);
@@ -99,11 +104,17 @@ impl NetworkPlan {
         let size = |labels: &[usize]| log2_product(labels.iter().map(|&label| network.extents[label]));
         let unsliced = |labels: &[usize]| Vec::from_iter(labels.iter().copied().filter(|&label| !is_sliced[label]));
         let names = |labels: &[usize]| labels.iter().map(|&label| network.names[label].clone()).collect();
+        // How many remaining tensors have each label. The output counts as one.
         let mut holders = vec![0usize; is_sliced.len()];
         network.inputs.iter().flatten().chain(&network.output).for_each(|&label| holders[label] += 1);
         let mut tensors = network.inputs.clone();
-        let (mut steps, mut work, mut whole_work) = (Vec::<Step>::new(), Vec::new(), Vec::new());
-        let (mut alive, mut log2_workspace, mut largest_elements) = (Vec::new(), 0.0, 1);
+        let mut steps: Vec<Step> = Vec::new();
+        // The logarithm of each step's multiply-adds: in one slice, and without slicing.
+        let (mut work, mut whole_work) = (Vec::new(), Vec::new());
+        // The results that are not yet used, each with the logarithm of its size.
+        let mut alive = Vec::new();
+        let mut log2_workspace = 0.0;
+        let mut largest_elements = 1;
         for &[a, b] in &path {
             let mut labels = [std::mem::take(&mut tensors[a]), std::mem::take(&mut tensors[b])].concat();
             labels.iter().for_each(|&label| holders[label] -= 1);

@@ -1,4 +1,5 @@
-//! The planner's options, and the search from a network to a plan.
+//! The options of the network planner, and its top level: exact search for small networks, and otherwise independent
+//! heuristic searches, one for each thread, of which the best is kept.
 
 use std::time::{Duration, Instant};
 
@@ -9,18 +10,23 @@ use rayon::prelude::*;
 use super::budget::Budget;
 use super::explore::Explorer;
 use super::hypergraph::{Hypergraph, Log, log_of};
-use super::merger::Merger;
+use super::path_builder::PathBuilder;
 use super::reconfigure::reconfigure;
 use super::simplify::Simplified;
-use super::tree::{Goal, Tree};
+use super::tree::{Constraints, Tree};
 use super::{Network, NetworkPlan, slicing};
 
-/// Networks of up to this many tensors are searched exactly.
-const EXACT: usize = 13;
-/// Below this many tensors the annealer needs no help, and simplifying could only lose good orders.
-const SIMPLIFIED: usize = 80;
-/// Rotations for each squared tensor count, and their bounds, when no time is given.
-const WORK: (u64, u64, u64) = (500, 100_000, 30_000_000);
+/// Networks of up to this many tensors are searched exactly, which takes 3^n steps.
+const MAX_EXACT_TENSORS: usize = 13;
+/// Networks are simplified from this many tensors on. On smaller ones annealing does well alone, and simplifying could
+/// only rule out good orders.
+const MIN_SIMPLIFIED_TENSORS: usize = 80;
+/// When no time is given, the budget is this many rotations times the square of the number of tensors.
+const DEFAULT_WORK_FACTOR: u64 = 500;
+/// The least of that budget, in rotations, which takes a few milliseconds.
+const MIN_DEFAULT_WORK: u64 = 100_000;
+/// The most of that budget, in rotations, which takes about a second.
+const MAX_DEFAULT_WORK: u64 = 30_000_000;
 /// About how many dense multiply-adds a CPU does in the time that it moves an element through memory.
 const TRAFFIC_PRICE: f64 = 24.0;
 
@@ -98,23 +104,25 @@ impl NetworkSearch {
         Self { objective, ..self }
     }
 
-    /// Searches.
+    /// Searches for the best plan within the budget.
     pub fn plan(&self, network: &Network) -> Result<NetworkPlan> {
         if self.max_elements == Some(0) {
             return Err(Error::usage("the limit on elements must be at least 1"));
         }
         let start = Instant::now();
-        let goal = Goal {
-            traffic: if self.objective == Objective::Time { TRAFFIC_PRICE } else { 0.0 },
-            cap: self.max_elements.map_or(Log::MAX, log_of),
+        let constraints = Constraints {
+            traffic_cost: if self.objective == Objective::Time { TRAFFIC_PRICE } else { 0.0 },
+            max_size: self.max_elements.map_or(Log::MAX, log_of),
             min_slices: log_of(self.min_slices),
         };
         let whole = Hypergraph::new(network, &network.inputs);
-        let mut tree = self.exact(&whole, goal).unwrap_or_else(|| self.heuristic(network, &whole, goal, start));
+        let mut tree =
+            self.exact(&whole, constraints).unwrap_or_else(|| self.heuristic(network, &whole, constraints, start));
         let mut rng = Rng::with_seed(self.seed);
-        // Logarithms are rounded, so the limit is checked on the extents themselves.
+        // The search's logarithms are rounded, so the limit is checked on the extents themselves, and tightened until
+        // it holds.
         for margin in 0.. {
-            slicing::fit(&mut tree, goal.cap.saturating_sub(margin).max(0), &mut rng);
+            slicing::fit(&mut tree, constraints.max_size.saturating_sub(margin).max(0), &mut rng);
             let plan = NetworkPlan::of(network, tree.path(), &whole.labels_of(tree.sliced()));
             if self.max_elements.is_none_or(|limit| plan.largest_elements() <= limit) {
                 tracing::info!(log10_multiply_adds = plan.log10_multiply_adds(), elapsed = ?start.elapsed(), "planned");
@@ -125,42 +133,53 @@ impl NetworkSearch {
     }
 
     /// The best tree of a small network, unless it needs slicing.
-    fn exact<'a>(&self, graph: &'a Hypergraph, goal: Goal) -> Option<Tree<'a>> {
+    fn exact<'a>(&self, graph: &'a Hypergraph, constraints: Constraints) -> Option<Tree<'a>> {
         let count = graph.tensors.len();
-        if count > EXACT {
+        if count > MAX_EXACT_TENSORS {
             return None;
         }
-        let mut tree = Tree::new(graph, Goal { cap: Log::MAX, ..goal }, &Merger::new(graph).finish());
+        let mut tree =
+            Tree::new(graph, Constraints { max_size: Log::MAX, ..constraints }, &PathBuilder::new(graph).finish());
         if let Some(root) = tree.steps().last() {
             reconfigure(&mut tree, root, count);
         }
-        (count <= 2 || tree.largest() <= goal.cap && goal.min_slices == 0).then_some(tree)
+        (count <= 2 || tree.largest() <= constraints.max_size && constraints.min_slices == 0).then_some(tree)
     }
 
-    fn heuristic<'a>(&self, network: &Network, whole: &'a Hypergraph, goal: Goal, start: Instant) -> Tree<'a> {
-        let simplified = Simplified::new(whole, whole.tensors.len() >= SIMPLIFIED);
+    /// The best tree that any thread finds. Each searches the simplified network, and refines its result on the whole.
+    fn heuristic<'a>(
+        &self,
+        network: &Network,
+        whole: &'a Hypergraph,
+        constraints: Constraints,
+        start: Instant,
+    ) -> Tree<'a> {
+        let simplified = Simplified::new(whole, whole.tensors.len() >= MIN_SIMPLIFIED_TENSORS);
         let graph = Hypergraph::new(network, &simplified.tensors);
         tracing::debug!(before = whole.tensors.len(), after = graph.tensors.len(), "simplified");
-        let total = (WORK.0 * (whole.tensors.len() as u64).pow(2)).clamp(WORK.1, WORK.2);
+        let total =
+            (DEFAULT_WORK_FACTOR * (whole.tensors.len() as u64).pow(2)).clamp(MIN_DEFAULT_WORK, MAX_DEFAULT_WORK);
         let budget = self.time.map_or(Budget::Work { done: 0, total }, |length| Budget::Clock { start, length });
         let mut seeds = Rng::with_seed(self.seed);
         let threads = self.threads.unwrap_or_else(rayon::current_num_threads);
         let explorers: Vec<_> = (0..threads).map(|_| Explorer { budget, rng: seeds.fork() }).collect();
         let search = |mut explorer: Explorer| {
             let (path, sliced) = if graph.tensors.len() < 3 {
-                (Merger::new(&graph).finish(), Vec::new())
+                (PathBuilder::new(&graph).finish(), Vec::new())
             } else {
-                let found = explorer.explore(&graph, goal);
+                let found = explorer.explore(&graph, constraints);
                 (found.path(), graph.labels_of(found.sliced()))
             };
-            let mut tree = Tree::new(whole, goal, &simplified.expand(&path));
+            let mut tree = Tree::new(whole, constraints, &simplified.expand(&path));
             let edges = (0..whole.labels.len()).filter(|&edge| whole.labels[edge].is_some_and(|l| sliced.contains(&l)));
-            edges.for_each(|edge| tree.toggle(edge));
-            slicing::fit(&mut tree, goal.cap, &mut explorer.rng);
-            explorer.polish(&mut tree);
+            edges.for_each(|edge| tree.toggle_slice(edge));
+            slicing::fit(&mut tree, constraints.max_size, &mut explorer.rng);
+            explorer.reorder_subtrees(&mut tree);
             (tree.cost(), tree)
         };
         let found: Vec<_> = explorers.into_par_iter().map(search).collect();
-        found.into_iter().min_by(|a, b| a.0.total_cmp(&b.0)).expect("there is at least one thread").1
+        let best = found.into_iter().min_by(|(a, _), (b, _)| a.total_cmp(b));
+        let (_, tree) = best.expect("there is at least one thread");
+        tree
     }
 }

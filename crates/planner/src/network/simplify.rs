@@ -2,8 +2,9 @@
 
 use super::Path;
 use super::hypergraph::Hypergraph;
-use super::merger::Merger;
+use super::path_builder::PathBuilder;
 
+/// The network that remains, and the steps that led to it.
 pub(super) struct Simplified {
     /// The labels of the tensors that are left.
     pub tensors: Vec<Vec<usize>>,
@@ -15,21 +16,21 @@ pub(super) struct Simplified {
 impl Simplified {
     /// If `absorb`, each tensor joins a neighbour wherever the result is no larger than the larger of the two.
     pub fn new(graph: &Hypergraph, absorb: bool) -> Self {
-        let mut merger = Merger::new(graph);
-        let mut waiting = if absorb { merger.left() } else { Vec::new() };
-        waiting.sort_by_key(|&tensor| merger.size(tensor));
+        let mut builder = PathBuilder::new(graph);
+        let mut waiting = if absorb { builder.remaining() } else { Vec::new() };
+        waiting.sort_by_key(|&tensor| builder.size(tensor));
         let mut waiting = std::collections::VecDeque::from(waiting);
         while let Some(tensor) = waiting.pop_front() {
-            let growth = |other| merger.merged_size(tensor, other) - merger.size(tensor).max(merger.size(other));
+            let growth = |other| builder.merged_size(tensor, other) - builder.size(tensor).max(builder.size(other));
             let best =
-                merger.neighbours(tensor).into_iter().map(|other| (growth(other), merger.size(other), other)).min();
+                builder.neighbours(tensor).into_iter().map(|other| (growth(other), builder.size(other), other)).min();
             if let Some((..=0, _, other)) = best {
-                waiting.push_back(merger.merge(tensor, other));
+                waiting.push_back(builder.merge(tensor, other));
             }
         }
-        let numbers = merger.left();
-        let tensors = numbers.iter().map(|&tensor| graph.labels_of(merger.edges(tensor).iter().copied())).collect();
-        Self { tensors, numbers, path: merger.path }
+        let numbers = builder.remaining();
+        let tensors = numbers.iter().map(|&tensor| graph.labels_of(builder.edges(tensor).iter().copied())).collect();
+        Self { tensors, numbers, path: builder.path }
     }
 
     /// A path for the whole network, from one for the tensors that were left.

@@ -1,28 +1,35 @@
-//! Builds a path one contraction at a time, and keeps track of the tensors that are left.
+//! Builds a path one contraction at a time, and keeps track of the tensors that remain. The greedy heuristics and the
+//! simplifier choose the pairs.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 
 use super::Path;
 use super::hypergraph::{Hypergraph, Log};
 
-/// A label on very many tensors would make every pair of them a candidate.
+/// The most neighbours that are taken from one edge. A label on very many tensors would otherwise make every pair of
+/// them a candidate.
 const NEIGHBOURS_PER_EDGE: usize = 24;
 
-pub(super) struct Merger<'a> {
+/// A network part of the way through its contraction.
+pub(super) struct PathBuilder<'a> {
     graph: &'a Hypergraph,
     /// The edges of each input and result, ascending; none once it has been contracted.
     tensors: Vec<Option<Vec<usize>>>,
     sizes: Vec<Log>,
+    /// The remaining tensors that have each edge.
     holders: Vec<Vec<usize>>,
     pub path: Path,
 }
 
-impl<'a> Merger<'a> {
+impl<'a> PathBuilder<'a> {
     pub fn new(graph: &'a Hypergraph) -> Self {
         let holders = vec![Vec::new(); graph.open.len()];
-        let mut merger = Self { graph, tensors: Vec::new(), sizes: Vec::new(), holders, path: Vec::new() };
+        let mut builder = Self { graph, tensors: Vec::new(), sizes: Vec::new(), holders, path: Vec::new() };
         for edges in &graph.tensors {
-            merger.add(edges.clone());
+            builder.add(edges.clone());
         }
-        merger
+        builder
     }
 
     fn add(&mut self, edges: Vec<usize>) -> usize {
@@ -33,12 +40,12 @@ impl<'a> Merger<'a> {
         tensor
     }
 
-    pub fn is_left(&self, tensor: usize) -> bool {
+    pub fn is_remaining(&self, tensor: usize) -> bool {
         self.tensors[tensor].is_some()
     }
 
-    pub fn left(&self) -> Vec<usize> {
-        (0..self.tensors.len()).filter(|&tensor| self.is_left(tensor)).collect()
+    pub fn remaining(&self) -> Vec<usize> {
+        (0..self.tensors.len()).filter(|&tensor| self.is_remaining(tensor)).collect()
     }
 
     pub fn edges(&self, tensor: usize) -> &[usize] {
@@ -49,6 +56,7 @@ impl<'a> Merger<'a> {
         self.sizes[tensor]
     }
 
+    /// The remaining tensors that share an edge with this one.
     pub fn neighbours(&self, tensor: usize) -> Vec<usize> {
         let holders = |&edge: &usize| self.holders[edge].iter().rev().take(NEIGHBOURS_PER_EDGE);
         let mut found: Vec<usize> = self.edges(tensor).iter().flat_map(holders).copied().collect();
@@ -58,6 +66,7 @@ impl<'a> Merger<'a> {
         found
     }
 
+    /// Visits the edges of the result of contracting `a` with `b`: those that the output or a third tensor has.
     fn for_each_kept(&self, a: usize, b: usize, mut keep: impl FnMut(usize)) {
         let (mut a, mut b) = (self.edges(a), self.edges(b));
         while let Some(&edge) = a.first().into_iter().chain(b.first()).min() {
@@ -75,6 +84,7 @@ impl<'a> Merger<'a> {
         size
     }
 
+    /// Contracts two tensors, and returns the number of the result.
     pub fn merge(&mut self, a: usize, b: usize) -> usize {
         let mut kept = Vec::new();
         self.for_each_kept(a, b, |edge| kept.push(edge));
@@ -89,11 +99,11 @@ impl<'a> Merger<'a> {
 
     /// Joins the tensors that are left, the two smallest first.
     pub fn finish(mut self) -> Path {
-        let entry = |merger: &Self, tensor| std::cmp::Reverse((merger.size(tensor), tensor));
-        let mut left: std::collections::BinaryHeap<_> = self.left().into_iter().map(|t| entry(&self, t)).collect();
-        while let (Some(a), Some(b)) = (left.pop(), left.pop()) {
-            let merged = self.merge(a.0.1, b.0.1);
-            left.push(entry(&self, merged));
+        let entry = |builder: &Self, tensor| Reverse((builder.size(tensor), tensor));
+        let mut remaining: BinaryHeap<_> = self.remaining().into_iter().map(|tensor| entry(&self, tensor)).collect();
+        while let (Some(Reverse((_, a))), Some(Reverse((_, b)))) = (remaining.pop(), remaining.pop()) {
+            let merged = self.merge(a, b);
+            remaining.push(entry(&self, merged));
         }
         self.path
     }
