@@ -1,6 +1,9 @@
-//! The `goalc` command. Each subcommand is one file, and a few calls into the library.
+//! The `goalc` command. [`run`] parses the command line and calls one of the `commands`, each of which is a few calls
+//! into the library. They share groups of options (`args`), the handling of ranks, output and exit (`process`), the
+//! running of tensor programs (`programs`) and the timing of collectives (`timing`).
 //!
-//! It lies in the library so that the executable and the Python package share one build of it. It is no part of the API.
+//! The command is part of the library so that the executable and the Python package share one build of it. It is not
+//! part of the API.
 
 mod args;
 mod commands;
@@ -126,7 +129,7 @@ pub fn run(words: impl IntoIterator<Item = OsString>) -> u8 {
     let after_name = Vec::from_iter(words.iter().skip(1).map(|word| word.to_string_lossy().into_owned()));
     let (Arguments { command, json }, work) = match parse(&words) {
         Ok(parsed) => parsed,
-        Err(message) => return print_help_or_mistake(&message, &after_name),
+        Err(message) => return print_help_or_usage_error(&message, &after_name),
     };
     launcher::decide(work, &after_name);
     output::start_logging();
@@ -141,8 +144,8 @@ pub fn run(words: impl IntoIterator<Item = OsString>) -> u8 {
     result.map_or_else(|error| exit::report(&error), |()| 0)
 }
 
-/// Returns the exit status.
-fn print_help_or_mistake(message: &clap::Error, arguments: &[String]) -> u8 {
+/// Prints help or a usage error, once for a whole job, and returns the exit status.
+fn print_help_or_usage_error(message: &clap::Error, arguments: &[String]) -> u8 {
     if message.use_stderr() {
         launcher::decide(Work::Parallel { ranks: None }, arguments);
         exit::wait_for_rank_zero_to_report();

@@ -1,4 +1,4 @@
-//! Other tools' formats.
+//! Import from and export to other tools: classic GOAL for LogGOPSim, MSCCL's XML, and MLIR.
 
 mod classic;
 pub mod mlir;

@@ -1,4 +1,4 @@
-//! What a file's name says that it holds, so that one given in the wrong place is named as such.
+//! The kind of a file, by its extension, so that a file given to the wrong subcommand gets a helpful message.
 
 use std::path::Path;
 
@@ -39,7 +39,7 @@ impl Kind {
         }
     }
 
-    /// Refuses a name of another kind. One that says nothing is taken on trust.
+    /// Refuses a path whose extension is that of another kind. An unknown extension is accepted.
     pub fn expect(self, path: &Path) -> Result<()> {
         Self::of(path).filter(|&kind| kind != self).map_or(Ok(()), |kind| {
             let (path, (wanted, _), (found, advice)) = (path.display(), self.description(), kind.description());

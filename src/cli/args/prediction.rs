@@ -1,4 +1,4 @@
-//! The arguments that choose a model of time.
+//! The options of `simulate` and `draw` that choose a timing model and its parameters.
 
 use goalc::model::{self, LogGops, Machine, Timeline};
 use goalc::passes::{Pass, optimize};

@@ -79,7 +79,8 @@ impl ScheduleArgs {
         let template = self.template()?;
         let machine = self.given_machine()?;
         let mut instance = self.instance();
-        // A launcher's size may be merely inherited, so it serves only where nothing else gives a rank count.
+        // A launcher's size may only be inherited from a parent's job, so it is used only if nothing else gives a rank
+        // count.
         if let (None, Some(size)) = (self.ranks, launcher::size())
             && template.num_ranks(&instance).is_err()
         {

@@ -1,4 +1,4 @@
-//! `goalc bench`
+//! `goalc bench`: times goalc's collectives, and under a launcher MPI's own in the same run.
 
 use std::path::PathBuf;
 
@@ -8,7 +8,7 @@ use goalc::collective::{Collectives, Tuning};
 use crate::cli::args::paths::Paths;
 use crate::cli::process::job;
 use crate::cli::process::output::Output;
-use crate::cli::timing::measure::{Contender, ContestArgs};
+use crate::cli::timing::measure::{Implementation, TimingArgs};
 use crate::cli::timing::native;
 use crate::cli::timing::timings::{Row, Timings};
 
@@ -19,7 +19,7 @@ use crate::cli::timing::timings::{Row, Timings};
   mpirun -n 2 goalc bench allreduce --sizes 8,1MiB --plot allreduce.svg")]
 pub struct Arguments {
     #[command(flatten)]
-    contest: ContestArgs,
+    timing: TimingArgs,
     /// Time this many calls at once: as a group for goalc, and one by one for MPI
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
     group: u16,
@@ -33,25 +33,29 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments, output: Output) -> Result<()> {
     Paths::default()
-        .reads(&arguments.contest.machine)
+        .reads(&arguments.timing.machine)
         .reads(&arguments.tuning)
         .writes(&arguments.plot)
         .ensure_separate()?;
     let tuning = arguments.tuning.as_ref().map(Tuning::open).transpose()?.unwrap_or_default();
-    arguments.contest.on_ranks(|world| {
+    arguments.timing.on_ranks(|world| {
         job::ensure_writable(world, &arguments.plot)?;
-        let (referee, mut collectives) = (Collectives::new(world), Collectives::new(world));
+        let (control, mut collectives) = (Collectives::new(world), Collectives::new(world));
         collectives.set_tuning(tuning.clone())?;
-        let own: Contender = match arguments.group {
+        let own: Implementation = match arguments.group {
             1 => Box::new(|problem| collectives.run(problem.call())),
             _ => Box::new(|problem| collectives.run_group(&mut problem.calls().collect::<Vec<_>>())),
         };
-        let (names, contenders): (Vec<_>, Vec<_>) = [("goalc", own)].into_iter().chain(native::contenders()).unzip();
+        let (names, implementations): (Vec<_>, Vec<_>) =
+            [("goalc", own)].into_iter().chain(native::implementations()).unzip();
         let mut rows = Vec::new();
-        for problem in arguments.contest.problems(world.size(), arguments.group.into()) {
+        for problem in arguments.timing.problems(world.size(), arguments.group.into()) {
             let mut problem = problem?;
-            let seconds =
-                names.iter().copied().zip(arguments.contest.race(&referee, &mut problem, &contenders)?).collect();
+            let seconds = names
+                .iter()
+                .copied()
+                .zip(arguments.timing.time_each(&control, &mut problem, &implementations)?)
+                .collect();
             rows.push(Row {
                 collective: problem.collective,
                 bytes: problem.bytes,

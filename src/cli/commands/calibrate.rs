@@ -1,4 +1,4 @@
-//! `goalc calibrate`
+//! `goalc calibrate`: measures the parameters of the timing model, and writes them as a machine file.
 
 use std::path::PathBuf;
 

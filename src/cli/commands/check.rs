@@ -1,4 +1,4 @@
-//! `goalc check`
+//! `goalc check`: expands a schedule for all its ranks and proves it, without running it.
 
 use goalc::Result;
 use goalc::check::{Report, check};

@@ -1,4 +1,4 @@
-//! `goalc completions`
+//! `goalc completions`: a shell's completion script, made from the definition of the command line.
 
 use goalc::Result;
 

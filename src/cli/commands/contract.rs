@@ -1,4 +1,4 @@
-//! `goalc contract`
+//! `goalc contract`: runs an einsum on files, as a program of one statement.
 
 use std::path::PathBuf;
 

@@ -1,4 +1,4 @@
-//! `goalc draw`
+//! `goalc draw`: a schedule's predicted timeline or its dependency graph, as a picture.
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -64,7 +64,8 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
         (Format::Dot, [(_, schedule)]) => draw_graph(schedule)?,
         (Format::Dot, _) => return Err(usage("--compare draws timelines, which are SVG")),
         (Format::Svg, _) => {
-            let timelines = shown.iter().map(|panel| predictor.timeline(&panel.1)).collect::<Result<Vec<_>>>()?;
+            let timelines =
+                shown.iter().map(|(_, schedule)| predictor.timeline(schedule)).collect::<Result<Vec<_>>>()?;
             let panels =
                 shown.iter().zip(&timelines).map(|((title, schedule), timeline)| (&**title, schedule, timeline));
             draw_timelines(&panels.collect::<Vec<_>>())?

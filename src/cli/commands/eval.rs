@@ -1,4 +1,4 @@
-//! `goalc eval`
+//! `goalc eval`: runs a tensor program on files.
 
 use std::path::PathBuf;
 

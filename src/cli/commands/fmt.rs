@@ -1,4 +1,4 @@
-//! `goalc fmt`
+//! `goalc fmt`: formats GOAL files in place, or checks that they are formatted.
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};

@@ -1,4 +1,4 @@
-//! `goalc info`
+//! `goalc info`: reads a tensor file, and prints its summary.
 
 use std::io::Write;
 use std::path::PathBuf;

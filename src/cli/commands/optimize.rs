@@ -1,4 +1,4 @@
-//! `goalc optimize`
+//! `goalc optimize`: applies the passes to a schedule, and writes the result as GOAL.
 
 use std::io::Write;
 use std::path::PathBuf;

@@ -1,4 +1,4 @@
-//! `goalc plan`
+//! `goalc plan`: plans a tensor network from its structure, or a program for its inputs.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -67,11 +67,12 @@ fn network(
     }
     let mut search = NetworkSearch::new().seed(planning.seed).min_slices(min_slices.unwrap_or(1));
     search = search.objective(planning.objective().unwrap_or(Objective::Operations));
-    search = planning.max_elements.into_iter().fold(search, NetworkSearch::max_elements);
-    search = time
-        .map(|seconds| Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
-        .into_iter()
-        .fold(search, NetworkSearch::time);
+    if let Some(elements) = planning.max_elements {
+        search = search.max_elements(elements);
+    }
+    if let Some(seconds) = time {
+        search = search.time(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX));
+    }
     let plan = search.plan(&Network::read(&source)?)?;
     saved.iter().try_for_each(|path| plan.write(path))?;
     output.result(&plan, if explain { format!("{plan:#}") } else { plan.to_string() })

@@ -1,4 +1,4 @@
-//! `goalc simulate`
+//! `goalc simulate`: predicts when each rank of a schedule finishes.
 
 use std::path::PathBuf;
 use std::time::Duration;

@@ -1,4 +1,4 @@
-//! `goalc tune`
+//! `goalc tune`: times the algorithms that the model ranks highest, and records the fastest for each size.
 
 use std::path::PathBuf;
 
@@ -9,12 +9,12 @@ use goalc::runtime::Communicator;
 use crate::cli::args::paths::Paths;
 use crate::cli::process::job;
 use crate::cli::process::output::Output;
-use crate::cli::timing::measure::{Contender, ContestArgs, Problem};
+use crate::cli::timing::measure::{Implementation, Problem, TimingArgs};
 use crate::cli::timing::native;
 use crate::cli::timing::timings::{Row, Timings};
 
-/// The model is trusted to put the best choice among this many.
-const FINALISTS: usize = 8;
+/// How many of the model's best candidates are timed. The fastest is trusted to be among them.
+const MAX_TIMED_CANDIDATES: usize = 8;
 
 /// Measure which algorithm is fastest for each collective and size, and write a tuning file
 #[derive(clap::Args)]
@@ -23,33 +23,33 @@ const FINALISTS: usize = 8;
   mpirun -n 64 goalc tune -o tuning.toml")]
 pub struct Arguments {
     #[command(flatten)]
-    contest: ContestArgs,
+    timing: TimingArgs,
     /// The tuning file. What it holds for other sizes, collectives and jobs is kept
     #[arg(short, long, value_name = "FILE", default_value = "tuning.toml")]
     output: PathBuf,
 }
 
 pub fn run(arguments: Arguments, output: Output) -> Result<()> {
-    Paths::default().reads(&arguments.contest.machine).writes([&arguments.output]).ensure_separate()?;
+    Paths::default().reads(&arguments.timing.machine).writes([&arguments.output]).ensure_separate()?;
     let earlier = if arguments.output.is_file() { Tuning::open(&arguments.output)? } else { Tuning::default() };
-    arguments.contest.on_ranks(|world| {
+    arguments.timing.on_ranks(|world| {
         job::ensure_writable(world, [&arguments.output])?;
-        let (referee, mut tuning, mut rows) = (Collectives::new(world), earlier.clone(), Vec::new());
-        for problem in arguments.contest.problems(world.size(), 1) {
+        let (control, mut tuning, mut rows) = (Collectives::new(world), earlier.clone(), Vec::new());
+        for problem in arguments.timing.problems(world.size(), 1) {
             let mut problem = problem?;
-            let finalists = finalists(referee.candidates(&problem.call())?);
-            let mut contenders =
-                finalists.iter().map(|choice| forced(world, &problem, choice)).collect::<Result<Vec<_>>>()?;
-            contenders.extend(native::contenders().into_iter().take(1).map(|(_, blocking)| blocking));
-            let seconds = arguments.contest.race(&referee, &mut problem, &contenders)?;
+            let shortlist = shortlist(control.candidates(&problem.call())?);
+            let mut implementations =
+                shortlist.iter().map(|choice| forced(world, &problem, choice)).collect::<Result<Vec<_>>>()?;
+            implementations.extend(native::implementations().into_iter().take(1).map(|(_, blocking)| blocking));
+            let seconds = arguments.timing.time_each(&control, &mut problem, &implementations)?;
             for (Choice { algorithm, segment, .. }, seconds) in
-                finalists.iter().zip(&seconds).filter(|_| world.rank() == 0)
+                shortlist.iter().zip(&seconds).filter(|_| world.rank() == 0)
             {
                 tracing::info!(bytes = problem.bytes, algorithm, segment, seconds);
             }
-            let blocking = seconds.get(finalists.len()).copied();
+            let blocking = seconds.get(shortlist.len()).copied();
             let (mut choice, best) =
-                finalists.into_iter().zip(seconds).min_by(|a, b| a.1.total_cmp(&b.1)).expect("there is a candidate");
+                shortlist.into_iter().zip(seconds).min_by(|a, b| a.1.total_cmp(&b.1)).expect("there is a candidate");
             choice.mpi_is_faster = blocking.is_some_and(|blocking| blocking < best);
             tuning.record(world.hosts(), problem.collective, 8 * problem.count as u64, choice.clone());
             let seconds =
@@ -65,16 +65,18 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
     })
 }
 
-/// Each algorithm's best form first, so that the segment sizes of one do not crowd out the others.
-fn finalists(candidates: Vec<Choice>) -> Vec<Choice> {
+/// The candidates to time, from a list with the best first. Each algorithm's best segment size comes before any second
+/// best, so that one algorithm does not take all the places.
+fn shortlist(candidates: Vec<Choice>) -> Vec<Choice> {
     let place =
         |at: usize| candidates[..at].iter().filter(|better| better.algorithm == candidates[at].algorithm).count();
     let mut order: Vec<_> = (0..candidates.len()).collect();
     order.sort_by_key(|&at| place(at));
-    order.into_iter().take(FINALISTS).map(|at| candidates[at].clone()).collect()
+    order.into_iter().take(MAX_TIMED_CANDIDATES).map(|at| candidates[at].clone()).collect()
 }
 
-fn forced(world: &Communicator, problem: &Problem, choice: &Choice) -> Result<Contender<'static>> {
+/// The implementation that always makes this choice.
+fn forced(world: &Communicator, problem: &Problem, choice: &Choice) -> Result<Implementation<'static>> {
     let (mut collectives, mut tuning) = (Collectives::new(world), Tuning::default());
     tuning.record(world.hosts(), problem.collective, 8 * problem.count as u64, choice.clone());
     collectives.set_tuning(tuning)?;

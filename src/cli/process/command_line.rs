@@ -6,12 +6,12 @@ use goalc::Result;
 use goalc::runtime::Communicator;
 use goalc_base::digest;
 
-/// Digests of what all the processes of a job must have been given alike.
+/// A description and a digest of each part of the command line that must be the same on all processes.
 static COMMAND_LINE: OnceLock<Vec<(String, u64)>> = OnceLock::new();
 
 /// Keeps digests of the parsed command line, for [`compare`].
 pub fn record(command: &clap::Command, matches: &clap::ArgMatches) {
-    /// These are a rank's own affair, or what they stand for is compared when it is loaded.
+    /// The arguments that may differ between ranks, or whose contents are compared when they are loaded.
     const MAY_DIFFER: [&str; 7] = ["definitions", "json", "machine", "program", "ranks", "schedule", "threads"];
 
     let Some((name, matches)) = matches.subcommand() else { return };
@@ -26,6 +26,7 @@ pub fn record(command: &clap::Command, matches: &clap::ArgMatches) {
     });
 }
 
+/// Fails on all ranks if their command lines differ. This is collective.
 pub fn compare(world: &Communicator) -> Result<()> {
     world.ensure_same(COMMAND_LINE.get().map_or(&[], Vec::as_slice))
 }

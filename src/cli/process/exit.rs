@@ -8,7 +8,7 @@ use goalc::{Error, ErrorKind, Result, files};
 
 use super::{launcher, output};
 
-/// How long another rank leaves rank 0 to report the same error first, upon which the launcher ends the job.
+/// How long another rank waits for rank 0 to report the same error and exit, upon which the launcher ends the job.
 const REPORT_DELAY: Duration = Duration::from_secs(2);
 
 /// Keeps an error that all the processes of a job have from being printed by each.
@@ -25,21 +25,23 @@ pub fn report(error: &Error) -> u8 {
     error.kind().exit_status()
 }
 
-/// The panic itself has been printed by the time that it gets here.
+/// Turns a panic into an error. The panic hook has already printed its message.
 pub fn catch_panic(work: impl FnOnce() -> Result<()>) -> Result<()> {
     catch_unwind(AssertUnwindSafe(work))
         .unwrap_or_else(|_| Err(Error::new(ErrorKind::Failed, "goalc panicked, which is a bug in it")))
 }
 
-/// Ends the process with an error unless it is dropped in time. It bounds the waits that cannot look at a clock.
+/// Ends the process with an error unless it is dropped in time. It bounds calls that have no timeout, such as
+/// `MPI_Init`.
 pub struct Deadline {
+    /// Dropping this wakes the watching thread, which then ends.
     _cancels: mpsc::Sender<()>,
 }
 
 impl Deadline {
     pub fn new(time: Duration, error: Error) -> Self {
         let (sender, receiver) = mpsc::channel();
-        // If no thread can be had, the wait is merely unbounded.
+        // If the thread cannot be started, the wait is not bounded, which is no reason to fail.
         _ = std::thread::Builder::new().spawn(move || {
             if receiver.recv_timeout(time) == Err(RecvTimeoutError::Timeout) {
                 let status = report(&error);
@@ -51,7 +53,7 @@ impl Deadline {
     }
 }
 
-/// Lets Ctrl-C and its like end the process as they would anyway, but with a message and without temporary files.
+/// Handles Ctrl-C and similar signals: removes temporary files, prints a message, and then dies of the signal.
 #[cfg(unix)]
 pub fn watch_signals() -> std::io::Result<()> {
     use std::io::IsTerminal;
@@ -79,7 +81,7 @@ pub fn watch_signals() -> std::io::Result<()> {
     std::thread::Builder::new().name("signals".into()).spawn(watch).map(drop)
 }
 
-/// Whether the caller has asked not to be stopped by it, as `nohup` does.
+/// Whether the process was started with this signal ignored, as `nohup` does.
 #[cfg(unix)]
 #[allow(unsafe_code)]
 fn is_ignored(signal: std::ffi::c_int) -> bool {

@@ -28,7 +28,8 @@ impl TimeoutArgs {
     }
 }
 
-/// `ranks` is what `--ranks` said. Without it and without a launcher, there are `default_ranks()` threads.
+/// Runs `body` on every rank. `ranks` is the value of `--ranks`. Without it and without a launcher, there are
+/// `default_ranks()` threads.
 ///
 /// An error of any rank ends the job, and one that all ranks share is printed once.
 pub fn on_ranks(
@@ -50,7 +51,8 @@ pub fn ensure_writable<'a>(world: &Communicator, paths: impl IntoIterator<Item =
 }
 
 fn on_threads(ranks: usize, options: &Options, body: impl Fn(&Communicator) -> Result<()> + Sync) -> Result<()> {
-    /// How long the others have to notice that a rank has failed. One that is deep in a kernel will not.
+    /// How long the other ranks have to notice that one has failed, before the process ends. A rank in a long kernel
+    /// does not notice.
     const GRACE: Duration = Duration::from_secs(2);
 
     let deadline = OnceLock::new();
@@ -63,11 +65,13 @@ fn on_threads(ranks: usize, options: &Options, body: impl Fn(&Communicator) -> R
 #[cfg(feature = "mpi")]
 fn on_processes(ranks: Option<usize>, options: &Options, body: impl Fn(&Communicator) -> Result<()>) -> Result<()> {
     /// MPI is given at least this long to start and to finish, however short the timeout.
-    const SLOW_START: Duration = Duration::from_secs(10);
+    const MIN_STARTUP_TIMEOUT: Duration = Duration::from_secs(10);
 
     let bound_wait_to = |what: &str| {
         let cause = format!("rank {} timed out, waiting for all ranks to {what}", launcher::rank().unwrap_or(0));
-        options.timeout.map(|timeout| Deadline::new(timeout.max(SLOW_START), Error::new(ErrorKind::Failed, cause)))
+        options
+            .timeout
+            .map(|timeout| Deadline::new(timeout.max(MIN_STARTUP_TIMEOUT), Error::new(ErrorKind::Failed, cause)))
     };
     let starting = bound_wait_to("start");
     let threading = if options.progress_thread { mpi::Threading::Multiple } else { mpi::Threading::Funneled };
@@ -84,6 +88,7 @@ fn on_processes(ranks: Option<usize>, options: &Options, body: impl Fn(&Communic
     Ok(())
 }
 
+/// Checks that MPI, the launcher and `--ranks` agree on the size, and that all ranks have one command line.
 #[cfg(feature = "mpi")]
 fn ensure_one_job(world: &Communicator, ranks: Option<usize>) -> Result<()> {
     let (size, usage) = (world.size(), |message| Err(Error::new(ErrorKind::Usage, message)));

@@ -16,9 +16,9 @@ const LAUNCHERS: [&str; 9] =
 /// How a subcommand uses ranks.
 #[derive(Clone, Copy)]
 pub enum Work {
-    /// It needs no other process, as `check` does not.
+    /// It needs no other process, such as `check`.
     Serial,
-    /// It runs on ranks, as `run` does. `ranks` is what `--ranks` said.
+    /// It runs on ranks, such as `run`. `ranks` is the value of `--ranks`.
     Parallel { ranks: Option<usize> },
 }
 
@@ -36,8 +36,10 @@ struct Launch {
     is_same_on_all_ranks: bool,
 }
 
+/// What [`decide`] found: this process's rank and work, if it is part of a launcher's job.
 static MEMBERSHIP: OnceLock<Option<(usize, Work)>> = OnceLock::new();
 
+/// The first of these environment variables that holds a number.
 fn variable(names: &[&str]) -> Option<usize> {
     names.iter().find_map(|name| std::env::var(name).ok()?.parse().ok())
 }
@@ -60,10 +62,10 @@ fn parent_is_launcher() -> bool {
 }
 
 impl Launch {
-    /// `arguments` are those of the command line, after the program's name.
+    /// `None` if no launcher's variables are set. `arguments` are those of the command line, after the program's name.
     fn observe(arguments: &[String]) -> Option<Self> {
         let managed_rank = variable(&["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"]);
-        // A lone Slurm task has nobody to join.
+        // A Slurm step with one task has no other ranks to join.
         let has_other_tasks = variable(&["SLURM_STEP_NUM_TASKS"]).is_some_and(|tasks| tasks > 1);
         let rank = managed_rank.or(variable(&["SLURM_PROCID"]).filter(|_| has_other_tasks))?;
         let is_direct = parent_is_launcher();

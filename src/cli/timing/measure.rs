@@ -1,4 +1,6 @@
-//! Times several ways of doing one collective against each other, for `bench` and `tune`.
+//! Times several implementations of one collective in the same run, for `bench` and `tune`.
+//!
+//! Their samples are interleaved, so that noise on the machine affects all alike.
 
 use std::path::PathBuf;
 use std::time::Instant;
@@ -13,13 +15,19 @@ use goalc::{Error, ErrorKind, Result};
 use crate::cli::args::values;
 use crate::cli::process::job;
 
-/// A sample is of enough calls to last this many seconds, so that the clock and the barrier do not count.
+/// A sample repeats the call for at least this many seconds, so that the clock and the barrier are negligible.
 const SHORTEST_SAMPLE: f64 = 2e-4;
+/// The most calls in a sample, for calls that are too quick for the clock.
+const MAX_CALLS_PER_SAMPLE: f64 = 1e4;
+/// The fewest samples whose median discards an outlier.
 const MIN_SAMPLES: usize = 3;
+/// More samples than this no longer move the median.
 const MAX_SAMPLES: usize = 1001;
+/// A first call that takes more seconds than this is a good enough estimate, since setting up is a small part of it.
+const SLOW_CALL: f64 = 0.05;
 
 #[derive(clap::Args)]
-pub struct ContestArgs {
+pub struct TimingArgs {
     /// What to time
     #[arg(value_name = "COLLECTIVE", value_delimiter = ',')]
     #[arg(default_value = "allreduce,bcast,reduce,allgather,reduce_scatter,alltoall")]
@@ -49,28 +57,28 @@ pub struct Problem {
     pub bytes: u64,
     /// MPI's count.
     pub count: usize,
+    /// The source and the destination of each call.
     pub buffers: Vec<(Vec<f64>, Vec<f64>)>,
 }
 
-pub type Contender<'a> = Box<dyn Fn(&mut Problem) -> Result<()> + 'a>;
+/// One way of doing the calls of a problem.
+pub type Implementation<'a> = Box<dyn Fn(&mut Problem) -> Result<()> + 'a>;
 
 impl Problem {
     fn new(collective: Collective, bytes: u64, ranks: usize, group: usize) -> Result<Self> {
         use Collective::{Allgather, Alltoall, Barrier, Gather, ReduceScatter, Scatter};
-        let blocks = [
-            matches!(collective, Scatter | ReduceScatter | Alltoall),
-            matches!(collective, Gather | Allgather | Alltoall),
-        ];
-        let blocks = blocks.map(|has_blocks| if has_blocks { ranks } else { 1 });
-        let count = if collective == Barrier { 0 } else { (bytes as usize / 8 / blocks[0].max(blocks[1])).max(1) };
-        if count * blocks[0].max(blocks[1]) > i32::MAX as usize {
+        let source_blocks = if matches!(collective, Scatter | ReduceScatter | Alltoall) { ranks } else { 1 };
+        let target_blocks = if matches!(collective, Gather | Allgather | Alltoall) { ranks } else { 1 };
+        let blocks = source_blocks.max(target_blocks);
+        let count = if collective == Barrier { 0 } else { (bytes as usize / size_of::<f64>() / blocks).max(1) };
+        if count * blocks > i32::MAX as usize {
             return Err(Error::new(ErrorKind::Usage, format!("{} is more than MPI can count", ByteSize(bytes))));
         }
-        if count * (blocks[0] + blocks[1]) * group > 2 * i32::MAX as usize {
+        if count * (source_blocks + target_blocks) * group > 2 * i32::MAX as usize {
             let cause = format!("{group} calls of {} are past the limit of 16 GiB for a group", ByteSize(bytes));
             return Err(Error::new(ErrorKind::Usage, cause));
         }
-        let buffers = vec![(vec![1.0; count * blocks[0]], vec![1.0; count * blocks[1]]); group];
+        let buffers = vec![(vec![1.0; count * source_blocks], vec![1.0; count * target_blocks]); group];
         Ok(Self { collective, bytes, count, buffers })
     }
 
@@ -86,7 +94,7 @@ impl Problem {
     }
 }
 
-impl ContestArgs {
+impl TimingArgs {
     pub fn on_ranks(&self, body: impl Fn(&Communicator) -> Result<()> + Sync) -> Result<()> {
         let mut options = self.timeout.options();
         options.machine = self.machine.as_ref().map(Machine::open).transpose()?;
@@ -105,30 +113,42 @@ impl ContestArgs {
         })
     }
 
-    /// Each contender's seconds: the median of the slowest rank. They share buffers, and take turns to go first.
-    pub fn race(&self, referee: &Collectives, problem: &mut Problem, contenders: &[Contender]) -> Result<Vec<f64>> {
+    /// The seconds that each implementation takes: the median over samples of the slowest rank's time. They share the
+    /// buffers, and their order is rotated and reversed from round to round. `control` does the barriers and collects
+    /// the times.
+    pub fn time_each(
+        &self,
+        control: &Collectives,
+        problem: &mut Problem,
+        implementations: &[Implementation],
+    ) -> Result<Vec<f64>> {
         let mut sample = |calls: usize, samples: usize| {
-            let mut seconds = vec![0.0; contenders.len() * samples];
-            for (round, turn) in (0..samples).flat_map(|round| (0..contenders.len()).map(move |turn| (round, turn))) {
-                let contender = if round % 2 == 0 { round / 2 + turn } else { round / 2 + contenders.len() - turn }
-                    % contenders.len();
-                referee.run(Call::barrier())?;
+            let mut seconds = vec![0.0; implementations.len() * samples];
+            for (round, turn) in
+                (0..samples).flat_map(|round| (0..implementations.len()).map(move |turn| (round, turn)))
+            {
+                let implementation =
+                    if round % 2 == 0 { round / 2 + turn } else { round / 2 + implementations.len() - turn }
+                        % implementations.len();
+                control.run(Call::barrier())?;
                 let started = Instant::now();
-                (0..calls).try_for_each(|_| contenders[contender](problem))?;
-                seconds[contender * samples + round] = started.elapsed().as_secs_f64() / calls as f64;
+                (0..calls).try_for_each(|_| implementations[implementation](problem))?;
+                seconds[implementation * samples + round] = started.elapsed().as_secs_f64() / calls as f64;
             }
-            referee.run(Call::in_place(Collective::Allreduce, &mut seconds).op(ReduceOp::Max))?;
+            control.run(Call::in_place(Collective::Allreduce, &mut seconds).op(ReduceOp::Max))?;
             let median = |seconds: &mut [f64]| *seconds.select_nth_unstable_by(samples / 2, f64::total_cmp).1;
             Ok(seconds.chunks_mut(samples).map(median).collect::<Vec<_>>())
         };
         // The first call plans, connects and touches memory, so only after it can the next ones be sized.
         let first: Result<Vec<f64>> = sample(1, 1);
         let rough = match first? {
-            slow if slow.iter().all(|&seconds| seconds > 0.05) => slow,
+            slow if slow.iter().all(|&seconds| seconds > SLOW_CALL) => slow,
             _ => sample(1, MIN_SAMPLES)?,
         };
-        let calls = (SHORTEST_SAMPLE / rough.iter().copied().fold(f64::INFINITY, f64::min)).clamp(1.0, 1e4) as usize;
+        let fastest = rough.iter().copied().fold(f64::INFINITY, f64::min);
+        let calls = (SHORTEST_SAMPLE / fastest).clamp(1.0, MAX_CALLS_PER_SAMPLE) as usize;
         let samples = (self.time / (calls as f64 * rough.iter().sum::<f64>())) as usize;
+        // An odd number of samples has a middle one.
         sample(calls, samples.clamp(MIN_SAMPLES, MAX_SAMPLES) | 1)
     }
 }

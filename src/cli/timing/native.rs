@@ -1,14 +1,14 @@
 //! The MPI library's own collectives, to compare with.
 #![cfg_attr(feature = "mpi", allow(unsafe_code))]
 
-use super::measure::Contender;
+use super::measure::Implementation;
 
-/// By name; none outside an MPI job. `preload` calls the names that a preloaded library takes over, so without one it
-/// rates MPI against itself.
-pub fn contenders() -> Vec<(&'static str, Contender<'static>)> {
+/// MPI's implementations by name, or none outside an MPI job. `blocking` and `nonblocking` call `PMPI_*`, which always
+/// reaches MPI. `preload` calls `MPI_*`, which a preloaded library takes over, so without one it times MPI again.
+pub fn implementations() -> Vec<(&'static str, Implementation<'static>)> {
     #[cfg(feature = "mpi")]
     if crate::cli::process::launcher::rank().is_some() {
-        let contender = |call: unsafe fn(_, _, _, _)| -> Contender {
+        let implementation = |call: unsafe fn(_, _, _, _)| -> Implementation {
             Box::new(move |problem| {
                 for (src, dst) in &mut problem.buffers {
                     // SAFETY: the buffers have the lengths that this collective needs for that count.
@@ -20,9 +20,9 @@ pub fn contenders() -> Vec<(&'static str, Contender<'static>)> {
             })
         };
         return vec![
-            ("blocking", contender(calls::blocking)),
-            ("nonblocking", contender(calls::nonblocking)),
-            ("preload", contender(calls::preload)),
+            ("blocking", implementation(calls::blocking)),
+            ("nonblocking", implementation(calls::nonblocking)),
+            ("preload", implementation(calls::preload)),
         ];
     }
     Vec::new()

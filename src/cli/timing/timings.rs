@@ -11,9 +11,15 @@ use goalc::schedule::Collective;
 use goalc::{Error, ErrorKind, Result, files};
 use plotters::prelude::*;
 
+/// The implementations, in the order in which they are shown.
 const COLUMNS: [&str; 4] = ["goalc", "preload", "blocking", "nonblocking"];
+/// The colour of each of [`COLUMNS`]: three of Okabe and Ito's palette for colour-blind readers, and grey.
+const COLOURS: [RGBColor; 4] =
+    [RGBColor(0, 114, 178), RGBColor(0, 158, 115), RGBColor(213, 94, 0), RGBColor(150, 150, 150)];
+/// The width and height of one collective's plot, in pixels.
 const PANEL: (u32, u32) = (420, 300);
 
+/// The times of one collective at one size.
 #[derive(serde::Serialize)]
 pub struct Row {
     pub collective: Collective,
@@ -84,12 +90,7 @@ impl Timings {
                 .x_label_formatter(&short)
                 .y_label_formatter(&short)
                 .draw()?;
-            for (column, colour) in self.columns().zip([
-                RGBColor(0, 114, 178),
-                RGBColor(0, 158, 115),
-                RGBColor(213, 94, 0),
-                RGBColor(150, 150, 150),
-            ]) {
+            for (column, colour) in self.columns().zip(COLOURS) {
                 let style = colour.stroke_width(2);
                 let line = chart.draw_series(LineSeries::new(rows.iter().map(|row| point(row, column)), style))?;
                 line.label(column).legend(move |(x, y)| PathElement::new([(x, y), (x + 16, y)], style));

@@ -160,6 +160,7 @@ impl Element<'_> {
     }
 }
 
+/// Reads a whole file.
 pub fn algorithm(source: &Arc<Source>) -> Result<Algorithm> {
     let mut reader = Reader::from_str(&source.text);
     reader.config_mut().expand_empty_elements = true;

@@ -10,9 +10,11 @@ use goalc::tensor::{Form, GpuEntries, GpuMatrix, GpuPattern, Real};
 use goalc::{Error, ErrorKind, Result};
 
 thread_local! {
+    /// What `goalc_cuda_error` returns.
     static LAST_ERROR: RefCell<CString> = RefCell::default();
 }
 
+/// Runs a call and returns its C status: 0, or 1 with the message kept for `goalc_cuda_error`.
 fn status(call: impl FnOnce() -> Result<()>) -> c_int {
     call().map_err(|error| LAST_ERROR.set(CString::new(error.to_string()).unwrap_or_default())).is_err().into()
 }
@@ -32,6 +34,7 @@ fn choice<T>(what: &str, constant: c_int, alternatives: [T; 2]) -> Result<T> {
     alternatives.into_iter().nth(constant as usize).ok_or_else(|| usage(format!("there is no {what} {constant}")))
 }
 
+/// The caller's device array, which is borrowed and never freed.
 unsafe fn array<T>(start: *const c_void, len: usize) -> Result<DeviceArray<T>> {
     if start.is_null() && len > 0 {
         return Err(usage("an array that should have elements is NULL"));
@@ -45,6 +48,7 @@ pub extern "C" fn goalc_cuda_error() -> *const c_char {
     LAST_ERROR.with_borrow(|message| message.as_ptr())
 }
 
+/// The header's `goalc_entries`.
 #[repr(C)]
 pub struct Entries {
     order: c_int,
@@ -53,11 +57,12 @@ pub struct Entries {
     count: i64,
 }
 
+/// The header's opaque `goalc_sparse`.
 pub struct Sparse {
     nnz: usize,
     indices: Vec<DeviceArray<u32>>,
     values: *mut c_void,
-    /// The values, or the pattern.
+    /// Keeps the device memory alive: the array of values, or a [`GpuPattern`].
     owner: Box<dyn Any>,
 }
 
@@ -135,6 +140,7 @@ pub unsafe extern "C" fn goalc_reassemble(
 #[unsafe(no_mangle)]
 pub extern "C" fn goalc_sparse_free(_sparse: Option<Box<Sparse>>) {}
 
+/// The header's `goalc_csr`.
 #[repr(C)]
 pub struct Csr {
     rows: i64,
