@@ -1,4 +1,5 @@
-//! Nested loops over strided arrays, as kernels take them.
+//! Nested loops over `N` strided arrays, in the form that kernels take: a thread turns its flat position into an offset
+//! in each array.
 
 use goalc_base::{Error, Result};
 use goalc_device::launch::Argument;
@@ -18,14 +19,14 @@ pub struct Axes<const N: usize, const MOST: usize> {
 #[derive(Clone, Copy)]
 struct Packed<const N: usize> {
     len: u64,
-    /// Multiplying by it divides a 32-bit number exactly.
+    /// 2^64 / `len`, rounded up. Multiplying by it divides a 32-bit number exactly, and much faster than a division.
     reciprocal: u64,
     strides: [usize; N],
 }
 
 impl<const N: usize, const MOST: usize> Argument for Axes<N, MOST> {}
 
-/// The same loops, the fastest first, with those merged that continue one another.
+/// The same loops, the fastest first, with neighbours merged wherever they are contiguous in every array.
 pub fn merged<const N: usize>(axes: impl IntoIterator<Item = Axis<N>>) -> Vec<Axis<N>> {
     let mut merged: Vec<Axis<N>> = Vec::new();
     for (len, strides) in axes.into_iter().filter(|axis| axis.0 != 1) {
@@ -39,8 +40,8 @@ pub fn merged<const N: usize>(axes: impl IntoIterator<Item = Axis<N>>) -> Vec<Ax
     merged
 }
 
-/// Puts small blocks of the first loop, and of the one along which `array` lies, before the rest, so that a transposed
-/// array is still read in whole sectors.
+/// Loop tiling for a transposed operand. Small blocks of the first loop, and of the loop along which `array` is
+/// contiguous, come first, so that both are accessed in whole memory sectors.
 pub fn blocked<const N: usize>(mut axes: Vec<Axis<N>>, array: usize) -> Vec<Axis<N>> {
     let along = (0..axes.len()).filter(|&axis| axes[axis].1[array] != 0).min_by_key(|&axis| axes[axis].1[array]);
     let Some(along) = along.filter(|&along| along > 0 && axes[0].1[array] != 0) else { return axes };

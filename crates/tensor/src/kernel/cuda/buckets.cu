@@ -1,11 +1,12 @@
-// Sorts the entries within buckets, and marks the first of each key. `T` is an integer as wide as what entries carry.
+// Sorts the entries within buckets, and marks the first of each key. `T` is an integer as wide as an entry's payload.
 
 constexpr int WARPS = THREADS / 32;
 // A warp sorts this many entries at a time, or one bucket of up to twice as many.
 constexpr u32 BATCH = 32 * 8;
 static_assert(2 * BATCH == LONGEST_BUCKET);
 
-// Words have 62 bits, so they compare alike as doubles, whose unit is otherwise idle and is fast on data-centre GPUs.
+// Words have 62 bits, so they compare as doubles as they do as integers. The double-precision unit is otherwise idle,
+// and is fast on data-centre GPUs.
 constexpr u64 PADDING = 1ull << 62;
 INLINE bool is_below(u64 a, u64 b) {
 #if __CUDA_ARCH__ % 100 == 0 && __CUDA_ARCH__ <= 1000
@@ -15,7 +16,7 @@ INLINE bool is_below(u64 a, u64 b) {
 #endif
 }
 
-// A bitonic network. Each lane ends up with consecutive words, which keeps most exchanges within lanes.
+// Batcher's bitonic sorting network. Each lane ends up with consecutive words, which keeps most exchanges within lanes.
 template <int ITEMS> INLINE void sort_in_warp(u64 (&word)[ITEMS]) {
     _Pragma("unroll") for (int merged = 2; merged <= 32 * ITEMS; merged *= 2) {
         _Pragma("unroll") for (int distance = merged / 2; distance > 0; distance /= 2) {
@@ -37,8 +38,9 @@ template <int ITEMS> INLINE void sort_in_warp(u64 (&word)[ITEMS]) {
     }
 }
 
-// With `keys`, entries are already in the order of their positions within each bucket, and carry anything. Without, they
-// carry their positions, and lie in any order. A word is a key less `least`, and then `tie_bits` that keep that order.
+// Sorts `len` entries from `begin` on. A word is a key minus `least`, followed by `tie_bits` that keep the sort stable.
+// With `keys`, each bucket is already in the order of positions, and `carried` is any payload. Without, `carried` holds
+// the positions, in any order.
 template <int ITEMS>
 INLINE void sort_batch(const Key& key, u64 least, u32 tie_bits, u32 begin, u32 len, u64* keys, T* carried, u32* heads,
                        u64* sorted) {
@@ -54,7 +56,7 @@ INLINE void sort_batch(const Key& key, u64 least, u32 tie_bits, u32 begin, u32 l
     }
     UNROLLED(k, ITEMS) word[k] = 32 * k + LANE < len ? (word[k] - least) << tie_bits | tie[k] : PADDING;
     sort_in_warp(word);
-    // A word of padding after each lane's spreads them over the banks.
+    // One word of padding after each lane's words avoids bank conflicts.
     auto at = [&](u32 slot) { return sorted[slot + slot / ITEMS]; };
     __syncwarp();
     UNROLLED(k, ITEMS) sorted[LANE * (ITEMS + 1) + k] = word[k];
@@ -77,8 +79,8 @@ INLINE void sort_batch(const Key& key, u64 least, u32 tie_bits, u32 begin, u32 l
     if (aligned) atomicOr(heads + begin / 32 + LANE, aligned);
 }
 
-// Each warp takes the buckets from one of `first_bucket` to the next, several at a time. Buckets that are too long are
-// left, and reported.
+// Each warp sorts the buckets from one entry of `first_bucket` to the next, several at a time. A bucket that is too
+// long is skipped, and reported in `has_long`.
 KERNEL __launch_bounds__(THREADS, 3)
 sort_buckets(CONSTANT Key key, u64 low, u64 tie_bits, const u32* __restrict__ starts, u64 warps,
              const u32* __restrict__ first_bucket, u64* keys, T* carried, u32* heads, u32* has_long) {

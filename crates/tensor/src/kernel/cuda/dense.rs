@@ -87,7 +87,7 @@ impl Kernels {
         }
         let copy = self.dense(shape, tensor.dtype, layout, false)?;
         self.map_into(&copy, (Map::Copy, 0.0), tensor, None)?;
-        Ok(GpuTensor { facts: tensor.facts.clone(), ..copy })
+        Ok(GpuTensor { properties: tensor.properties.clone(), ..copy })
     }
 
     /// Waits for the GPU.
@@ -97,16 +97,19 @@ impl Kernels {
         let grid = Grid::tiles(loops.volume.min(4 * ENOUGH_THREADS), TILE);
         self.gpu.launch(DENSE.of(tensor.dtype.name()), "survey", grid, &[&loops, &distinct.values, &counts])?;
         let (counts, repeats) = (self.gpu.download(&counts)?, tensor.stored() / distinct.stored().max(1));
-        let facts = &tensor.facts;
-        Ok((*facts.nonzeros.get_or_init(|| counts[0] * repeats), *facts.finite.get_or_init(|| counts[1] == 0)))
+        let properties = &tensor.properties;
+        Ok((
+            *properties.nonzeros.get_or_init(|| counts[0] * repeats),
+            *properties.finite.get_or_init(|| counts[1] == 0),
+        ))
     }
 
     pub fn nnz(&self, tensor: &GpuTensor) -> Result<u64> {
-        tensor.facts.nonzeros.get().map_or_else(|| Ok(self.survey(tensor)?.0), |known| Ok(*known))
+        tensor.properties.nonzeros.get().map_or_else(|| Ok(self.survey(tensor)?.0), |known| Ok(*known))
     }
 
     pub(super) fn is_finite(&self, tensor: &GpuTensor) -> Result<bool> {
-        tensor.facts.finite.get().map_or_else(|| Ok(self.survey(tensor)?.1), |known| Ok(*known))
+        tensor.properties.finite.get().map_or_else(|| Ok(self.survey(tensor)?.1), |known| Ok(*known))
     }
 
     /// The einsum of one dense operand or two, by plain loops, which add in the same order every time.

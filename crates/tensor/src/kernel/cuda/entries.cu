@@ -1,15 +1,17 @@
-// The values of sparse tensors.
+// Kernels on the values of sparse tensors: adding duplicates, scattering and gathering, and products with dense
+// factors.
 
 constexpr int ITEMS = 8, TILE = ITEMS * THREADS;
 
+// Kept out of line, so that the usual short sums do not pay for its registers.
 __device__ __noinline__ T long_sum(const T* terms, u32 count) {
     Compensated<T> total;
     _Pragma("unroll 1") for (u32 at = 0; at < count; at++) total.add(terms[at]);
     return total.sum;
 }
 
-// Adds each group's values, which are sorted already if there is no `order`. What a tile has of a group that began
-// earlier goes to `carries`.
+// A segmented reduction: adds each group's values, which are sorted already if there is no `order`. A tile's part of a
+// group that began in an earlier tile goes to `carries`.
 KERNEL __launch_bounds__(THREADS)
 sum_groups(Marks heads, u64 count, const u32* __restrict__ order, const T* __restrict__ values, T* sums, T* carries) {
     __shared__ T tile[TILE];
@@ -42,7 +44,7 @@ sum_groups(Marks heads, u64 count, const u32* __restrict__ order, const T* __res
     }
 }
 
-// The first tile that a group reaches into adds the carries of all that it does.
+// Completes the groups that span tiles. The first tile that a group continues into adds all of that group's carries.
 KERNEL add_carries(Marks heads, u64 tiles, const T* carries, T* sums) {
     EACH(first, tiles) {
         if (heads.has(first * TILE)) continue;
@@ -55,12 +57,12 @@ KERNEL add_carries(Marks heads, u64 tiles, const T* carries, T* sums) {
     }
 }
 
-// NaN is never negligible.
+// Marks the values that are neither zero nor of a magnitude below `least`. NaN is marked.
 KERNEL mark_significant(u64 count, u32* bits, const T* values, f64 least) {
     mark_where(count, bits, [&](u64 at) { return values[at] != 0 && !(fabs((f64)values[at]) < least); });
 }
 
-// No two offsets are equal.
+// A scatter without atomics, since no two offsets are equal.
 KERNEL add_at(u64 count, const T* values, const u64* offsets, T* array) {
     EACH(at, count) array[offsets[at]] += values[at];
 }
@@ -79,8 +81,9 @@ struct Factors {
     const u64* offsets[MOST_FACTORS];
 };
 
-// Sparse times dense factors. A team of lanes takes one kept point of some consecutive entries, shares out the summed
-// points, and adds to the result whenever the row changes. Without `rows`, each entry has a row of its own.
+// Sparse times dense factors. A point is a value of the labels that only the factors have, which are `kept` or
+// `summed`. A team of lanes takes one kept point of `chunk` consecutive entries, shares out the summed points, and adds
+// to the result whenever the row changes. Without `rows`, each entry has a row of its own.
 KERNEL __launch_bounds__(THREADS)
 fused(u64 count, const T* __restrict__ values, const u64* __restrict__ rows, CONSTANT Factors factors,
       CONSTANT FactorAxes kept, CONSTANT FactorAxes summed, u64 lanes, u64 chunk, T* result, f64* errors) {

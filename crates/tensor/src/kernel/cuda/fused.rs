@@ -14,9 +14,11 @@ use crate::storage::forms::dense::{row_major, strides_for, volume};
 use crate::storage::summation::RUN;
 use crate::storage::tensor::DENSE_FROM;
 
+/// The most dense factors of one launch, as in `entries.cu`.
 pub const MOST_FACTORS: usize = 4;
-/// Entries are taken several at a time, which saves atomic additions, as long as this leaves so many threads.
+/// A thread takes several entries, which saves atomic additions, only while this many threads remain to fill the GPU.
 const ENOUGH_THREADS: usize = 1 << 18;
+/// The most entries that one thread takes. More would save little.
 const LONGEST_CHUNK: usize = 32;
 
 /// As in `entries.cu`.
@@ -31,6 +33,7 @@ struct Factors {
 impl Argument for Factors {}
 
 impl Kernels {
+    /// The einsum of a sparse operand and dense factors. The result has the labels of `out`, in an order of its own.
     pub(super) fn fused(&self, sparse: &Operand, factors: &[Operand], out: &[Label]) -> Result<Operand> {
         let sparse = &sparse.with(self.sparsified(&sparse.tensor)?);
         let mut factors = factors.iter().map(|factor| self.arranged_for(sparse, factor)).collect::<Result<Vec<_>>>()?;
@@ -49,6 +52,7 @@ impl Kernels {
         };
         let [kept, summed] = [kept, summed].map(|labels| merged(labels.iter().rev().map(axis)));
         let step = |axes: &[Axis<MOST_FACTORS>]| axes.first().map(|axis| axis.1[0].wrapping_sub(1));
+        // If the largest factor is contiguous along the sum, lanes share each sum, so that their loads coalesce.
         let sums_lie_close = step(&summed).is_some_and(|summed| step(&kept).is_none_or(|kept| summed < kept));
         let (kept, summed) = (Axes::<MOST_FACTORS, 16>::new(&kept)?, Axes::<MOST_FACTORS, 16>::new(&summed)?);
         let lanes = if sums_lie_close { summed.volume.div_ceil(2).next_power_of_two().min(32) } else { 1 };
@@ -111,7 +115,8 @@ impl Kernels {
         Ok(self.gpu.download(&found)?[0] != 0)
     }
 
-    /// A dense factor in which what one entry reads lies together, if it is read often enough to repay a copy.
+    /// A dense factor, transposed so that the elements which one entry reads are contiguous, if it is read often enough
+    /// to repay the copy.
     fn arranged_for(&self, sparse: &Operand, factor: &Operand) -> Result<Operand> {
         let factor = self.dense_operand(factor)?;
         let [shared, own] = [true, false].map(|is_shared| factor.labels_where(|label| sparse.has(label) == is_shared));

@@ -1,4 +1,5 @@
-//! Dense products as batches of matrix products.
+//! Dense products as strided batches of cuBLAS matrix products. An operand is transposed first only if cuBLAS cannot
+//! read its strides.
 
 use goalc_base::Result;
 use goalc_device::blas::Matrices;
@@ -11,10 +12,11 @@ use super::tensor::{Form, GpuTensor};
 use crate::storage::forms::dense::{row_major, strides_for};
 use crate::{DType, Label};
 
-/// The most elements of partial products that one call of cuBLAS leaves to be summed.
-const MOST_LAYERED: usize = 1 << 24;
+/// The most elements of the partial products that one call of cuBLAS leaves to be summed, which bounds their memory.
+const MAX_PARTIAL_ELEMENTS: usize = 1 << 24;
 
-/// The most terms that cuBLAS sums at a time. It adds them one by one, and a shorter product would be bound by memory.
+/// The most terms that one call of cuBLAS sums. Its running sums lose accuracy with more, and a product with fewer
+/// would be bound by memory.
 fn depth(dtype: DType) -> i32 {
     if dtype == DType::F32 { 512 } else { 4096 }
 }
@@ -42,7 +44,7 @@ fn matrices(operand: &Operand, [batch, free, summed]: [&[Label]; 3]) -> Option<M
 }
 
 impl Kernels {
-    /// The sizes are those of the roles. All but the batch are above 1.
+    /// `sizes` are those of the batch, left, right and summed labels. All but the first are above 1.
     pub(super) fn gemm(&self, a: &Operand, b: &Operand, roles: &Roles, sizes: [i32; 4]) -> Result<Operand> {
         let readable = |operand: &Operand, free: &[Label]| -> Result<Matrices> {
             let groups = [&roles.batch[..], free, &roles.summed];
@@ -64,7 +66,8 @@ impl Kernels {
         Ok(Operand { tensor, labels: [&roles.batch[..], &roles.left, &roles.right].concat() })
     }
 
-    /// The packed product as a vector. A long sum is cut into halves, or into layers where the result is small.
+    /// The packed product as a vector. A long sum is split: into halves that are added pairwise or, where the result is
+    /// small, into one batch of partial products (split-K).
     fn pairwise_gemm(&self, sizes: [i32; 4], operands: [&Matrices; 2], dtype: DType) -> Result<GpuTensor> {
         let ([batch, m, n, k], depth) = (sizes, depth(dtype));
         let (len, layers) = (batch as usize * m as usize * n as usize, k / depth);
@@ -72,7 +75,7 @@ impl Kernels {
             let product = self.dense(&[len as u64], dtype, &[0], false)?;
             return self.gpu.gemm(dtype.size(), sizes, operands[0], operands[1], &product.values).map(|()| product);
         }
-        let fits_in_layers = batch == 1 && len * layers as usize <= MOST_LAYERED;
+        let fits_in_layers = batch == 1 && len * layers as usize <= MAX_PARTIAL_ELEMENTS;
         if fits_in_layers && k % depth == 0 {
             let [left, right] = operands.map(|matrices| {
                 let batch_stride = (depth as usize * term_stride(matrices)) as i64;

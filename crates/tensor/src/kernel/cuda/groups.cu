@@ -1,4 +1,5 @@
-// Brings entries with equal keys together. An entry's bucket is its key without the `low` bits.
+// Puts entries into buckets, and reads off the groups of a sorted list. An entry's bucket is its key without the `low`
+// bits.
 
 constexpr int ITEMS = 8, TILE = ITEMS * THREADS;
 
@@ -9,7 +10,7 @@ INLINE void tile_slots(u64 count, u32 (&slot)[ITEMS]) {
     }
 }
 
-// Counts, in evenly spread warps of entries, the different neighbourhoods of buckets that they touch.
+// Estimates locality. Each warp takes 32 consecutive entries, and counts the groups of 8 buckets that they fall into.
 KERNEL sample_spread(CONSTANT Key key, u64 low, u64 distance, u32* touched) {
     u32 entry[1] = {u32(THREAD / 32 * distance + LANE)};
     u64 keys[1];
@@ -19,8 +20,8 @@ KERNEL sample_spread(CONSTANT Key key, u64 low, u64 distance, u32* touched) {
     if (LANE == 0) atomicAdd(touched, __popc(leaders));
 }
 
-// Takes a place in its bucket for each entry, with one atomic for the lanes that share a bucket. Without `order`, this
-// only counts.
+// Takes a place in its bucket for each entry, with one atomic for all the lanes that share a bucket (warp aggregation).
+// Without `order`, this only counts.
 KERNEL __launch_bounds__(THREADS) fill_buckets(CONSTANT Key key, u64 count, u64 low, u32* next, u32* order) {
     u32 entry[ITEMS], peers[ITEMS], place[ITEMS];
     u64 keys[ITEMS];
@@ -54,7 +55,7 @@ KERNEL mark_heads(u64 count, u32* bits, const u64* keys) {
     mark_where(count, bits, [&](u64 at) { return at == 0 || keys[at] != keys[at - 1]; });
 }
 
-// One mode of the sorted entries: cut out of their keys, if those were kept.
+// One mode's index for each sorted entry: from the sorted keys if they were kept, and otherwise through `order`.
 struct SortedMode {
     const u64* keys;
     u64 shift, mask;

@@ -1,4 +1,6 @@
-//! Entries in the order of their coordinates, and then of their positions, with the first of each coordinate marked.
+//! Groups the entries that have equal coordinates in some modes, by a stable sort.
+//!
+//! Assembly adds up each group, and sparse products use the groups' numbers as compact row and column indices.
 
 use goalc_base::Result;
 use goalc_device::DeviceArray;
@@ -8,16 +10,17 @@ use super::buckets::Sorted;
 use super::kernels::{ENTRIES, GROUPS, Kernels, TILE};
 use super::key::Key;
 use super::lists::{Indices, Marks, Mode};
-use super::radix::Cargo;
+use super::radix::SortInput;
 use crate::{Assembly, DType};
 
-/// What adding up duplicates needs.
+/// The sorted order, and where in it each group starts.
 pub struct Runs {
-    /// Null if the values were sorted instead.
+    /// The entries' positions in sorted order, or null if the values themselves were sorted.
     pub order: Indices,
     pub heads: Marks,
 }
 
+/// The groups of a list, in the order of their coordinates.
 pub struct Groups {
     pub runs: Runs,
     modes: Vec<Mode>,
@@ -29,7 +32,7 @@ pub struct Groups {
     buckets: (Indices, u64),
 }
 
-/// As in `groups.cu`.
+/// `SortedMode` in `groups.cu`: keys, shift, mask, order and indices.
 #[repr(C)]
 struct SortedMode([u64; 5]);
 
@@ -63,7 +66,8 @@ impl Kernels {
         let (mut rest, mut absorbed) = (modes.to_vec(), 0);
         loop {
             let fitting = Key::capacity(&rest);
-            let groups = Groups::new(modes, self.sort(method, &rest[..fitting], absorbed, Cargo::positions(count))?);
+            let groups =
+                Groups::new(modes, self.sort(method, &rest[..fitting], absorbed, SortInput::positions(count))?);
             if fitting == rest.len() {
                 return Ok(Groups { key: groups.key.filter(|_| absorbed == 0), ..groups });
             }
@@ -83,8 +87,12 @@ impl Kernels {
     ) -> Result<(Groups, DeviceArray<u8>)> {
         let (count, item_bytes) = (values.len() / dtype.size(), dtype.size());
         let (groups, values) = if Key::capacity(modes) == modes.len() {
-            let sorted =
-                self.sort(method, modes, 0, Cargo { items: values.clone(), item_bytes, ..Cargo::positions(count) })?;
+            let sorted = self.sort(
+                method,
+                modes,
+                0,
+                SortInput { items: values.clone(), item_bytes, ..SortInput::positions(count) },
+            )?;
             let values = if sorted.has_items { &sorted.carried } else { values }.clone();
             (Groups::new(modes, sorted), values)
         } else {
@@ -141,16 +149,21 @@ impl Kernels {
         Ok(Mode { indices, extent: groups.len() as u64 })
     }
 
-    /// Numbers the coordinates that occur in either of two lists, each given with its length.
-    pub(super) fn joint_numbers(&self, a: (&[Mode], usize), b: (&[Mode], usize)) -> Result<[Mode; 2]> {
-        let count = super::kernels::entry_count((a.1 + b.1) as f64)?;
+    /// Gives consecutive numbers to the coordinates that occur in either of two lists, each given with its length.
+    /// Returns the number of each list's entries.
+    pub(super) fn joint_numbers(
+        &self,
+        (a_modes, a_len): (&[Mode], usize),
+        (b_modes, b_len): (&[Mode], usize),
+    ) -> Result<[Mode; 2]> {
+        let count = super::kernels::entry_count((a_len + b_len) as f64)?;
         let join = |(x, y): (&Mode, &Mode)| Ok(Mode { indices: self.join(&[(&x.indices, 0), (&y.indices, 0)])?, ..*x });
-        let modes = a.0.iter().zip(b.0).map(join).collect::<Result<Vec<_>>>()?;
+        let modes = a_modes.iter().zip(b_modes).map(join).collect::<Result<Vec<_>>>()?;
         let both = self.numbers(&self.groups(&modes, count)?)?;
-        Ok([0..a.1, a.1..count].map(|part| Mode { indices: both.indices.slice(part), ..both }))
+        Ok([0..a_len, a_len..count].map(|part| Mode { indices: both.indices.slice(part), ..both }))
     }
 
-    /// Writes each group's sum. The same values always give the same bits.
+    /// Writes each group's sum, by a segmented reduction without atomics, so the same values always give the same bits.
     pub(super) fn add_up(
         &self,
         Runs { order, heads }: &Runs,

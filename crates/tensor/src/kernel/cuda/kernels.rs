@@ -14,9 +14,9 @@ pub(super) const ENTRIES: Module = module!("entries", "shared.cuh");
 pub(super) const DENSE: Module = module!("dense", "shared.cuh");
 pub(super) const ROWS: Module = module!("rows", "shared.cuh");
 
-/// The items that a block takes, in the kernels that give each thread eight.
+/// The items of one block, in the kernels that give each of its 256 threads eight.
 pub(super) const TILE: usize = 2048;
-/// Positions in lists are 32-bit, and their sums must not overflow.
+/// The most entries of a sparse tensor. Positions are 32-bit, and the sum of two must not overflow.
 pub(super) const MOST_ENTRIES: u64 = i32::MAX as u64 - (1 << 16);
 
 /// A type of values that GPUs compute with: `f32` or `f64`.
@@ -24,7 +24,7 @@ pub trait Real: Element + goalc_base::element::Element {}
 impl Real for f32 {}
 impl Real for f64 {}
 
-/// A GPU, and the settings and count of work that it shares with the CPU's kernels.
+/// A GPU to run kernels on, and the options and count of multiply-adds that it shares with the CPU's kernels.
 #[derive(Clone)]
 pub struct Kernels {
     pub gpu: Gpu,
@@ -37,11 +37,12 @@ impl Kernels {
     }
 }
 
-/// A module's kernels that move items of so many bytes.
-pub(super) fn moving(module: Module, size: usize) -> Module {
+/// A module compiled for items of `size` bytes, which it only moves.
+pub(super) fn for_item_size(module: Module, size: usize) -> Module {
     module.of(if size == 4 { "u32" } else { "u64" })
 }
 
+/// A number of entries, or an error if it is past the limit.
 pub(super) fn entry_count(entries: f64) -> Result<usize> {
     match entries <= MOST_ENTRIES as f64 {
         true => Ok(entries as usize),

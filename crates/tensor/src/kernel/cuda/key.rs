@@ -7,23 +7,28 @@ use goalc_device::launch::Argument;
 use super::lists::{Indices, Mode};
 use crate::storage::forms::indices::bits_for;
 
+/// The most modes in one key, as in `keys.cuh`.
 const MOST_MODES: usize = 16;
 
-/// As in `keys.cuh`.
+/// The layout of a key, and the device addresses of the indices that fill it, as in `keys.cuh`.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Key {
+    /// The address at which kernels report a mode that has an index out of range.
     modes: usize,
     outside: u64,
     fields: [Field; MOST_MODES],
 }
 
+/// One mode's part of a key.
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
 struct Field {
     indices: u64,
+    /// The largest index.
     last: u32,
     shift: u32,
+    /// The mode's number in an error message.
     number: u32,
 }
 
@@ -69,13 +74,14 @@ impl Key {
         self.fields().iter().map(|field| u64::from(field.last).unbounded_shl(field.shift)).sum()
     }
 
-    /// The boundary between two modes that is within a few bits of `bit`, or else `bit`.
+    /// The boundary between two modes that is within two bits of `bit`, or else `bit`. Cutting there lets a pass read
+    /// fewer modes.
     pub fn boundary_near(&self, bit: u32) -> u32 {
         let boundaries = self.fields().iter().map(|field| field.shift).filter(|shift| shift.abs_diff(bit) <= 2);
         boundaries.min_by_key(|shift| shift.abs_diff(bit)).unwrap_or(bit)
     }
 
-    /// Without the modes that lie wholly outside some bits, which then need not be read.
+    /// The same key without the modes that lie wholly outside `bits`, which then need not be read.
     pub fn part(&self, bits: Range<u32>) -> Self {
         let mut part = Self { modes: 0, ..*self };
         // A mode of extent 1 has no bits, but its indices must still be checked.

@@ -1,6 +1,6 @@
-// Coordinates packed into 64 bits as they are read.
+// Packs an entry's coordinates into a 64-bit sort key as they are read. `key.rs` lays the key out.
 
-// Longer buckets are radix-sorted.
+// The most entries that one warp sorts in registers. Longer buckets are radix-sorted.
 constexpr u32 LONGEST_BUCKET = 512;
 
 struct Key {
@@ -10,7 +10,8 @@ struct Key {
     struct { const u32* indices; u32 last, shift, number; } mode[16];
 };
 
-// An entry at NONE, if there may be one, gets the key 0. An index out of range counts as the last.
+// The keys of some entries. With `MAY_LACK`, an entry may be NONE, and gets the key 0. An index out of range is
+// reported and clamped.
 template <bool MAY_LACK = true, int N> INLINE void load_keys(const Key& key, const u32 (&entries)[N], u64 (&keys)[N]) {
     u32 outside = 0;
     UNROLLED(k, N) keys[k] = 0;

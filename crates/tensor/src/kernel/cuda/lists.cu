@@ -1,4 +1,4 @@
-// Passes over lists of indices. `T` is an integer as wide as the items that are moved.
+// The parallel primitives on lists, launched from `lists.rs`. `T` is an integer as wide as the items that are moved.
 
 constexpr int ITEMS = 8, TILE = ITEMS * THREADS;
 
@@ -18,7 +18,7 @@ KERNEL sum_tiles(const u32* items, u64 count, u64 of_bits, u32* sums) {
     if (threadIdx.x == 0) sums[blockIdx.x] = total;
 }
 
-// Writes `count + 1` sums, perhaps over the items.
+// Writes `count + 1` exclusive prefix sums. `sums` may be `items`.
 KERNEL scan_tiles(const u32* items, u64 count, u64 of_bits, const u32* before_tile, u32* sums) {
     u32 own[ITEMS], sum, total;
     u64 first = load_tile(items, count, of_bits, own, sum);
@@ -55,7 +55,7 @@ KERNEL gather(u64 count, const T* items, const u32* positions, T* gathered) {
     EACH(at, count) gathered[at] = items[positions[at]];
 }
 
-// Without items, their positions stand for them.
+// Repeats each of `cycle` items `each` times, over and over. Without `items`, an item is its position.
 KERNEL repeat(u64 count, const u32* items, u64 each, u64 cycle, u32* repeated) {
     EACH(at, count) {
         u32 position = (u32)at / (u32)each % (u32)cycle;
@@ -71,6 +71,7 @@ KERNEL lower_bounds(u64 count, const T* sorted, u64 len, u64 step, u32* bounds) 
     EACH(at, count) bounds[at] = lower_bound(sorted, 0, len, at * step);
 }
 
+// Expands CSR row offsets into the row of each entry.
 KERNEL rows_of_entries(u64 count, const u32* offsets, u64 rows, u32* row) {
     EACH(at, count) row[at] = lower_bound(offsets, 0, rows, at + 1) - 1;
 }

@@ -1,11 +1,11 @@
-//! Running sums, selections and other passes over lists of indices.
+//! The parallel primitives on lists: prefix sums, stream compaction, gathers and binary searches.
 
 use goalc_base::Result;
 use goalc_device::DeviceArray;
 use goalc_device::compile::Module;
 use goalc_device::launch::{Argument, Grid};
 
-use super::kernels::{Kernels, LISTS, TILE, moving};
+use super::kernels::{Kernels, LISTS, TILE, for_item_size};
 
 pub type Indices = DeviceArray<u32>;
 
@@ -16,10 +16,13 @@ pub struct Mode {
     pub extent: u64,
 }
 
-/// Some of the positions of a list.
+/// A subset of a list's positions, as a bitmap with running counts: `Marks` in `shared.cuh`.
 pub struct Marks {
+    /// The length of the list.
     pub positions: usize,
+    /// The size of the subset.
     pub marked: usize,
+    /// Keeps alive the bitmap and the counts, to which `addresses` point.
     _arrays: [Indices; 2],
     addresses: [u64; 2],
 }
@@ -31,7 +34,7 @@ impl Argument for Marks {
 }
 
 impl Kernels {
-    /// Launches a kernel that fills a new list, and takes its length first and itself last.
+    /// Launches a kernel that fills a new list. The kernel's parameters are `len`, then `arguments`, then the list.
     pub(super) fn fill<T: goalc_base::element::Element>(
         &self,
         module: Module,
@@ -44,11 +47,12 @@ impl Kernels {
         Ok(list)
     }
 
-    /// Replaces counts by the sums of those before them. The last item is no count, and gets the total.
+    /// An exclusive prefix sum in place. The last item is ignored, and receives the total.
     pub(super) fn scan(&self, counts: &Indices) -> Result<()> {
         self.scan_into(counts, false, counts)
     }
 
+    /// Reduce-then-scan. With `of_bits`, an item counts as its number of set bits.
     fn scan_into(&self, items: &Indices, of_bits: bool, sums: &Indices) -> Result<()> {
         let (grid, count, of_bits) = (Grid::tiles(sums.len(), TILE), sums.len() - 1, usize::from(of_bits));
         let before_tile = self.gpu.allocate(if grid.blocks > 1 { grid.blocks } else { 0 })?;
@@ -82,11 +86,11 @@ impl Kernels {
         self.marks_of(&bits, positions)
     }
 
-    /// The marked ones of items of `size` bytes.
+    /// Stream compaction: the marked items, each of `size` bytes.
     pub(super) fn keep<T>(&self, marks: &Marks, items: &DeviceArray<T>, size: usize) -> Result<DeviceArray<T>> {
         let kept = self.gpu.allocate::<u8>(marks.marked * size)?;
         self.gpu.launch(
-            moving(LISTS, size),
+            for_item_size(LISTS, size),
             "keep_marked",
             Grid::each(marks.positions),
             &[marks, &marks.positions, items, &kept],
@@ -104,16 +108,16 @@ impl Kernels {
     /// The items of `size` bytes at some positions.
     pub(super) fn gather<T>(&self, items: &DeviceArray<T>, size: usize, positions: &Indices) -> Result<DeviceArray<T>> {
         let (len, gathered) = (positions.len(), self.gpu.allocate::<u8>(positions.len() * size)?);
-        self.gpu.launch(moving(LISTS, size), "gather", Grid::each(len), &[&len, items, positions, &gathered])?;
+        self.gpu.launch(for_item_size(LISTS, size), "gather", Grid::each(len), &[&len, items, positions, &gathered])?;
         Ok(gathered.cast())
     }
 
     /// For each of `count` multiples of `step`, the first position in a sorted list whose item is not below it.
     pub(super) fn lower_bounds<T>(&self, sorted: &DeviceArray<T>, step: u64, count: usize) -> Result<Indices> {
-        self.fill(moving(LISTS, size_of::<T>()), "lower_bounds", count, &[sorted, &sorted.len(), &step])
+        self.fill(for_item_size(LISTS, size_of::<T>()), "lower_bounds", count, &[sorted, &sorted.len(), &step])
     }
 
-    /// Lists end to end, each with an amount added, which wraps.
+    /// Concatenates lists, adding to each an amount that may wrap.
     pub(super) fn join(&self, pieces: &[(&Indices, u64)]) -> Result<Indices> {
         let (whole, mut start) = (self.gpu.allocate(pieces.iter().map(|(piece, _)| piece.len()).sum())?, 0);
         for (piece, amount) in pieces {

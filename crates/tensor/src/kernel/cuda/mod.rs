@@ -1,4 +1,14 @@
-//! The kernels for NVIDIA GPUs, on f32 and f64. Each `.cu` file is launched from the Rust files that name it.
+//! The kernels for NVIDIA GPUs, on f32 and f64. They mirror the CPU's, and the engine calls them through [`Kernels`].
+//!
+//! - `tensor` and `operand` are the data.
+//! - `contract` chooses the method of a product: `gemm` for dense operands, `fused` for one sparse operand, and
+//!   `sparse` with `rows` for two.
+//! - `elementwise` and `dense` do sums, quotients and functions.
+//! - `groups` sorts entries by their coordinates, with `key`, `buckets` and `radix`. `pattern` offers that to users.
+//! - `lists` has the primitives that all of these use: scan, compaction and gather.
+//!
+//! The `.cu` files are compiled by NVRTC at first use, and each is launched from the Rust files that name it. A
+//! `#[repr(C)]` struct here must match the one of its name there.
 
 mod axes;
 mod buckets;

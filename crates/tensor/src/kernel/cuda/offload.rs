@@ -1,4 +1,4 @@
-//! Sends single products of the CPU's kernels to a GPU.
+//! Offloading: a [`Context`] that has a GPU uploads the operands of each product, and downloads its result.
 
 use goalc_base::Result;
 use goalc_device::Gpu;
@@ -15,6 +15,7 @@ impl Context {
         Self { gpu: Some(gpu.clone()), ..self }
     }
 
+    /// The product, or `None` if there is no GPU or it cannot hold the operands.
     pub(in crate::kernel) fn offloaded(
         &self,
         operands: &[Labelled],

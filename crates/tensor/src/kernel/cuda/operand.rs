@@ -44,10 +44,14 @@ impl Operand {
     }
 }
 
-/// The labels of a pair, where each is in both operands or in the result.
+/// The labels of a product of two operands, by where they occur.
 pub struct Roles {
+    /// In both operands and in the result.
     pub batch: Vec<Label>,
+    /// In the first operand and in the result.
     pub left: Vec<Label>,
+    /// In the second operand and in the result.
     pub right: Vec<Label>,
+    /// In both operands, and not in the result.
     pub summed: Vec<Label>,
 }

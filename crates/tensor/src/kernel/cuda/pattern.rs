@@ -1,4 +1,4 @@
-//! Assembly of entries that lie on a GPU.
+//! The public interface for assembling entries that lie on a GPU into sorted COO or CSR. `groups` does the work.
 
 use goalc_base::{Error, Result};
 use goalc_device::{DeviceArray, Gpu};
@@ -30,7 +30,7 @@ pub struct GpuEntries {
     method: Assembly,
 }
 
-/// The sorted, distinct coordinates of some [`GpuEntries`], and the way from each entry to its sum.
+/// The sorted, distinct coordinates of some [`GpuEntries`], and which sum each entry adds to.
 pub struct GpuPattern {
     kernels: Kernels,
     runs: Runs,

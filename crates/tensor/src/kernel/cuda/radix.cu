@@ -1,4 +1,4 @@
-// One pass of a stable sort of entries by up to eight bits of their keys. `T` is an integer as wide as what they carry.
+// One pass of a stable radix sort, on up to eight bits of the keys. `T` is an integer as wide as an entry's payload.
 
 constexpr int WARPS = 16, ITEMS = 8, TILE = 32 * WARPS * ITEMS, DIGITS = 256;
 
@@ -32,7 +32,8 @@ count_digits(CONSTANT Key key, const u64* keys, const u32* chosen, u64 count, u6
     if (threadIdx.x < digits) counts[threadIdx.x * gridDim.x + blockIdx.x] = of_digit[threadIdx.x];
 }
 
-// Where nothing is `carried` yet, entries take their positions along.
+// Sorts a tile by its digit in shared memory, and writes each digit's entries to their place in `starts`. Lanes find
+// those with the same digit by one ballot for each bit. If `carried` is null, the payload is the entry's position.
 KERNEL __launch_bounds__(32 * WARPS, 2)
 move_by_digit(CONSTANT Key key, const u64* keys, const u32* chosen, const T* carried, u64 count, u64 shift, u64 digits,
               const u32* starts, u64* moved_keys, T* moved) {

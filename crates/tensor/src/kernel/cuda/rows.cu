@@ -1,7 +1,7 @@
-// The product of two compressed matrices, row by row. B's rows are sorted, and so are the result's.
+// The product C of two CSR matrices A and B, by Gustavson's row-wise method. B's rows are sorted, and so are C's.
 //
-// Rows are binned by their number of products. The kernels of a bin run twice: without values, to count each row's
-// entries into the result's offsets, and then to fill the row.
+// Rows are binned by their number of products. The kernels of a bin run twice: a symbolic pass without values counts
+// each row's entries into C's offsets, and a numeric pass fills the row.
 
 struct Csr {
     u32 *offsets, *columns;
@@ -48,6 +48,7 @@ KERNEL bin_rows(Csr a, Csr b, u64 rows, u64 lanes, Limits limits, u32* counts, u
     if (LANE == 0 && copied) atomicAdd(&totals->entries, copied);
 }
 
+// Fills the rows that are a multiple of one short row of B. A warp shares out the entries of 32 such rows.
 KERNEL copy_rows(Csr a, Csr b, Csr c, u64 rows) {
     u64 row = THREAD;
     u32 len = 0, from = 0, to = 0;
@@ -72,7 +73,8 @@ extern __shared__ u64 dynamic_memory[];
 
 // Shares out a row's products evenly among the block's threads, however long the rows of B are.
 struct Products {
-    // For one entry of A a thread: its value, where its products end, and what turns their numbers into entries of B.
+    // Each thread holds one entry of A: its value, where its products end, and the offset from their numbers to entries
+    // of B.
     T* scale;
     u32 *ends, *to_entry;
 
@@ -81,8 +83,8 @@ struct Products {
     // The shared memory that is left for accumulators.
     INLINE void* rest() const { return to_entry + blockDim.x; }
 
-    // Visits those whose columns are in first..last, and lowers `beyond`, if given, to the least column past them. The
-    // block is synchronised before the first visit and after the last.
+    // Visits the products whose columns are in first..last, and lowers `beyond` to the least column past them. If
+    // `beyond` is null, it visits all. The block is synchronised before the first visit and after the last.
     template <bool VALUES, class Visit>
     INLINE void each(const Csr& a, const Csr& b, u32 row, u64 first, u64 last, u32* beyond, Visit visit) {
         for (u32 chunk = a.offsets[row], row_end = a.offsets[row + 1]; chunk < row_end; chunk += blockDim.x) {
@@ -120,10 +122,12 @@ struct Products {
     }
 };
 
+// Records a row's number of entries, in the symbolic pass.
 INLINE void report(const Csr& c, u32 row, u32 count, Totals* totals) {
     if (threadIdx.x == 0) c.offsets[row] = count, atomicAdd(&totals->entries, (u64)count);
 }
 
+// Compacts a hash table, sorts it by column with a bitonic network, and writes it as a row of C.
 INLINE void write_sorted(const Csr& c, u32 row, u32* columns, T* sums, u32 slots, u32 count) {
     // Entries move only to slots that have been read.
     for (u32 slot = threadIdx.x, packed = 0, more; slot < slots; slot += blockDim.x, packed += more) {
@@ -151,7 +155,7 @@ INLINE void write_sorted(const Csr& c, u32 row, u32* columns, T* sums, u32 slots
     }
 }
 
-// For rows with few products: a hash table that cannot fill up, sorted when it is complete.
+// For rows with few products: a hash table with Fibonacci hashing and linear probing, large enough never to fill up.
 template <bool VALUES> INLINE void hash_row(const Csr& a, const Csr& b, const Csr& c, u32 row, u32 slots, Totals* totals) {
     Products products;
     u32 *columns = (u32*)products.rest(), inserted = 0, count;

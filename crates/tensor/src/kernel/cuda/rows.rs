@@ -1,4 +1,7 @@
-//! The product of two compressed matrices.
+//! The product of two CSR matrices (SpGEMM), by Gustavson's row-wise method.
+//!
+//! Rows are binned by their number of products, so that each gets threads and an accumulator to suit its work. A
+//! symbolic pass counts each row's entries, and a numeric pass fills them. `rows.cu` has the kernels.
 #![allow(unsafe_code)]
 
 use goalc_base::Result;
@@ -9,13 +12,25 @@ use super::kernels::{Kernels, ROWS, Real, entry_count};
 use super::lists::Indices;
 use crate::{Context, DType};
 
-/// For each bin, the most products of its rows, and the threads that take a row.
-const BINS: [(usize, usize); 5] = [(128, 32), (512, 64), (1536, 128), (1 << 14, 256), (usize::MAX, 1024)];
+/// The rows with up to so many products, and the threads that work on each of them.
+#[derive(Clone, Copy)]
+struct Bin {
+    most_products: usize,
+    threads: usize,
+}
+
+const BINS: [Bin; 5] = [
+    Bin { most_products: 128, threads: 32 },
+    Bin { most_products: 512, threads: 64 },
+    Bin { most_products: 1536, threads: 128 },
+    Bin { most_products: 1 << 14, threads: 256 },
+    Bin { most_products: usize::MAX, threads: 1024 },
+];
 /// The dynamic shared memory of a block: what every GPU gives, less the kernels' fixed share.
 const SHARED_BYTES: usize = (48 << 10) - 256;
 /// What `Products` in `rows.cu` keeps for each thread.
-const BYTES_A_THREAD: usize = 16;
-/// The words of a bitmap, beyond which a row is done in windows of columns.
+const BYTES_PER_THREAD: usize = 16;
+/// The most 32-bit words of a bitmap in shared memory. A wider row is done in windows of columns.
 const MOST_WORDS: usize = 2048;
 
 /// A matrix in CSR form, on a GPU.
@@ -44,9 +59,10 @@ impl<T: Real> GpuMatrix<T> {
     }
 }
 
-/// As in `rows.cu`.
+/// `Csr` in `rows.cu`.
 #[repr(C)]
 struct Addresses([u64; 3]);
+/// `Limits` in `rows.cu`.
 #[repr(C)]
 struct Limits([usize; BINS.len()]);
 
@@ -68,7 +84,7 @@ impl<T> GpuMatrix<T> {
     }
 }
 
-/// The rows of a product, by their work.
+/// The rows of a product, binned by their work.
 pub struct Binned {
     pub products: u64,
     /// Whether a row's sums may be long enough to need compensation.
@@ -80,9 +96,10 @@ pub struct Binned {
     totals: DeviceArray<u64>,
 }
 
-/// A bin's words of a bitmap, or 0 if it hashes; its accumulators; and the shared memory of a block.
-fn accumulators((most_products, threads): (usize, usize), width: usize, size: usize, has_values: bool) -> [usize; 3] {
-    let (words, own, value) = (width.div_ceil(32), threads * BYTES_A_THREAD, if has_values { size } else { 0 });
+/// The accumulator of a bin: the words of its bitmap, or 0 for a hash table; the sums that it holds; and the bytes of
+/// shared memory that a block needs. `size` is the bytes of a value.
+fn accumulators(Bin { most_products, threads }: Bin, width: usize, size: usize, has_values: bool) -> [usize; 3] {
+    let (words, own, value) = (width.div_ceil(32), threads * BYTES_PER_THREAD, if has_values { size } else { 0 });
     // A bitmap takes time for each of its words, however few products there are.
     if most_products < MOST_WORDS && words > 2 * most_products {
         let slots = (most_products * 4 / 3).next_power_of_two();
@@ -94,11 +111,13 @@ fn accumulators((most_products, threads): (usize, usize), width: usize, size: us
 }
 
 impl Kernels {
+    /// Counts the products of each row of `a` times `b`, and bins the rows. This waits for the GPU.
     pub(super) fn bin_rows(&self, a: &GpuMatrix<u8>, b: &GpuMatrix<u8>, dtype: DType) -> Result<Binned> {
         let rows = a.offsets.len() - 1;
         let lanes = (a.columns.len() / rows.max(1)).next_power_of_two().min(32);
         let (counts, listed) = (self.gpu.allocate(rows + 1)?, self.gpu.allocate(BINS.len() * rows)?);
-        let (totals, limits) = (self.gpu.zeroed::<u64>(3 + BINS.len())?, Limits(BINS.map(|bin| bin.0)));
+        let totals = self.gpu.zeroed::<u64>(3 + BINS.len())?;
+        let limits = Limits(BINS.map(|bin| bin.most_products));
         self.gpu.launch(
             ROWS.of(dtype.name()),
             "bin_rows",
@@ -110,6 +129,7 @@ impl Kernels {
         Ok(Binned { products: known[0], has_long_rows: known[2] != 0, bins: bins.collect(), counts, totals })
     }
 
+    /// The symbolic and the numeric pass. The matrices hold their values as bytes.
     pub(super) fn multiply_rows(
         &self,
         a: &GpuMatrix<u8>,
@@ -117,12 +137,14 @@ impl Kernels {
         dtype: DType,
         binned: Binned,
     ) -> Result<GpuMatrix<u8>> {
-        let (Binned { products, has_long_rows, bins, counts, totals }, width) = (binned, b.width as usize);
-        let (module, rows, left, right) = (ROWS.of(dtype.name()), counts.len() - 1, a.addresses(), b.addresses());
+        let Binned { products, has_long_rows, bins, counts, totals } = binned;
+        let module = ROWS.of(dtype.name());
+        let (rows, width) = (counts.len() - 1, b.width as usize);
+        let (left, right) = (a.addresses(), b.addresses());
         let each_bin = |name, c: &GpuMatrix<u8>, has_values, errors: &DeviceArray<f64>| {
             bins.iter().zip(BINS).rev().try_for_each(|(listed, bin)| {
                 let [words, capacity, shared_bytes] = accumulators(bin, width, dtype.size(), has_values);
-                let grid = Grid { blocks: listed.len(), threads: bin.1, shared_bytes };
+                let grid = Grid { blocks: listed.len(), threads: bin.threads, shared_bytes };
                 self.gpu.launch(
                     module,
                     name,

@@ -1,8 +1,12 @@
-// What the tensor kernels share. Lists have fewer than 2^31 entries.
+// What all the tensor kernels share: accurate sums, scans, bitmaps and strided loops. Lists have fewer than 2^31
+// entries.
 
+// Marks a position or a column that is absent.
 constexpr u32 NONE = ~0u;
+// The threads of a block, as `THREADS` in Rust.
 constexpr int THREADS = 256;
 
+// The mask of the warp's lanes below this one.
 INLINE u32 lanes_below() { return (1u << LANE) - 1; }
 
 // The product under the rule that zero annihilates infinities and NaN.
@@ -43,6 +47,7 @@ template <class Value> INLINE u32 lower_bound(const Value* sorted, u32 begin, u3
     return begin;
 }
 
+// The sum over this lane and those below it (Hillis and Steele's scan).
 INLINE u32 warp_inclusive_sum(u32 value) {
     UNROLLED(step, 5) {
         u32 other = __shfl_up_sync(WARP, value, 1 << step);
@@ -63,14 +68,15 @@ INLINE u32 block_exclusive_sum(u32 value, u32& total) {
     return __shfl_sync(WARP, across - own, warp) + within - value;
 }
 
-// The sum over a team of neighbouring lanes, whose size is a power of two.
+// The sum over a team: a group of neighbouring lanes, whose size is a power of two.
 template <class Value> INLINE Value team_sum(Value value, u32 lanes) {
     u32 team = WARP >> (32 - lanes) << (LANE & -lanes);
     for (u32 distance = lanes / 2; distance > 0; distance /= 2) value += __shfl_xor_sync(team, value, distance);
     return value;
 }
 
-// A bit for each position, and for each word the bits before it.
+// A bitmap with the count of set bits before each word, so that `rank` counts those before any position in constant
+// time.
 struct Marks {
     const u32 *bits, *before;
     INLINE bool has(u64 at) const { return __ldg(bits + at / 32) >> at % 32 & 1; }
@@ -79,7 +85,7 @@ struct Marks {
     }
 };
 
-// Writes all `count / 32 + 1` words.
+// Sets the bit of each position that passes the test. It writes all `count / 32 + 1` words.
 template <class Test> INLINE void mark_where(u64 count, u32* bits, Test test) {
     EACH(at, (count / 32 + 1) * 32) {
         u32 word = __ballot_sync(WARP, at < count && test(at));
@@ -87,7 +93,7 @@ template <class Test> INLINE void mark_where(u64 count, u32* bits, Test test) {
     }
 }
 
-// Nested loops over `N` strided arrays, the fastest first.
+// Nested loops over `N` strided arrays, the fastest first. `add_offsets` turns a flat position into an offset in each.
 template <int N, int MOST> struct Axes {
     u64 volume, count;
     struct { u64 len, reciprocal, stride[N]; } axis[MOST];

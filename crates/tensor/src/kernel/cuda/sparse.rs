@@ -1,4 +1,5 @@
-//! Sparse times sparse: numbers the coordinates that occur, so that any einsum is a product of two compact matrices.
+//! Sparse times sparse. The row, column and summed coordinates that occur are given consecutive numbers, which turns
+//! any einsum into a product of two compact matrices. That goes to `rows`, or to cuBLAS if it is dense enough.
 
 use goalc_base::Result;
 
@@ -11,7 +12,8 @@ use super::rows::GpuMatrix;
 use super::tensor::{Form, GpuTensor};
 use crate::{Label, Method};
 
-/// A result with fewer rows times columns would leave most of the GPU idle, and the rest adding to the same few sums.
+/// A product with fewer rows times columns than this is formed term by term. As a matrix product it would leave most of
+/// the GPU idle, and the rest contending for the same few sums.
 const FEWEST_RESULTS: usize = 1024;
 
 impl Kernels {
@@ -58,6 +60,7 @@ impl Kernels {
         Ok(Operand { tensor: GpuTensor::new(&shape, dtype, values, Form::Sparse { indices }), labels })
     }
 
+    /// A tensor as a sorted CSR matrix, given each entry's row and column.
     fn compressed(&self, modes: &[Mode; 2], tensor: &GpuTensor) -> Result<GpuMatrix<u8>> {
         let sorted = self.groups(modes, tensor.stored() as usize)?;
         let values = self.gather(&tensor.values, tensor.dtype.size(), &sorted.runs.order)?;

@@ -1,4 +1,4 @@
-//! A tensor on a GPU: its forms, its views, and its ways there and back.
+//! A tensor in a GPU's memory, dense or as coordinates: its views, changes of form, upload and download.
 
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
@@ -18,7 +18,7 @@ use crate::storage::tensor::{DENSE_FROM, SPARSE_BELOW, Storage};
 use crate::storage::views::picked;
 use crate::{DType, Tensor};
 
-/// Why a GPU cannot hold such a tensor.
+/// Why a GPU cannot hold a tensor of this shape and type, or `None` if it can.
 pub fn unsuitable(shape: &[u64], dtype: DType) -> Option<&'static str> {
     match dtype {
         _ if shape.iter().any(|&extent| extent > u64::from(u32::MAX)) => Some("an extent is 2^32 or more"),
@@ -28,15 +28,15 @@ pub fn unsuitable(shape: &[u64], dtype: DType) -> Option<&'static str> {
     }
 }
 
-/// Clones share their memory.
+/// A tensor on a GPU. Clones share their memory.
 #[derive(Clone)]
 pub struct GpuTensor {
     pub shape: Vec<u64>,
     pub dtype: DType,
-    /// A dense view's start with its first element.
+    /// The values as bytes. For a dense view, they start at its first element.
     pub(super) values: DeviceArray<u8>,
     pub(super) form: Form,
-    pub(super) facts: Arc<Facts>,
+    pub(super) properties: Arc<Properties>,
 }
 
 #[derive(Clone)]
@@ -47,16 +47,16 @@ pub(super) enum Form {
     Sparse { indices: Vec<Indices> },
 }
 
-/// What has been learnt about the values, each at the price of a wait.
+/// Properties of the values, which are cached because finding them out waits for the GPU.
 #[derive(Default)]
-pub(super) struct Facts {
+pub(super) struct Properties {
     pub nonzeros: OnceLock<u64>,
     pub finite: OnceLock<bool>,
 }
 
 impl GpuTensor {
     pub(super) fn new(shape: &[u64], dtype: DType, values: DeviceArray<u8>, form: Form) -> Self {
-        Self { shape: shape.to_vec(), dtype, values, form, facts: Arc::default() }
+        Self { shape: shape.to_vec(), dtype, values, form, properties: Arc::default() }
     }
 
     pub fn zeros(shape: &[u64], dtype: DType) -> Self {
@@ -111,8 +111,8 @@ impl GpuTensor {
     pub(super) fn view(&self, shape: &[u64], offset: usize, strides: Vec<usize>) -> Self {
         let values = self.values.slice((offset * self.dtype.size()).min(self.values.len())..self.values.len());
         let view = Self::new(shape, self.dtype, values, Form::Dense { strides });
-        if self.facts.finite.get() == Some(&true) {
-            view.facts.finite.get_or_init(|| true);
+        if self.properties.finite.get() == Some(&true) {
+            view.properties.finite.get_or_init(|| true);
         }
         view
     }
@@ -137,7 +137,8 @@ impl GpuTensor {
         Self::new(&self.shape, distinct.dtype, distinct.values, form)
     }
 
-    /// Each entry's indices with the strides that they have in a dense array.
+    /// The index arrays, each with its stride in a dense array, from which `Kernels::offsets` finds each entry's place
+    /// there.
     pub(super) fn terms(&self, strides: impl IntoIterator<Item = usize>) -> Vec<(&Indices, usize)> {
         self.indices().iter().zip(strides).filter(|&(_, stride)| stride != 0).collect()
     }
@@ -198,7 +199,7 @@ impl Kernels {
         }
         let dense = self.dense(&tensor.shape, tensor.dtype, layout, true)?;
         self.add_block(&dense, &vec![0; layout.len()], tensor)?;
-        Ok(GpuTensor { facts: tensor.facts.clone(), ..dense })
+        Ok(GpuTensor { properties: tensor.properties.clone(), ..dense })
     }
 
     /// A list of the values that are not zero, and not of a magnitude below `least`.
