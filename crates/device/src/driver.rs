@@ -1,4 +1,4 @@
-//! Finding the driver, its errors, and what is kept for each of its contexts.
+//! Finds the CUDA driver, translates its errors, and keeps the state of each context. The other modules build on it.
 #![allow(unsafe_code)]
 
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
@@ -6,11 +6,12 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 use cudarc::driver::{DriverError, result};
 use goalc_base::{Error, Result};
-
-use crate::launch::Loaded;
+use hashbrown::HashMap;
 
 /// The first version with every function that is called here.
 const OLDEST_DRIVER: i32 = 12_000;
+/// Compute capability 7.0, the first whose threads are scheduled independently within a warp.
+const OLDEST_ARCHITECTURE: i32 = 70;
 
 pub fn failure(cause: DriverError) -> Error {
     match cause.0 {
@@ -62,6 +63,12 @@ pub fn start() -> Result<usize> {
     GPUS.get_or_init(start).clone()
 }
 
+/// A compiled module in a context, with the kernels that have been looked up in it.
+pub struct LoadedModule {
+    pub handle: sys::CUmodule,
+    pub kernels: HashMap<&'static str, sys::CUfunction>,
+}
+
 /// A CUDA context, and the kernels loaded into it. It lasts as long as the process.
 pub struct Context {
     raw: sys::CUcontext,
@@ -69,7 +76,8 @@ pub struct Context {
     pub device: sys::CUdevice,
     /// Such as 90 for compute capability 9.0.
     pub architecture: i32,
-    pub kernels: Mutex<Loaded>,
+    /// By name and element type.
+    pub modules: Mutex<HashMap<[&'static str; 2], LoadedModule>>,
 }
 
 // SAFETY: the driver's handles may be used from any thread.
@@ -122,10 +130,10 @@ impl Context {
             let attribute = |attribute| result::device::get_attribute(device, attribute).map_err(failure);
             let architecture = 10 * attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
                 + attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
-            if architecture < 70 {
+            if architecture < OLDEST_ARCHITECTURE {
                 return Err(Error::failed("cannot use a GPU: this one's compute capability is below 7.0"));
             }
-            known.push(Box::leak(Box::new(Self { raw, id, device, architecture, kernels: Mutex::default() })));
+            known.push(Box::leak(Box::new(Self { raw, id, device, architecture, modules: Mutex::default() })));
             Ok(known[known.len() - 1])
         }
     }

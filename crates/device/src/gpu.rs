@@ -1,27 +1,44 @@
-//! A stream of a GPU, with the pool that its memory comes from.
+//! The handle on a GPU: a stream, and the pool that its memory comes from. `memory`, `launch` and `blas` add its methods.
 #![allow(unsafe_code)]
 
 use std::ffi::c_void;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use cudarc::driver::{result, sys};
 use goalc_base::Result;
 
+use crate::blas_handle::BlasHandle;
 use crate::driver::{self, Context, Entered, check, failure, fetch, lock};
-use crate::memory::Account;
 
 /// A stream of one GPU, and a memory pool. Work is queued in the order of the calls. Clones share both.
 #[derive(Clone)]
 pub struct Gpu {
     pub(super) queue: Arc<Queue>,
-    pub(super) account: Arc<Account>,
+    pub(super) quota: Arc<Quota>,
+}
+
+/// The bytes of device memory that are held through a `Gpu` and its clones, and the most that may be.
+pub(super) struct Quota {
+    pub held: AtomicU64,
+    limit: u64,
+}
+
+impl Quota {
+    fn new(limit: u64) -> Arc<Self> {
+        Arc::new(Self { held: AtomicU64::new(0), limit })
+    }
+
+    pub fn bytes_left(&self) -> u64 {
+        self.limit.saturating_sub(self.held.load(Ordering::Relaxed))
+    }
 }
 
 pub(super) struct Queue {
     pub context: &'static Context,
     pub stream: sys::CUstream,
     pub pool: sys::CUmemoryPool,
-    pub blas: Mutex<Option<crate::blas::Handle>>,
+    pub blas: Mutex<Option<BlasHandle>>,
 }
 
 // SAFETY: the driver's handles may be used from any thread.
@@ -79,7 +96,13 @@ impl Gpu {
 
     fn new(context: &'static Context, stream: sys::CUstream, pool: sys::CUmemoryPool) -> Self {
         let queue = Queue { context, stream, pool, blas: Mutex::default() };
-        Self { queue: Arc::new(queue), account: Arc::new(Account::new(u64::MAX)) }
+        Self { queue: Arc::new(queue), quota: Quota::new(u64::MAX) }
+    }
+
+    /// The same stream and pool, through which at most so many bytes can be held at a time.
+    #[doc(hidden)]
+    pub fn within(&self, bytes: u64) -> Self {
+        Self { queue: self.queue.clone(), quota: Quota::new(bytes) }
     }
 
     /// The `cudaStream_t`, on which to launch kernels of one's own.

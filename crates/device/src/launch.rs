@@ -1,4 +1,4 @@
-//! Loads and launches goalc's own kernels.
+//! Launches goalc's own kernels. A module is compiled and loaded when the first of its kernels is launched.
 #![allow(unsafe_code)]
 
 use std::ffi::{CString, c_void};
@@ -9,14 +9,14 @@ use hashbrown::HashMap;
 use smallvec::SmallVec;
 
 use crate::compile::Module;
-use crate::driver::{check, fetch, lock};
-use crate::{DeviceArray, Gpu};
+use crate::driver::{LoadedModule, check, fetch, lock};
+use crate::gpu::Gpu;
+use crate::memory::DeviceArray;
 
 /// The threads of a block, unless a kernel says otherwise.
 pub const THREADS: usize = 256;
-
-/// A context's modules by name and element type, each with the kernels that have been looked up.
-pub type Loaded = HashMap<[&'static str; 2], (sys::CUmodule, HashMap<&'static str, sys::CUfunction>)>;
+/// The most threads of a kernel that loops with `EACH`, so that their blocks fit a grid. Each then takes several items.
+const MAX_LOOPING_THREADS: usize = 1 << 36;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Grid {
@@ -29,7 +29,7 @@ pub struct Grid {
 impl Grid {
     /// For a kernel that loops with `EACH`.
     pub fn each(count: usize) -> Self {
-        Self::tiles(count.min(1 << 36), THREADS)
+        Self::tiles(count.min(MAX_LOOPING_THREADS), THREADS)
     }
 
     /// A block for each so many items.
@@ -56,7 +56,7 @@ impl<T> Argument for DeviceArray<T> {
 }
 
 impl Gpu {
-    /// Queues a kernel. This is crate-private because it trusts that the arguments are those of the kernel, and that the
+    /// Queues a kernel. It is not for users, because it trusts that the arguments are those of the kernel, and that the
     /// kernel stays within them.
     #[doc(hidden)]
     pub fn launch(&self, module: Module, name: &'static str, grid: Grid, arguments: &[&dyn Argument]) -> Result<()> {
@@ -79,14 +79,14 @@ impl Gpu {
 
     fn kernel(&self, module: Module, name: &'static str) -> Result<sys::CUfunction> {
         let (context, key) = (self.queue.context, [module.name, module.element]);
-        let mut loaded = lock(&context.kernels);
+        let mut loaded = lock(&context.modules);
         if !loaded.contains_key(&key) {
             let image = module.image(context.architecture)?;
             // SAFETY: the image is whole, as NVRTC made it.
             let handle = unsafe { fetch(|handle| sys::cuModuleLoadData(handle, image.as_ptr().cast())) }?;
-            loaded.insert(key, (handle, HashMap::new()));
+            loaded.insert(key, LoadedModule { handle, kernels: HashMap::new() });
         }
-        let (handle, kernels) = loaded.get_mut(&key).expect("the module has just been loaded");
+        let LoadedModule { handle, kernels } = loaded.get_mut(&key).expect("the module has just been loaded");
         if !kernels.contains_key(name) {
             let symbol = CString::new(name).expect("a kernel's name holds no NUL");
             // SAFETY: modules are never unloaded.

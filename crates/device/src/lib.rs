@@ -1,6 +1,9 @@
-//! NVIDIA GPUs: streams, memory and kernels. The driver, NVRTC and cuBLAS are loaded when they are first needed.
+//! NVIDIA GPUs: streams, memory and kernels. The runtime and the tensor kernels both reach CUDA through this crate.
+//!
+//! The driver, NVRTC and cuBLAS are loaded when they are first needed, so a build with this crate runs without them.
 
 pub mod blas;
+mod blas_handle;
 pub mod compile;
 mod driver;
 mod gpu;
@@ -9,5 +12,4 @@ mod memory;
 pub mod stream;
 
 pub use gpu::Gpu;
-pub use memory::DeviceArray;
-pub use memory::Pinned;
+pub use memory::{DeviceArray, Pinned};

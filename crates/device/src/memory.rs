@@ -4,7 +4,7 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 
 use bytemuck::Pod;
 use bytesize::ByteSize;
@@ -12,20 +12,11 @@ use cudarc::driver::{result, sys};
 use goalc_base::element::Element;
 use goalc_base::{Error, Result};
 
-use crate::Gpu;
 use crate::driver::{check, failure, fetch};
+use crate::gpu::Gpu;
 
-/// The bytes that are held through one handle, and the most that may be.
-pub struct Account {
-    held: AtomicU64,
-    ceiling: u64,
-}
-
-impl Account {
-    pub fn new(ceiling: u64) -> Self {
-        Self { held: AtomicU64::new(0), ceiling }
-    }
-}
+/// More than any GPU can address. A larger request is refused without asking the driver.
+const MAX_ALLOCATION_BYTES: u64 = 1 << 48;
 
 struct Allocation {
     gpu: Gpu,
@@ -35,7 +26,7 @@ struct Allocation {
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        self.gpu.account.held.fetch_sub(self.bytes, Ordering::Relaxed);
+        self.gpu.quota.held.fetch_sub(self.bytes, Ordering::Relaxed);
         if let Ok(_entered) = self.gpu.enter() {
             // SAFETY: no array is left to name the memory, and the stream frees it after the work that does.
             _ = unsafe { sys::cuMemFreeAsync(self.address, self.gpu.queue.stream) };
@@ -116,7 +107,8 @@ impl Gpu {
         if len == 0 {
             return Ok(DeviceArray::null());
         }
-        let (bytes, _entered) = ((len as u64).saturating_mul(size_of::<T>() as u64), self.enter()?);
+        let bytes = (len as u64).saturating_mul(size_of::<T>() as u64);
+        let _entered = self.enter()?;
         let refusal = |room: u64| {
             Error::too_large(format!(
                 "an array on the GPU needs {}, and {} is available",
@@ -124,7 +116,7 @@ impl Gpu {
                 ByteSize(room)
             ))
         };
-        if bytes > self.allowance().min(1 << 48) {
+        if bytes > self.quota.bytes_left().min(MAX_ALLOCATION_BYTES) {
             return Err(refusal(self.room()?));
         }
         let queue = &self.queue;
@@ -134,7 +126,7 @@ impl Gpu {
             sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY => return Err(refusal(self.room()?)),
             status => check(status)?,
         }
-        self.account.held.fetch_add(bytes, Ordering::Relaxed);
+        self.quota.held.fetch_add(bytes, Ordering::Relaxed);
         let owner = Some(Arc::new(Allocation { gpu: self.clone(), address, bytes }));
         Ok(DeviceArray { address, len, owner, element: PhantomData })
     }
@@ -174,10 +166,6 @@ impl Gpu {
         if bytes == 0 { Ok(()) } else { check(unsafe { sys::cuMemcpyAsync(to, from, bytes, self.queue.stream) }) }
     }
 
-    fn allowance(&self) -> u64 {
-        self.account.ceiling.saturating_sub(self.account.held.load(Ordering::Relaxed))
-    }
-
     /// The bytes that can still be taken: those that the GPU has free, and those that lie unused in the pool.
     #[doc(hidden)]
     pub fn room(&self) -> Result<u64> {
@@ -188,20 +176,13 @@ impl Gpu {
             |what| unsafe { fetch(|bytes: *mut u64| sys::cuMemPoolGetAttribute(self.queue.pool, what, bytes.cast())) };
         let pooled =
             of_pool(CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT)?.saturating_sub(of_pool(CU_MEMPOOL_ATTR_USED_MEM_CURRENT)?);
-        Ok(self.allowance().min(result::mem_get_info().map_err(failure)?.0 as u64 + pooled))
-    }
-}
-
-impl Gpu {
-    /// The same stream and pool, through which at most so many bytes can be held at a time.
-    #[doc(hidden)]
-    pub fn within(&self, bytes: u64) -> Self {
-        Self { queue: self.queue.clone(), account: Arc::new(Account::new(bytes)) }
+        Ok(self.quota.bytes_left().min(result::mem_get_info().map_err(failure)?.0 as u64 + pooled))
     }
 
     #[doc(hidden)]
     pub fn zeroed<T: Element>(&self, len: usize) -> Result<DeviceArray<T>> {
-        let (array, _entered) = (self.allocate::<T>(len)?, self.enter()?);
+        let array = self.allocate::<T>(len)?;
+        let _entered = self.enter()?;
         if len > 0 {
             // SAFETY: the array has that many bytes.
             check(unsafe { sys::cuMemsetD8Async(array.address, 0, array.bytes(), self.queue.stream) })?;

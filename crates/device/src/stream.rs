@@ -1,4 +1,4 @@
-//! Streams whose work is polled, and not waited for.
+//! Streams whose work is polled by events, so that the scheduler of a running plan never has to wait for the GPU.
 #![allow(unsafe_code)]
 
 use std::collections::VecDeque;
@@ -6,8 +6,8 @@ use std::collections::VecDeque;
 use cudarc::driver::{result, sys};
 use goalc_base::Result;
 
-use crate::Gpu;
 use crate::driver::{check, failure};
+use crate::gpu::Gpu;
 
 /// A stream, and the labels of the work on it that has not been seen to finish.
 pub struct Stream {
@@ -28,7 +28,8 @@ impl Stream {
 
     /// A new stream, whose work runs beside that of `gpu`.
     pub fn beside(gpu: &Gpu) -> Result<Self> {
-        let (mut stream, _entered) = (Self::of(gpu), gpu.enter()?);
+        let _entered = gpu.enter()?;
+        let mut stream = Self::of(gpu);
         stream.raw = result::stream::create(result::stream::StreamKind::NonBlocking).map_err(failure)?;
         Ok(stream)
     }
