@@ -10,6 +10,8 @@ mod print;
 mod syntax;
 mod template;
 
+#[doc(hidden)]
+pub use expand::Argument;
 pub use instance::{Instance, Parameter};
 pub use library::library;
 pub use syntax::format::format;

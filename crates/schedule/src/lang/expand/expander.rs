@@ -104,7 +104,7 @@ pub struct Expander<'a> {
 }
 
 impl<'a> Expander<'a> {
-    fn new(template: &'a Template, instance: &'a Instance, held: RankSelection, budget: Budget) -> Self {
+    pub fn new(template: &'a Template, instance: &'a Instance, held: RankSelection, budget: Budget) -> Self {
         Self {
             template,
             instance,

@@ -2,7 +2,7 @@
 //!
 //! `expander` holds its state. The other files add methods to it, one for each part of the language: `statements`,
 //! `declare`, `operate`, `labels`, `functions`, `call` and `eval`. `budget` bounds the work, so that a runaway loop
-//! is refused.
+//! is refused. `host_call` lets Rust code do what a `call` statement does.
 
 mod budget;
 mod call;
@@ -10,6 +10,7 @@ mod declare;
 mod eval;
 mod expander;
 mod functions;
+mod host_call;
 mod label_scope;
 mod labels;
 mod operate;
@@ -22,6 +23,7 @@ use super::instance::{Instance, RankSelection};
 use super::template::Template;
 use crate::ir::Schedule;
 use expander::Expander;
+pub use host_call::Argument;
 
 impl Template {
     /// Expands the text for a rank count and parameters. The result has not been checked.
