@@ -16,7 +16,7 @@
 //! # Ok::<(), goalc::Error>(())
 //! ```
 
-pub use goalc_runtime::{Arguments, Bind, Communicator, Options, Plan, Request, Scope, Trial, scope};
+pub use goalc_runtime::{Arguments, Bind, Communicator, Harness, Options, Plan, Request, Scope, scope};
 #[cfg(feature = "mpi")]
 #[doc(hidden)]
 pub use goalc_runtime::{MpiDomain, TagBlock};

@@ -3,7 +3,7 @@
 use goalc::device::DeviceArray;
 use goalc::lang::{Instance, Parameter, Template};
 use goalc::passes::Pass;
-use goalc::runtime::{Arguments, Bind, Communicator, Trial};
+use goalc::runtime::{Arguments, Bind, Communicator, Harness};
 use goalc::tensor::{Form, GpuEntries};
 
 use crate::on_hosts_of;
@@ -14,9 +14,9 @@ fn verified(ranks: usize, name: &str, definitions: &[(&str, &str)]) {
         .iter()
         .fold(Instance::new(), |instance, (name, value)| instance.define(name, value.parse::<Parameter>().unwrap()));
     let on_rank = |world: &Communicator| {
-        let mut trial = Trial::new(&world.load(&template, &instance, Pass::ALL)?.on_gpu(&world.gpu()?)?)?;
-        trial.run()?;
-        trial.verify().and_then(|verdict| trial.time(2).map(|_| verdict))
+        let mut harness = Harness::new(&world.load(&template, &instance, Pass::ALL)?.on_gpu(&world.gpu()?)?)?;
+        harness.run()?;
+        harness.verify().and_then(|verdict| harness.time(2).map(|_| verdict))
     };
     let verdicts = Communicator::threads(ranks, &on_hosts_of(2), on_rank);
     assert_eq!(verdicts.unwrap_or_else(|error| panic!("{name}, {definitions:?}: {error}")), vec![true; ranks]);

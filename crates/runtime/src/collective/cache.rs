@@ -1,15 +1,20 @@
-//! Keeps the plans of recent calls, in bounded memory.
+//! Keeps the plans of recent calls, in bounded memory. When it is full, the least recently used go.
 
 use std::hash::{BuildHasher, Hasher};
 
 use hashbrown::{DefaultHashBuilder, HashTable};
 
-use super::call::{Call, Key};
-use crate::Plan;
+use super::call::Call;
+use super::key::Key;
+use crate::plan::Plan;
 
-/// The newest plan is kept even if it alone is larger.
+/// A small share of a rank's memory, mostly scratch. The newest plan is kept even if it alone is larger.
 const MAX_BYTES: u64 = 128 << 20;
+/// More shapes of call than a program's main loop has.
 const MAX_PLANS: usize = 1024;
+/// Eviction goes down to three quarters of both limits, so that a stream of new shapes seldom pays for it.
+const BYTES_AFTER_EVICTION: u64 = MAX_BYTES / 4 * 3;
+const PLANS_AFTER_EVICTION: usize = MAX_PLANS / 4 * 3;
 
 struct Entry {
     keys: Box<[Key]>,
@@ -21,24 +26,26 @@ struct Entry {
 #[derive(Default)]
 pub struct Cache {
     entries: Vec<Entry>,
+    /// The position of each entry, by its hash.
     positions: HashTable<usize>,
     hasher: DefaultHashBuilder,
-    /// Most calls repeat the one before, and then need no hashing.
+    /// The position of the entry used last. Most calls repeat the one before, and then need no hashing.
     latest: usize,
-    uses: u64,
+    /// Counts changes of `latest`, to order the entries by their last use.
+    clock: u64,
 }
 
 impl Entry {
     #[inline]
     fn is_for(&self, calls: &[Call<'_>]) -> bool {
-        self.keys.len() == calls.len() && calls.iter().zip(&self.keys).all(|(call, key)| call.is_like(key))
+        self.keys.len() == calls.len() && calls.iter().zip(&self.keys).all(|(call, key)| call.has_key(key))
     }
 }
 
 impl Cache {
     fn hash(&self, calls: &[Call<'_>]) -> u64 {
         let mut state = self.hasher.build_hasher();
-        calls.iter().for_each(|call| call.hash_shape(&mut state));
+        calls.iter().for_each(|call| call.hash_key(&mut state));
         state.finish()
     }
 
@@ -46,32 +53,37 @@ impl Cache {
     pub fn get(&mut self, calls: &[Call<'_>]) -> Option<&Plan> {
         if !self.entries.get(self.latest)?.is_for(calls) {
             self.latest = *self.positions.find(self.hash(calls), |&position| self.entries[position].is_for(calls))?;
-            self.uses += 1;
-            self.entries[self.latest].last_use = self.uses;
+            self.clock += 1;
+            self.entries[self.latest].last_use = self.clock;
         }
         Some(&self.entries[self.latest].plan)
     }
 
+    /// Roughly the bytes that the plans take.
     pub fn footprint(&self) -> u64 {
         self.entries.iter().map(|entry| entry.plan.footprint()).sum()
     }
 
     pub fn insert(&mut self, calls: &[Call<'_>], keys: Box<[Key]>, plan: Plan) {
-        self.uses += 1;
-        let (hash, mut bytes) = (self.hash(calls), plan.footprint());
-        self.entries.push(Entry { keys, hash, plan, last_use: self.uses });
+        self.clock += 1;
+        let hash = self.hash(calls);
+        self.entries.push(Entry { keys, hash, plan, last_use: self.clock });
         self.latest = self.entries.len() - 1;
         if self.entries.len() <= MAX_PLANS && self.footprint() <= MAX_BYTES {
             self.positions.insert_unique(hash, self.latest, |&position| self.entries[position].hash);
-            return;
+        } else {
+            self.evict();
         }
-        // Making room for many at once keeps a stream of new shapes cheap.
+    }
+
+    fn evict(&mut self) {
         self.entries.sort_unstable_by_key(|entry| std::cmp::Reverse(entry.last_use));
+        let mut bytes = self.entries[0].plan.footprint();
         let fits = |entry: &&Entry| {
             bytes += entry.plan.footprint();
-            bytes <= MAX_BYTES / 4 * 3
+            bytes <= BYTES_AFTER_EVICTION
         };
-        let kept = 1 + self.entries[1..].iter().take(MAX_PLANS / 4 * 3).take_while(fits).count();
+        let kept = 1 + self.entries[1..].iter().take(PLANS_AFTER_EVICTION).take_while(fits).count();
         self.entries.truncate(kept);
         self.latest = 0;
         self.positions.clear();

@@ -14,59 +14,69 @@
 //! # Ok::<(), goalc::Error>(())
 //! ```
 
+// A call goes from `call` to its `key`, which finds a plan in the `cache`. For a new key, `select` picks an algorithm by
+// its `cost` or a `tuning`, and `compose` expands it and `embed`s it on the caller's buffers. `exchange` and `sparse_sum`
+// are built on those calls.
 mod cache;
 mod call;
+mod choice;
 mod compose;
+mod cost;
+mod embed;
 mod exchange;
+mod key;
 mod select;
 mod sparse_sum;
 mod tuning;
+mod user_schedule;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
+use goalc_base::{Error, Result, digest};
+use goalc_schedule::ir::Collective;
+use goalc_schedule::lang::Template;
+
 pub use call::Call;
-pub use select::Choice;
+pub use choice::Choice;
 pub use sparse_sum::Sums;
 pub use tuning::Tuning;
 
-use crate::{Communicator, Plan, Request, Scope};
+use crate::communicator::Communicator;
+use crate::plan::Plan;
+use crate::plan::scope::{Request, Scope};
 use cache::Cache;
-use goalc_base::digest;
-use goalc_base::{Error, Result};
-use goalc_schedule::ir::Collective;
-use goalc_schedule::lang::Template;
+use compose::Composer;
 
 /// Collectives on one communicator. All its ranks must make the same calls in the same order.
 ///
 /// Every rank picks the same algorithm without asking the others. A call that is wrong on any rank ends the job.
 pub struct Collectives {
-    communicator: Communicator,
-    tuning: Tuning,
-    own_schedules: BTreeMap<Collective, Template>,
+    composer: Composer,
     cache: RefCell<Cache>,
 }
 
 impl Collectives {
     /// Chooses by the costs of the communicator's machine.
     pub fn new(communicator: &Communicator) -> Self {
-        Self {
-            communicator: communicator.clone(),
-            tuning: Tuning::default(),
-            own_schedules: BTreeMap::new(),
-            cache: RefCell::default(),
-        }
+        let composer =
+            Composer { communicator: communicator.clone(), tuning: Tuning::default(), user_schedules: BTreeMap::new() };
+        Self { composer, cache: RefCell::default() }
     }
 
     /// The communicator that it works on.
     pub fn communicator(&self) -> &Communicator {
-        &self.communicator
+        &self.composer.communicator
     }
 
     /// Chooses by measurements, where they were taken on as many ranks and hosts. All ranks must call this alike.
     pub fn set_tuning(&mut self, tuning: Tuning) -> Result<()> {
-        self.agree("tuning or machine files", digest(&format!("{tuning:?} {:?}", self.communicator.machine())))?;
-        (self.tuning, self.cache) = (tuning, RefCell::default());
+        self.ensure_same(
+            "tuning or machine files",
+            digest(&format!("{tuning:?} {:?}", self.communicator().machine())),
+        )?;
+        self.composer.tuning = tuning;
+        self.forget_plans();
         Ok(())
     }
 
@@ -74,33 +84,35 @@ impl Collectives {
     ///
     /// It is offered the parameters `n`, `T`, `op` and `root`.
     pub fn set_schedule(&mut self, collective: Collective, template: Template) -> Result<()> {
-        self.agree("schedules", digest(&(collective, template.text().lines().collect::<Vec<_>>())))?;
-        self.own_schedules.insert(collective, template);
-        self.cache = RefCell::default();
+        self.ensure_same("schedules", digest(&(collective, template.text().lines().collect::<Vec<_>>())))?;
+        self.composer.user_schedules.insert(collective, template);
+        self.forget_plans();
         Ok(())
     }
 
-    fn agree(&self, what: &str, digest: u64) -> Result<()> {
-        self.communicator.consult(Ok(digest), |digests| match digests.iter().position(|&other| other != digest) {
-            Some(rank) => Err(Error::usage(format!("ranks 0 and {rank} were given different {what}"))),
-            None => Ok(vec![(); digests.len()]),
+    fn ensure_same(&self, what: &str, digest: u64) -> Result<()> {
+        self.communicator().decide_on_root(Ok(digest), |digests| {
+            match digests.iter().position(|&other| other != digest) {
+                Some(rank) => Err(Error::usage(format!("ranks 0 and {rank} were given different {what}"))),
+                None => Ok(vec![(); digests.len()]),
+            }
         })
     }
 
     /// Runs a collective to its end.
     #[inline]
     pub fn run(&self, call: Call<'_>) -> Result<()> {
-        self.plan(std::slice::from_ref(&call))?.run(call.binds())
+        self.plan(std::slice::from_ref(&call))?.run(call.into_binds())
     }
 
     /// Starts a collective.
     pub fn start<'scope, 'env>(&self, scope: &'scope Scope<'env>, call: Call<'env>) -> Result<Request<'scope, 'env>> {
-        scope.start(&self.plan(std::slice::from_ref(&call))?, call.binds())
+        scope.start(&self.plan(std::slice::from_ref(&call))?, call.into_binds())
     }
 
     /// Runs several collectives as one schedule, in which their messages are merged.
     pub fn run_group(&self, calls: &mut [Call<'_>]) -> Result<()> {
-        self.plan(calls)?.run(calls.iter_mut().flat_map(|call| call.reborrow().binds()))
+        self.plan(calls)?.run(calls.iter_mut().flat_map(Call::binds))
     }
 
     /// Starts several collectives as one schedule.
@@ -109,21 +121,21 @@ impl Collectives {
         scope: &'scope Scope<'env>,
         calls: Vec<Call<'env>>,
     ) -> Result<Request<'scope, 'env>> {
-        scope.start(&self.plan(&calls)?, calls.into_iter().flat_map(Call::binds))
+        scope.start(&self.plan(&calls)?, calls.into_iter().flat_map(Call::into_binds))
     }
 
     /// How this call would be run.
     #[doc(hidden)]
     pub fn choice(&self, call: &Call<'_>) -> Result<Choice> {
-        self.choose(&call.key())
+        self.composer.choose(&call.key())
     }
 
     /// Whether [`Collectives::choice`] takes its answer from the tuning, and not from the machine's costs.
     #[doc(hidden)]
     pub fn is_measured(&self, call: &Call<'_>) -> Result<bool> {
         let key = call.key();
-        let candidates = select::candidates(&self.communicator, &key)?;
-        Ok(select::measured(&self.communicator, &self.tuning, &key, &candidates).is_some())
+        let candidates = select::candidates(self.communicator(), &key)?;
+        Ok(select::measured(self.communicator(), &self.composer.tuning, &key, &candidates).is_some())
     }
 
     /// Whether the plan of this call is at hand, so that running it needs little stack.
@@ -148,21 +160,10 @@ impl Collectives {
     /// Every way in which this call could be run, the one predicted to be fastest first.
     #[doc(hidden)]
     pub fn candidates(&self, call: &Call<'_>) -> Result<Vec<Choice>> {
-        select::candidates(&self.communicator, &call.key())
+        select::candidates(self.communicator(), &call.key())
     }
 
-    fn choose(&self, key: &call::Key) -> Result<Choice> {
-        key.validate(&self.communicator)?;
-        match self.own_schedule(key) {
-            Some(template) => Ok(Choice::new(template.name(), None)),
-            None => select::choose(&self.communicator, &self.tuning, key),
-        }
-    }
-
-    fn own_schedule(&self, key: &call::Key) -> Option<&Template> {
-        self.own_schedules.get(&key.shape.collective).filter(|_| key.counts[0].is_empty())
-    }
-
+    /// Finds or makes the plan. A failure ends the job, because other ranks may already be waiting for this one.
     #[inline]
     fn plan(&self, calls: &[Call<'_>]) -> Result<Plan> {
         let mut cache = self.cache.borrow_mut();
@@ -171,9 +172,10 @@ impl Collectives {
         }
         let keys: Box<[_]> = calls.iter().map(Call::key).collect();
         let plan = self
+            .composer
             .compose(&keys)
-            .and_then(|part| self.communicator.trust(part))
-            .map_err(|error| self.communicator.abort(error))?;
+            .and_then(|part| self.communicator().trust(part))
+            .map_err(|error| self.communicator().abort(error))?;
         cache.insert(calls, keys, plan.clone());
         Ok(plan)
     }

@@ -1,16 +1,19 @@
-//! Choices that were measured, as `goalc tune` writes them.
+//! Choices that were measured, as `goalc tune` writes them. Selection prefers them to its predictions.
 
 use std::path::Path;
 
 use goalc_base::{Error, Result, files, settings};
 use goalc_schedule::ir::{Collective, Hosts};
+use goalc_schedule::lang::library;
 use serde::{Deserialize, Serialize};
 
-use super::Choice;
+use super::choice::{Choice, SMALLEST_SEGMENT};
 
 const FORMAT_VERSION: i64 = 1;
-/// A measurement speaks for sizes up to this many times larger or smaller.
-const REACH: u64 = 4;
+/// A measurement applies to sizes up to this many times larger or smaller, which is the step between those measured.
+const MAX_SIZE_RATIO: f64 = 4.0;
+/// Smaller counts, and empty ones, are taken to have this many bytes, since they take the same time.
+const SMALLEST_BYTES: u64 = 8;
 
 /// The fastest way to run each collective at some sizes, for one or more shapes of job.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -54,12 +57,10 @@ impl Tuning {
     fn parse(text: &str) -> Result<Self, String> {
         let tuning: Self = toml::from_str(text).map_err(|cause| settings::describe(&cause, text))?;
         for Measured { collective, choice: Choice { algorithm, segment, .. }, .. } in &tuning.measured {
-            if !goalc_schedule::lang::library()
-                .any(|(name, _)| name == algorithm && name.starts_with(&format!("{collective}/")))
-            {
+            if !algorithm.starts_with(&format!("{collective}/")) || library().all(|(name, _)| name != algorithm) {
                 return Err(format!("the library has no schedule `{algorithm}` for {collective}"));
-            } else if let Some(small @ ..1024) = segment {
-                return Err(format!("a segment has at least 1024 bytes, not {small}"));
+            } else if let Some(small @ ..SMALLEST_SEGMENT) = segment {
+                return Err(format!("a segment has at least {SMALLEST_SEGMENT} bytes, not {small}"));
             }
         }
         Ok(tuning)
@@ -80,14 +81,14 @@ impl Tuning {
         self.measured.push(Measured { ranks: hosts.num_ranks(), hosts: hosts.num_hosts(), collective, bytes, choice });
     }
 
-    /// What is best on 128 ranks may be ten times too slow on 127, so measurements never speak for another job's shape.
+    /// What is best on 128 ranks may be ten times too slow on 127, so measurements never apply to another job's shape.
     pub(super) fn nearest(&self, hosts: &Hosts, collective: Collective, bytes: u64) -> Option<&Choice> {
-        let ratio =
-            |measured: &Measured| measured.bytes.max(bytes).max(8) as f64 / measured.bytes.min(bytes).max(8) as f64;
-        let near = self
-            .measured
-            .iter()
-            .filter(|measured| measured.is_for(hosts, collective) && ratio(measured) <= REACH as f64);
-        near.min_by(|a, b| ratio(a).total_cmp(&ratio(b))).map(|measured| &measured.choice)
+        let ratio = |measured: &Measured| {
+            let [a, b] = [measured.bytes, bytes].map(|bytes| bytes.max(SMALLEST_BYTES) as f64);
+            a.max(b) / a.min(b)
+        };
+        let applies = |measured: &&Measured| measured.is_for(hosts, collective) && ratio(measured) <= MAX_SIZE_RATIO;
+        let nearest = self.measured.iter().filter(applies).min_by(|a, b| ratio(a).total_cmp(&ratio(b)))?;
+        Some(&nearest.choice)
     }
 }

@@ -9,24 +9,32 @@ use goalc_base::{Error, Result, digest};
 use goalc_schedule::ir::Hosts;
 use mpi::ffi::MPI_Comm;
 
+use super::Communicator;
 use super::agreement::different;
-use super::{Communicator, Options};
+use crate::options::Options;
 use crate::transport::mpi::{Allgather, Group, Mpi, SendMode};
 use crate::transport::mpi_domain::{MpiDomain, TagBlock};
+use crate::transport::mpi_finalize::guard_against_finalize;
 
 impl Communicator {
     /// Joins the processes of an MPI intracommunicator, all of which must call this. It uses a duplicate.
     ///
-    /// Dropping the last clone and the last plan frees the duplicate, which is collective too.
+    /// Dropping the last clone and the last plan frees the duplicate, which is collective too. Once MPI has been
+    /// finalised, loading and running return an error. Finalising it during a run ends the job.
     pub fn from_mpi(communicator: &impl mpi::traits::Communicator, options: &Options) -> Result<Self> {
-        // SAFETY: the handle is that of a live communicator.
-        unsafe { Self::from_mpi_handle(ptr::from_ref::<MPI_Comm>(&communicator.as_raw()).cast(), options) }
+        let guard = guard_against_finalize()?;
+        let handle: MPI_Comm = communicator.as_raw();
+        // SAFETY: the handle is that of a live communicator, and the guard refuses any use after MPI is finalised.
+        let joined = unsafe { Self::from_mpi_handle(ptr::from_ref(&handle).cast(), options) }?;
+        joined.scheduler().set_shutdown_guard(guard);
+        Ok(joined)
     }
 
     /// The same for a program that reaches MPI in another way than through version 0.8 of the crate `mpi`.
     ///
     /// # Safety
     /// `handle` must point to an `MPI_Comm` of the MPI library that goalc was built with, which has been initialised.
+    /// Once MPI is being finalised, the result and its plans may only be dropped.
     pub unsafe fn from_mpi_handle(handle: *const c_void, options: &Options) -> Result<Self> {
         // SAFETY: the caller vouches for the pointer.
         let domain = unsafe { Self::mpi_domain(*handle.cast(), 1, options) }?;

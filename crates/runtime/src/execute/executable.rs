@@ -1,165 +1,207 @@
 //! One rank's part of a schedule as flat arrays, in the form that the scheduler runs.
+//!
+//! `load::lower` makes it, and nothing changes it afterwards, so any number of runs can share one. A step is one
+//! operation of the schedule, or several small copies and reductions that are not worth scheduling one by one.
 
 use std::ops::Range;
 
+use goalc_base::Error;
 use goalc_schedule::ir::{Access, ElementType, Schedule};
 use smol_str::SmolStr;
 
-use crate::memory::Fold;
+use crate::memory::BuiltInReduction;
+use crate::transport::Direction;
 
-/// Bytes from an offset of a buffer. Buffer 0 is the run's own memory, the host's follow, and last is its own on a GPU.
-#[derive(Debug, Clone, Copy)]
-pub struct Place {
-    pub buffer: u32,
-    pub offset: usize,
-}
-
-/// Indexes what differs between sending and receiving.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Way {
-    Send,
-    Receive,
-}
-
-/// The messages in one direction between this rank and another. Both ends number them alike.
-#[derive(Debug, Clone, Copy)]
-pub struct Lane {
-    pub way: Way,
-    pub peer: u32,
-    pub messages: u32,
-}
-
-#[derive(Debug, Clone, Copy)]
-pub struct Post {
-    pub place: Place,
-    pub bytes: usize,
-    pub peer: u32,
-    pub lane: u32,
-    pub number: u32,
-}
-
-/// The reduction that alone reads what a receive brings.
-#[derive(Debug, Clone, Copy)]
-pub struct Fusion {
-    pub step: u32,
-    pub fold: Fold,
-    pub other: Place,
-    pub into: Place,
-    pub arrives_on_left: bool,
-}
-
-#[derive(Debug, Clone, Copy)]
-pub enum Operator {
-    Copy,
-    BuiltIn(Fold),
-    /// One of the program's `reductions`.
-    Host(u32),
-    /// A built-in reduction on a GPU, by its number there.
-    #[cfg(feature = "cuda")]
-    Device(u8, ElementType),
-}
-
-/// A copy of `left`, or a reduction.
-#[derive(Debug, Clone, Copy)]
-pub struct Task {
-    pub operator: Operator,
-    pub left: Place,
-    pub right: Place,
-    pub into: Place,
-    pub bytes: usize,
-}
-
-#[derive(Debug, Clone, Copy)]
-pub enum Parameter {
-    Region { access: Access, element: ElementType, place: Place, bytes: usize },
-    Integer(i64),
-}
-
-#[derive(Debug, Clone)]
-pub struct Call {
-    /// One of the program's `kernels`.
-    pub kernel: u32,
-    pub parameters: Vec<Parameter>,
-    /// Copies of the inputs that the kernel also writes, since Rust cannot lend one slice both ways.
-    pub snapshots: Range<u32>,
-}
-
-#[derive(Debug, Clone)]
-pub enum Work {
-    Send(Post),
-    Receive(Post, Option<Box<Fusion>>),
-    /// Small tasks, which run back to back.
-    Batch(Range<u32>),
-    /// A large task, which runs in slices with messages attended to between them.
-    Task(u32),
-    /// A task that a GPU carries out.
+#[derive(Debug)]
+pub struct Executable {
+    /// The most urgent first.
+    pub steps: Vec<Step>,
+    /// The steps that wait for each step, with the queues that they join.
+    pub successors: Vec<(u32, Queue)>,
+    /// How many steps each waits for.
+    pub dependency_counts: Vec<u32>,
+    /// The steps that wait for none.
+    pub initial_steps: Vec<(u32, Queue)>,
+    pub tasks: Vec<Task>,
+    pub lanes: Vec<Lane>,
+    /// The most messages in one lane.
+    pub longest_lane: u32,
+    pub bound_buffers: Vec<BoundBuffer>,
+    /// The names of the kernels that the host must bind.
+    pub kernels: Vec<SmolStr>,
+    /// The same for its reductions.
+    pub reductions: Vec<(SmolStr, ElementType)>,
+    pub host_scratch_bytes: u64,
     #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
-    Queued(u32),
-    Call(Box<Call>),
-    Calc(u64),
+    pub gpu_scratch_bytes: u64,
+    /// Whether the bound buffers lie on a GPU.
+    pub is_on_gpu: bool,
+    /// What it was made from, to name operations in errors.
+    pub part: Schedule,
 }
 
-/// Which ready set a step joins. The first two are as in [`Way`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Class {
-    Send,
-    Receive,
-    Local,
-    Kernel,
-    Device,
-}
+impl Executable {
+    pub fn tasks(&self, range: &Range<u32>) -> &[Task] {
+        &self.tasks[range.start as usize..range.end as usize]
+    }
 
-impl Work {
-    pub fn class(&self) -> Class {
-        match self {
-            Self::Send(_) => Class::Send,
-            Self::Receive(..) => Class::Receive,
-            Self::Call(_) => Class::Kernel,
-            Self::Queued(_) => Class::Device,
-            Self::Batch(_) | Self::Task(_) | Self::Calc(_) => Class::Local,
-        }
+    /// Adds the source line of a step to an error.
+    pub fn blame(&self, error: Error, step: usize, remark: &str) -> Error {
+        let rank = &self.part.ranks[0];
+        error.with(|diagnostic| self.part.blame(diagnostic, rank.id, rank.op(self.steps[step].first_op), remark))
     }
 }
 
 #[derive(Debug, Clone)]
 pub struct Step {
     pub work: Work,
-    /// The program's `successors` up to the middle wait for this step's start, and the rest for its finish.
-    pub successors: [u32; 3],
-    /// Its first operation.
-    pub op: u32,
+    pub successors: Successors,
+    /// The index of its first operation in the part.
+    pub first_op: u32,
+}
+
+/// Positions in [`Executable::successors`]: first come the steps that wait for a start, then those that wait for a finish.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Successors {
+    pub of_start: u32,
+    pub of_finish: u32,
+    pub end: u32,
+}
+
+#[derive(Debug, Clone)]
+pub enum Work {
+    Send(Message),
+    Receive(Message, Option<Box<FusedReduction>>),
+    /// Tasks that run back to back.
+    SmallTasks(Range<u32>),
+    /// A task that runs in slices, with messages polled between them.
+    LargeTask(u32),
+    /// A task that is queued on a GPU.
+    #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
+    GpuTask(u32),
+    Kernel(Box<KernelCall>),
+    /// Keeps the processor busy for so many nanoseconds.
+    Calc(u64),
+}
+
+/// Where a step waits once it is ready. Each queue is served in its own way.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Queue {
+    Send,
+    Receive,
+    Local,
+    Kernel,
+    Gpu,
+}
+
+impl Queue {
+    pub const COUNT: usize = Self::Gpu as usize + 1;
+}
+
+impl Work {
+    pub fn queue(&self) -> Queue {
+        match self {
+            Self::Send(_) => Queue::Send,
+            Self::Receive(..) => Queue::Receive,
+            Self::Kernel(_) => Queue::Kernel,
+            Self::GpuTask(_) => Queue::Gpu,
+            Self::SmallTasks(_) | Self::LargeTask(_) | Self::Calc(_) => Queue::Local,
+        }
+    }
+
+    /// The other end, if this is a send or a receive.
+    pub fn peer(&self) -> Option<u32> {
+        match self {
+            Self::Send(message) | Self::Receive(message, _) => Some(message.peer),
+            _ => None,
+        }
+    }
+}
+
+/// An offset in bytes into one of a run's buffers.
+#[derive(Debug, Clone, Copy)]
+pub struct Location {
+    /// The run's scratch memory on the host comes first, then the bound buffers, and last its scratch memory on a GPU.
+    pub buffer: u32,
+    pub offset: usize,
+}
+
+impl Location {
+    pub const HOST_SCRATCH: u32 = 0;
+    pub const FIRST_BOUND: u32 = 1;
 }
 
 /// A buffer that the host must bind.
 #[derive(Debug, Clone)]
-pub struct Slot {
+pub struct BoundBuffer {
     pub name: SmolStr,
     pub element: ElementType,
     pub bytes: usize,
     pub is_written: bool,
 }
 
-#[derive(Debug)]
-pub struct Program {
-    /// The most urgent first.
-    pub steps: Vec<Step>,
-    pub successors: Vec<(u32, Class)>,
-    /// How many steps each waits for.
-    pub unmet: Vec<u32>,
-    /// Those that wait for none.
-    pub sources: Vec<(u32, Class)>,
-    pub tasks: Vec<Task>,
-    pub lanes: Vec<Lane>,
-    /// The most messages in one lane.
-    pub longest_lane: u32,
-    pub slots: Vec<Slot>,
-    pub kernels: Vec<SmolStr>,
-    pub reductions: Vec<(SmolStr, ElementType)>,
-    pub own_bytes: u64,
-    #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
-    pub device_bytes: u64,
-    /// Whether the buffers lie on a GPU.
-    pub is_on_gpu: bool,
-    /// What it was made from, to name operations in errors.
-    pub part: Schedule,
+/// The messages in one direction between this rank and another. Both ends number them alike, which replaces matching.
+#[derive(Debug, Clone, Copy)]
+pub struct Lane {
+    pub direction: Direction,
+    pub peer: u32,
+    pub messages: u32,
+}
+
+/// This rank's end of a message.
+#[derive(Debug, Clone, Copy)]
+pub struct Message {
+    pub location: Location,
+    pub bytes: usize,
+    pub peer: u32,
+    pub lane: u32,
+    /// Its position in the lane.
+    pub number: u32,
+}
+
+/// A reduction that is the only reader of a receive, and so can take its operand straight from shared memory.
+#[derive(Debug, Clone, Copy)]
+pub struct FusedReduction {
+    /// The reduction's own step, which runs as usual when the receive cannot do its work.
+    pub step: u32,
+    pub reduction: BuiltInReduction,
+    pub other_operand: Location,
+    pub into: Location,
+    pub arrives_on_left: bool,
+}
+
+/// A copy of `left`, or a reduction.
+#[derive(Debug, Clone, Copy)]
+pub struct Task {
+    pub operator: Operator,
+    pub left: Location,
+    pub right: Location,
+    pub into: Location,
+    pub bytes: usize,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Operator {
+    Copy,
+    BuiltIn(BuiltInReduction),
+    /// One of [`Executable::reductions`].
+    Host(u32),
+    /// A built-in reduction on a GPU, by its number in `reduce.cu`.
+    #[cfg(feature = "cuda")]
+    Gpu(u8, ElementType),
+}
+
+#[derive(Debug, Clone)]
+pub struct KernelCall {
+    /// One of [`Executable::kernels`].
+    pub kernel: u32,
+    pub parameters: Vec<Parameter>,
+    /// Tasks that first copy each input which the kernel also writes, since Rust cannot borrow one slice both ways.
+    pub input_copies: Range<u32>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Parameter {
+    Region { access: Access, element: ElementType, location: Location, bytes: usize },
+    Integer(i64),
 }

@@ -2,19 +2,20 @@
 
 use goalc_base::Result;
 
-use super::executable::{Program, Task};
-use super::run::{Loans, Progress};
+use super::bindings::Bindings;
+use super::executable::{Executable, Task};
+use super::step_states::StepStates;
 use crate::memory::Span;
 
 pub enum Gpu {}
 pub enum Streams {}
 
 impl Streams {
-    pub fn new(gpu: &Gpu, _: &Program) -> Result<Box<Self>> {
+    pub fn new(gpu: &Gpu, _: &Executable) -> Result<Box<Self>> {
         match *gpu {}
     }
 
-    pub fn spans(&self, _: &Program) -> [Span; 2] {
+    pub fn scratch(&self, _: &Executable) -> [Span; 2] {
         match *self {}
     }
 
@@ -22,7 +23,7 @@ impl Streams {
         match *self {}
     }
 
-    pub fn queue(&self, _: &Loans, _: &Task) -> Result<usize> {
+    pub fn queue(&self, _: &Bindings, _: &Task) -> Result<usize> {
         match *self {}
     }
 
@@ -30,7 +31,7 @@ impl Streams {
         match *self {}
     }
 
-    pub fn advance(&mut self, _: &Program, _: &mut Progress, _: &Loans) -> Result<bool> {
+    pub fn advance(&mut self, _: &Executable, _: &mut StepStates, _: &Bindings) -> Result<bool> {
         match *self {}
     }
 

@@ -1,4 +1,6 @@
-//! A thread that finishes started runs while the caller computes.
+//! A thread that finishes started runs while the caller computes, for `Options::progress_thread`.
+//!
+//! It shares the scheduler with the caller under a lock, and is parked while no run is live.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
@@ -8,10 +10,12 @@ use std::time::Duration;
 use goalc_base::{Error, Result};
 
 use super::handle::lock;
-use super::scheduler::Engine;
+use super::scheduler::Scheduler;
 
-/// The thread naps between looks, longer each time that nothing has moved, so that it takes little from the caller.
-const NAPS: (Duration, Duration) = (Duration::from_micros(10), Duration::from_millis(1));
+/// The sleep between polls is halved when something has moved, down to about the cost of a context switch.
+const SHORTEST_SLEEP: Duration = Duration::from_micros(10);
+/// It is doubled when nothing has, so that a long wait takes next to no processor time from the caller.
+const LONGEST_SLEEP: Duration = Duration::from_millis(1);
 
 pub struct ProgressThread {
     must_stop: Arc<AtomicBool>,
@@ -19,33 +23,36 @@ pub struct ProgressThread {
 }
 
 impl ProgressThread {
-    pub fn spawn(engine: Arc<Mutex<Engine>>) -> Result<Self> {
+    pub fn spawn(scheduler: Arc<Mutex<Scheduler>>) -> Result<Self> {
         let must_stop = Arc::new(AtomicBool::new(false));
         let stops = must_stop.clone();
-        let thread = thread::Builder::new().name("goalc progress".into()).spawn(move || drive(&engine, &stops));
+        let thread = thread::Builder::new().name("goalc progress".into()).spawn(move || drive(&scheduler, &stops));
         let thread = thread.map_err(|cause| Error::failed(format!("cannot start the progress thread: {cause}")))?;
         Ok(Self { must_stop, thread: Some(thread) })
     }
 
+    /// Tells it that a run has started.
     pub fn wake(&self) {
-        self.thread.iter().for_each(|thread| thread.thread().unpark());
+        if let Some(handle) = &self.thread {
+            handle.thread().unpark();
+        }
     }
 }
 
-fn drive(engine: &Mutex<Engine>, must_stop: &AtomicBool) {
-    let mut nap = NAPS.0;
+fn drive(scheduler: &Mutex<Scheduler>, must_stop: &AtomicBool) {
+    let mut sleep = SHORTEST_SLEEP;
     while !must_stop.load(Ordering::Acquire) {
-        let mut engine = lock(engine);
-        let is_needed = engine.live_runs().next().is_some();
-        // A failure stays in the engine, where the caller's next test or wait finds it.
-        let has_moved = is_needed && engine.advance().unwrap_or(false);
-        drop(engine);
-        nap = if has_moved { nap / 2 } else { nap * 2 }.clamp(NAPS.0, NAPS.1);
-        if is_needed {
-            thread::park_timeout(nap);
+        let mut scheduler = lock(scheduler);
+        let has_live_runs = scheduler.live_runs().next().is_some();
+        // A failure stays in the scheduler, where the caller's next test or wait finds it.
+        let has_moved = has_live_runs && scheduler.advance().unwrap_or(false);
+        drop(scheduler);
+        sleep = if has_moved { sleep / 2 } else { sleep * 2 }.clamp(SHORTEST_SLEEP, LONGEST_SLEEP);
+        if has_live_runs {
+            thread::park_timeout(sleep);
         } else {
             thread::park();
-            nap = NAPS.0;
+            sleep = SHORTEST_SLEEP;
         }
     }
 }

@@ -1,16 +1,23 @@
-//! The steps that may start. Steps are numbered by urgency, so the lowest goes first.
+//! The steps that may start, as a priority queue.
+//!
+//! Lowering numbers the steps by urgency, so the lowest number goes first. That makes the queue a two-level bitmap, in
+//! which inserting and popping take a few instructions and no allocation.
 
-/// A bit for each step, and a bit for each word of those.
+const WORD_BITS: usize = u64::BITS as usize;
+
 #[derive(Clone)]
-pub struct Ready {
+pub struct ReadySet {
+    /// A bit for each step.
     words: Box<[u64]>,
+    /// A bit for each of `words`, which is set unless that word is zero.
     summary: Box<[u64]>,
     len: u32,
 }
 
-impl Ready {
+impl ReadySet {
     pub fn new(steps: usize) -> Self {
-        Self { words: vec![0; steps.div_ceil(64)].into(), summary: vec![0; steps.div_ceil(64 * 64)].into(), len: 0 }
+        let words = steps.div_ceil(WORD_BITS);
+        Self { words: vec![0; words].into(), summary: vec![0; words.div_ceil(WORD_BITS)].into(), len: 0 }
     }
 
     #[inline]
@@ -18,22 +25,25 @@ impl Ready {
         self.len == 0
     }
 
+    /// The step must not be in the set.
     #[inline]
     pub fn insert(&mut self, step: u32) {
-        let word = step as usize / 64;
-        self.words[word] |= 1 << (step % 64);
-        self.summary[word / 64] |= 1 << (word % 64);
+        let word = step as usize / WORD_BITS;
+        self.words[word] |= 1 << (step as usize % WORD_BITS);
+        self.summary[word / WORD_BITS] |= 1 << (word % WORD_BITS);
         self.len += 1;
     }
 
+    /// Takes out the most urgent step.
     #[inline]
     pub fn pop(&mut self) -> Option<u32> {
         self.len = self.len.checked_sub(1)?;
         let group = self.summary.iter().position(|&bits| bits != 0)?;
-        let word = group * 64 + self.summary[group].trailing_zeros() as usize;
+        let word = group * WORD_BITS + self.summary[group].trailing_zeros() as usize;
         let bits = self.words[word];
+        // Clear the lowest bit, and the word's bit in the summary if that was its last.
         self.words[word] = bits & (bits - 1);
-        self.summary[group] ^= u64::from(bits.is_power_of_two()) << (word % 64);
-        Some(word as u32 * 64 + bits.trailing_zeros())
+        self.summary[group] ^= u64::from(bits.is_power_of_two()) << (word % WORD_BITS);
+        Some((word * WORD_BITS) as u32 + bits.trailing_zeros())
     }
 }

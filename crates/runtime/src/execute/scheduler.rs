@@ -1,180 +1,229 @@
 //! The online scheduler: one for each rank of a communicator, driving all of that rank's live runs.
+//!
+//! Its unit of work is [`Scheduler::poll`], which never blocks. It starts the messages that are ready, finishes those that
+//! are done, and then does one slice of local work or calls a kernel. Messages come first because peers wait for them.
+//! `wait` has the loops that poll until something has happened.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use goalc_base::{Error, Result};
 use goalc_schedule::ir::Hosts;
 
-use super::bind::Arguments;
-use super::executable::{Class, Parameter, Program, Work};
-use super::run::{Run, guarded};
-use super::traffic::{Traffic, Trouble};
-use super::wait::Stall;
-use crate::communicator::Options;
+use super::arguments::{Arguments, Progress};
+use super::executable::{Executable, KernelCall, Parameter, Queue, Work};
+use super::local_work;
+use super::panics::catch_panic;
+use super::run::Run;
+use super::stall::{SLEEP_AFTER, Stall, YIELD_AFTER};
+use super::traffic::{MessageError, Traffic};
 use crate::memory::Span;
+use crate::options::Options;
+use crate::transport::channel::SizeMismatch;
+use crate::transport::shutdown::ShutdownGuard;
 use crate::transport::{Token, Transport};
 
-/// Bytes of local work after which messages get their turn.
-const SLICE: usize = 64 << 10;
-/// The same for `calc`.
-const TIME_SLICE: Duration = Duration::from_micros(20);
-/// Waiting operations of one rank that a failure quotes.
-const MAX_QUOTED: usize = 4;
+/// The most waiting operations of one rank that an error quotes, so that it fits a screen.
+const MAX_QUOTED_OPERATIONS: usize = 4;
 
-pub struct Engine {
-    pub rank: u32,
-    pub traffic: Traffic,
-    pub stall: Stall,
-    pub failure: Option<Error>,
-    timeout: Option<Duration>,
+pub struct Scheduler {
+    pub(super) rank: u32,
+    pub(super) traffic: Traffic,
+    pub(super) stall: Stall,
+    /// Once the job has failed, no run is touched again.
+    failure: Option<Error>,
+    pub(super) timeout: Option<Duration>,
+    /// The limit on messages in flight, when no stall has raised it.
     usual_limit: usize,
+    /// The runs that have been added and not yet removed, by id.
     runs: Vec<Option<Box<Run>>>,
-    vacant: Vec<u32>,
-    /// The unfinished runs, oldest first.
+    free_run_ids: Vec<u32>,
+    /// The ids of the unfinished runs, oldest first.
     live: Vec<u32>,
-    /// Ids that runs have taken in their longest lanes, which bounds those of every lane.
+    /// The sum of the longest lanes of all runs so far, which bounds the message ids that any one lane has used.
     ids_taken: u64,
     id_space: u64,
+    /// Kernels do not nest, so none starts while this is set.
     is_in_kernel: bool,
+    /// Reused for every kernel call.
     kernel_regions: Vec<Option<Span>>,
+    /// Dropped after `traffic`, so that it also covers the dropping of the transport.
+    shutdown: Option<ShutdownGuard>,
 }
 
-impl Engine {
+impl Scheduler {
     pub fn new(rank: usize, hosts: &Hosts, transport: Box<dyn Transport>, options: &Options) -> Self {
-        let (usual_limit, id_space) = (options.in_flight.max(1), transport.id_space().min(options.id_space).into());
+        let usual_limit = options.in_flight.max(1);
+        let id_space = transport.id_space().min(options.id_space).into();
+        // Whichever rank stalls, one of the first two comes to wait for it, so the others need not warn.
+        let warns = rank < 2 && options.timeout.is_none();
         Self {
             rank: rank as u32,
-            // Whichever rank stalls, one of the first two comes to wait for it.
-            stall: Stall::new(transport.is_crowded(), rank < 2 && options.timeout.is_none()),
+            stall: Stall::new(transport.is_oversubscribed(), warns.then_some(options.warn_after)),
             traffic: Traffic::new(transport, hosts, usual_limit),
             failure: None,
             timeout: options.timeout,
             usual_limit,
             runs: Vec::new(),
-            vacant: Vec::new(),
+            free_run_ids: Vec::new(),
             live: Vec::new(),
             ids_taken: 0,
             id_space,
             is_in_kernel: false,
             kernel_regions: Vec::new(),
+            shutdown: None,
         }
     }
 
-    pub fn prepare(&mut self, program: &Program) -> Result<()> {
-        if u64::from(program.longest_lane) > self.id_space {
-            let (count, space) = (program.longest_lane, self.id_space);
+    /// For a transport that the host can shut down at any time. The guard has been held while it was made.
+    #[cfg(feature = "mpi")]
+    pub fn set_shutdown_guard(&mut self, mut guard: ShutdownGuard) {
+        guard.release();
+        self.shutdown = Some(guard);
+    }
+
+    /// Must be called once for an executable before its first run.
+    pub fn prepare(&mut self, executable: &Executable) -> Result<()> {
+        if u64::from(executable.longest_lane) > self.id_space {
             return Err(Error::rejected(format!(
-                "rank {} has {count} messages with one peer, but MPI has only {space} tags",
-                self.rank
+                "rank {} has {} messages with one peer, but MPI has only {} tags",
+                self.rank, executable.longest_lane, self.id_space
             )));
         }
-        self.traffic.prepare(program);
+        self.traffic.prepare(executable);
         Ok(())
     }
 
-    /// Starts a run whose loans are in place, and returns its number.
+    /// Does `work` unless the job has failed. An error or a panic in it ends the job, so this never unwinds.
+    ///
+    /// All that touches a run must go through here: see [the module above](super).
     #[inline]
-    pub fn begin(&mut self, mut run: Box<Run>) -> Result<u32> {
-        let ids_after = self.ids_taken + u64::from(run.program.longest_lane);
-        // Ids wrap, so one may be used again only when the run that had it has finished.
-        if !self.live.is_empty() {
-            self.wait(|engine| {
-                Ok(engine.live_runs().next().is_none_or(|oldest| ids_after - oldest.ids_before <= engine.id_space))
-            })?;
+    pub(super) fn or_fail<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        if let Some(failure) = &self.failure {
+            return Err(failure.clone());
         }
+        catch_panic(|| work(self)).map_err(|error| self.fail(error))
+    }
+
+    /// Ends the job, and returns its first error. Afterwards no run is touched again, so their borrows may end.
+    #[cold]
+    pub fn fail(&mut self, error: Error) -> Error {
+        if let Some(failure) = &self.failure {
+            return failure.clone();
+        }
+        let waiting: Vec<_> =
+            (self.live_runs()).flat_map(|run| run.steps.active().map(|step| (run.executable.clone(), step))).collect();
+        let failure = match self.hold_transport() {
+            Ok(()) => self.traffic.transport.fail(error, &|error| quote_waiting(error, self.rank, &waiting)),
+            // Nothing is in flight on a transport that has been shut down, and it cannot reach the other ranks.
+            Err(_) => error,
+        };
+        for streams in self.live_runs().flat_map(|run| &run.streams) {
+            streams.drain();
+        }
+        self.live.clear();
+        self.failure.insert(failure).clone()
+    }
+
+    /// Keeps the host from shutting the transport down until [`Scheduler::release_transport`], or fails if it has.
+    #[inline]
+    pub(super) fn hold_transport(&mut self) -> Result<()> {
+        self.shutdown.as_mut().map_or(Ok(()), ShutdownGuard::hold)
+    }
+
+    #[inline]
+    pub(super) fn release_transport(&mut self) {
+        if let Some(shutdown) = &mut self.shutdown {
+            shutdown.release();
+        }
+    }
+
+    /// Whether a run of this executable can take its message ids. Ids wrap, and must not meet those of a live run.
+    #[inline]
+    pub(super) fn has_ids_for(&self, executable: &Executable) -> bool {
+        let ids_after = self.ids_taken + u64::from(executable.longest_lane);
+        self.live.first().is_none_or(|&oldest| ids_after - self.run(oldest).ids_before <= self.id_space)
+    }
+
+    /// Takes a run that has everything bound and [can take its ids](Scheduler::has_ids_for). Returns the run's own id.
+    #[inline]
+    pub(super) fn add_run(&mut self, mut run: Box<Run>) -> Result<u32> {
+        self.hold_transport()?;
         if let Some(streams) = &mut run.streams {
-            streams.begin().map_err(|error| self.fail(error))?;
+            streams.begin()?;
         }
-        (run.ids_before, self.ids_taken) = (self.ids_taken, ids_after);
-        self.traffic.take_ids(&mut run);
+        run.ids_before = self.ids_taken;
+        self.ids_taken += u64::from(run.executable.longest_lane);
+        self.traffic.assign_ids(&mut run);
         run.deadline = self.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-        run.progress.reset(&run.program);
-        let number = self.vacant.pop().unwrap_or_else(|| {
+        run.steps.reset(&run.executable);
+        let id = self.free_run_ids.pop().unwrap_or_else(|| {
             self.runs.push(None);
             self.runs.len() as u32 - 1
         });
-        if run.progress.unfinished > 0 {
-            self.live.push(number);
+        if !run.steps.all_finished() {
+            self.live.push(id);
         }
-        self.runs[number as usize] = Some(run);
-        Ok(number)
+        self.runs[id as usize] = Some(run);
+        Ok(id)
     }
 
     #[inline]
-    pub fn has_finished(&self, number: u32) -> bool {
-        self.runs[number as usize].as_ref().is_none_or(|run| run.progress.unfinished == 0)
+    pub fn has_finished(&self, id: u32) -> bool {
+        self.run(id).steps.all_finished()
     }
 
-    /// Takes back a finished run.
+    /// Gives a finished run back.
     #[inline]
-    pub fn end(&mut self, number: u32) -> Option<Box<Run>> {
-        self.vacant.push(number);
-        self.runs[number as usize].take()
+    pub(super) fn remove_run(&mut self, id: u32) -> Box<Run> {
+        self.release_transport();
+        self.free_run_ids.push(id);
+        self.runs[id as usize].take().expect("a run is removed once")
+    }
+
+    #[inline]
+    fn run(&self, id: u32) -> &Run {
+        self.runs[id as usize].as_ref().expect("the run has not been removed")
     }
 
     pub fn live_runs(&self) -> impl Iterator<Item = &Run> {
-        self.live.iter().filter_map(|&number| self.runs[number as usize].as_deref())
+        self.live.iter().map(|&id| self.run(id))
     }
 
-    /// Ends the job. Afterwards no run is touched again, so their loans may end.
-    #[cold]
-    pub fn fail(&mut self, error: Error) -> Error {
-        if self.failure.is_none() {
-            let (rank, runs) =
-                (self.rank, self.live.iter().filter_map(|&number| self.runs[number as usize].as_deref()));
-            let waiting: Vec<_> =
-                runs.flat_map(|run| run.progress.under_way().map(move |step| (&*run.program, step))).collect();
-            let add_waiting = |error: Error| {
-                let quoted =
-                    waiting.iter().take(MAX_QUOTED).fold(error, |error, &(Program { part, steps, .. }, step)| {
-                        error.with(|diagnostic| {
-                            part.blame(diagnostic, rank, part.ranks[0].op(steps[step].op), "still waiting")
-                        })
-                    });
-                match waiting.len().saturating_sub(MAX_QUOTED) {
-                    0 => quoted,
-                    more => quoted.with(|diagnostic| {
-                        diagnostic.note(format!("{more} more operations of rank {rank} are still waiting"))
-                    }),
-                }
-            };
-            self.failure = Some(self.traffic.transport.fail(error.clone(), &add_waiting));
-            self.live_runs().flat_map(|run| &run.streams).for_each(|streams| streams.drain());
-            self.live.clear();
-        }
-        self.failure.clone().unwrap_or(error)
+    /// Does all that can be done without waiting, and says whether that was anything.
+    pub fn advance(&mut self) -> Result<bool> {
+        self.or_fail(|this| {
+            let mut has_moved = false;
+            while this.poll()? {
+                has_moved = true;
+            }
+            this.check_stall()?;
+            Ok(has_moved)
+        })
     }
 
-    /// Starts what is ready, looks for finished messages, does a slice of local work, and says whether anything happened.
+    /// Does one round of work, and says whether anything moved.
     #[inline]
-    pub fn turn(&mut self) -> Result<bool> {
-        match &self.failure {
-            None => self.try_turn().map_err(|error| self.fail(error)),
-            Some(failure) => Err(failure.clone()),
-        }
-    }
-
-    #[inline]
-    fn try_turn(&mut self) -> Result<bool> {
+    pub(super) fn poll(&mut self) -> Result<bool> {
         let mut has_moved = self.start_messages()?;
-        if !self.traffic.is_idle() && self.traffic.poll().map_err(|misfit| self.explain(misfit))? {
+        if !self.traffic.is_idle() && self.traffic.poll().map_err(|error| self.explain(error))? {
             has_moved = true;
-            self.traffic.finish_done(&mut self.runs);
+            self.traffic.report_finished(&mut self.runs);
             self.start_messages()?;
         }
-        has_moved |= self.work()?;
+        has_moved |= self.compute()?;
         if has_moved {
-            self.retire();
+            self.note_movement();
         }
         Ok(has_moved)
     }
 
-    /// Takes note that something has moved.
+    /// Ends any stall, and takes the runs that have finished off the live list.
     #[inline]
-    fn retire(&mut self) {
+    pub(super) fn note_movement(&mut self) {
         self.stall.reset();
-        let is_live =
-            |&number: &u32| self.runs[number as usize].as_ref().is_some_and(|run| run.progress.unfinished > 0);
+        let is_live = |&id: &u32| self.runs[id as usize].as_ref().is_some_and(|run| !run.steps.all_finished());
+        // A single run is by far the most common case, and `retain` is slow for it.
         match self.live[..] {
             [only] if is_live(&only) => {}
             [_] => self.live.clear(),
@@ -185,180 +234,187 @@ impl Engine {
         }
     }
 
+    /// Says whether any were ready.
     #[inline]
-    fn start_messages(&mut self) -> Result<bool> {
+    pub(super) fn start_messages(&mut self) -> Result<bool> {
         let mut has_started = false;
-        for &number in &self.live {
-            let run = self.runs[number as usize].as_mut().expect("live runs are held");
-            if !run.progress.has_messages() {
+        for &id in &self.live {
+            let run = run_mut(&mut self.runs, id);
+            if !run.steps.has_ready_messages() {
                 continue;
             }
-            match self.traffic.start_ready(run, number) {
+            match self.traffic.start_ready(run, id) {
                 Ok(started) => has_started |= started,
-                Err(misfit) => return Err(self.explain(misfit.into())),
+                Err(mismatch) => return Err(self.explain(MessageError::Size(mismatch))),
             }
         }
         Ok(has_started)
     }
 
     #[cold]
-    fn explain(&self, trouble: Trouble) -> Error {
-        let Token { run, step } = match trouble {
-            Trouble::Misfit(token) => token,
-            Trouble::Transport(error) => return error,
-        };
-        let Program { part, steps, .. } =
-            &*self.runs[run as usize].as_ref().expect("a message belongs to a live run").program;
-        let message = "a message is not of the size that its receive expects: the ranks do not run the same schedule";
-        Error::failed(message)
-            .with(|diagnostic| part.blame(diagnostic, self.rank, part.ranks[0].op(steps[step as usize].op), ""))
+    fn explain(&self, error: MessageError) -> Error {
+        const CAUSE: &str =
+            "a message is not of the size that its receive expects: the ranks do not run the same schedule";
+        match error {
+            MessageError::Transport(error) => error,
+            MessageError::Size(SizeMismatch(Token { run, step })) => {
+                self.run(run).executable.blame(Error::failed(CAUSE), step as usize, "")
+            }
+        }
     }
 
-    /// Does one slice of the oldest run's most urgent local work.
+    /// Serves the oldest run that has GPU work, local work or a kernel ready, and says whether there was one.
     #[inline]
-    fn work(&mut self) -> Result<bool> {
+    fn compute(&mut self) -> Result<bool> {
         for position in 0..self.live.len() {
-            let number = self.live[position];
-            let run = self.runs[number as usize].as_mut().expect("live runs are held");
+            let id = self.live[position];
+            let run = run_mut(&mut self.runs, id);
             if let Some(streams) = &mut run.streams
-                && streams.advance(&run.program, &mut run.progress, &run.loans)?
+                && streams.advance(&run.executable, &mut run.steps, &run.bindings)?
             {
                 return Ok(true);
             }
-            if !run.progress.ready[Class::Local as usize].is_empty() {
-                return work_locally(run, self.traffic.needs_polling()).map(|()| true);
+            if run.steps.has_ready(Queue::Local) {
+                local_work::run_slice(run, self.traffic.needs_polling())?;
+                return Ok(true);
             }
-            if !self.is_in_kernel && !run.progress.ready[Class::Kernel as usize].is_empty() {
-                return self.call_kernels(number).map(|()| true);
+            if !self.is_in_kernel && run.steps.has_ready(Queue::Kernel) {
+                self.call_kernels(id)?;
+                return Ok(true);
             }
         }
         Ok(false)
     }
 
-    /// Calls one kernel, and more for as long as there is nothing else to attend to.
-    fn call_kernels(&mut self, number: u32) -> Result<()> {
-        let program = self.runs[number as usize].as_ref().expect("live runs are held").program.clone();
-        while let Some(run) = &mut self.runs[number as usize]
-            && let Some(step) = run.progress.ready[Class::Kernel as usize].pop()
-        {
-            if !self.call_kernel(&program, number, step)? || !self.traffic.is_idle() {
+    /// Calls one of a run's kernels, and more for as long as nothing else needs the scheduler.
+    fn call_kernels(&mut self, id: u32) -> Result<()> {
+        let executable = self.run(id).executable.clone();
+        while let Some(step) = run_mut(&mut self.runs, id).steps.pop_ready(Queue::Kernel) {
+            self.call_kernel(&executable, id, step)?;
+            let steps = &self.run(id).steps;
+            if steps.has_ready_messages() || steps.has_ready(Queue::Local) || !self.traffic.is_idle() {
                 break;
             }
         }
         Ok(())
     }
 
-    /// Says whether kernels are all that the run has ready afterwards.
     #[inline]
-    fn call_kernel(&mut self, program: &Program, number: u32, step: u32) -> Result<bool> {
-        let run = self.runs[number as usize].as_mut().expect("live runs are held");
-        let Work::Call(call) = &program.steps[step as usize].work else {
-            unreachable!("only calls are of their class")
+    fn call_kernel(&mut self, executable: &Executable, id: u32, step: u32) -> Result<()> {
+        let Work::Kernel(call) = &executable.steps[step as usize].work else {
+            unreachable!("other steps join other queues")
         };
-        let snapshots = &program.tasks[call.snapshots.start as usize..call.snapshots.end as usize];
-        snapshots.iter().try_for_each(|task| match &run.streams {
-            Some(streams) => streams.queue(&run.loans, task).map(drop),
-            None => run.loans.perform(task, 0, task.bytes),
-        })?;
+        let run = run_mut(&mut self.runs, id);
+        let kernel = run.bindings.kernel(call.kernel);
         let mut regions = std::mem::take(&mut self.kernel_regions);
-        regions.clear();
-        for parameter in &call.parameters {
-            regions.push(match *parameter {
-                Parameter::Region { place, bytes, .. } => Some(run.loans.span(place, bytes)),
-                Parameter::Integer(_) => None,
-            });
-        }
-        let kernel = run.loans.kernels[call.kernel as usize].expect("a run starts with all its loans");
-        run.progress.start(program, step);
-        if run.progress.has_messages() {
+        prepare_regions(run, call, &mut regions)?;
+        run.steps.start(executable, step);
+        if run.steps.has_ready_messages() {
             self.start_messages()?;
         }
+
         self.is_in_kernel = true;
-        let result = guarded(|| {
-            let (parameters, is_on_gpu) = (&call.parameters[..], program.is_on_gpu);
-            kernel.call(&mut Arguments { parameters, regions: &mut regions, engine: self, is_on_gpu })
+        // The panic is caught here, and not only in `or_fail`, so that the error can name the operation.
+        let result = catch_panic(|| {
+            kernel.call(&mut Arguments {
+                parameters: &call.parameters,
+                regions: &mut regions,
+                scheduler: self,
+                is_on_gpu: executable.is_on_gpu,
+            })
         });
-        (self.is_in_kernel, self.kernel_regions) = (false, regions);
+        self.is_in_kernel = false;
+        self.kernel_regions = regions;
+        // The kernel may have ignored an error from `Arguments::progress`.
         if let Some(error) = result.err().or_else(|| self.failure.clone()) {
-            let Program { part, steps, .. } = program;
-            return Err(error.with(|diagnostic| {
-                part.blame(diagnostic, self.rank, part.ranks[0].op(steps[step as usize].op), "failed")
-            }));
+            return Err(executable.blame(error, step as usize, "failed"));
         }
-        let run = self.runs[number as usize].as_mut().expect("a run with a kernel to finish is held");
+
+        let run = run_mut(&mut self.runs, id);
         match &mut run.streams {
             Some(streams) => streams.follow_kernel(step)?,
-            None => run.progress.finish(program, step),
+            None => run.steps.finish(executable, step),
         }
-        if run.progress.unfinished > 0 {
-            check_deadline(run)?;
-        }
-        Ok(!run.progress.has_messages() && run.progress.ready[Class::Local as usize].is_empty())
+        if run.steps.all_finished() { Ok(()) } else { run.check_deadline() }
     }
 
-    /// Starts the messages that are ready, and no local work.
-    pub fn launch(&mut self) -> Result<()> {
-        self.failure.clone().map_or(Ok(()), Err)?;
-        self.start_messages().map(|_| self.retire()).map_err(|error| self.fail(error))
+    /// Looks for failures, and for reasons why nothing moves. Returns how long nothing has.
+    #[cold]
+    pub(super) fn check_stall(&mut self) -> Result<Duration> {
+        self.traffic.transport.on_stall()?;
+        self.live_runs().try_for_each(Run::check_deadline)?;
+        let rank = self.rank;
+        let stalled = self.stall.duration();
+        if stalled > YIELD_AFTER && self.traffic.is_at_limit() {
+            self.traffic.limit *= 2;
+            self.stall.reset();
+        } else if let Some(peer) = self.stall.exited_peer {
+            return Err(Error::failed(format!("rank {rank} waits for rank {peer}, which has ended")));
+        } else if stalled > SLEEP_AFTER {
+            self.stall.exited_peer = self.find_exited_peer();
+        }
+        if let Some(waited) = self.stall.warn_after.take_if(|limit| stalled > *limit) {
+            let advice = "if one has stalled, only a timeout ends the job";
+            tracing::warn!("rank {rank} has waited {waited:?} for other ranks: {advice}");
+        }
+        Ok(stalled)
+    }
+
+    /// A rank that has exited, although a message with it is still to finish.
+    fn find_exited_peer(&self) -> Option<u32> {
+        (self.live_runs())
+            .flat_map(|run| run.steps.active().filter_map(|step| run.executable.steps[step].work.peer()))
+            .find(|&peer| self.traffic.transport.has_exited(peer))
     }
 }
 
-#[inline]
-pub fn check_deadline(run: &Run) -> Result<()> {
-    match run.deadline.is_some_and(|deadline| Instant::now() > deadline) {
-        true => Err(Error::failed(format!("rank {} timed out", run.program.part.ranks[0].id))),
-        false => Ok(()),
+impl Progress for Scheduler {
+    fn progress(&mut self) -> Result<()> {
+        self.advance().map(drop)
     }
 }
 
+impl Drop for Scheduler {
+    fn drop(&mut self) {
+        // If it has been shut down already, the transport finds that out by itself.
+        _ = self.hold_transport();
+    }
+}
+
+/// A free function, so that the scheduler's other fields can be borrowed beside the result.
 #[inline]
-fn work_locally(run: &mut Run, needs_polling: bool) -> Result<()> {
-    let Run { program, progress, loans, done, .. } = run;
-    let mut spent = 0;
-    while let Some(step) = progress.ready[Class::Local as usize].pop() {
-        let done = &mut done[step as usize];
-        if *done == 0 {
-            progress.start(program, step);
+fn run_mut(runs: &mut [Option<Box<Run>>], id: u32) -> &mut Run {
+    runs[id as usize].as_mut().expect("the run has not been removed")
+}
+
+/// Copies the inputs that a kernel also writes, and lists the memory of each of its parameters.
+#[inline]
+fn prepare_regions(run: &Run, call: &KernelCall, regions: &mut Vec<Option<Span>>) -> Result<()> {
+    for copy in run.executable.tasks(&call.input_copies) {
+        match &run.streams {
+            Some(streams) => drop(streams.queue(&run.bindings, copy)?),
+            None => run.bindings.perform(copy, 0, copy.bytes),
         }
-        let is_finished = match &program.steps[step as usize].work {
-            Work::Batch(tasks) => {
-                for task in &program.tasks[tasks.start as usize..tasks.end as usize] {
-                    loans.perform(task, 0, task.bytes)?;
-                    spent += task.bytes + 64;
-                }
-                true
-            }
-            Work::Task(task) => {
-                let task = &program.tasks[*task as usize];
-                let bytes = (task.bytes - *done as usize).min(if needs_polling || progress.has_messages() {
-                    SLICE
-                } else {
-                    usize::MAX
-                });
-                loans.perform(task, *done as usize, bytes)?;
-                (*done, spent) = (*done + bytes as u64, spent + bytes);
-                *done == task.bytes as u64
-            }
-            Work::Calc(0) => true,
-            Work::Calc(nanoseconds) => {
-                let (started, slice) = (Instant::now(), Duration::from_nanos(nanoseconds - *done).min(TIME_SLICE));
-                while started.elapsed() < slice {
-                    std::hint::spin_loop();
-                }
-                (*done, spent) = (*done + started.elapsed().as_nanos() as u64, SLICE);
-                *done >= *nanoseconds
-            }
-            _ => unreachable!("other steps are of other classes"),
-        };
-        if !is_finished {
-            progress.ready[Class::Local as usize].insert(step);
-            return check_deadline(run);
-        }
-        *done = 0;
-        progress.finish(program, step);
-        if spent >= SLICE || progress.has_messages() {
-            break;
-        }
+    }
+    regions.clear();
+    for parameter in &call.parameters {
+        regions.push(match *parameter {
+            Parameter::Region { location, bytes, .. } => Some(run.bindings.span(location, bytes)),
+            Parameter::Integer(_) => None,
+        });
     }
     Ok(())
+}
+
+/// Adds the source lines of a rank's waiting steps to an error.
+fn quote_waiting(mut error: Error, rank: u32, waiting: &[(Arc<Executable>, usize)]) -> Error {
+    for (executable, step) in waiting.iter().take(MAX_QUOTED_OPERATIONS) {
+        error = executable.blame(error, *step, "still waiting");
+    }
+    match waiting.len().saturating_sub(MAX_QUOTED_OPERATIONS) {
+        0 => error,
+        more => {
+            error.with(|diagnostic| diagnostic.note(format!("{more} more operations of rank {rank} are still waiting")))
+        }
+    }
 }

@@ -1,12 +1,9 @@
 //! The steps of a run that a GPU carries out: queued when they are ready, and finished when their event is seen.
+//!
+//! The scheduler polls these beside the messages, so copies, reductions and communication overlap.
 #![allow(unsafe_code)]
 
 use goalc_base::Result;
-
-use super::executable::{Class, Operator, Place, Program, Task, Work};
-use super::run::{Loans, Progress};
-use crate::memory::Span;
-
 pub use goalc_device::Gpu;
 use goalc_device::compile::{Module, module};
 use goalc_device::launch::Grid;
@@ -14,18 +11,25 @@ use goalc_device::stream::Stream;
 use goalc_device::{DeviceArray, Pinned};
 use goalc_schedule::ir::{ElementType, ReduceOp};
 
+use super::bindings::Bindings;
+use super::executable::{Executable, Location, Operator, Queue, Task, Work};
+use super::step_states::StepStates;
+use crate::memory::Span;
+
 const REDUCE: Module = module!("reduce");
 /// In the order of their numbers in `reduce.cu`.
 const OPS: [ReduceOp; 7] =
     [ReduceOp::Sum, ReduceOp::Prod, ReduceOp::Min, ReduceOp::Max, ReduceOp::And, ReduceOp::Or, ReduceOp::Xor];
 
+// Positions in `Streams::streams`.
 const COMPUTE: usize = 0;
 const UPLOAD: usize = 1;
 const DOWNLOAD: usize = 2;
 
+/// The CUDA streams and the scratch memory of one run.
 pub struct Streams {
     gpu: Gpu,
-    /// Copies in the two directions use different engines, so each has a stream of its own.
+    /// Copies in the two directions use different DMA engines, so each has a stream of its own.
     streams: [Stream; 3],
     pinned: Pinned,
     scratch: DeviceArray<u8>,
@@ -33,24 +37,24 @@ pub struct Streams {
 
 /// `None` for a reduction of the host's.
 pub fn operator(op: &ReduceOp, element: ElementType) -> Option<Operator> {
-    OPS.iter().position(|known| known == op).map(|number| Operator::Device(number as u8, element))
+    OPS.iter().position(|known| known == op).map(|number| Operator::Gpu(number as u8, element))
 }
 
 impl Streams {
-    pub fn new(gpu: &Gpu, program: &Program) -> Result<Box<Self>> {
+    pub fn new(gpu: &Gpu, executable: &Executable) -> Result<Box<Self>> {
         Ok(Box::new(Self {
             gpu: gpu.clone(),
             streams: [Stream::of(gpu), Stream::beside(gpu)?, Stream::beside(gpu)?],
-            pinned: Pinned::new(gpu, program.own_bytes)?,
-            scratch: gpu.allocate(program.device_bytes as usize)?,
+            pinned: Pinned::new(gpu, executable.host_scratch_bytes)?,
+            scratch: gpu.allocate(executable.gpu_scratch_bytes as usize)?,
         }))
     }
 
-    /// The run's own memory on the host, and on the GPU. The second is only ever used as an address.
-    pub fn spans(&self, program: &Program) -> [Span; 2] {
+    /// The run's scratch memory on the host, and on the GPU. The second is only ever used as an address.
+    pub fn scratch(&self, executable: &Executable) -> [Span; 2] {
         // SAFETY: the run that holds the spans owns both.
         unsafe {
-            let on_host = Span::new(self.pinned.address as *const u8, program.own_bytes as usize);
+            let on_host = Span::new(self.pinned.address as *const u8, executable.host_scratch_bytes as usize);
             [on_host, Span::new(self.scratch.as_ptr(), self.scratch.len())]
         }
     }
@@ -61,26 +65,24 @@ impl Streams {
     }
 
     /// Queues a task, and returns the stream that has it.
-    pub fn queue(&self, loans: &Loans, task: &Task) -> Result<usize> {
+    pub fn queue(&self, bindings: &Bindings, task: &Task) -> Result<usize> {
         let [left, right, into] =
-            [task.left, task.right, task.into].map(|place| loans.span(place, task.bytes).as_ptr());
-        if let Operator::Device(op, element) = task.operator {
-            let (count, [left, right, into]) =
-                (task.bytes / element.size(), [left, right, into].map(|start| start as u64));
-            let (module, op) = (REDUCE.of(element.name()), u64::from(op));
-            return self
-                .gpu
-                .launch(module, "reduce", Grid::each(count), &[&op, &left, &right, &into, &count])
-                .map(|()| COMPUTE);
+            [task.left, task.right, task.into].map(|location| bindings.span(location, task.bytes).as_ptr());
+        if let Operator::Gpu(op, element) = task.operator {
+            let count = task.bytes / element.size();
+            let [left, right, into] = [left, right, into].map(|start| start as u64);
+            let module = REDUCE.of(element.name());
+            self.gpu.launch(module, "reduce", Grid::each(count), &[&u64::from(op), &left, &right, &into, &count])?;
+            return Ok(COMPUTE);
         }
-        let is_on_host = |place: Place| place.buffer == 0;
+        let is_on_host = |location: Location| location.buffer == Location::HOST_SCRATCH;
         let stream = match (is_on_host(task.left), is_on_host(task.into)) {
             (true, _) => UPLOAD,
             (_, true) => DOWNLOAD,
             _ => COMPUTE,
         };
         if left != into {
-            // SAFETY: the loans last until every step has finished, or a failure has drained the streams.
+            // SAFETY: the buffers are borrowed until every step has finished, or a failure has drained the streams.
             unsafe { self.streams[stream].copy(left, into, task.bytes) }?;
         }
         Ok(stream)
@@ -92,26 +94,27 @@ impl Streams {
     }
 
     /// Finishes the steps that the GPU has done, queues those that are ready, and says whether there were any.
-    pub fn advance(&mut self, program: &Program, progress: &mut Progress, loans: &Loans) -> Result<bool> {
+    pub fn advance(&mut self, executable: &Executable, steps: &mut StepStates, bindings: &Bindings) -> Result<bool> {
         let mut has_moved = false;
         for stream in &mut self.streams {
             while let Some(step) = stream.finished()? {
-                progress.finish(program, step);
+                steps.finish(executable, step);
                 has_moved = true;
             }
         }
-        while let Some(step) = progress.ready[Class::Device as usize].pop() {
-            let Work::Queued(task) = program.steps[step as usize].work else {
-                unreachable!("other steps are of other classes")
+        while let Some(step) = steps.pop_ready(Queue::Gpu) {
+            let Work::GpuTask(task) = executable.steps[step as usize].work else {
+                unreachable!("other steps join other queues")
             };
-            progress.start(program, step);
-            let stream = self.queue(loans, &program.tasks[task as usize])?;
+            steps.start(executable, step);
+            let stream = self.queue(bindings, &executable.tasks[task as usize])?;
             self.streams[stream].label(step)?;
             has_moved = true;
         }
         Ok(has_moved)
     }
 
+    /// Waits for all that has been queued, so that the buffers can be given back after a failure.
     pub fn drain(&self) {
         self.streams.iter().for_each(Stream::drain);
     }

@@ -1,111 +1,111 @@
 //! The messages of one rank's live runs: their ids, their routes, and how many are in flight.
+//!
+//! The scheduler hands ready sends and receives to [`Traffic`]. Those for a peer that shares memory go through a
+//! [`Channel`], and the rest go to the transport.
 
 use goalc_base::Error;
 use goalc_schedule::ir::Hosts;
 
-use super::executable::{Program, Way, Work};
+use super::executable::{Executable, Queue, Work};
 use super::run::Run;
-use crate::transport::channel::{Channel, Fused, Misfit};
-use crate::transport::{Token, Transfer, Transport};
+use crate::transport::channel::{Channel, ReduceOnArrival, SizeMismatch};
+use crate::transport::{Direction, Token, Transfer, Transport};
+
+pub struct Traffic {
+    pub transport: Box<dyn Transport>,
+    /// Indexed by rank.
+    peers: Vec<Peer>,
+    channels: Vec<OpenChannel>,
+    /// The channels with transfers in progress, which are the only ones that need polling.
+    busy_channels: Vec<u32>,
+    /// The sends and the receives that have started and not finished, by [`Direction`].
+    in_flight: [usize; 2],
+    /// The most that may be in flight in each direction.
+    pub limit: usize,
+    /// How many of those in flight the transport has.
+    in_transport: usize,
+    spans_hosts: bool,
+    /// What the last poll found finished.
+    finished: Vec<Token>,
+}
 
 /// What this rank keeps for each other rank.
 #[derive(Clone, Copy, Default)]
 struct Peer {
-    /// The next message id in each direction. Both ends count alike, as they start runs in the same order.
+    /// The next message id, by [`Direction`]. Both ends count alike, as they start runs in the same order.
     next_ids: [u32; 2],
     route: Route,
 }
 
 #[derive(Clone, Copy, Default)]
 enum Route {
+    /// No plan has had a message for this peer yet.
     #[default]
     Unknown,
     Transport,
     Channel(u32),
 }
 
-pub struct Traffic {
-    pub transport: Box<dyn Transport>,
-    peers: Vec<Peer>,
-    /// Each with whether `busy` lists it.
-    channels: Vec<(Channel, bool)>,
-    busy: Vec<u32>,
-    /// Sends and receives that have started and not finished.
-    in_flight: [usize; 2],
-    in_transport: usize,
-    spans_hosts: bool,
-    pub limit: usize,
-    done: Vec<Token>,
+struct OpenChannel {
+    channel: Channel,
+    /// Whether it is among the `busy_channels`.
+    is_busy: bool,
 }
 
-#[inline(always)]
-fn finish_message(run: &mut Run, step: u32, in_flight: &mut [usize; 2]) {
-    let Run { program, progress, .. } = run;
-    progress.finish(program, step);
-    match &program.steps[step as usize].work {
-        Work::Receive(_, fusion) => {
-            in_flight[Way::Receive as usize] -= 1;
-            if let Some(fusion) = fusion.as_ref().filter(|fusion| progress.is_absorbed(fusion.step)) {
-                progress.finish(program, fusion.step);
-            }
-        }
-        _ => in_flight[Way::Send as usize] -= 1,
-    }
-}
-
-pub enum Trouble {
-    Misfit(Token),
+pub enum MessageError {
+    Size(SizeMismatch),
     Transport(Error),
-}
-
-impl From<Misfit> for Trouble {
-    fn from(Misfit(token): Misfit) -> Self {
-        Self::Misfit(token)
-    }
 }
 
 impl Traffic {
     pub fn new(transport: Box<dyn Transport>, hosts: &Hosts, limit: usize) -> Self {
-        let (channels, busy, done) = Default::default();
         Self {
             transport,
             peers: vec![Peer::default(); hosts.num_ranks()],
-            channels,
-            busy,
+            channels: Vec::new(),
+            busy_channels: Vec::new(),
             in_flight: [0; 2],
+            limit,
             in_transport: 0,
             spans_hosts: hosts.num_hosts() > 1,
-            limit,
-            done,
+            finished: Vec::new(),
         }
     }
 
-    /// Connects to a program's peers, and makes room for its messages.
-    pub fn prepare(&mut self, program: &Program) {
-        let Self { transport, peers, channels, busy, done, .. } = self;
-        for lane in &program.lanes {
-            let route = &mut peers[lane.peer as usize].route;
-            if let Route::Unknown = route {
-                *route = transport.rings(lane.peer).map_or(Route::Transport, |[outward, inward]| {
-                    channels.push((Channel::new(outward, inward), false));
-                    Route::Channel(channels.len() as u32 - 1)
-                });
-            }
-            if let Route::Channel(channel) = *route {
-                channels[channel as usize].0.reserve(lane.way, lane.messages as usize);
+    /// Connects to an executable's peers, and makes room for its messages so that its runs allocate nothing.
+    pub fn prepare(&mut self, executable: &Executable) {
+        for lane in &executable.lanes {
+            if let Route::Channel(index) = self.connect(lane.peer) {
+                self.channels[index as usize].channel.reserve(lane.direction, lane.messages as usize);
             }
         }
-        let messages = program.lanes.iter().map(|lane| lane.messages as usize).sum();
-        busy.reserve(channels.len());
-        done.reserve(messages);
-        transport.reserve(messages);
+        let messages = executable.lanes.iter().map(|lane| lane.messages as usize).sum();
+        self.busy_channels.reserve(self.channels.len());
+        self.finished.reserve(messages);
+        self.transport.reserve(messages);
     }
 
+    fn connect(&mut self, peer: u32) -> Route {
+        let route = &mut self.peers[peer as usize].route;
+        if let Route::Unknown = route {
+            *route = match self.transport.rings(peer) {
+                Some([outward, inward]) => {
+                    self.channels.push(OpenChannel { channel: Channel::new(outward, inward), is_busy: false });
+                    Route::Channel(self.channels.len() as u32 - 1)
+                }
+                None => Route::Transport,
+            };
+        }
+        *route
+    }
+
+    /// Gives a new run the next ids in each of its lanes.
     #[inline]
-    pub fn take_ids(&mut self, run: &mut Run) {
-        for (lane, first) in run.program.lanes.iter().zip(&mut run.first_ids) {
-            let next = &mut self.peers[lane.peer as usize].next_ids[lane.way as usize];
-            (*first, *next) = (*next, next.wrapping_add(lane.messages));
+    pub fn assign_ids(&mut self, run: &mut Run) {
+        for (lane, first) in run.executable.lanes.iter().zip(&mut run.first_ids) {
+            let next = &mut self.peers[lane.peer as usize].next_ids[lane.direction as usize];
+            *first = *next;
+            *next = next.wrapping_add(lane.messages);
         }
     }
 
@@ -117,20 +117,7 @@ impl Traffic {
     /// Whether messages stall unless they are polled. On one host MPI does its copying in the poll, which can wait.
     #[inline]
     pub fn needs_polling(&self) -> bool {
-        !self.busy.is_empty() || self.spans_hosts && self.in_transport > 0
-    }
-
-    /// Tells their runs of the messages that the last poll found finished.
-    #[inline]
-    pub fn finish_done(&mut self, runs: &mut [Option<Box<Run>>]) {
-        for &Token { run, step } in &self.done {
-            finish_message(
-                runs[run as usize].as_mut().expect("a message belongs to a live run"),
-                step,
-                &mut self.in_flight,
-            );
-        }
-        self.done.clear();
+        !self.busy_channels.is_empty() || self.spans_hosts && self.in_transport > 0
     }
 
     /// Whether the limit may be what keeps everything from moving.
@@ -138,79 +125,121 @@ impl Traffic {
         self.in_flight.iter().any(|&count| count >= self.limit)
     }
 
-    /// Sends go before receives, because a peer may be waiting for them.
+    /// Starts the run's ready messages, up to the limit, and says whether there were any.
     #[inline]
-    pub fn start_ready(&mut self, run: &mut Run, number: u32) -> Result<bool, Misfit> {
+    pub fn start_ready(&mut self, run: &mut Run, run_id: u32) -> Result<bool, SizeMismatch> {
         let mut has_started = false;
-        loop {
-            let mut next =
-                |way: usize| (self.in_flight[way] < self.limit).then(|| run.progress.ready[way].pop()).flatten();
-            let Some(step) = next(Way::Send as usize).or_else(|| next(Way::Receive as usize)) else {
-                return Ok(has_started);
-            };
+        while let Some(step) = self.next_ready(run) {
             has_started = true;
-            if self.start(run, Token { run: number, step })? {
+            let has_finished = self.start(run, Token { run: run_id, step })?;
+            if has_finished {
                 finish_message(run, step, &mut self.in_flight);
             }
         }
+        Ok(has_started)
+    }
+
+    /// Sends go before receives, because a peer may be waiting for them.
+    #[inline(always)]
+    fn next_ready(&self, run: &mut Run) -> Option<u32> {
+        let has_room = |direction: Direction| self.in_flight[direction as usize] < self.limit;
+        if has_room(Direction::Send)
+            && let Some(step) = run.steps.pop_ready(Queue::Send)
+        {
+            return Some(step);
+        }
+        if has_room(Direction::Receive) { run.steps.pop_ready(Queue::Receive) } else { None }
     }
 
     /// Says whether the message has already finished.
     #[inline]
-    fn start(&mut self, run: &mut Run, token: Token) -> Result<bool, Misfit> {
-        let Run { program, progress, loans, first_ids, .. } = run;
-        let (way, post, fusion) = match &program.steps[token.step as usize].work {
-            Work::Send(post) => (Way::Send, post, None),
-            Work::Receive(post, fusion) => (Way::Receive, post, fusion.as_deref()),
-            _ => unreachable!("other steps are of other classes"),
+    fn start(&mut self, run: &mut Run, token: Token) -> Result<bool, SizeMismatch> {
+        let Run { executable, steps, bindings, first_ids, .. } = run;
+        let (direction, message, fused) = match &executable.steps[token.step as usize].work {
+            Work::Send(message) => (Direction::Send, message, None),
+            Work::Receive(message, fused) => (Direction::Receive, message, fused.as_deref()),
+            _ => unreachable!("other steps join other queues"),
         };
-        progress.start(program, token.step);
-        self.in_flight[way as usize] += 1;
-        let id = first_ids[post.lane as usize].wrapping_add(post.number);
-        let mut transfer = Transfer { token, id, data: loans.span(post.place, post.bytes) };
-        let Route::Channel(number) = self.peers[post.peer as usize].route else {
+        steps.start(executable, token.step);
+        self.in_flight[direction as usize] += 1;
+        let id = first_ids[message.lane as usize].wrapping_add(message.number);
+        let mut transfer = Transfer { token, id, data: bindings.span(message.location, message.bytes) };
+        let Route::Channel(index) = self.peers[message.peer as usize].route else {
             self.in_transport += 1;
-            self.transport.post(way, post.peer, transfer);
+            self.transport.post(direction, message.peer, transfer);
             return Ok(false);
         };
-        let (channel, is_listed) = &mut self.channels[number as usize];
-        let is_done = match way {
-            Way::Send => channel.send(transfer),
-            Way::Receive => {
-                let fused = fusion.filter(|fusion| progress.absorb(fusion.step)).map(|fusion| {
-                    transfer.data = loans.span(fusion.into, post.bytes);
-                    Fused {
-                        fold: fusion.fold,
-                        other: loans.span(fusion.other, post.bytes),
-                        arrives_on_left: fusion.arrives_on_left,
-                    }
-                });
-                channel.receive(transfer, fused)?
+        let OpenChannel { channel, is_busy } = &mut self.channels[index as usize];
+        let has_finished = match direction {
+            Direction::Send => channel.send(transfer),
+            Direction::Receive => {
+                let mut on_arrival = None;
+                if let Some(fused) = fused
+                    && steps.try_fuse(fused.step)
+                {
+                    transfer.data = bindings.span(fused.into, message.bytes);
+                    on_arrival = Some(ReduceOnArrival {
+                        reduction: fused.reduction,
+                        other_operand: bindings.span(fused.other_operand, message.bytes),
+                        arrives_on_left: fused.arrives_on_left,
+                    });
+                }
+                channel.receive(transfer, on_arrival)?
             }
         };
-        if !is_done && !std::mem::replace(is_listed, true) {
-            self.busy.push(number);
+        if !has_finished && !*is_busy {
+            *is_busy = true;
+            self.busy_channels.push(index);
         }
-        Ok(is_done)
+        Ok(has_finished)
     }
 
+    /// Moves the messages in flight on, and says whether any did move. [`Traffic::report_finished`] must follow if so.
     #[inline]
-    pub fn poll(&mut self) -> Result<bool, Trouble> {
+    pub fn poll(&mut self) -> Result<bool, MessageError> {
         if self.in_transport > 0 {
-            self.transport.poll(&mut self.done).map_err(Trouble::Transport)?;
-            self.in_transport -= self.done.len();
+            self.transport.poll(&mut self.finished).map_err(MessageError::Transport)?;
+            self.in_transport -= self.finished.len();
         }
-        let (mut has_moved, mut position) = (!self.done.is_empty(), 0);
-        while let Some(&number) = self.busy.get(position) {
-            let (channel, is_listed) = &mut self.channels[number as usize];
-            has_moved |= channel.poll(&mut self.done)?;
-            *is_listed = !channel.is_idle();
-            if *is_listed {
+        let mut has_moved = !self.finished.is_empty();
+        let mut position = 0;
+        while let Some(&index) = self.busy_channels.get(position) {
+            let OpenChannel { channel, is_busy } = &mut self.channels[index as usize];
+            has_moved |= channel.poll(&mut self.finished).map_err(MessageError::Size)?;
+            *is_busy = !channel.is_idle();
+            if *is_busy {
                 position += 1;
             } else {
-                self.busy.swap_remove(position);
+                self.busy_channels.swap_remove(position);
             }
         }
         Ok(has_moved)
+    }
+
+    /// Tells their runs of the messages that the last poll found finished.
+    #[inline]
+    pub fn report_finished(&mut self, runs: &mut [Option<Box<Run>>]) {
+        for &Token { run, step } in &self.finished {
+            let run = runs[run as usize].as_mut().expect("a message belongs to a live run");
+            finish_message(run, step, &mut self.in_flight);
+        }
+        self.finished.clear();
+    }
+}
+
+#[inline(always)]
+fn finish_message(run: &mut Run, step: u32, in_flight: &mut [usize; 2]) {
+    let Run { executable, steps, .. } = run;
+    steps.finish(executable, step);
+    match &executable.steps[step as usize].work {
+        Work::Receive(_, fused) => {
+            in_flight[Direction::Receive as usize] -= 1;
+            if let Some(fused) = fused
+                && steps.is_fused(fused.step)
+            {
+                steps.finish(executable, fused.step);
+            }
+        }
+        _ => in_flight[Direction::Send as usize] -= 1,
     }
 }

@@ -1,127 +1,142 @@
-//! What a rank does while nothing moves.
+//! The scheduler's blocking calls: loops that poll until a run, or an exchange of control messages, has finished.
+//!
+//! While one waits it also drives the started runs of this thread's other communicators, because a peer may need one of
+//! those to finish before it can take part in this one.
 
 use std::cell::RefCell;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use goalc_base::{Error, Result};
 
-use super::executable::Work;
 use super::handle::Handle;
-use super::scheduler::{Engine, check_deadline};
-
-/// Idle turns between looks at the clock, when the rank has a processor to itself.
-const SPINS: u32 = 128;
-/// After this long the limit on messages in flight is doubled, since it may be what blocks the way.
-const RELIEF: Duration = Duration::from_micros(200);
-/// After this long, waking late from a nap adds less than a percent.
-const DROWSY: Duration = Duration::from_millis(20);
-const NAP: Duration = Duration::from_micros(50);
-/// After this long a wait without a timeout earns a warning.
-const SUSPICIOUS: Duration = Duration::from_secs(30);
+use super::run::Run;
+use super::scheduler::Scheduler;
+use crate::transport::ControlMessage;
 
 thread_local! {
-    /// The engine of each of this thread's started runs. MPI does not advance them, so every wait must.
-    pub static STARTED: RefCell<Vec<Handle>> = const { RefCell::new(Vec::new()) };
+    /// The scheduler of each run that this thread has started and not yet waited for.
+    ///
+    /// It is gone when a C program's exit handler, or the destructor of another thread-local, makes a last collective.
+    /// So every access uses `try_with`, and goes on without it.
+    static STARTED: RefCell<Vec<Handle>> = const { RefCell::new(Vec::new()) };
 }
 
-/// How long nothing has moved.
-pub struct Stall {
-    is_crowded: bool,
-    idle_turns: u32,
-    since: Option<Instant>,
-    /// A peer that had ended at the last look. What it wrote before may not have been seen then.
-    missing: Option<u32>,
-    may_warn: bool,
-}
+impl Scheduler {
+    /// Runs to the end, and gives the run back.
+    #[inline]
+    pub fn execute(&mut self, run: Box<Run>) -> Result<Box<Run>> {
+        self.or_fail(|this| {
+            let id = this.admit(run)?;
+            this.complete(id)
+        })
+    }
 
-impl Stall {
-    pub fn new(is_crowded: bool, may_warn: bool) -> Self {
-        Self { is_crowded, idle_turns: 0, since: None, missing: None, may_warn }
+    /// Starts a run's first messages, but none of its local work, and returns its id.
+    pub fn start(&mut self, run: Box<Run>) -> Result<u32> {
+        self.or_fail(|this| {
+            let id = this.admit(run)?;
+            this.start_messages()?;
+            this.note_movement();
+            Ok(id)
+        })
+    }
+
+    /// Waits for a started run, and gives it back.
+    pub fn finish(&mut self, id: u32) -> Result<Box<Run>> {
+        self.or_fail(|this| this.complete(id))
+    }
+
+    /// Takes part in an exchange of control messages with all ranks, and returns those that were sent here.
+    pub fn exchange(&mut self, messages: Vec<ControlMessage>) -> Result<Vec<ControlMessage>> {
+        self.or_fail(|this| {
+            this.hold_transport()?;
+            this.poll()?;
+            this.stall.reset();
+            this.traffic.transport.start_exchange(messages);
+            let started = Instant::now();
+            let mut received = None;
+            this.poll_until(|this| {
+                received = this.traffic.transport.poll_exchange()?;
+                if received.is_none() && this.timeout.is_some_and(|timeout| started.elapsed() > timeout) {
+                    let cause = format!("rank {} timed out, waiting for all ranks to join an exchange", this.rank);
+                    return Err(Error::failed(cause));
+                }
+                Ok(received.is_some())
+            })?;
+            this.stall.reset();
+            this.release_transport();
+            Ok(received.unwrap_or_default())
+        })
+    }
+
+    /// Adds a run, once older ones have freed the message ids that it needs.
+    #[inline]
+    fn admit(&mut self, run: Box<Run>) -> Result<u32> {
+        if self.live_runs().next().is_some() {
+            self.poll_until(|this| Ok(this.has_ids_for(&run.executable)))?;
+        }
+        self.add_run(run)
     }
 
     #[inline]
-    pub fn reset(&mut self) {
-        (self.idle_turns, self.since, self.missing) = (0, None, None);
+    fn complete(&mut self, id: u32) -> Result<Box<Run>> {
+        self.poll_until(|this| Ok(this.has_finished(id)))?;
+        Ok(self.remove_run(id))
     }
-}
 
-impl Engine {
-    /// Drives every live run until `is_over` holds.
+    /// Drives every live run until `is_over` holds, and at least once.
     #[inline]
-    pub fn wait(&mut self, mut is_over: impl FnMut(&mut Self) -> Result<bool>) -> Result<()> {
+    fn poll_until(&mut self, mut is_over: impl FnMut(&mut Self) -> Result<bool>) -> Result<()> {
         loop {
-            let has_moved = self.turn()?;
-            if is_over(self).map_err(|error| self.fail(error))? {
+            let has_moved = self.poll()?;
+            if is_over(self)? {
                 self.traffic.transport.after_wait();
                 return Ok(());
             } else if !has_moved {
-                self.pause()?;
+                self.idle()?;
             }
         }
-    }
-
-    /// Does all that can be done without waiting, and says whether that was anything.
-    pub fn advance(&mut self) -> Result<bool> {
-        let mut has_moved = false;
-        while self.turn()? {
-            has_moved = true;
-        }
-        self.attend().map(|_| has_moved).map_err(|error| self.fail(error))
     }
 
     #[inline]
-    fn pause(&mut self) -> Result<()> {
-        self.stall.idle_turns = self.stall.idle_turns.wrapping_add(1);
-        if !self.stall.is_crowded && !self.stall.idle_turns.is_multiple_of(SPINS) {
+    fn idle(&mut self) -> Result<()> {
+        if self.stall.keeps_spinning() {
             std::hint::spin_loop();
-            return Ok(());
-        }
-        let stalled = self.attend().map_err(|error| self.fail(error))?;
-        if advance_others() || stalled < DROWSY {
-            if self.stall.is_crowded || stalled > RELIEF {
-                std::thread::yield_now();
-            }
         } else {
-            std::thread::sleep(NAP);
+            let stalled = self.check_stall()?;
+            let others_have_moved = advance_others();
+            self.stall.back_off(stalled, !others_have_moved);
         }
         Ok(())
     }
-
-    /// Looks for failures, and for reasons why nothing moves. Returns how long nothing has.
-    #[cold]
-    fn attend(&mut self) -> Result<Duration> {
-        self.traffic.transport.attend()?;
-        self.live_runs().try_for_each(check_deadline)?;
-        let stalled = self.stall.since.get_or_insert_with(Instant::now).elapsed();
-        if stalled > RELIEF && self.traffic.is_at_limit() {
-            self.traffic.limit *= 2;
-            self.stall.reset();
-        } else if let Some(peer) = self.stall.missing {
-            return Err(Error::failed(format!("rank {} waits for rank {peer}, which has ended", self.rank)));
-        } else if stalled > DROWSY {
-            let works =
-                self.live_runs().flat_map(|run| run.progress.under_way().map(|step| &run.program.steps[step].work));
-            let mut peers = works.filter_map(|work| {
-                if let Work::Send(post) | Work::Receive(post, _) = work { Some(post.peer) } else { None }
-            });
-            let missing = peers.find(|&peer| self.traffic.transport.has_left(peer));
-            drop(peers);
-            self.stall.missing = missing;
-        }
-        if stalled > SUSPICIOUS && std::mem::take(&mut self.stall.may_warn) {
-            let (rank, advice) = (self.rank, "if one has stalled, only a timeout ends the job");
-            tracing::warn!("rank {rank} has waited {SUSPICIOUS:?} for other ranks: {advice}");
-        }
-        Ok(stalled)
-    }
 }
 
-/// Advances the engines that are not in use, which leaves out the one that waits. Their failures stay with them.
+/// Has every wait on this thread drive that scheduler too, until [`forget_started`].
+pub fn remember_started(scheduler: &Handle) {
+    _ = STARTED.try_with(|started| started.borrow_mut().push(scheduler.clone()));
+}
+
+/// Undoes one call of [`remember_started`].
+pub fn forget_started(scheduler: &Handle) {
+    _ = STARTED.try_with(|started| {
+        let mut started = started.borrow_mut();
+        if let Some(position) = started.iter().position(|known| known.is(scheduler)) {
+            started.swap_remove(position);
+        }
+    });
+}
+
+/// Advances this thread's schedulers that have started runs and are not in use, and says whether anything moved.
+///
+/// A failure stays with its scheduler, where the next test or wait finds it.
 pub fn advance_others() -> bool {
-    let advance = |engine: &Handle| engine.try_get().is_some_and(|mut engine| engine.advance().unwrap_or(false));
-    // A kernel may start runs of its own, so the list is not borrowed while one advances.
-    // The list is gone when a C program's exit handler makes a last collective.
+    // A kernel may start runs of its own, so the list is not borrowed while a scheduler advances.
     let listed = |position: usize| STARTED.try_with(|started| started.borrow().get(position).cloned()).ok().flatten();
-    let engines = (0..).map_while(listed);
-    engines.filter(advance).count() > 0
+    let mut has_moved = false;
+    for handle in (0..).map_while(listed) {
+        if let Some(mut scheduler) = handle.try_get() {
+            has_moved |= scheduler.advance().unwrap_or(false);
+        }
+    }
+    has_moved
 }

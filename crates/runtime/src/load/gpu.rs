@@ -1,4 +1,4 @@
-//! Plans whose buffers lie on a GPU.
+//! Plans whose buffers lie on a GPU. Such a plan is the same part, staged through the host and lowered again.
 #![allow(unsafe_code)]
 
 use goalc_base::{Error, Result};
@@ -6,9 +6,9 @@ use goalc_device::{DeviceArray, Gpu};
 use goalc_schedule::ir::{Element, ElementType};
 
 use super::gpu_staging::staged;
-use super::lower::Hints;
+use super::lower::{Hints, lower};
 use crate::communicator::Communicator;
-use crate::execute::bind::{Bind, Loan};
+use crate::execute::bind::{Bind, Binding};
 use crate::memory::Span;
 use crate::plan::Plan;
 
@@ -16,8 +16,8 @@ impl Communicator {
     /// This rank's GPU. The ranks of a host take those that they can see in turn.
     pub fn gpu(&self) -> Result<Gpu> {
         let hosts = self.hosts();
-        let before = (0..self.rank()).filter(|&rank| hosts.host(rank) == hosts.host(self.rank())).count();
-        Gpu::open(before % Gpu::count()?)
+        let local_rank = (0..self.rank()).filter(|&rank| hosts.host(rank) == hosts.host(self.rank())).count();
+        Gpu::open(local_rank % Gpu::count()?)
     }
 }
 
@@ -28,16 +28,23 @@ impl Plan {
     /// device pointers from [`Arguments::raw`](crate::Arguments::raw) and queues its work on [`Gpu::stream`]; its
     /// operation finishes when that work does. A run starts after what has been queued on that stream.
     pub fn on_gpu(&self, gpu: &Gpu) -> Result<Self> {
-        let (communicator, program, knowledge) = (&self.0.communicator, &self.0.program, &self.0.knowledge);
-        let (buffers_signals, gpu_buffers) = (knowledge.buffers_signals, Some(program.part.buffers.len()));
-        let hints = Hints { buffers_signals, gpu_buffers, ..Hints::default() };
-        let plan = match program.reductions.first() {
-            _ if program.is_on_gpu => Err(Error::usage("the plan is for a GPU already")),
-            Some((name, _)) => Err(Error::rejected(format!("the host's reduction `{name}` cannot run on a GPU"))),
-            None => staged(program.part.clone())
-                .and_then(|part| Self::placed(communicator, part, &hints, knowledge.clone(), Some(gpu.clone()))),
+        self.communicator().agree(self.lower_for_gpu(gpu))
+    }
+
+    fn lower_for_gpu(&self, gpu: &Gpu) -> Result<Self> {
+        let executable = self.executable();
+        if executable.is_on_gpu {
+            return Err(Error::usage("the plan is for a GPU already"));
+        } else if let Some((name, _)) = executable.reductions.first() {
+            return Err(Error::rejected(format!("the host's reduction `{name}` cannot run on a GPU")));
+        }
+        let hints = Hints {
+            buffers_signals: self.analysis().buffers_signals,
+            gpu_buffers: Some(executable.part.buffers.len()),
+            ..Hints::default()
         };
-        communicator.agree(plan)
+        let executable = lower(staged(executable.part.clone())?, &hints)?;
+        Self::new(self.communicator(), executable, self.analysis().clone(), Some(gpu.clone()))
     }
 }
 
@@ -50,6 +57,6 @@ impl<'a> Bind<'a> {
     pub(crate) fn device_as<T>(name: &'a str, array: &'a DeviceArray<T>, element: ElementType) -> Self {
         // SAFETY: the array is borrowed for `'a`, and only a plan for a GPU accepts it, which gives its address to CUDA.
         let data = unsafe { Span::new(array.as_ptr().cast(), array.bytes()) };
-        Self::new(name, Loan::Buffer { data, element, is_mutable: true, is_on_gpu: true })
+        Self::new(name, Binding::Buffer { data, element, is_mutable: true, is_on_gpu: true })
     }
 }

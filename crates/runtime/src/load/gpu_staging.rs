@@ -13,49 +13,79 @@ use rangemap::RangeSet;
 /// Messages are cut to this size, so that one piece is copied while another travels.
 const SEGMENT_BYTES: u64 = 2 << 20;
 
+/// A buffer's copy in pinned host memory.
+struct Mirror {
+    buffer: BufferId,
+    /// The elements that equal those on the GPU, at the current place in program order.
+    up_to_date: RangeSet<u64>,
+}
+
+/// Where an operation is in the staged part.
+struct NewPosition {
+    own: u32,
+    /// That of the operation which finishes its work: for a receive, the upload that follows it.
+    last: u32,
+}
+
 /// The mirrors come after the part's own buffers.
 pub fn staged(mut part: Schedule) -> Result<Schedule> {
     passes::cut(&mut part, SEGMENT_BYTES)?;
-    let mut mirrors: HashMap<BufferId, (BufferId, RangeSet<u64>)> = HashMap::new();
-    for region in Vec::from_iter(part.ranks[0].ops().filter_map(|op| op.action.message()?.region())) {
-        let buffer = part.buffer(region.buffer).clone();
-        let add =
-            || (part.add_buffer(format!("pinned_{}", buffer.name), Role::Scratch, buffer.element), RangeSet::new());
-        let mirror = mirrors.entry(region.buffer).or_insert_with(add).0;
-        let length = part.ranks[0].length(mirror).max(region.end);
-        part.ranks[0].set_length(mirror, length);
-    }
+    let mut mirrors = add_mirrors(&mut part);
     let rank = &part.ranks[0];
-    // For each operation: what it became, and what ends it.
-    let (mut ops, mut places) = (Vec::new(), Vec::new());
-    for op in rank.ops() {
-        let (mut own, copy) = (op.clone(), |from, to| Op { action: Action::Copy { from, to }, origin: op.origin });
-        let mut upload = None;
-        if let Some(region) = op.action.message().and_then(|message| message.region()) {
-            let (mirror, current) = mirrors.get_mut(&region.buffer).expect("every message has a mirror");
-            let mirrored = Region { buffer: *mirror, ..region };
-            own.action.map_regions(|_, _| mirrored);
-            if op.action.is_send() {
-                let range = region.range();
-                ops.extend(current.gaps(&range).map(|gap| copy(region.buffer.region(gap.clone()), mirror.region(gap))));
-            } else {
-                upload = Some(copy(mirrored, region));
+    let mut ops = Vec::new();
+    let positions: Vec<_> = rank.ops().map(|op| stage(op, &mut mirrors, &mut ops)).collect();
+    let restate = |(earlier, later, order): (u32, u32, Order)| {
+        let NewPosition { own, last } = positions[earlier as usize];
+        (if order == Order::IRequires { own } else { last }, positions[later as usize].own, order)
+    };
+    let stated: Vec<_> = rank.stated().map(restate).collect();
+    part.ranks[0].rebuild(ops, stated);
+    part.link()?;
+    Ok(part)
+}
+
+/// Adds a mirror for each buffer that messages name, as long as they need it to be.
+fn add_mirrors(part: &mut Schedule) -> HashMap<BufferId, Mirror> {
+    let mut mirrors = HashMap::new();
+    let regions: Vec<Region> = part.ranks[0].ops().filter_map(|op| op.action.message()?.region()).collect();
+    for region in regions {
+        let mirror = mirrors.entry(region.buffer).or_insert_with(|| {
+            let original = part.buffer(region.buffer);
+            let buffer = part.add_buffer(format!("pinned_{}", original.name), Role::Scratch, original.element);
+            Mirror { buffer, up_to_date: RangeSet::new() }
+        });
+        let length = part.ranks[0].length(mirror.buffer).max(region.end);
+        part.ranks[0].set_length(mirror.buffer, length);
+    }
+    mirrors
+}
+
+/// Appends an operation to `ops`, with the downloads that it needs before it and the upload that it needs after it.
+fn stage(op: &Op, mirrors: &mut HashMap<BufferId, Mirror>, ops: &mut Vec<Op>) -> NewPosition {
+    let copy = |from, to| Op { action: Action::Copy { from, to }, origin: op.origin };
+    let mut staged_op = op.clone();
+    let mut upload = None;
+    if let Some(region) = op.action.message().and_then(|message| message.region()) {
+        let mirror = mirrors.get_mut(&region.buffer).expect("every message has a mirror");
+        let mirrored = Region { buffer: mirror.buffer, ..region };
+        staged_op.action.map_regions(|_, _| mirrored);
+        if op.action.is_send() {
+            for stale in mirror.up_to_date.gaps(&region.range()) {
+                ops.push(copy(region.buffer.region(stale.clone()), mirror.buffer.region(stale)));
             }
-            current.insert(region.range());
         } else {
-            for written in op.action.writes() {
-                mirrors.get_mut(&written.buffer).into_iter().for_each(|(_, current)| current.remove(written.range()));
+            upload = Some(copy(mirrored, region));
+        }
+        mirror.up_to_date.insert(region.range());
+    } else {
+        for written in op.action.writes() {
+            if let Some(mirror) = mirrors.get_mut(&written.buffer) {
+                mirror.up_to_date.remove(written.range());
             }
         }
-        let place = ops.len() as u32;
-        ops.extend([own].into_iter().chain(upload));
-        places.push((place, ops.len() as u32 - 1));
     }
-    let stated = rank.stated().map(|(earlier, later, order)| {
-        let (start, end) = places[earlier as usize];
-        (if order == Order::IRequires { start } else { end }, places[later as usize].0, order)
-    });
-    let stated: Vec<_> = stated.collect();
-    part.ranks[0].rebuild(ops, stated);
-    part.link().map(|()| part)
+    let own = ops.len() as u32;
+    ops.push(staged_op);
+    ops.extend(upload);
+    NewPosition { own, last: ops.len() as u32 - 1 }
 }

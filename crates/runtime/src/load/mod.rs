@@ -11,6 +11,8 @@ mod gpu_staging;
 pub mod lower;
 mod per_rank;
 
+use std::rc::Rc;
+
 use goalc_base::diagnostic::Diagnostic;
 use goalc_base::{Error, Result};
 use goalc_schedule::check;
@@ -20,8 +22,9 @@ use goalc_schedule::passes::{self, Pass};
 
 use crate::communicator::Communicator;
 use crate::communicator::agreement::different;
-use crate::plan::{Knowledge, Plan};
-use lower::{Hints, urgencies};
+use crate::plan::{Analysis, Plan};
+use lower::priority::urgencies;
+use lower::{Hints, lower};
 
 /// How much of a schedule rank 0 gathers, in operations over all ranks.
 #[derive(Clone, Copy)]
@@ -56,9 +59,13 @@ impl Communicator {
     #[doc(hidden)]
     pub fn trust(&self, part: Schedule) -> Result<Plan> {
         let part = if part.ranks.len() == 1 { Ok(part) } else { self.own_part(&part) };
-        let plan = part.and_then(|part| {
-            check::check_ranks(&part).and_then(|()| Plan::new(self, part, &Hints::default(), Knowledge::default()))
-        });
+        let part = part.and_then(|part| check::check_ranks(&part).map(|()| part)).map_err(|error| self.abort(error))?;
+        self.lower_to_plan(part, &Hints::default(), Analysis::default())
+    }
+
+    /// A failure ends the job, because the other ranks go on without asking whether this one has its plan.
+    fn lower_to_plan(&self, part: Schedule, hints: &Hints, analysis: Analysis) -> Result<Plan> {
+        let plan = lower(part, hints).and_then(|executable| Plan::new(self, executable, Rc::new(analysis), None));
         plan.map_err(|error| self.abort(error))
     }
 
@@ -84,11 +91,11 @@ impl Communicator {
         });
         let own = part.as_ref().map_err(Error::clone);
         let outline = own.clone().map(|part| (Verbatim(part.outline()), part.num_operations()));
-        let (operations, expected) = self.consult(outline, |outlines| compare_outlines(own?, outlines))?;
+        let (operations, expected) = self.decide_on_root(outline, |outlines| compare_outlines(own?, outlines))?;
 
-        let mut knowledge = Knowledge { expected, ..Knowledge::default() };
+        let mut analysis = Analysis { expected, ..Analysis::default() };
         let (part, hints) = if operations <= limits.whole {
-            self.compile_on_root(part?, passes, &mut knowledge)?
+            self.compile_on_root(part?, passes, &mut analysis)?
         } else {
             let (part, mut checked) = self.compile_per_rank(part?, passes, limits.message_order)?;
             checked.warnings.push(format!(
@@ -98,16 +105,16 @@ impl Communicator {
             ));
             // Without a proof, it is not known that the schedule can do without buffering.
             let buffers_signals = checked.needs_buffering || !checked.deadlock_free;
-            knowledge.checked = checked;
+            analysis.checked = checked;
             (part, Hints { buffers_signals, ..Hints::default() })
         };
-        knowledge.buffers_signals = hints.buffers_signals;
-        Plan::new(self, part, &hints, knowledge).map_err(|error| self.abort(error))
+        analysis.buffers_signals = hints.buffers_signals;
+        self.lower_to_plan(part, &hints, analysis)
     }
 
     /// Rank 0 checks and optimises the whole schedule, and sends each rank its part of the result.
-    fn compile_on_root(&self, part: Schedule, passes: &[Pass], knowledge: &mut Knowledge) -> Result<(Schedule, Hints)> {
-        let (Verbatim(mut compiled), hints, checked) = self.consult(Ok(Verbatim(part.clone())), |parts| {
+    fn compile_on_root(&self, part: Schedule, passes: &[Pass], analysis: &mut Analysis) -> Result<(Schedule, Hints)> {
+        let (Verbatim(mut compiled), hints, checked) = self.decide_on_root(Ok(Verbatim(part.clone())), |parts| {
             let mut whole = part.join_received(parts)?;
             let (flow, checked) = if passes.is_empty() {
                 check::analyse(&whole)?
@@ -115,7 +122,7 @@ impl Communicator {
                 let (optimized, flow, report) = passes::optimize_with_flow(&whole, self.machine(), passes)?;
                 whole = optimized;
                 let checked = report.checked.clone();
-                knowledge.optimized = Some(report);
+                analysis.optimized = Some(report);
                 (flow, checked)
             };
             flow.matching.pin_classic(&mut whole);
@@ -130,12 +137,12 @@ impl Communicator {
                 (Verbatim(part), hints, checked.clone())
             };
             let answers = (0..whole.size).map(answer).collect();
-            knowledge.whole = Some(whole);
+            analysis.whole = Some(whole);
             Ok(answers)
         })?;
         // Source texts are not sent, since every rank has them.
         compiled.origins.sources = part.origins.sources;
-        knowledge.checked = checked;
+        analysis.checked = checked;
         Ok((compiled, hints))
     }
 }

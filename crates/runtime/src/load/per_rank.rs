@@ -37,7 +37,7 @@ impl Communicator {
             && self.hosts().num_hosts() > 1
             && part.implements() != Some(Collective::Barrier);
         let segment = is_cut.then_some(self.machine().network.eager_limit.max(SMALLEST_SEGMENT));
-        if let Some(segment) = self.consult(Ok(()), |ranks| Ok(vec![segment; ranks.len()]))? {
+        if let Some(segment) = self.decide_on_root(Ok(()), |ranks| Ok(vec![segment; ranks.len()]))? {
             passes::cut(&mut part, segment).map_err(|error| self.abort(error))?;
         }
         Ok((part, report))
@@ -59,7 +59,8 @@ impl Communicator {
     fn prove_deadlock_free(&self, part: &Schedule, max_gathered: u64) -> Result<Report> {
         let order = check::message_order(part);
         let own_operations = order.as_ref().map(Schedule::num_operations).map_err(Error::clone);
-        let operations = self.consult(own_operations, |counts| Ok(vec![counts.iter().sum::<u64>(); counts.len()]))?;
+        let operations =
+            self.decide_on_root(own_operations, |counts| Ok(vec![counts.iter().sum::<u64>(); counts.len()]))?;
         if operations > max_gathered {
             let mut report = Report::default();
             report.warnings.push(format!(
@@ -67,7 +68,7 @@ impl Communicator {
             ));
             return Ok(report);
         }
-        self.consult(order.map(Verbatim), |orders| {
+        self.decide_on_root(order.map(Verbatim), |orders| {
             let report = check::check_message_order(&part.join_received(orders)?)?;
             Ok(vec![report; self.size()])
         })

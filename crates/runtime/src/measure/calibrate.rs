@@ -7,7 +7,7 @@ use goalc_base::Result;
 use goalc_schedule::ir::{Builder, ElementType, ReduceOp, Role};
 use goalc_schedule::model::{Compute, Link, Machine};
 
-use super::harness::barrier;
+use super::barrier::barrier;
 use crate::communicator::Communicator;
 use crate::execute::bind::Bind;
 use crate::plan::Plan;
@@ -122,7 +122,7 @@ impl Probe<'_> {
             *time = started.elapsed().as_nanos() as f64;
         }
         times.sort_by(f64::total_cmp);
-        self.world.consult(Ok(times), |all| Ok(vec![all[self.ranks[0]]; all.len()]))
+        self.world.decide_on_root(Ok(times), |all| Ok(vec![all[self.ranks[0]]; all.len()]))
     }
 
     fn time(&self, pattern: Pattern, count: u64, bytes: u64, pauses: [Duration; 2]) -> Result<f64> {

@@ -5,6 +5,7 @@ mod passes;
 mod per_rank;
 mod random;
 mod shuffled;
+mod unwinding;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -14,7 +15,7 @@ use goalc_schedule::ir::{ElementType, ReduceOp};
 use goalc_schedule::lang::{Instance, Template};
 use goalc_schedule::passes::Pass;
 
-use crate::memory::{Arena, Fold};
+use crate::memory::{Arena, BuiltInReduction};
 use crate::*;
 use random::Case;
 
@@ -133,16 +134,16 @@ fn concurrent_runs_keep_their_messages_apart() {
     }
 }
 
-/// Letters of one exchange must never be taken for the next one's.
+/// Control messages of one exchange must never be taken for the next one's.
 fn discover_back_to_back(world: &Communicator) -> Result<()> {
     let writes = |round: usize, from: usize, to: usize| (round * 7 + from * 3 + to * to).is_multiple_of(3);
     for round in 0..200 {
-        let letter = |from: usize| vec![(round + from) as u8; round % 5];
-        let letters =
-            (0..world.size()).filter(|&to| writes(round, world.rank(), to)).map(|to| (to, letter(world.rank())));
+        let message = |from: usize| vec![(round + from) as u8; round % 5];
+        let messages =
+            (0..world.size()).filter(|&to| writes(round, world.rank(), to)).map(|to| (to, message(world.rank())));
         let expected =
-            (0..world.size()).filter(|&from| writes(round, from, world.rank())).map(|from| (from, letter(from)));
-        assert_eq!(world.discover(letters.collect())?, expected.collect::<Vec<_>>());
+            (0..world.size()).filter(|&from| writes(round, from, world.rank())).map(|from| (from, message(from)));
+        assert_eq!(world.discover(messages.collect())?, expected.collect::<Vec<_>>());
     }
     Ok(())
 }
@@ -191,7 +192,7 @@ fn fold<T: goalc_schedule::ir::Element>(op: &ReduceOp, left: &[T], right: &[T]) 
         arena.bytes().copy_from_slice(bytemuck::cast_slice(values));
         arena
     });
-    Fold::new(op, T::TYPE).unwrap().apply(a.span(), b.span(), a.span());
+    BuiltInReduction::new(op, T::TYPE).unwrap().apply(a.span(), b.span(), a.span());
     bytemuck::pod_collect_to_vec(a.bytes())
 }
 
@@ -217,18 +218,18 @@ fn reductions_wrap_and_treat_nan_and_zero_alike_on_either_side() {
     assert_eq!(fold(&ReduceOp::Xor, &[0b1100_i64; 9], &[0b1010; 9]), [0b0110; 9]);
     let complex = |re: f32, im| [num_complex::Complex::new(re, im); 9];
     assert_eq!(fold(&ReduceOp::Prod, &complex(1.0, 2.0), &complex(3.0, 4.0)), complex(-5.0, 10.0));
-    assert!(Fold::new(&ReduceOp::Max, ElementType::C128).is_none());
+    assert!(BuiltInReduction::new(&ReduceOp::Max, ElementType::C128).is_none());
 }
 
 #[test]
 fn a_trial_notices_wrong_data() {
     let error = Communicator::threads(2, &options(), |world| {
         let ring = goalc_schedule::lang::Template::from_library("allreduce/ring")?;
-        let mut trial = Trial::new(&world.load(&ring, &Default::default(), &[])?)?;
-        trial.run()?;
-        assert!(trial.verify()?);
-        trial.bytes("dst").unwrap()[8 * 77] ^= world.rank() as u8;
-        trial.verify()
+        let mut harness = Harness::new(&world.load(&ring, &Default::default(), &[])?)?;
+        harness.run()?;
+        assert!(harness.verify()?);
+        harness.bytes("dst").unwrap()[8 * 77] ^= world.rank() as u8;
+        harness.verify()
     });
     assert_eq!(error.unwrap_err().message(), "wrong data: on rank 1, dst[77..78] is not what allreduce gives");
 }

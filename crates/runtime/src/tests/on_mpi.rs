@@ -2,6 +2,7 @@
 
 use std::process::{Command, Output};
 
+use mpi::environment::Universe;
 use mpi::traits::{Communicator as _, Destination, Source};
 
 use super::*;
@@ -10,9 +11,14 @@ const INSIDE: &str = "GOALC_TEST_UNDER_MPI";
 
 /// Runs `body` on that many processes. Only the process that started them gets a result.
 fn on_processes(ranks: usize, body: impl FnOnce(&mpi::topology::SimpleCommunicator) -> Result<()>) -> Option<Output> {
+    with_universe(ranks, |universe| body(&universe.world()))
+}
+
+/// The same for a body that finalises MPI itself, by dropping the universe.
+fn with_universe(ranks: usize, body: impl FnOnce(Universe) -> Result<()>) -> Option<Output> {
     if std::env::var_os(INSIDE).is_some() {
         let (universe, _) = mpi::initialize_with_threading(mpi::Threading::Multiple).unwrap();
-        body(&universe.world()).unwrap();
+        body(universe).unwrap();
         return None;
     }
     let environment =
@@ -26,7 +32,11 @@ fn on_processes(ranks: usize, body: impl FnOnce(&mpi::topology::SimpleCommunicat
 }
 
 fn passes_on(ranks: usize, body: impl FnOnce(&mpi::topology::SimpleCommunicator) -> Result<()>) {
-    if let Some(Output { status, stdout, stderr }) = on_processes(ranks, body) {
+    assert_all_passed(ranks, on_processes(ranks, body));
+}
+
+fn assert_all_passed(ranks: usize, output: Option<Output>) {
+    if let Some(Output { status, stdout, stderr }) = output {
         let passed = String::from_utf8_lossy(&stdout).matches("1 passed").count();
         assert!(status.success() && passed == ranks, "{}", String::from_utf8_lossy(&stderr));
     }
@@ -93,4 +103,51 @@ fn a_message_above_two_gibibytes_arrives_whole() {
         assert_eq!(marks.map(|at| x[at]), [1, 2, 3, 4, 5]);
         Ok(())
     });
+}
+
+#[test]
+fn nothing_runs_once_mpi_is_finalised() {
+    let body = |universe: Universe| {
+        let mpi_world = universe.world();
+        let mut plans = Vec::new();
+        for options in [options(), Options { shared_memory: false, progress_thread: true, ..options() }] {
+            let world = Communicator::from_mpi(&mpi_world, &options)?;
+            plans.push((shift(&world)?, world));
+        }
+        drop(universe);
+
+        let mut errors = vec![Communicator::from_mpi(&mpi_world, &options()).map(drop)];
+        let (src, mut dst) = ([0_u64; 300], [0_u64; 300]);
+        for (plan, world) in &plans {
+            errors.push(plan.run([Bind::input("src", &src), Bind::output("dst", &mut dst)]));
+            errors.push(scope(|scope| {
+                scope.start(plan, [Bind::input("src", &src), Bind::output("dst", &mut dst)]).map(drop)
+            }));
+            errors.push(shift(world).map(drop));
+            errors.push(collective::Collectives::new(world).run(collective::Call::barrier()));
+        }
+        for error in errors {
+            assert!(error.unwrap_err().message().contains("MPI has been finalised"));
+        }
+        Ok(())
+    };
+    assert_all_passed(2, with_universe(2, body));
+}
+
+#[test]
+fn finalising_mpi_during_a_run_ends_every_process() {
+    let body = |universe: Universe| {
+        let plan = shift(&Communicator::from_mpi(&universe.world(), &options())?)?;
+        let (src, mut dst) = ([0_u64; 300], [0_u64; 300]);
+        scope(|scope| {
+            let request = scope.start(&plan, [Bind::input("src", &src), Bind::output("dst", &mut dst)])?;
+            drop(universe);
+            request.wait()
+        })
+    };
+    if let Some(Output { status, stderr, .. }) = with_universe(2, body) {
+        let stderr = String::from_utf8_lossy(&stderr);
+        assert!(stderr.contains("error: MPI is being finalised while a schedule is running"), "{stderr}");
+        assert_eq!(status.code(), Some(2));
+    }
 }

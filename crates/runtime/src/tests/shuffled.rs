@@ -3,15 +3,14 @@
 use fastrand::Rng;
 use goalc_base::{Error, Result};
 
-use crate::execute::executable::Way;
 use crate::memory::Span;
 use crate::transport::threads::Threads;
-use crate::transport::{Letter, Token, Transfer, Transport};
+use crate::transport::{ControlMessage, Direction, Token, Transfer, Transport};
 
 struct Shuffled {
     inner: Threads,
     rng: Rng,
-    unposted: Vec<(Way, u32, Transfer)>,
+    unposted: Vec<(Direction, u32, Transfer)>,
     unreported: Vec<Token>,
 }
 
@@ -24,13 +23,13 @@ fn draw<T>(rng: &mut Rng, from: &mut Vec<T>) -> Option<T> {
 }
 
 impl Transport for Shuffled {
-    fn post(&mut self, way: Way, peer: u32, transfer: Transfer) {
-        self.unposted.push((way, peer, transfer));
+    fn post(&mut self, direction: Direction, peer: u32, transfer: Transfer) {
+        self.unposted.push((direction, peer, transfer));
     }
 
     fn poll(&mut self, done: &mut Vec<Token>) -> Result<()> {
-        if let Some((way, peer, transfer)) = draw(&mut self.rng, &mut self.unposted) {
-            self.inner.post(way, peer, transfer);
+        if let Some((direction, peer, transfer)) = draw(&mut self.rng, &mut self.unposted) {
+            self.inner.post(direction, peer, transfer);
         }
         self.inner.poll(&mut self.unreported)?;
         done.extend(draw(&mut self.rng, &mut self.unreported));
@@ -45,26 +44,26 @@ impl Transport for Shuffled {
         self.inner.id_space()
     }
 
-    fn is_crowded(&self) -> bool {
+    fn is_oversubscribed(&self) -> bool {
         true
     }
 
     fn reserve(&mut self, _: usize) {}
 
-    fn attend(&mut self) -> Result<()> {
-        self.inner.attend()
+    fn on_stall(&mut self) -> Result<()> {
+        self.inner.on_stall()
     }
 
-    fn has_left(&self, _: u32) -> bool {
+    fn has_exited(&self, _: u32) -> bool {
         false
     }
 
-    fn send_letters(&mut self, letters: Vec<Letter>) {
-        self.inner.send_letters(letters);
+    fn start_exchange(&mut self, messages: Vec<ControlMessage>) {
+        self.inner.start_exchange(messages);
     }
 
-    fn collect_letters(&mut self) -> Result<Option<Vec<Letter>>> {
-        self.inner.collect_letters()
+    fn poll_exchange(&mut self) -> Result<Option<Vec<ControlMessage>>> {
+        self.inner.poll_exchange()
     }
 
     fn fail(&mut self, error: Error, add_waiting: &dyn Fn(Error) -> Error) -> Error {

@@ -1,44 +1,46 @@
-//! Messages between two ranks that share memory.
+//! Messages between two ranks that share memory, over a [`Ring`] in each direction.
 //!
-//! A send streams into the ring as soon as it starts. The receiver leaves it there until it wants it, unless it waits for
-//! something behind it, in which case it sets the message aside.
+//! The protocol is eager at every size: a send streams into the ring in fragments as soon as it starts. The receiver leaves
+//! a message there until its receive starts. Only if it waits for one further back does it copy the message out, into
+//! what MPI calls the queue of unexpected messages.
 
 use std::collections::VecDeque;
 
 use super::ring::{Fragment, Ring};
-use super::{Token, Transfer};
-use crate::execute::executable::Way;
-use crate::memory::{Arena, Fold, Span};
+use super::{Direction, Token, Transfer};
+use crate::memory::{Arena, BuiltInReduction, Span};
 
-/// A message is cut into about this many fragments, within the limits below, so that its two copies overlap.
+/// A message is cut into about this many fragments, so that copying into the ring overlaps with copying out of it.
 const FRAGMENTS: usize = 4;
+/// Bytes below which a fragment's header and credit would cost more than the overlap gains.
 const SMALLEST_FRAGMENT: usize = 2 << 10;
+/// Bytes up to which a fragment fits a first-level cache, and the receiver soon has one to start on.
 const LARGEST_FRAGMENT: usize = 16 << 10;
 
-/// A reduction that takes one operand straight from the ring.
+/// Makes a receive reduce each fragment straight out of the ring, and not copy it first.
 #[derive(Clone, Copy)]
-pub struct Fused {
-    pub fold: Fold,
-    pub other: Span,
+pub struct ReduceOnArrival {
+    pub reduction: BuiltInReduction,
+    pub other_operand: Span,
     pub arrives_on_left: bool,
 }
 
-/// A message whose size is not the one that its receive expects.
-pub struct Misfit(pub Token);
+/// A receive whose message is not of the size that it expects.
+pub struct SizeMismatch(pub Token);
 
 struct Outgoing {
     transfer: Transfer,
-    sent: usize,
+    sent_bytes: usize,
 }
 
 struct Incoming {
     transfer: Transfer,
-    fused: Option<Fused>,
-    received: usize,
+    on_arrival: Option<ReduceOnArrival>,
+    received_bytes: usize,
 }
 
-#[derive(Default)]
-struct SetAside {
+/// What has arrived of a message whose receive has not started.
+struct Unexpected {
     bytes: Vec<u8>,
     is_whole: bool,
 }
@@ -47,23 +49,29 @@ pub struct Channel {
     outward: Ring,
     inward: Ring,
     sending: VecDeque<Outgoing>,
-    receiving: ById<Incoming>,
-    early: ById<SetAside>,
-    spare: Vec<Vec<u8>>,
+    receiving: SortedById<Incoming>,
+    unexpected: SortedById<Unexpected>,
+    /// The emptied buffers of unexpected messages, for use again.
+    spare_buffers: Vec<Vec<u8>>,
 }
 
 impl Channel {
     pub fn new(outward: Span, inward: Span) -> Self {
-        let (outward, inward) = (Ring::new(outward), Ring::new(inward));
-        let (receiving, early) = (ById(VecDeque::new()), ById(VecDeque::new()));
-        Self { outward, inward, sending: VecDeque::new(), receiving, early, spare: Vec::new() }
+        Self {
+            outward: Ring::new(outward),
+            inward: Ring::new(inward),
+            sending: VecDeque::new(),
+            receiving: SortedById(VecDeque::new()),
+            unexpected: SortedById(VecDeque::new()),
+            spare_buffers: Vec::new(),
+        }
     }
 
     /// Makes room for that many messages at once, so that no later run has to.
-    pub fn reserve(&mut self, way: Way, messages: usize) {
-        match way {
-            Way::Send => self.sending.reserve(messages),
-            Way::Receive => self.receiving.0.reserve(messages),
+    pub fn reserve(&mut self, direction: Direction, messages: usize) {
+        match direction {
+            Direction::Send => self.sending.reserve(messages),
+            Direction::Receive => self.receiving.0.reserve(messages),
         }
     }
 
@@ -74,7 +82,7 @@ impl Channel {
     /// Starts a send, and says whether it has already finished.
     #[inline]
     pub fn send(&mut self, transfer: Transfer) -> bool {
-        let mut outgoing = Outgoing { transfer, sent: 0 };
+        let mut outgoing = Outgoing { transfer, sent_bytes: 0 };
         let is_done = self.sending.is_empty() && outgoing.push(&mut self.outward);
         if !is_done {
             self.sending.push_back(outgoing);
@@ -82,15 +90,16 @@ impl Channel {
         is_done
     }
 
-    /// Starts a receive, and says whether it has already finished. If it is fused, its data is the reduction's result.
+    /// Starts a receive, and says whether it has already finished. With `on_arrival`, its data is the reduction's result.
     #[inline]
-    pub fn receive(&mut self, transfer: Transfer, fused: Option<Fused>) -> Result<bool, Misfit> {
-        let (mut incoming, id) = (Incoming { transfer, fused, received: 0 }, transfer.id);
-        if let Ok(position) = self.early.find(id) {
-            let SetAside { mut bytes, is_whole } = self.early.remove(position);
+    pub fn receive(&mut self, transfer: Transfer, on_arrival: Option<ReduceOnArrival>) -> Result<bool, SizeMismatch> {
+        let id = transfer.id;
+        let mut incoming = Incoming { transfer, on_arrival, received_bytes: 0 };
+        if let Ok(position) = self.unexpected.find(id) {
+            let Unexpected { mut bytes, is_whole } = self.unexpected.remove(position);
             Span::lend(&bytes, |data| incoming.take(Fragment { id, is_last: is_whole, data }))?;
             bytes.clear();
-            self.spare.push(bytes);
+            self.spare_buffers.push(bytes);
             if is_whole {
                 return Ok(true);
             }
@@ -105,52 +114,58 @@ impl Channel {
         Ok(false)
     }
 
-    /// Moves a ringful at most in each direction, and says whether anything moved.
+    /// Sends and receives a bounded amount, so that neither starves the other. Says whether anything moved.
     #[inline]
-    pub fn poll(&mut self, done: &mut Vec<Token>) -> Result<bool, Misfit> {
+    pub fn poll(&mut self, done: &mut Vec<Token>) -> Result<bool, SizeMismatch> {
         let mut has_moved = false;
         while let Some(outgoing) = self.sending.front_mut() {
-            let before = outgoing.sent;
+            let sent_before = outgoing.sent_bytes;
             let is_done = outgoing.push(&mut self.outward);
-            has_moved |= is_done || outgoing.sent > before;
+            has_moved |= is_done || outgoing.sent_bytes > sent_before;
             if !is_done {
                 break;
             }
             done.push(outgoing.transfer.token);
             self.sending.pop_front();
         }
-        let mut allowance = self.inward.capacity() / 2;
-        while let Some(fragment) = (allowance > 0 && !self.receiving.0.is_empty()).then(|| self.inward.peek()).flatten()
+        let mut budget = self.inward.capacity() / 2;
+        while budget > 0
+            && !self.receiving.0.is_empty()
+            && let Some(fragment) = self.inward.peek()
         {
             self.deliver(fragment, done)?;
             self.inward.pop(fragment);
-            (has_moved, allowance) = (true, allowance.saturating_sub(fragment.data.len() + Arena::LINE));
+            has_moved = true;
+            // Even an empty fragment costs a cache line.
+            budget = budget.saturating_sub(fragment.data.len() + Arena::LINE);
         }
         Ok(has_moved)
     }
 
+    /// Gives a fragment to its receive or, if that has not started, keeps a copy.
     #[inline]
-    fn deliver(&mut self, fragment: Fragment, done: &mut Vec<Token>) -> Result<(), Misfit> {
+    fn deliver(&mut self, fragment: Fragment, done: &mut Vec<Token>) -> Result<(), SizeMismatch> {
         if let Ok(position) = self.receiving.find(fragment.id) {
-            self.receiving.0[position].1.take(fragment)?;
+            self.receiving.at(position).take(fragment)?;
             if fragment.is_last {
                 done.push(self.receiving.remove(position).transfer.token);
             }
             return Ok(());
         }
-        let position = self.early.find(fragment.id).unwrap_or_else(|position| {
-            self.early.insert(fragment.id, SetAside { bytes: self.spare.pop().unwrap_or_default(), is_whole: false });
+        let position = self.unexpected.find(fragment.id).unwrap_or_else(|position| {
+            let bytes = self.spare_buffers.pop().unwrap_or_default();
+            self.unexpected.insert(fragment.id, Unexpected { bytes, is_whole: false });
             position
         });
-        let set_aside = &mut self.early.0[position].1;
-        fragment.data.append_to(&mut set_aside.bytes);
-        set_aside.is_whole = fragment.is_last;
+        let unexpected = self.unexpected.at(position);
+        fragment.data.append_to(&mut unexpected.bytes);
+        unexpected.is_whole = fragment.is_last;
         Ok(())
     }
 }
 
 impl Outgoing {
-    /// Pushes up to half a ringful, and says whether that was the rest.
+    /// Pushes up to half the ring's capacity, and says whether that was the rest of the message.
     #[inline]
     fn push(&mut self, ring: &mut Ring) -> bool {
         let Transfer { id, data, .. } = self.transfer;
@@ -158,14 +173,15 @@ impl Outgoing {
             return ring.push(Fragment { id, is_last: true, data });
         }
         let usual = (data.len() / FRAGMENTS).next_multiple_of(Arena::LINE).clamp(SMALLEST_FRAGMENT, LARGEST_FRAGMENT);
-        let pause = self.sent + ring.capacity() / 2;
-        while self.sent < pause {
-            let len = (data.len() - self.sent).min(usual).min(ring.capacity() / 4);
-            let is_last = self.sent + len == data.len();
-            if !ring.push(Fragment { id, is_last, data: data.slice(self.sent, len) }) {
+        let stop_at = self.sent_bytes + ring.capacity() / 2;
+        while self.sent_bytes < stop_at {
+            let remaining = data.len() - self.sent_bytes;
+            let len = remaining.min(usual).min(ring.capacity() / FRAGMENTS);
+            let is_last = len == remaining;
+            if !ring.push(Fragment { id, is_last, data: data.slice(self.sent_bytes, len) }) {
                 break;
             }
-            self.sent += len;
+            self.sent_bytes += len;
             if is_last {
                 return true;
             }
@@ -175,41 +191,50 @@ impl Outgoing {
 }
 
 impl Incoming {
+    /// Copies or reduces the message's next fragment into place.
     #[inline]
-    fn take(&mut self, Fragment { is_last, data, .. }: Fragment) -> Result<(), Misfit> {
-        let room = self.transfer.data.len() - self.received;
-        if data.len() > room || is_last != (data.len() == room) {
-            return Err(Misfit(self.transfer.token));
+    fn take(&mut self, Fragment { is_last, data, .. }: Fragment) -> Result<(), SizeMismatch> {
+        let remaining = self.transfer.data.len() - self.received_bytes;
+        if data.len() > remaining || is_last != (data.len() == remaining) {
+            return Err(SizeMismatch(self.transfer.token));
         }
-        let into = self.transfer.data.slice(self.received, data.len());
-        match self.fused {
+        let into = self.transfer.data.slice(self.received_bytes, data.len());
+        match self.on_arrival {
             None => into.copy_from(data),
-            Some(Fused { fold, other, arrives_on_left }) => {
-                let other = other.slice(self.received, data.len());
-                if arrives_on_left { fold.apply(data, other, into) } else { fold.apply(other, data, into) }
+            Some(ReduceOnArrival { reduction, other_operand, arrives_on_left }) => {
+                let other = other_operand.slice(self.received_bytes, data.len());
+                if arrives_on_left { reduction.apply(data, other, into) } else { reduction.apply(other, data, into) }
             }
         }
-        self.received += data.len();
+        self.received_bytes += data.len();
         Ok(())
     }
 }
 
-/// Entries sorted by ids that wrap. Nearly all come at the back and go at the front.
-struct ById<T>(VecDeque<(u32, T)>);
+/// A map from message ids, for entries that nearly all come at the back and go at the front.
+///
+/// Ids wrap, so they are compared by their signed difference, as in serial number arithmetic (RFC 1982).
+struct SortedById<T>(VecDeque<(u32, T)>);
 
-impl<T> ById<T> {
+impl<T> SortedById<T> {
+    /// The entry's position, or else where it would go.
     #[inline]
     fn find(&self, id: u32) -> Result<usize, usize> {
         match self.0.front() {
             None => Err(0),
-            Some(first) if first.0 == id => Ok(0),
-            Some(_) => self.0.binary_search_by(|entry| (entry.0.wrapping_sub(id) as i32).cmp(&0)),
+            Some(&(first, _)) if first == id => Ok(0),
+            Some(_) => self.0.binary_search_by(|&(other, _)| (other.wrapping_sub(id) as i32).cmp(&0)),
         }
     }
 
     #[inline]
+    fn at(&mut self, position: usize) -> &mut T {
+        &mut self.0[position].1
+    }
+
+    #[inline]
     fn insert(&mut self, id: u32, entry: T) {
-        if self.0.back().is_none_or(|last| id.wrapping_sub(last.0) as i32 > 0) {
+        if self.0.back().is_none_or(|&(last, _)| id.wrapping_sub(last) as i32 > 0) {
             self.0.push_back((id, entry));
         } else {
             let (Ok(position) | Err(position)) = self.find(id);

@@ -1,4 +1,4 @@
-//! Ranks as MPI processes. This and `mpi_domain` are the only modules of the library that call MPI.
+//! Ranks as MPI processes. This, `mpi_domain` and `mpi_finalize` are the only modules of the library that call MPI.
 //!
 //! Ranks on one host exchange through rings in a shared segment if all of them can attach it, and otherwise by MPI's
 //! messages. Calls go to `PMPI_`, so that a profiler counts only the program's own.
@@ -13,16 +13,16 @@ use goalc_schedule::ir::Hosts;
 use mpi::ffi::*;
 
 use super::mpi_domain::{CONTROL_TAGS, TagBlock, result_of};
+use super::mpi_finalize::abort_job;
 use super::ring::ring_bytes;
 use super::shared_segment::{SegmentName, SharedSegment};
-use super::{Letter, Token, Transfer, Transport};
-use crate::execute::executable::Way;
+use super::{ControlMessage, Direction, Token, Transfer, Transport};
 use crate::memory::Span;
 
-/// Letters take this many control tags in turns, so that those of one exchange are never taken for the next one's.
-const LETTER_TAGS: u32 = 2;
+/// Control messages take this many control tags in turns, so that those of one exchange are never taken for the next one's.
+const EXCHANGE_TAGS: u32 = 2;
 /// The control tag of the barrier that ends an exchange.
-const BARRIER_TAG: u32 = LETTER_TAGS;
+const BARRIER_TAG: u32 = EXCHANGE_TAGS;
 const _: () = assert!(BARRIER_TAG < CONTROL_TAGS);
 /// Waits that may end without a call to MPI, within one tick of the clock. A probe costs as much as a small collective.
 const WAITS_PER_PROBE: u32 = 64;
@@ -64,11 +64,11 @@ struct HostRings {
 #[derive(Default)]
 struct Exchange {
     number: u32,
-    outgoing: Vec<Letter>,
-    /// The sends of the letters at first, and then the two messages of the barrier's current round.
+    outgoing: Vec<ControlMessage>,
+    /// The sends of the messages at first, and then the two messages of the barrier's current round.
     pending: Vec<MPI_Request>,
     barrier_rounds: u32,
-    incoming: Vec<Letter>,
+    incoming: Vec<ControlMessage>,
 }
 
 // SAFETY: handles are plain values. Only the progress thread moves them, and the domain made sure that MPI allows it.
@@ -152,10 +152,10 @@ impl Mpi {
         self.addresses[self.rank as usize]
     }
 
-    /// Receives the letters that have arrived.
-    fn receive_letters(&mut self) {
+    /// Receives the messages that have arrived.
+    fn receive_control_messages(&mut self) {
         let (communicator, tag) = (self.communicator, self.own_address().control_tag(self.exchange.number));
-        // SAFETY: each letter is received into as many bytes as the probe found. No other thread receives with this tag.
+        // SAFETY: each message is received into as many bytes as the probe found. No other thread receives with this tag.
         unsafe {
             let mut status: MPI_Status = std::mem::zeroed();
             while result_of!(|flag| PMPI_Iprobe(RSMPI_ANY_SOURCE, tag, communicator, flag, &mut status)) != 0 {
@@ -231,8 +231,8 @@ impl Transport for Mpi {
         self.id_space
     }
 
-    fn is_crowded(&self) -> bool {
-        self.tags.domain.is_crowded
+    fn is_oversubscribed(&self) -> bool {
+        self.tags.domain.is_oversubscribed
     }
 
     fn reserve(&mut self, transfers: usize) {
@@ -241,19 +241,19 @@ impl Transport for Mpi {
         self.finished.reserve(transfers);
     }
 
-    fn post(&mut self, way: Way, peer: u32, Transfer { token, id, data }: Transfer) {
+    fn post(&mut self, direction: Direction, peer: u32, Transfer { token, id, data }: Transfer) {
         let (start, count) = (data.as_ptr().cast::<c_void>(), data.len() as c_int);
         let Address { domain_rank: peer, tag_block: their_block } = self.addresses[peer as usize];
-        let block = if let Way::Send = way { their_block } else { self.tags.number };
+        let block = if let Direction::Send = direction { their_block } else { self.tags.number };
         let tag = (block * self.tags.domain.tags_per_block + (id & (self.id_space - 1))) as c_int;
         // SAFETY: the span stays valid, and is left alone, until the request finishes or the process aborts. Lowering has
         // cut it to fit an `int`.
         self.requests.push(unsafe {
-            result_of!(|request| match way {
-                Way::Receive => PMPI_Irecv(start, count, RSMPI_UINT8_T, peer, tag, self.communicator, request),
-                Way::Send if self.is_synchronous =>
+            result_of!(|request| match direction {
+                Direction::Receive => PMPI_Irecv(start, count, RSMPI_UINT8_T, peer, tag, self.communicator, request),
+                Direction::Send if self.is_synchronous =>
                     PMPI_Issend(start, count, RSMPI_UINT8_T, peer, tag, self.communicator, request),
-                Way::Send => PMPI_Isend(start, count, RSMPI_UINT8_T, peer, tag, self.communicator, request),
+                Direction::Send => PMPI_Isend(start, count, RSMPI_UINT8_T, peer, tag, self.communicator, request),
             })
         });
         self.tokens.push(token);
@@ -283,7 +283,7 @@ impl Transport for Mpi {
     }
 
     /// The host's own messages move only while MPI is being called.
-    fn attend(&mut self) -> Result<()> {
+    fn on_stall(&mut self) -> Result<()> {
         if self.requests.is_empty() {
             self.probe();
         }
@@ -300,17 +300,18 @@ impl Transport for Mpi {
         }
     }
 
-    fn has_left(&self, _: u32) -> bool {
+    fn has_exited(&self, _: u32) -> bool {
         false
     }
 
-    fn send_letters(&mut self, letters: Vec<Letter>) {
+    fn start_exchange(&mut self, messages: Vec<ControlMessage>) {
         let Self { exchange, communicator, addresses, .. } = self;
-        *exchange = Exchange { number: (exchange.number + 1) % LETTER_TAGS, outgoing: letters, ..Exchange::default() };
+        *exchange =
+            Exchange { number: (exchange.number + 1) % EXCHANGE_TAGS, outgoing: messages, ..Exchange::default() };
         for (to, bytes) in &exchange.outgoing {
             let (count, address) = (bytes.len() as c_int, addresses[*to]);
             let (to, tag) = (address.domain_rank, address.control_tag(exchange.number));
-            // SAFETY: the letter is kept until the exchange is over, and its length was checked.
+            // SAFETY: the message is kept until the exchange is over, and its length was checked.
             exchange.pending.push(unsafe {
                 result_of!(|request| PMPI_Issend(
                     bytes.as_ptr().cast(),
@@ -325,9 +326,9 @@ impl Transport for Mpi {
         }
     }
 
-    /// A rank enters the barrier once all its letters have been taken, so when the barrier ends none is on its way.
-    fn collect_letters(&mut self) -> Result<Option<Vec<Letter>>> {
-        self.receive_letters();
+    /// A rank enters the barrier once all its messages have been taken, so when the barrier ends none is on its way.
+    fn poll_exchange(&mut self) -> Result<Option<Vec<ControlMessage>>> {
+        self.receive_control_messages();
         loop {
             let (count, requests) = (self.exchange.pending.len() as c_int, self.exchange.pending.as_mut_ptr());
             // SAFETY: there are that many requests, each live or null.
@@ -343,21 +344,14 @@ impl Transport for Mpi {
 
     /// Requests in flight point into the host's buffers and cannot be taken back, so there is no returning.
     fn fail(&mut self, error: Error, add_waiting: &dyn Fn(Error) -> Error) -> Error {
-        let status = error.kind().exit_status().into();
-        // There is nowhere left to report a failure to write.
-        let _ =
-            std::io::Write::write_all(&mut std::io::stderr(), format!("error: {}\n", add_waiting(error)).as_bytes());
-        goalc_base::files::discard_unfinished();
-        // SAFETY: it takes no pointers.
-        unsafe { PMPI_Abort(RSMPI_COMM_WORLD, status) };
-        std::process::exit(status)
+        abort_job(&add_waiting(error))
     }
 }
 
 impl Drop for Mpi {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            self.fail(Error::failed(format!("rank {} panicked", self.rank)), &|error| error);
+            abort_job(&Error::failed(format!("rank {} panicked", self.rank)));
         }
     }
 }

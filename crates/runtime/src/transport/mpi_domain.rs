@@ -13,6 +13,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use goalc_base::{Error, Result};
 use mpi::ffi::*;
 
+use super::mpi_finalize::is_finalized;
+
 /// The largest tag that MPI promises.
 const PROMISED_TAG: c_int = 32767;
 /// Tags in a block, below which a domain has fewer blocks instead. A run needs one for each message to the same peer.
@@ -37,7 +39,7 @@ pub struct MpiDomain {
     pub(super) communicator: MPI_Comm,
     rank: usize,
     host_leaders: Vec<usize>,
-    pub(super) is_crowded: bool,
+    pub(super) is_oversubscribed: bool,
     /// A power of two.
     pub(super) tags_per_block: u32,
     free_blocks: Mutex<Vec<u32>>,
@@ -73,13 +75,13 @@ impl MpiDomain {
             let communicator = result_of!(|new| PMPI_Comm_split(parent, 0, 0, new));
             PMPI_Comm_set_errhandler(communicator, RSMPI_ERRORS_ARE_FATAL);
             let rank = result_of!(|rank| PMPI_Comm_rank(communicator, rank)) as usize;
-            let (leader, is_crowded) = inspect_host(communicator, rank);
+            let (leader, is_oversubscribed) = inspect_host(communicator, rank);
             let host_leaders = allgather(communicator, &[leader]).into_iter().map(|leader| leader as usize).collect();
             let tags = largest_tag(parent) + 1;
             let blocks = (tags / SMALLEST_BLOCK).clamp(2, max_groups.max(1) + 1);
             let tags_per_block = 1 << (tags / blocks).ilog2();
             let free_blocks = Mutex::new((1..blocks).collect());
-            Ok(Arc::new(Self { communicator, rank, host_leaders, is_crowded, tags_per_block, free_blocks }))
+            Ok(Arc::new(Self { communicator, rank, host_leaders, is_oversubscribed, tags_per_block, free_blocks }))
         }
     }
 
@@ -120,11 +122,9 @@ impl TagBlock {
 
 impl Drop for MpiDomain {
     fn drop(&mut self) {
-        // SAFETY: the communicator is this domain's own, and every group that used it is gone.
-        unsafe {
-            if result_of!(|flag| PMPI_Finalized(flag)) == 0 {
-                PMPI_Comm_free(&mut self.communicator);
-            }
+        if !is_finalized() {
+            // SAFETY: the communicator is this domain's own, and every group that used it is gone.
+            unsafe { PMPI_Comm_free(&mut self.communicator) };
         }
     }
 }

@@ -1,23 +1,44 @@
-//! A queue of message fragments in shared memory, with one writer and one reader.
+//! A lock-free queue of message fragments in shared memory, with one writer and one reader.
 //!
-//! It is a line of credit, a circle of slots and a circle of data. A small fragment lies in its slot, so that it costs
-//! one cache line. The others lie in the data circle, at places that both ends work out alike.
+//! Its memory has three parts:
+//!
+//! - the credit, a word in which the reader publishes how far it has come;
+//! - a circle of slots, one for each fragment, each starting with a header word;
+//! - a circle of data, for the fragments that do not fit in their slots. Both ends work out the same places in it.
+//!
+//! The reader polls the next slot's header, and not a shared counter, so a small fragment costs one cache miss. The writer
+//! reads the credit only when the ring seems full. That is the method of Giacomoni, Moseley and Vachharajani,
+//! "FastForward for Efficient Pipeline Parallelism", 2008, for the reader, with a cached index for the writer.
 #![allow(unsafe_code)]
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::memory::{Arena, Span};
 
-/// Two lines, because processors fetch them in pairs.
+/// Two cache lines, because processors fetch them in pairs.
 const CREDIT_BYTES: usize = 128;
+/// The most fragments in a ring. A power of two, so that their count can wrap.
 const SLOTS: u32 = 64;
+/// Two cache lines too.
 const SLOT_BYTES: usize = 128;
 const HEADER_BYTES: usize = 8;
 const DATA_START: usize = CREDIT_BYTES + SLOTS as usize * SLOT_BYTES;
 
-/// The size of each ring when that many ranks share memory. A rank's rings take a few MiB, however many they are.
+/// The data circles of one rank's inward rings take about this many bytes together, within the limits below.
+const DATA_BYTES_PER_RANK: usize = 4 << 20;
+/// Enough for several fragments at once.
+const SMALLEST_DATA_BYTES: usize = 16 << 10;
+/// Small enough to stay in a second-level cache.
+const LARGEST_DATA_BYTES: usize = 128 << 10;
+
+// A header has, from its lowest bit: 8 bits of lap, whether the fragment is its message's last, 23 of length and 32 of id.
+const IS_LAST_SHIFT: u32 = 8;
+const LENGTH_SHIFT: u32 = 9;
+const ID_SHIFT: u32 = 32;
+
+/// The size of each ring when that many ranks share memory.
 pub fn ring_bytes(ranks: usize) -> usize {
-    DATA_START + ((4 << 20) / ranks.next_power_of_two()).clamp(16 << 10, 128 << 10)
+    DATA_START + (DATA_BYTES_PER_RANK / ranks.next_power_of_two()).clamp(SMALLEST_DATA_BYTES, LARGEST_DATA_BYTES)
 }
 
 /// A part of a message.
@@ -35,6 +56,18 @@ struct Position {
     byte: u32,
 }
 
+impl Position {
+    #[inline]
+    fn to_word(self) -> u64 {
+        u64::from(self.slot) << u32::BITS | u64::from(self.byte)
+    }
+
+    #[inline]
+    fn from_word(word: u64) -> Self {
+        Self { slot: (word >> u32::BITS) as u32, byte: word as u32 }
+    }
+}
+
 /// One end of a ring.
 pub struct Ring {
     memory: Span,
@@ -50,6 +83,7 @@ impl Ring {
         Self { memory, position: Position::default(), credit: Position::default() }
     }
 
+    /// The bytes of the data circle.
     pub fn capacity(&self) -> usize {
         self.memory.len() - DATA_START
     }
@@ -57,14 +91,19 @@ impl Ring {
     #[inline]
     fn word(&self, offset: usize) -> &AtomicU64 {
         // SAFETY: the credit and the headers are aligned words of the ring, and both ends access them only atomically.
-        unsafe { AtomicU64::from_ptr(self.memory.slice(offset, 8).as_ptr().cast()) }
+        unsafe { AtomicU64::from_ptr(self.memory.slice(offset, size_of::<u64>()).as_ptr().cast()) }
+    }
+
+    #[inline]
+    fn published_credit(&self) -> &AtomicU64 {
+        self.word(0)
     }
 
     fn slot_offset(&self) -> usize {
         CREDIT_BYTES + (self.position.slot % SLOTS) as usize * SLOT_BYTES
     }
 
-    /// Tells this round's header from the last round's.
+    /// How often the circle of slots has been started. It tells a new header from the one before, or from zeros.
     fn lap(&self) -> u8 {
         (self.position.slot / SLOTS + 1) as u8
     }
@@ -72,35 +111,41 @@ impl Ring {
     /// Where the next fragment's data lies, and the position after it.
     #[inline]
     fn locate(&self, len: usize) -> (Span, Position) {
-        let (Position { slot, mut byte }, capacity) = (self.position, self.capacity());
-        let slot = slot.wrapping_add(1);
+        let slot = self.position.slot.wrapping_add(1);
+        let mut byte = self.position.byte;
         if len <= SLOT_BYTES - HEADER_BYTES {
             return (self.memory.slice(self.slot_offset() + HEADER_BYTES, len), Position { slot, byte });
         }
+        let capacity = self.capacity();
         let mut offset = byte as usize & (capacity - 1);
         if offset + len > capacity {
-            (byte, offset) = (byte.wrapping_add((capacity - offset) as u32), 0);
+            // A fragment is never split, so the rest of the circle stays unused this time round.
+            byte = byte.wrapping_add((capacity - offset) as u32);
+            offset = 0;
         }
         let byte = byte.wrapping_add(len.next_multiple_of(Arena::LINE) as u32);
         (self.memory.slice(DATA_START + offset, len), Position { slot, byte })
     }
 
-    /// Writes a fragment of at most half the capacity, unless the ring is too full.
+    /// Writes a fragment of at most half the capacity, and says whether there was room.
     #[inline]
     pub fn push(&mut self, Fragment { id, is_last, data }: Fragment) -> bool {
-        let ((place, next), capacity) = (self.locate(data.len()), self.capacity());
+        let (target, next) = self.locate(data.len());
+        let capacity = self.capacity();
         let fits = |read: Position| {
             next.slot.wrapping_sub(read.slot) <= SLOTS && next.byte.wrapping_sub(read.byte) as usize <= capacity
         };
         if !fits(self.credit) {
-            let credit = self.word(0).load(Ordering::Acquire);
-            self.credit = Position { slot: (credit >> 32) as u32, byte: credit as u32 };
+            self.credit = Position::from_word(self.published_credit().load(Ordering::Acquire));
             if !fits(self.credit) {
                 return false;
             }
         }
-        place.copy_from(data);
-        let header = u64::from(id) << 32 | (data.len() as u64) << 9 | u64::from(is_last) << 8 | u64::from(self.lap());
+        target.copy_from(data);
+        let header = u64::from(id) << ID_SHIFT
+            | (data.len() as u64) << LENGTH_SHIFT
+            | u64::from(is_last) << IS_LAST_SHIFT
+            | u64::from(self.lap());
         self.word(self.slot_offset()).store(header, Ordering::Release);
         self.position = next;
         true
@@ -110,16 +155,17 @@ impl Ring {
     #[inline]
     pub fn peek(&self) -> Option<Fragment> {
         let header = self.word(self.slot_offset()).load(Ordering::Acquire);
-        (header as u8 == self.lap()).then(|| Fragment {
-            id: (header >> 32) as u32,
-            is_last: header >> 8 & 1 == 1,
-            data: self.locate((header as u32 >> 9) as usize).0,
-        })
+        if header as u8 != self.lap() {
+            return None;
+        }
+        let (data, _) = self.locate((header as u32 >> LENGTH_SHIFT) as usize);
+        Some(Fragment { id: (header >> ID_SHIFT) as u32, is_last: header >> IS_LAST_SHIFT & 1 == 1, data })
     }
 
+    /// Gives the room of the fragment that [`Ring::peek`] returned back to the writer.
     #[inline]
     pub fn pop(&mut self, fragment: Fragment) {
-        self.position = self.locate(fragment.data.len()).1;
-        self.word(0).store(u64::from(self.position.slot) << 32 | u64::from(self.position.byte), Ordering::Release);
+        (_, self.position) = self.locate(fragment.data.len());
+        self.published_credit().store(self.position.to_word(), Ordering::Release);
     }
 }

@@ -1,4 +1,7 @@
-//! Ranks as threads of one process.
+//! The transport between ranks that are threads of one process.
+//!
+//! Messages normally go through rings, as between MPI processes on one host. Without rings, the end of a message that comes
+//! first is noted in a table, and the end that comes second copies the data.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -7,159 +10,176 @@ use goalc_base::{Error, Result};
 use hashbrown::HashMap;
 
 use super::ring::ring_bytes;
-use super::{Letter, Token, Transfer, Transport};
-use crate::execute::executable::Way;
+use super::{ControlMessage, Direction, Token, Transfer, Transport};
 use crate::memory::{Arena, Span};
 
-/// Ranks that may add what they waited for to a failure.
-const MAX_WITNESSES: usize = 4;
+/// The most ranks that add what they waited for to a failure, so that it fits a screen.
+const MAX_QUOTED_RANKS: usize = 4;
 
 /// What the threads of a job share.
 pub struct Job {
-    /// Each rank's inward rings. Without them, a send waits for its receive and then copies directly.
+    /// Each rank's inward rings, or nothing.
     rings: Vec<Arena>,
-    has_left: Vec<AtomicBool>,
+    has_exited: Vec<AtomicBool>,
+    /// Whether `state` has a failure, which can be asked without the lock.
     has_failed: AtomicBool,
-    is_crowded: bool,
-    desk: Mutex<Desk>,
+    is_oversubscribed: bool,
+    state: Mutex<JobState>,
 }
 
 #[derive(Default)]
-struct Desk {
-    /// The end of a message that came first, by sender, receiver and id.
-    waiting: HashMap<(u32, u32, u32), Transfer>,
+struct JobState {
+    /// The end of each message that came first, by sender, receiver and id.
+    unmatched: HashMap<(u32, u32, u32), Transfer>,
+    /// For each rank, the finished transfers that it has not yet been told of.
     finished: Vec<Vec<Token>>,
-    /// Each rank's letters, of even and of odd exchanges.
-    letters: Vec<[Vec<Letter>; 2]>,
-    exchanges_entered: u64,
+    /// Each rank's control messages, of even and of odd exchanges. No rank can be more than one exchange ahead.
+    inboxes: Vec<[Vec<ControlMessage>; 2]>,
+    /// The exchanges that have been started, summed over the ranks.
+    exchanges_started: u64,
     failure: Option<Error>,
-    witnesses: usize,
+    failed_ranks: usize,
 }
 
 impl Job {
     pub fn new(ranks: usize, has_rings: bool) -> Result<Arc<Self>> {
-        let rings =
-            (0..ranks).filter(|_| has_rings).map(|_| Arena::new((ranks * ring_bytes(ranks)) as u64, "shared memory"));
+        let inward_rings = |_| Arena::new((ranks * ring_bytes(ranks)) as u64, "shared memory");
+        let state = JobState {
+            finished: vec![Vec::new(); ranks],
+            inboxes: vec![Default::default(); ranks],
+            ..JobState::default()
+        };
         Ok(Arc::new(Self {
-            rings: rings.collect::<Result<_>>()?,
-            has_left: (0..ranks).map(|_| AtomicBool::new(false)).collect(),
+            rings: if has_rings { (0..ranks).map(inward_rings).collect::<Result<_>>()? } else { Vec::new() },
+            has_exited: (0..ranks).map(|_| AtomicBool::new(false)).collect(),
             has_failed: AtomicBool::new(false),
-            is_crowded: ranks > std::thread::available_parallelism().map_or(1, usize::from),
-            desk: Mutex::new(Desk {
-                finished: vec![Vec::new(); ranks],
-                letters: vec![Default::default(); ranks],
-                ..Desk::default()
-            }),
+            is_oversubscribed: ranks > std::thread::available_parallelism().map_or(1, usize::from),
+            state: Mutex::new(state),
         }))
     }
 
-    fn desk(&self) -> MutexGuard<'_, Desk> {
-        self.desk.lock().unwrap_or_else(PoisonError::into_inner)
+    fn ranks(&self) -> usize {
+        self.has_exited.len()
     }
 
-    pub fn leave(&self, rank: usize) {
-        self.has_left[rank].store(true, Ordering::Release);
+    fn state(&self) -> MutexGuard<'_, JobState> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn mark_exited(&self, rank: usize) {
+        self.has_exited[rank].store(true, Ordering::Release);
     }
 
     /// The first error of any rank.
     pub fn failure(&self) -> Option<Error> {
-        self.desk().failure.clone()
+        self.state().failure.clone()
     }
 
+    /// As [`Transport::fail`]. No thread touches another's buffers afterwards.
     pub fn fail(&self, error: Error, add_waiting: &dyn Fn(Error) -> Error) -> Error {
-        let mut desk = self.desk();
+        let mut state = self.state();
         self.has_failed.store(true, Ordering::Release);
-        desk.waiting.clear();
-        desk.witnesses += 1;
-        let first = desk.failure.take().unwrap_or(error);
-        let failure = if desk.witnesses <= MAX_WITNESSES { add_waiting(first) } else { first };
-        desk.failure.insert(failure).clone()
+        state.unmatched.clear();
+        state.failed_ranks += 1;
+        let first = state.failure.take().unwrap_or(error);
+        let failure = if state.failed_ranks <= MAX_QUOTED_RANKS { add_waiting(first) } else { first };
+        state.failure.insert(failure).clone()
     }
 }
 
+/// One rank's end of a job.
 pub struct Threads {
     job: Arc<Job>,
     rank: u32,
-    exchanges: u64,
+    exchanges_started: u64,
 }
 
 impl Threads {
     pub fn new(job: Arc<Job>, rank: usize) -> Self {
-        Self { job, rank: rank as u32, exchanges: 0 }
+        Self { job, rank: rank as u32, exchanges_started: 0 }
+    }
+
+    /// Which of a rank's two inboxes the current exchange uses.
+    fn inbox(&self) -> usize {
+        self.exchanges_started as usize % 2
     }
 }
 
 impl Transport for Threads {
     fn rings(&self, peer: u32) -> Option<[Span; 2]> {
-        let bytes = ring_bytes(self.job.has_left.len());
+        let bytes = ring_bytes(self.job.ranks());
         let ring =
             |from: u32, to: u32| Some(self.job.rings.get(to as usize)?.span().slice(from as usize * bytes, bytes));
         Some([ring(self.rank, peer)?, ring(peer, self.rank)?])
     }
 
+    /// Rings compare ids by their signed difference, so this leaves two bits spare.
     fn id_space(&self) -> u32 {
         1 << 30
     }
 
-    fn is_crowded(&self) -> bool {
-        self.job.is_crowded
+    fn is_oversubscribed(&self) -> bool {
+        self.job.is_oversubscribed
     }
 
     fn reserve(&mut self, transfers: usize) {
-        self.job.desk().finished[self.rank as usize].reserve(transfers);
+        self.job.state().finished[self.rank as usize].reserve(transfers);
     }
 
-    fn post(&mut self, way: Way, peer: u32, transfer: Transfer) {
-        let mut desk = self.job.desk();
-        let (from, to) = if way == Way::Send { (self.rank, peer) } else { (peer, self.rank) };
-        if desk.failure.is_some() {
+    fn post(&mut self, direction: Direction, peer: u32, transfer: Transfer) {
+        let mut state = self.job.state();
+        if state.failure.is_some() {
             return;
         }
-        let Some(other) = desk.waiting.remove(&(from, to, transfer.id)) else {
-            desk.waiting.insert((from, to, transfer.id), transfer);
+        let is_send = direction == Direction::Send;
+        let (from, to) = if is_send { (self.rank, peer) } else { (peer, self.rank) };
+        let Some(other_end) = state.unmatched.remove(&(from, to, transfer.id)) else {
+            state.unmatched.insert((from, to, transfer.id), transfer);
             return;
         };
-        let (sent, room) = if way == Way::Send { (transfer.data, other.data) } else { (other.data, transfer.data) };
-        if sent.len() != room.len() {
-            drop(desk);
-            let misfit = format!("rank {from} sends {} bytes, but rank {to} expects {}", sent.len(), room.len());
-            self.job.fail(Error::failed(misfit), &|error| error);
+        let (source, target) = if is_send { (transfer.data, other_end.data) } else { (other_end.data, transfer.data) };
+        if source.len() != target.len() {
+            drop(state);
+            let cause = format!("rank {from} sends {} bytes, but rank {to} expects {}", source.len(), target.len());
+            self.job.fail(Error::failed(cause), &|error| error);
             return;
         }
         // The lock is held, so the other rank cannot fail and take its memory back meanwhile.
-        room.copy_from(sent);
-        desk.finished[peer as usize].push(other.token);
-        desk.finished[self.rank as usize].push(transfer.token);
+        target.copy_from(source);
+        state.finished[peer as usize].push(other_end.token);
+        state.finished[self.rank as usize].push(transfer.token);
     }
 
     fn poll(&mut self, done: &mut Vec<Token>) -> Result<()> {
-        done.append(&mut self.job.desk().finished[self.rank as usize]);
+        done.append(&mut self.job.state().finished[self.rank as usize]);
         Ok(())
     }
 
-    fn attend(&mut self) -> Result<()> {
-        self.job.has_failed.load(Ordering::Acquire).then(|| self.job.failure()).flatten().map_or(Ok(()), Err)
+    fn on_stall(&mut self) -> Result<()> {
+        if self.job.has_failed.load(Ordering::Acquire) { self.job.failure().map_or(Ok(()), Err) } else { Ok(()) }
     }
 
-    fn has_left(&self, peer: u32) -> bool {
-        self.job.has_left[peer as usize].load(Ordering::Acquire)
+    fn has_exited(&self, peer: u32) -> bool {
+        self.job.has_exited[peer as usize].load(Ordering::Acquire)
     }
 
-    fn send_letters(&mut self, letters: Vec<Letter>) {
-        let mut desk = self.job.desk();
-        self.exchanges += 1;
-        for (to, bytes) in letters {
-            desk.letters[to][self.exchanges as usize % 2].push((self.rank as usize, bytes));
+    fn start_exchange(&mut self, messages: Vec<ControlMessage>) {
+        self.exchanges_started += 1;
+        let mut state = self.job.state();
+        for (to, bytes) in messages {
+            state.inboxes[to][self.inbox()].push((self.rank as usize, bytes));
         }
-        desk.exchanges_entered += 1;
+        state.exchanges_started += 1;
     }
 
-    fn collect_letters(&mut self) -> Result<Option<Vec<Letter>>> {
-        let (mut desk, ranks) = (self.job.desk(), self.job.has_left.len());
-        if desk.exchanges_entered >= self.exchanges * ranks as u64 {
-            return Ok(Some(std::mem::take(&mut desk.letters[self.rank as usize][self.exchanges as usize % 2])));
+    fn poll_exchange(&mut self) -> Result<Option<Vec<ControlMessage>>> {
+        let mut state = self.job.state();
+        let ranks = self.job.ranks();
+        let all_have_started = state.exchanges_started >= self.exchanges_started * ranks as u64;
+        if all_have_started {
+            return Ok(Some(std::mem::take(&mut state.inboxes[self.rank as usize][self.inbox()])));
         }
-        match (0..ranks as u32).find(|&rank| self.has_left(rank)) {
+        match (0..ranks as u32).find(|&rank| self.has_exited(rank)) {
             Some(absent) => Err(Error::failed(format!("rank {} waits for rank {absent}, which has ended", self.rank))),
             None => Ok(None),
         }

@@ -4,14 +4,14 @@ use std::fs::File;
 use std::io::{self, BufReader};
 use std::path::Path;
 
-use goalc::runtime::{Communicator, Plan, Trial};
+use goalc::runtime::{Communicator, Harness, Plan};
 use goalc::schedule::{Buffer, ElementType};
 use goalc::{Error, ErrorKind, Result, files};
 use npyz::{AutoSerialize, Deserialize, NpyFile, WriterBuilder};
 use num_complex::Complex;
 
-/// Well below the size that one letter may have.
-const LETTER_BYTES: usize = 1 << 30;
+/// Well below the size that one message of `discover` may have.
+const CHUNK_BYTES: usize = 1 << 30;
 
 macro_rules! for_element {
     ($element:expr, $function:ident $arguments:tt) => {
@@ -50,8 +50,8 @@ fn lengths(world: &Communicator, plan: &Plan, buffer: &Buffer) -> Result<Vec<usi
         .collect())
 }
 
-pub fn load(world: &Communicator, plan: &Plan, trial: &mut Trial, buffer: &Buffer, path: &Path) -> Result<()> {
-    let (lengths, mut letters) = (lengths(world, plan, buffer)?, Vec::new());
+pub fn load(world: &Communicator, plan: &Plan, harness: &mut Harness, buffer: &Buffer, path: &Path) -> Result<()> {
+    let (lengths, mut messages) = (lengths(world, plan, buffer)?, Vec::new());
     if world.rank() == 0 {
         let bytes = for_element!(buffer.element, read(path, &lengths)).map_err(|cause| {
             Error::new(
@@ -62,11 +62,11 @@ pub fn load(world: &Communicator, plan: &Plan, trial: &mut Trial, buffer: &Buffe
         let mut rest = &bytes[..];
         for (rank, length) in lengths.into_iter().enumerate() {
             let own = rest.split_off(..length * buffer.element.size()).unwrap_or_default();
-            letters.extend(own.chunks(LETTER_BYTES).map(|chunk| (rank, chunk.to_vec())));
+            messages.extend(own.chunks(CHUNK_BYTES).map(|chunk| (rank, chunk.to_vec())));
         }
     }
-    let chunks = trial.bytes(&buffer.name).unwrap_or_default().chunks_mut(LETTER_BYTES);
-    chunks.zip(world.discover(letters)?).for_each(|(chunk, (_, bytes))| chunk.copy_from_slice(&bytes));
+    let chunks = harness.bytes(&buffer.name).unwrap_or_default().chunks_mut(CHUNK_BYTES);
+    chunks.zip(world.discover(messages)?).for_each(|(chunk, (_, bytes))| chunk.copy_from_slice(&bytes));
     Ok(())
 }
 
@@ -98,10 +98,10 @@ fn read<T: Deserialize + bytemuck::Pod>(path: &Path, lengths: &[usize]) -> io::R
 pub fn gather(
     world: &Communicator,
     plan: &Plan,
-    trial: &mut Trial,
+    harness: &mut Harness,
     buffer: &Buffer,
 ) -> Result<(Vec<usize>, Vec<Vec<u8>>)> {
-    let chunks = trial.bytes(&buffer.name).unwrap_or_default().chunks(LETTER_BYTES).map(|chunk| (0, chunk.to_vec()));
+    let chunks = harness.bytes(&buffer.name).unwrap_or_default().chunks(CHUNK_BYTES).map(|chunk| (0, chunk.to_vec()));
     Ok((lengths(world, plan, buffer)?, world.discover(chunks.collect())?.into_iter().map(|(_, bytes)| bytes).collect()))
 }
 

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use goalc::Result;
 use goalc::passes::Pass;
-use goalc::runtime::{Communicator, Options, Trial};
+use goalc::runtime::{Communicator, Harness, Options};
 
 use crate::cli::args::kind::{Kind, ends_in};
 use crate::cli::args::paths::of_bindings;
@@ -87,10 +87,10 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
 }
 
 fn run_plan(world: &Communicator, plan: &goalc::runtime::Plan, arguments: &Arguments, output: Output) -> Result<()> {
-    let mut trial = match arguments.device {
-        Device::Cpu => Trial::new(plan)?,
+    let mut harness = match arguments.device {
+        Device::Cpu => Harness::new(plan)?,
         #[cfg(feature = "cuda")]
-        Device::Cuda => Trial::new(&plan.on_gpu(&world.agree(world.gpu())?)?)?,
+        Device::Cuda => Harness::new(&plan.on_gpu(&world.agree(world.gpu())?)?)?,
         #[cfg(not(feature = "cuda"))]
         Device::Cuda => {
             let cause = "cannot use a GPU: this goalc was built without the feature `cuda`";
@@ -106,17 +106,17 @@ fn run_plan(world: &Communicator, plan: &goalc::runtime::Plan, arguments: &Argum
         arrays::load(
             world,
             plan,
-            &mut trial,
+            &mut harness,
             arrays::buffer(plan, name, "--input", |buffer| buffer.role.is_input())?,
             path,
         )?;
     }
-    trial.run()?;
-    let verified = arguments.input.is_empty() && trial.verify()?;
+    harness.run()?;
+    let verified = arguments.input.is_empty() && harness.verify()?;
     let results =
-        outputs.iter().map(|buffer| arrays::gather(world, plan, &mut trial, buffer)).collect::<Result<Vec<_>>>()?;
-    let time = trial.time(arguments.repeat as usize)?;
-    let timeline = if arguments.trace.is_some() { trial.trace()? } else { None };
+        outputs.iter().map(|buffer| arrays::gather(world, plan, &mut harness, buffer)).collect::<Result<Vec<_>>>()?;
+    let time = harness.time(arguments.repeat as usize)?;
+    let timeline = if arguments.trace.is_some() { harness.trace()? } else { None };
     if world.rank() > 0 {
         return Ok(());
     }
