@@ -3,6 +3,7 @@
 //! Its Python blocks are run by `tools/python/tests/test_examples.py`, and its C block by `tools/mpi/test`.
 
 pub mod folder;
+mod runtime;
 mod rust;
 
 use std::fs;

@@ -4,9 +4,7 @@ use std::path::Path;
 use std::process::Command;
 
 use goalc::Result;
-use goalc::collective::{Call, Collectives};
 use goalc::runtime::{Communicator, Options};
-use goalc::schedule::Collective;
 use goalc::tensor::{Engine, Entries, Inputs, Layout, Program, Ranks, ReadOptions, Tensor};
 
 #[test]
@@ -14,8 +12,9 @@ fn every_block_stands_here() {
     let bare = |text: &str| -> String {
         text.lines().flat_map(|line| line.split("//").take(1)).flat_map(str::split_whitespace).collect()
     };
+    let programs = bare(concat!(include_str!("rust.rs"), include_str!("runtime.rs")));
     for block in super::blocks("rust") {
-        assert!(bare(include_str!("rust.rs")).contains(&bare(&block)), "{} lacks:\n{block}", file!());
+        assert!(programs.contains(&bare(&block)), "{} lacks:\n{block}", file!());
     }
 }
 
@@ -24,28 +23,13 @@ fn every_block_stands_here() {
 fn they_run() -> Result<()> {
     const INSIDE: &str = "GOALC_TEST_IN_FOLDER";
     if std::env::var_os(INSIDE).is_some() {
-        Communicator::threads(8, &Options::default(), |world| {
-            collectives(world.clone()).and(distributed(world.clone()))
-        })?;
+        Communicator::threads(8, &Options::default(), |world| distributed(world.clone()))?;
         return tensors().and_then(|()| programs());
     }
     let (folder, mut again) = (super::folder::prepared(), Command::new(std::env::current_exe().unwrap()));
     again.args(["--exact", std::thread::current().name().unwrap()]).env(INSIDE, "1").current_dir(&folder);
     let printed = String::from_utf8(again.output().unwrap().stdout).unwrap();
     assert!(printed.contains("1 passed"), "{printed}");
-    Ok(())
-}
-
-fn collectives(world: Communicator) -> Result<()> {
-    let (gradient, mut total, mut weights) = ([1.0], [0.0], [world.rank() as f64]);
-    let (mine, mut all, counts) = ([world.rank() as i32], [0; 8], [1; 8]);
-
-    let collectives = Collectives::new(&world);
-    collectives.run(Call::new(Collective::Allreduce, &gradient, &mut total))?;
-    collectives.run(Call::in_place(Collective::Bcast, &mut weights).root(3))?;
-    collectives.run(Call::new(Collective::Allgather, &mine, &mut all).counts(&counts))?;
-
-    assert_eq!((total, weights, all), ([8.0], [3.0], [0, 1, 2, 3, 4, 5, 6, 7]));
     Ok(())
 }
 
