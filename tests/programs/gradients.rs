@@ -73,14 +73,18 @@ fn positive(shapes: &[(&str, &[u64], DType)]) -> Named {
 
 #[test]
 fn every_function_and_form_of_index_real_and_complex() {
-    let functions = "abs sqrt rsqrt exp log tanh relu nonzero conj real imag".split(' ');
+    let functions = "abs sqrt rsqrt exp log tanh relu nonzero conj real imag sigmoid".split(' ');
     let calls = functions.map(|f| format!("y[i] = {f}(A[i,j] * x[j] + 3 - x[i] / 4) * A[j,k]"));
     let others = [
         "y[i] = A[i,j] + x[i] - 2; z = y[i] * y[i]",
-        "y[i,j] = x[i] / A[i,j] / (A[j,i] + x[k]) - 1 / x[j]",
+        "y[i,j] = sum(k: x[i] / A[i,j] / (A[j,i] + x[k])) - 1 / x[j]",
         "y = A[i,i] * x[i] + A[j,j] + A[1,2] * x[0]",
         "y[i] = A[i in 1..3, i in 0..2] * x[i in 1..] + (A[0,j] + x[i in ..2])",
         "y[m0] = relu(real(A[m0,m1]) - 1) * abs(imag(conj(A[m1,m1]) * x[m0]) + x[2]) * real(x[k])",
+        "y[i] = x[j] * (A[i,j] - sum(k: A[k,i] * A[k,j])) + exp(sum(i: x[i] * A[i,j] + 1) / 9) * x[i]",
+        "y[i] = sum(j: x[i] * (A[i,j] + x[i])) / sum(j: A[i,j] * x[j])",
+        "y = A[i,j] * (i < j) * (abs(x[j]) > 1) + x[i] * (i != 1) * not (-abs(x[i]) > -1)",
+        "y[i] = abs(sqrt(c128(A[i,j] - 2)) * x[j]) + imag(log(c128(-x[i])))",
         "d_x[i] = x[i] * x[i]; ones3 = A[i,j]; grad_x[i] = d_x[i] * ones3 // a comment, and no end of line",
     ];
     for text in calls.chain(others.map(str::to_owned)) {
@@ -104,8 +108,10 @@ fn random_programs() {
     for seed in 0..std::env::var("GOALC_CASES").map_or(60, |count| count.parse().unwrap()) {
         let (case, rng) = (Case::new(seed), &mut fastrand::Rng::with_seed(seed));
         let program = Program::parse(&case.text).unwrap();
+        // Complex values have no order, and these functions have poles among them.
+        let is_analytic = !["tanh", "sigmoid", "<", ">"].iter().any(|word| case.text.contains(word));
         let tensor = |name: &str| {
-            let (array, is_complex) = (&case.arrays[name], seed % 3 == 0 && rng.bool() && !case.text.contains("tanh"));
+            let (array, is_complex) = (&case.arrays[name], seed % 3 == 0 && rng.bool() && is_analytic);
             let shape = Vec::from_iter(array.shape.iter().map(|&extent| extent as u64));
             let tensor = Tensor::from_dense(&shape, array.values.clone()).unwrap();
             (name.to_owned(), generic(&tensor, if is_complex { DType::C128 } else { DType::F64 }, rng))
@@ -128,6 +134,19 @@ fn a_sparse_input_costs_its_entries_on_any_ranks() {
         let (own, other) = (tensor.summary(), together[name].summary());
         assert!(own.norm > 0.0 && (own.norm - other.norm).abs() < 1e-9 * own.norm, "{name}");
     }
+}
+
+#[test]
+fn the_slope_of_sigmoid_is_finite_and_accurate_far_from_zero() {
+    let x = [-1000.0, -30.0, 0.0, 30.0, 1000.0f64];
+    let named = Named::from([
+        ("x".into(), Tensor::from_dense(&[5], x.to_vec()).unwrap()),
+        ("grad_y".into(), Tensor::scalar(1.0)),
+    ]);
+    let derived = gradient(&Program::parse("y = sigmoid(x[i])").unwrap(), &[("x", None)], &named);
+    let slopes = crate::elements(&Engine::new().eval(&derived, inputs(&named)).unwrap()["grad_x"]);
+    let expected = x.map(|x| 0.25 / (x / 2.0).cosh().powi(2));
+    assert!(slopes.iter().zip(expected).all(|(slope, wanted)| (slope - wanted).abs() <= 1e-14 * wanted), "{slopes:?}");
 }
 
 #[test]

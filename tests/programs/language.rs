@@ -52,6 +52,72 @@ fn zero_annihilates_and_anything_else_over_zero_is_infinite() {
 }
 
 #[test]
+fn a_sum_is_a_factor_whose_indices_are_its_own() {
+    gives("r[i] = y[i] * (2 - sum(j: A[i,j] * x[j]))", &[-70.0, 280.0]);
+    gives("r[i] = sum(j: y[i] * (2 - A[i,j] * x[j]))", &[-30.0, 360.0]);
+    gives("r[i] = sum(j: A[i,j] + 1)", &[6.0, 0.0]);
+    gives("r[i] = y[i] / sum(i: x[i] + z[i] + 1 / 3)", &[1.0, 2.0]);
+    gives("r = sum(i: y[i] * sum(i: x[i])) + sum(i, j: A[i,j] * x[j]) * sum(j: z[j])", &[204.0]);
+    gives("r[i] = abs(sum(j: A[i,j])) * x[j]", &[21.0, 21.0]);
+    gives("r[i] = x[j] * (A[i,j] + 1) + exp(0 * A[i,j] + 0) * 2", &[22.0, 1.0]);
+}
+
+#[test]
+fn comparisons_are_those_of_ieee() {
+    gives("r[j] = odd[j] >= odd[j]", &[1.0, 0.0, 1.0]);
+    gives("r[j] = odd[j] != odd[j]", &[0.0, 1.0, 0.0]);
+    gives("r[j] = odd[j] == inf", &[1.0, 0.0, 0.0]);
+    gives("r[j] = -inf < -odd[j]", &[0.0, 0.0, 1.0]);
+    gives("r[j] = z[j] <= odd[j]", &[1.0, 0.0, 0.0]);
+    gives("r[j] = not z[j] > odd[j]", &[1.0, 1.0, 0.0]);
+    gives("r[j] = not odd[j] + 2 * not z[j] + 4 * not not z[j]", &[2.0, 2.0, 4.0]);
+    gives("r[i,j] = A[i,j] + 1 == z[j] + 1", &[0.0, 1.0, 1.0, 1.0, 1.0, 0.0]);
+    gives("r[i] = (A[i,j] < x[j])", &[2.0, 3.0]);
+    gives("r[i] = sum(j: A[i,j] * x[j]) > 0", &[1.0, 0.0]);
+    gives("r = (1 < 2) + (2 <= 1) + (9007199254740993 > 9007199254740992)", &[2.0]);
+}
+
+#[test]
+fn an_index_in_a_comparison_is_its_position() {
+    gives("r[i,j] = A[i,j] + (i == j)", &[2.0, 0.0, 2.0, 0.0, 1.0, -3.0]);
+    gives("r[i] = x[i] * x[j] * (i < j)", &[6.0, 8.0, 0.0]);
+    gives("r[i] = x[j in 1..] * y[i] * (abs(i - j) >= 1)", &[40.0, 40.0]);
+    gives("i = 5\nr[i] = x[i] * i * (i + 1 == x[i]) * (i[] == 5)", &[5.0, 10.0, 0.0]);
+}
+
+#[test]
+fn comparisons_that_are_zero_at_zero_stay_sparse() {
+    const N: u64 = 1_000_000;
+    let a = Tensor::from_coordinates(&[N, N], &[&[0, 5, 7, N - 1], &[3, 5, 2, 0]], vec![1.0, 2.0, 3.0, -4.0]).unwrap();
+    let inputs = Inputs::new().with("A", a).with("least", Tensor::filled(&[N], 1.5)).with("t", Tensor::scalar(2.5));
+    for (value, count) in [
+        ("A[i,j] >= 2", 2),
+        ("A[i,j] != A[j,i]", 6),
+        ("A[i,j] > A[j,i]", 3),
+        ("A[i,j] > least[i]", 2),
+        ("t <= A[i,j]", 1),
+        ("not A[i,j] < 2", 2),
+        ("A[i,j] * (i <= j)", 2),
+        ("A[i,j] * (abs(i - j) < 4)", 2),
+        ("A[i,j] * not A[j,i]", 3),
+        ("A[i,j] * (A[i,j] <= 1)", 2),
+        ("A[i,j] + (i == j)", N + 3),
+    ] {
+        let program = Program::parse(&format!("r[i,j] = {value}")).unwrap();
+        let results =
+            Engine::new().memory(1 << 30).eval(&program, &inputs).unwrap_or_else(|error| panic!("{value}: {error}"));
+        assert_eq!(results["r"].nnz(), count, "{value}");
+    }
+}
+
+#[test]
+fn the_new_words_are_still_names() {
+    gives("sum[i] = y[i]\nnot[i] = 1 + sum[i]\nr[i] = not[i] - sum[i] + sum(i: sum[i])", &[31.0, 31.0]);
+    gives("inf = 2\nnot = 3\nsum = 4\nf32 = 5\nr[i] = y[i] * inf + not - sum * f32", &[3.0, 23.0]);
+    gives("const w[3] = [-inf, 0, inf]\nr[j] = w[j] * x[j]", &[-INF, 0.0, INF]);
+}
+
+#[test]
 fn ranges_and_positions_pick_parts_of_a_mode() {
     gives("range tail = 1..\nr[i] = A[i, j in tail] * y[j]", &[40.0, -60.0]);
     gives("r[i,a] = x[i in ..1] - x[a in 1..3]", &[-1.0, -3.0]);
@@ -126,6 +192,18 @@ fn errors_name_their_place() {
         "const c[2] = [1, 2, 3]\nr[i] = c[i]",
         "const c[?] = 1\nr[i] = c[i]",
         "const c[2, 3] = identity\nr[i] = c[i,j]",
+        "r[i,b] = u[i,e] * (F[b,e] - t[m,b] * G[m,e])",
+        "r[i] = exp(y[i] / ((1 + A[i,j])))",
+        "r[i] = A[i,j] * x[j] > 0",
+        "r[i] = 0 < y[i] < 1",
+        "r[i] = sum(A[i,j])",
+        "r[i] = sum(k: A[i,j])",
+        "r[i] = sum(j, j: A[i,j])",
+        "r[i] = sum(i: A[i,j] * x[i]) * y[i]",
+        "r[i,j] = y[i] * (i < j)",
+        "r[i] = c64(y[i]) < 1",
+        "r[i] = f64(c64(y[i]))",
+        "input y[2]: f16\nr[i] = y[i]",
         "// nothing",
     ];
     let error = |text| {

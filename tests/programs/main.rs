@@ -13,6 +13,7 @@ mod limits;
 mod mlir;
 mod naive;
 mod networks;
+mod numbers;
 mod plans;
 mod random;
 mod saved;

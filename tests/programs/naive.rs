@@ -30,7 +30,11 @@ enum Subscript {
 enum Atom {
     Number(f64),
     Tensor(String, Vec<Subscript>),
+    Position(usize),
+    /// A function, or without a name a bracket.
     Call(&'static str, Vec<Term>),
+    Sum(Vec<usize>, Vec<Term>),
+    Compare(Vec<Term>, &'static str, Vec<Term>),
 }
 
 struct Term {
@@ -38,8 +42,14 @@ struct Term {
     factors: Vec<(char, Atom)>,
 }
 
+fn single(atom: Atom) -> Vec<Term> {
+    vec![Term { sign: 1.0, factors: vec![('*', atom)] }]
+}
+
 pub struct Case {
     pub text: String,
+    /// Statements as they were before an ambiguous bracket got its explicit sum.
+    pub ambiguous: Vec<String>,
     pub inputs: Inputs,
     pub arrays: BTreeMap<String, Array>,
     pub assigned: Vec<String>,
@@ -49,8 +59,14 @@ pub struct Case {
 impl Case {
     pub fn new(seed: u64) -> Self {
         let rng = Rng::with_seed(seed);
-        let mut case =
-            Self { text: String::new(), inputs: Inputs::new(), arrays: BTreeMap::new(), assigned: Vec::new(), rng };
+        let mut case = Self {
+            text: String::new(),
+            ambiguous: Vec::new(),
+            inputs: Inputs::new(),
+            arrays: BTreeMap::new(),
+            assigned: Vec::new(),
+            rng,
+        };
         for number in 0..case.rng.usize(1..=5) {
             case.statement(format!("S{number}"));
         }
@@ -61,7 +77,7 @@ impl Case {
         let mut pool: Vec<usize> = (0..INDICES.len()).collect();
         self.rng.shuffle(&mut pool);
         pool.truncate(self.rng.usize(2..=5));
-        let terms: Vec<Term> = (0..[1, 1, 2, 3][self.rng.usize(..4)]).map(|_| self.term(&pool, 0)).collect();
+        let mut terms: Vec<Term> = (0..[1, 1, 2, 3][self.rng.usize(..4)]).map(|_| self.term(&pool, 0)).collect();
         let used = indices_of(&terms);
         let left: Vec<usize> =
             pool.into_iter().filter(|index| used.contains(index) && self.rng.f64() < 0.65).take(4).collect();
@@ -76,7 +92,16 @@ impl Case {
             values.push(sum);
         });
         let written: Vec<String> = left.iter().map(|&index| INDICES[index].0.to_string()).collect();
-        self.text += &format!("{name}[{}] = {}\n", written.join(","), text_of(&terms));
+        let line = |terms: &[Term]| format!("{name}[{}] = {}\n", written.join(","), text_of(terms));
+        for position in 0..terms.len() {
+            let ambiguous = ambiguous_indices(&terms[position], &left);
+            if !ambiguous.is_empty() {
+                self.ambiguous.push(line(&terms));
+                let term = terms.remove(position);
+                terms.insert(position, single(Atom::Sum(ambiguous, vec![term])).remove(0));
+            }
+        }
+        self.text += &line(&terms);
         self.arrays.insert(name.clone(), Array { shape: left.iter().map(|&index| INDICES[index].1).collect(), values });
         self.assigned.push(name);
     }
@@ -86,11 +111,11 @@ impl Case {
         for position in 0..self.rng.usize(1..=if depth == 0 { 4 } else { 2 }) {
             let group =
                 |case: &mut Self| Vec::from_iter((0..case.rng.usize(1..=2)).map(|_| case.term(pool, depth + 1)));
-            let single = |atom| vec![Term { sign: 1.0, factors: vec![('*', atom)] }];
-            factors.push(match self.rng.usize(..if depth < 2 { 16 } else { 11 }) {
+            factors.push(match self.rng.usize(..if depth < 2 { 20 } else { 11 }) {
                 0 => ('*', Atom::Number([2.0, 0.5, 3.0][self.rng.usize(..3)])),
                 11 => ('*', Atom::Call(["", "abs", "relu"][self.rng.usize(..3)], group(self))),
-                12 => ('*', Atom::Call("exp", single(Atom::Call("tanh", group(self))))),
+                12 if self.rng.bool() => ('*', Atom::Call("exp", single(Atom::Call("tanh", group(self))))),
+                12 => ('*', Atom::Call("sigmoid", group(self))),
                 13 => ('*', Atom::Call("nonzero", single(self.input(pool)))),
                 14 if position > 0 => {
                     let mut positive = single(Atom::Call("abs", group(self)));
@@ -98,10 +123,52 @@ impl Case {
                     ('/', Atom::Call("", positive))
                 }
                 15 if position > 0 => ('/', Atom::Number(4.0)),
+                16 => ('*', self.comparison(pool)),
+                17 => ('*', self.comparison_of_indices(&factors).unwrap_or_else(|| self.comparison(pool))),
+                18 => {
+                    let terms = group(self);
+                    let mut own = indices_of(&terms);
+                    self.rng.shuffle(&mut own);
+                    own.truncate(self.rng.usize(1..=2));
+                    ('*', if own.is_empty() { Atom::Call("", terms) } else { Atom::Sum(own, terms) })
+                }
+                19 => ('*', Atom::Call("", group(self))),
                 _ => ('*', self.known(pool).unwrap_or_else(|| self.input(pool))),
             });
         }
         Term { sign: if self.rng.bool() { 1.0 } else { -1.0 }, factors }
+    }
+
+    fn comparator(&mut self) -> &'static str {
+        ["<", "<=", ">", ">=", "==", "!="][self.rng.usize(..6)]
+    }
+
+    /// Its sides are inputs and small numbers, so that no rounding can decide a tie.
+    fn comparison(&mut self, pool: &[usize]) -> Atom {
+        let number = Atom::Number([0.0, 1.0, 2.0, -1.0, 1.5, f64::INFINITY][self.rng.usize(..6)]);
+        let (input, comparator) = (single(self.input(pool)), self.comparator());
+        let comparison = match self.rng.usize(..6) {
+            0 => return Atom::Call("not ", input),
+            1 => Atom::Compare(input, comparator, single(number)),
+            2 => Atom::Compare(single(number), comparator, input),
+            3 => {
+                let sum = input.into_iter().chain(single(self.input(pool))).collect();
+                Atom::Compare(sum, comparator, single(self.input(pool)))
+            }
+            _ => Atom::Compare(input, comparator, single(self.input(pool))),
+        };
+        Atom::Call(if self.rng.usize(..4) == 0 { "not " } else { "" }, single(comparison))
+    }
+
+    /// Compares indices to which a tensor among the earlier factors gives an extent.
+    fn comparison_of_indices(&mut self, factors: &[(char, Atom)]) -> Option<Atom> {
+        let known = Vec::from_iter(factors.iter().flat_map(|(_, atom)| uses_in(atom)));
+        let [a, b] = [self.rng.choice(&known)?, self.rng.choice(&known)?].map(|&index| single(Atom::Position(index)));
+        let right = match self.rng.usize(..3) {
+            0 => b.into_iter().chain(single(Atom::Number(1.0))).collect(),
+            _ => b,
+        };
+        Some(Atom::Call("", single(Atom::Compare(a, self.comparator(), right))))
     }
 
     /// An earlier result or input, if its modes can be given indices from the pool.
@@ -143,6 +210,7 @@ impl Case {
     }
 
     fn value_of(&self, term: &Term, point: Point) -> f64 {
+        let total = |terms: &[Term], point| terms.iter().map(|term| self.value_of(term, point)).sum::<f64>();
         let atom = |atom: &Atom| match atom {
             Atom::Number(number) => *number,
             Atom::Tensor(name, subscripts) => {
@@ -154,13 +222,32 @@ impl Case {
                 let Array { shape, values } = &self.arrays[name];
                 values[subscripts.iter().zip(shape).fold(0, |offset, (at, extent)| offset * extent + position(at))]
             }
+            Atom::Position(index) => point[*index] as f64,
+            Atom::Sum(own, terms) => {
+                let mut sum = 0.0;
+                each_point(own, point, &mut |point| sum += total(terms, point));
+                sum
+            }
+            Atom::Compare(left, comparator, right) => {
+                let (a, b) = (total(left, point), total(right, point));
+                f64::from(match *comparator {
+                    "<" => a < b,
+                    "<=" => a <= b,
+                    ">" => a > b,
+                    ">=" => a >= b,
+                    "==" => a == b,
+                    _ => a != b,
+                })
+            }
             Atom::Call(function, terms) => {
-                let argument: f64 = terms.iter().map(|term| self.value_of(term, point)).sum();
+                let argument = total(terms, point);
                 match *function {
                     "abs" => argument.abs(),
                     "relu" => argument.max(0.0),
                     "exp" => argument.exp(),
                     "tanh" => argument.tanh(),
+                    "sigmoid" => 1.0 / (1.0 + (-argument).exp()),
+                    "not " => f64::from(argument == 0.0),
                     "nonzero" => f64::from(argument != 0.0),
                     _ => argument,
                 }
@@ -181,21 +268,62 @@ fn each_point(indices: &[usize], mut point: Point, visit: &mut dyn FnMut(Point))
     }
 }
 
-fn indices_of(terms: &[Term]) -> Vec<usize> {
-    let mut indices = Vec::new();
-    for (_, atom) in terms.iter().flat_map(|term| &term.factors) {
-        match atom {
-            Atom::Number(_) => {}
-            Atom::Call(_, terms) => indices.extend(indices_of(terms)),
-            Atom::Tensor(_, subscripts) => indices.extend(subscripts.iter().filter_map(|subscript| match *subscript {
-                Subscript::Index(index) | Subscript::Range(index, _) => Some(index),
-                Subscript::At(_) => None,
-            })),
-        }
+/// Each use of an index that no sum in the atom binds.
+fn uses_in(atom: &Atom) -> Vec<usize> {
+    let index = |subscript: &Subscript| match *subscript {
+        Subscript::Index(index) | Subscript::Range(index, _) => Some(index),
+        Subscript::At(_) => None,
+    };
+    match atom {
+        Atom::Number(_) => Vec::new(),
+        Atom::Position(index) => vec![*index],
+        Atom::Tensor(_, subscripts) => subscripts.iter().filter_map(index).collect(),
+        Atom::Call(_, terms) => uses(terms),
+        Atom::Sum(own, terms) => uses(terms).into_iter().filter(|index| !own.contains(index)).collect(),
+        Atom::Compare(left, _, right) => [uses(left), uses(right)].concat(),
     }
+}
+
+fn uses(terms: &[Term]) -> Vec<usize> {
+    terms.iter().flat_map(|term| &term.factors).flat_map(|(_, atom)| uses_in(atom)).collect()
+}
+
+fn indices_of(terms: &[Term]) -> Vec<usize> {
+    let mut indices = uses(terms);
     indices.sort_unstable();
     indices.dedup();
     indices
+}
+
+/// The brackets of several terms that are factors of a product, each with the indices that sums around it bind.
+fn brackets<'a>(term: &'a Term, is_factor: bool, bound: &[usize], found: &mut Vec<(&'a [Term], Vec<usize>)>) {
+    let is_factor = is_factor || term.factors.len() > 1;
+    for (_, atom) in &term.factors {
+        match atom {
+            Atom::Call("", terms) if terms.len() == 1 => brackets(&terms[0], is_factor, bound, found),
+            Atom::Call(function, terms) => {
+                found.extend((function.is_empty() && is_factor).then(|| (&terms[..], bound.to_vec())));
+                terms.iter().for_each(|term| brackets(term, false, bound, found));
+            }
+            Atom::Sum(own, terms) => terms.iter().for_each(|term| brackets(term, false, &[bound, own].concat(), found)),
+            _ => {}
+        }
+    }
+}
+
+/// The summed indices that occur in only some terms of a bracket, and nowhere outside it.
+fn ambiguous_indices(term: &Term, left: &[usize]) -> Vec<usize> {
+    let whole = std::slice::from_ref(term);
+    let mut found = Vec::new();
+    brackets(term, false, &[], &mut found);
+    let count = |terms: &[Term], index: usize| uses(terms).into_iter().filter(|&used| used == index).count();
+    let is_ambiguous = |&index: &usize| {
+        found.iter().any(|(terms, bound)| {
+            let some_lack_it = terms.chunks(1).any(|term| count(term, index) == 0);
+            !bound.contains(&index) && count(terms, index) == count(whole, index) && some_lack_it
+        })
+    };
+    indices_of(whole).into_iter().filter(|index| !left.contains(index)).filter(is_ambiguous).collect()
 }
 
 fn text_of(terms: &[Term]) -> String {
@@ -207,6 +335,12 @@ fn text_of(terms: &[Term]) -> String {
     let factor = |(how, atom): &(char, Atom)| match atom {
         Atom::Number(number) => format!(" {how} {number}"),
         Atom::Tensor(name, at) => format!(" {how} {name}[{}]", Vec::from_iter(at.iter().map(subscript)).join(",")),
+        Atom::Position(index) => format!(" {how} {}", INDICES[*index].0),
+        Atom::Sum(own, terms) => {
+            let own = Vec::from_iter(own.iter().map(|&index| INDICES[index].0.to_string()));
+            format!(" {how} sum({}: {})", own.join(", "), text_of(terms))
+        }
+        Atom::Compare(left, comparator, right) => format!(" {how} {} {comparator} {}", text_of(left), text_of(right)),
         Atom::Call(function, terms) => format!(" {how} {function}({})", text_of(terms)),
     };
     let term = |term: &Term| {

@@ -133,7 +133,7 @@ fn plans_travel_as_text_and_fit_only_their_shapes() {
     }
     let refusal = |text: String| Plan::from_json(&text).unwrap_err().to_string();
     assert!(refusal(text.replace("\"order\":2", "\"order\":3")).contains("has been changed"));
-    assert!(refusal(text.replace("\"version\":1", "\"version\":2")).contains("has version 2"));
+    assert!(refusal(text.replace("\"version\":2", "\"version\":3")).contains("has version 3"));
     let other = inputs.with("D", random_tensor(&[6, 3], 1.0, 0));
     assert_eq!(
         engine.run(&plan, other).unwrap_err().message(),
@@ -152,6 +152,23 @@ fn the_committed_samples_of_stored_plans_open_and_run() {
     }
     let network = Network::read(&own_file("samples/chain.json")).unwrap();
     assert!(NetworkPlan::read(&network, &own_file("samples/network-plan-v1.json")).unwrap().log2_largest() <= 2.0);
+}
+
+/// These programs are lowered otherwise than they were in version 1, whose plans name them by a checksum of the graph.
+#[test]
+fn stored_plans_with_numbers_and_constants_open_and_run() {
+    let x = Tensor::from_dense(&[3], vec![1f32, 2.0, 4.0]).unwrap();
+    let (inputs, engine) = (Inputs::new().with("x", x), Engine::new());
+    for (name, sample, expected) in [
+        ("numbers.ein", "numbers-plan-v1.json", [1.0, 6.0, 20.0]),
+        ("comparisons.ein", "comparisons-plan-v2.json", [0.0, 0.5, 9007199254740992.0]),
+    ] {
+        let program = Program::read(&own_file("samples").join(name)).unwrap();
+        let plan = engine.read_plan(&own_file("samples").join(sample), &program, &inputs).unwrap();
+        assert_eq!(elements(&engine.run(&plan, &inputs).unwrap()["r"]), expected);
+        let other = Program::parse(&program.to_string().replace('2', "4")).unwrap();
+        assert!(engine.read_plan(&own_file("samples").join(sample), &other, &inputs).is_err());
+    }
 }
 
 #[test]

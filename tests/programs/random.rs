@@ -44,6 +44,22 @@ fn agree_fused_and_not() {
 }
 
 #[test]
+fn ambiguous_brackets_are_refused_with_two_forms_that_parse() {
+    let statements = Vec::from_iter((0..150).flat_map(|seed| Case::new(seed).ambiguous));
+    assert!(statements.len() > 5);
+    for statement in statements {
+        let error = Program::parse(&statement).unwrap_err().to_string();
+        let forms = Vec::from_iter(error.lines().filter_map(|line| Some(line.split_once("write: ")?.1)));
+        assert!(error.contains("this bracket is ambiguous") && forms.len() == 2, "{error}");
+        for form in forms {
+            // Another bracket, or another index, may be ambiguous too.
+            let refusal = Program::parse(&format!("r = {form}")).err();
+            assert!(refusal.is_none_or(|error| error.message().contains("ambiguous")), "{form}");
+        }
+    }
+}
+
+#[test]
 fn agree_at_the_least_memory_that_the_planner_names() {
     let mut looped = 0;
     for (seed, case, program) in cases() {

@@ -7,7 +7,13 @@ use goalc_base::{Error, Result, files};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-const VERSION: u32 = 1;
+/// A kind of stored plan.
+#[derive(Clone, Copy)]
+pub(crate) struct Format {
+    pub name: &'static str,
+    /// The version that is written. Every earlier one is read too.
+    pub version: u32,
+}
 
 /// The first fields of a stored plan. A path written by hand may leave them out.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -17,8 +23,8 @@ pub(crate) struct Header {
 }
 
 impl Header {
-    pub fn new(format: &str) -> Self {
-        Self { format: Some(format.to_owned()), version: Some(VERSION) }
+    pub fn new(format: Format) -> Self {
+        Self { format: Some(format.name.to_owned()), version: Some(format.version) }
     }
 }
 
@@ -27,21 +33,22 @@ pub(crate) fn describe(cause: &serde_json::Error) -> String {
     cause.to_string().replace("recursion limit exceeded", "brackets nest past the limit of 127 levels")
 }
 
-pub(crate) fn parse<T: DeserializeOwned>(text: &str, name: &str, format: &str) -> Result<T> {
+pub(crate) fn parse<T: DeserializeOwned>(text: &str, name: &str, format: Format) -> Result<T> {
+    let Format { name: format, version } = format;
     let text = text.trim_start_matches('\u{feff}');
     let malformed = |cause| Error::unreadable(format!("{name} is not a {format}: {}", describe(&cause)));
     match serde_json::from_str(text).map_err(malformed)? {
         Header { format: Some(found), .. } if found != format => {
             Err(Error::unreadable(format!("{name} is a {found}, not a {format}")))
         }
-        Header { version: Some(found), .. } if found != VERSION => {
-            Err(Error::unreadable(format!("{name} has version {found}, and this goalc reads version {VERSION}")))
+        Header { version: Some(found), .. } if !(1..=version).contains(&found) => {
+            Err(Error::unreadable(format!("{name} has version {found}, and this goalc reads version {version}")))
         }
         _ => serde_json::from_str(text).map_err(malformed),
     }
 }
 
-pub(crate) fn read<T: DeserializeOwned>(path: &Path, format: &str) -> Result<T> {
+pub(crate) fn read<T: DeserializeOwned>(path: &Path, format: Format) -> Result<T> {
     parse(&files::read_text(path)?, &path.display().to_string(), format)
 }
 

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use goalc_base::Result;
+use goalc_tensor::kernel::{Comparison, Support};
 use goalc_tensor::storage::element::{Scalar, with_type};
 use goalc_tensor::storage::forms::dense::volume;
 use goalc_tensor::storage::tensor::{DENSE_FROM, SPARSE_BELOW};
@@ -70,6 +71,20 @@ impl Ranks {
 
     pub(crate) fn divide(&mut self, a: &Distributed, b: &Distributed) -> Result<Distributed> {
         self.zip(&[a, b], a.dtype.promote(b.dtype).inexact(), &|cx, tensors| cx.divide(&tensors[0], &tensors[1]))
+    }
+
+    /// For a result that is evaluated everywhere, one operand must be dense, so that every window has a rank.
+    pub(crate) fn compare(
+        &mut self,
+        comparison: Comparison,
+        left: &Distributed,
+        right: &Distributed,
+        support: Support,
+    ) -> Result<Distributed> {
+        if support == Support::Everywhere && !left.is_dense() && right.is_dense() {
+            return self.compare(comparison.swapped(), right, left, support);
+        }
+        self.zip(&[left, right], left.dtype, &|cx, tensors| cx.compare(comparison, &tensors[0], &tensors[1], support))
     }
 
     /// Dense or sparse, as [`Tensor::compact`] would choose for the whole.

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use goalc_base::Result;
 use goalc_planner::ir::graph::{Graph, NodeId};
+use goalc_tensor::kernel::{Comparison, Support};
 use goalc_tensor::{DType, Function, Label, Tensor};
 
 /// A tensor with a label for each mode.
@@ -70,6 +71,14 @@ pub(crate) trait Backend {
     fn scale(&mut self, value: &Self::Value, factor: f64) -> Result<Self::Value>;
     fn sum(&mut self, terms: &[Self::Value]) -> Result<Self::Value>;
     fn divide(&mut self, numerator: &Self::Value, denominator: &Self::Value) -> Result<Self::Value>;
+    /// One where the comparison holds, and zero elsewhere. The operands have one type, which the result has too.
+    fn compare(
+        &mut self,
+        comparison: Comparison,
+        left: &Self::Value,
+        right: &Self::Value,
+        support: Support,
+    ) -> Result<Self::Value>;
     fn apply(&mut self, function: Function, value: &Self::Value) -> Result<Self::Value>;
     /// Applies a function to the entries that are not zero, and leaves the rest zero.
     fn apply_to_nonzeros(&mut self, function: Function, value: &Self::Value) -> Result<Self::Value>;

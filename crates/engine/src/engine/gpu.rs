@@ -9,6 +9,7 @@ use goalc_device::Gpu;
 use goalc_planner::Plan;
 use goalc_planner::ir::graph::{Graph, NodeId};
 use goalc_tensor::kernel::cuda::{GpuTensor, Kernels, unsuitable};
+use goalc_tensor::kernel::{Comparison, Support};
 use goalc_tensor::storage::forms::dense::row_major;
 use goalc_tensor::{Context, DType, Function, Label, Tensor};
 
@@ -261,6 +262,12 @@ impl Backend for OnGpu {
     fn divide(&mut self, numerator: &Placed, denominator: &Placed) -> Result<Placed> {
         self.either(&[numerator, denominator], None, &|gpu, x| gpu.divide(x[0], x[1]), &|cpu, x| {
             cpu.divide(&x[0], &x[1])
+        })
+    }
+
+    fn compare(&mut self, comparison: Comparison, left: &Placed, right: &Placed, support: Support) -> Result<Placed> {
+        self.either(&[left, right], None, &|gpu, x| gpu.compare(comparison, x[0], x[1], support), &|cpu, x| {
+            cpu.compare(comparison, &x[0], &x[1], support)
         })
     }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use goalc_base::Result;
 use goalc_planner::Plan;
+use goalc_tensor::kernel::{Comparison, Support};
 use goalc_tensor::storage::memory;
 use goalc_tensor::storage::memory::pool::{Loan, Pool};
 use goalc_tensor::{Context, DType, Form, Function, Label, Tensor};
@@ -118,6 +119,10 @@ impl Backend for Local {
 
     fn divide(&mut self, numerator: &Tensor, denominator: &Tensor) -> Result<Tensor> {
         self.exact.divide(numerator, denominator)
+    }
+
+    fn compare(&mut self, comparison: Comparison, left: &Tensor, right: &Tensor, support: Support) -> Result<Tensor> {
+        self.exact.compare(comparison, left, right, support)
     }
 
     fn apply(&mut self, function: Function, value: &Tensor) -> Result<Tensor> {

@@ -216,7 +216,11 @@ impl Engine {
             return self.plan_along_on(backend, program, inputs, &NetworkPlan::read(&network, path)?);
         }
         let plan = Plan::read(path)?;
-        if plan.0.source != source {
+        let is_from_version_1 = || {
+            let graph = program.lower_as_version_1(&types(backend, inputs), self.drop_below > 0.0);
+            graph.is_ok_and(|graph| checksum(&graph) == plan.0.source)
+        };
+        if plan.0.source != source && !is_from_version_1() {
             let other =
                 "another program, other outputs, inputs of other shapes or types, or another choice about dropping";
             return Err(Error::rejected(format!("{} was made for {other}", path.display())));

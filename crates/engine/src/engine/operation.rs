@@ -1,10 +1,15 @@
 //! One node's operation, on whole operands or on pieces of them.
+//!
+//! The graph's operations take operands of different labels. A backend's elementwise ones take tensors of one shape,
+//! so this module aligns the operands, and does so without making a sparse one dense.
 
 use goalc_base::Result;
 use goalc_planner::ir::graph::{Literal, Node, Op};
+use goalc_planner::ir::number::Number;
+use goalc_tensor::kernel::{Comparison, Support};
 use goalc_tensor::storage::forms::dense::{row_major, strides_for};
 use goalc_tensor::storage::memory;
-use goalc_tensor::{Function, Label, Tensor, workers};
+use goalc_tensor::{DType, Function, Label, Tensor, workers};
 
 use super::backend::{Backend, Labelled};
 
@@ -17,100 +22,222 @@ pub(super) fn perform<B: Backend>(
     reversed: bool,
 ) -> Result<B::Value> {
     workers::poll();
-    let (out, mut shape) = (node.modes(), node.shape().to_vec());
-    let mut cast = Vec::with_capacity(values.len());
-    for (&value, operand) in values.iter().zip(&node.operands) {
-        for (&label, extent) in operand.labels.iter().zip(backend.outline(value).shape) {
-            shape.get_mut(label as usize).into_iter().for_each(|own| *own = extent);
-        }
-        // A function's type follows from its argument's.
-        cast.push(if matches!(node.op, Op::Apply(_)) { value.clone() } else { backend.cast(value, node.dtype)? });
-    }
+    let out = node.modes();
+    let shape = shape_of_piece(backend, node, values);
+    let dtype = node.operand_type(values.iter().map(|value| backend.outline(value).dtype));
+    let converted = values.iter().map(|value| backend.cast(value, dtype)).collect::<Result<Vec<_>>>()?;
     let mut operands: Vec<Labelled<B::Value>> =
-        cast.iter().zip(&node.operands).map(|(value, o)| (value, &o.labels[..])).collect();
+        converted.iter().zip(&node.operands).map(|(value, operand)| (value, &operand.labels[..])).collect();
+    let mut step = Elementwise { backend, out: &out, shape: &shape, dtype };
     let result = match &node.op {
         Op::Input { .. } => unreachable!("inputs are given, not computed"),
-        Op::Constant(literal) => backend.constant(tensor_of(literal, node.shape())?.cast(node.dtype)?)?,
-        Op::Window(starts) => {
-            let mut block = cast[0].clone();
-            for (mode, (&start, &extent)) in
-                starts.iter().zip(node.shape()).enumerate().filter(|&(mode, (_, &extent))| extent != shape[mode])
-            {
-                block = backend.slice(&block, mode, start..start + extent)?;
-            }
-            block
-        }
+        Op::Constant(literal) => backend.constant(tensor_of(literal, node.shape(), node.dtype)?)?,
+        Op::Window(starts) => window(backend, &converted[0], starts, node.shape())?,
         Op::Product | Op::Fused => {
             if reversed {
                 operands.reverse();
             }
             return backend.product(&operands, &out, drops);
         }
-        Op::Sum(coefficients) => {
-            let mut terms = Vec::new();
-            for (coefficient, (value, labels)) in
-                coefficients.iter().zip(operands).filter(|(coefficient, _)| coefficient.0 != 0.0)
-            {
-                let scaled = backend.scale(value, coefficient.0)?;
-                terms.push(backend.broadcast((&scaled, labels), &out, &shape)?);
-            }
-            if terms.is_empty() { backend.zeros(&shape, node.dtype, false)? } else { backend.sum(&terms)? }
-        }
-        Op::Divide => {
-            let numerator = backend.broadcast(operands[0], &out, &shape)?;
-            let repeats_entries = operands[1].1.len() < out.len() && !backend.outline(operands[1].0).dense;
-            let denominator = if repeats_entries && !backend.outline(&numerator).dense {
-                let wanted = backend.apply(Function::Nonzero, &numerator)?;
-                backend.product(&[(&wanted, &out), operands[1]], &out, false)?
-            } else {
-                backend.broadcast(operands[1], &out, &shape)?
-            };
-            backend.divide(&numerator, &denominator)?
-        }
+        Op::Sum(coefficients) => step.sum(coefficients, &operands)?,
+        Op::Divide => step.divide(operands[0], operands[1])?,
         Op::Apply(function) => match operands[..] {
-            [argument, pattern] => apply_within(backend, *function, argument, pattern, &out, &shape)?,
-            _ => backend.apply(*function, &cast[0])?,
+            [argument, pattern] => step.apply_within(*function, argument, pattern)?,
+            _ => backend.apply(*function, &converted[0])?,
         },
+        Op::Compare(comparison) => {
+            let truth = step.compare(*comparison, operands[0], operands[1])?;
+            backend.cast(&truth, node.dtype)?
+        }
+        Op::CompareTo(comparison, number) => {
+            let truth = step.compare_to(*comparison, &converted[0], *number)?;
+            backend.cast(&truth, node.dtype)?
+        }
     };
     if drops { backend.prune(&result) } else { Ok(result) }
 }
 
-pub fn tensor_of(literal: &Literal, shape: &[u64]) -> Result<Tensor> {
-    match literal {
-        Literal::Filled(value) => Ok(Tensor::filled(shape, value.0)),
-        Literal::Listed(values) => Tensor::from_dense(shape, values.iter().map(|value| value.0).collect()),
-        Literal::Identity => {
-            memory::ensure_room("an identity", shape[0] as f64 * 16.0 * shape.len() as f64, None)?;
-            let strides = [vec![1], strides_for(&shape[1..], &row_major(shape.len() - 1))].concat();
-            let digits = |(&extent, stride)| Vec::from_iter((0..shape[0]).map(|at| at / stride as u64 % extent));
-            let indices: Vec<Vec<u64>> = shape.iter().zip(strides).map(digits).collect();
-            Tensor::from_coordinates(
-                shape,
-                &Vec::from_iter(indices.iter().map(Vec::as_slice)),
-                vec![1.0; shape[0] as usize],
-            )
+/// The node's shape, with the extents that these pieces of its operands have.
+fn shape_of_piece<B: Backend>(backend: &B, node: &Node, values: &[&B::Value]) -> Vec<u64> {
+    let mut shape = node.shape().to_vec();
+    for (value, operand) in values.iter().zip(&node.operands) {
+        for (&label, extent) in operand.labels.iter().zip(backend.outline(value).shape) {
+            if let Some(own) = shape.get_mut(label as usize) {
+                *own = extent;
+            }
         }
     }
+    shape
 }
 
-/// A function of the elements where `pattern` is one, be they zero or not.
-fn apply_within<B: Backend>(
-    backend: &mut B,
-    function: Function,
-    argument: Labelled<B::Value>,
-    (pattern, labels): Labelled<B::Value>,
-    out: &[Label],
-    shape: &[u64],
-) -> Result<B::Value> {
-    let dtype = backend.outline(argument.0).dtype;
-    let pattern = backend.cast(pattern, dtype)?;
-    let inside = backend.product(&[(&pattern, labels), argument], out, false)?;
-    let at_nonzeros = backend.apply_to_nonzeros(function, &inside)?;
-    let (all, filled) =
-        (backend.broadcast((&pattern, labels), out, shape)?, backend.apply(Function::Nonzero, &inside)?);
-    let filled = backend.scale(&filled, -1.0)?;
-    let (empty, zero) = (backend.sum(&[all, filled])?, backend.constant(Tensor::scalar(0.0).cast(dtype)?)?);
-    let of_zero = backend.apply(function, &zero)?;
-    let at_zeros = backend.product(&[(&empty, out), (&of_zero, &[])], out, false)?;
-    backend.sum(&[at_nonzeros, at_zeros])
+fn window<B: Backend>(backend: &mut B, whole: &B::Value, starts: &[u64], shape: &[u64]) -> Result<B::Value> {
+    let mut block = whole.clone();
+    for (mode, whole_extent) in backend.outline(whole).shape.into_iter().enumerate() {
+        if shape[mode] != whole_extent {
+            block = backend.slice(&block, mode, starts[mode]..starts[mode] + shape[mode])?;
+        }
+    }
+    Ok(block)
+}
+
+/// The tensor that a program spells out.
+pub fn tensor_of(literal: &Literal, shape: &[u64], dtype: DType) -> Result<Tensor> {
+    let tensor = match literal {
+        Literal::Filled(value) if dtype == DType::I64 => Tensor::filled(shape, value.to_i64()),
+        Literal::Filled(value) => Tensor::filled(shape, value.to_f64()),
+        Literal::Listed(values) if dtype == DType::I64 => {
+            Tensor::from_dense(shape, values.iter().map(|value| value.to_i64()).collect())?
+        }
+        Literal::Listed(values) => Tensor::from_dense(shape, values.iter().map(|value| value.to_f64()).collect())?,
+        Literal::Positions => {
+            memory::ensure_room("the positions of an index", shape[0] as f64 * size_of::<i64>() as f64, None)?;
+            Tensor::from_dense(shape, (0..shape[0].cast_signed()).collect())?
+        }
+        Literal::Identity => identity(shape)?,
+    };
+    tensor.cast(dtype)
+}
+
+fn identity(shape: &[u64]) -> Result<Tensor> {
+    let count = shape[0];
+    // Each index is held twice: here, and in the tensor.
+    memory::ensure_room("an identity", count as f64 * (2 * size_of::<u64>() * shape.len()) as f64, None)?;
+    let strides = [vec![1], strides_for(&shape[1..], &row_major(shape.len() - 1))].concat();
+    let digits = |(&extent, stride)| Vec::from_iter((0..count).map(|at| at / stride as u64 % extent));
+    let indices: Vec<Vec<u64>> = shape.iter().zip(strides).map(digits).collect();
+    Tensor::from_coordinates(shape, &Vec::from_iter(indices.iter().map(Vec::as_slice)), vec![1.0; count as usize])
+}
+
+/// An elementwise operation in progress.
+struct Elementwise<'a, B> {
+    backend: &'a mut B,
+    /// The labels and the shape of the result.
+    out: &'a [Label],
+    shape: &'a [u64],
+    /// The type of the operands.
+    dtype: DType,
+}
+
+impl<B: Backend> Elementwise<'_, B> {
+    fn is_dense(&self, value: &B::Value) -> bool {
+        self.backend.outline(value).dense
+    }
+
+    /// An operand in the shape of the result.
+    fn broadcast(&mut self, operand: Labelled<B::Value>) -> Result<B::Value> {
+        self.backend.broadcast(operand, self.out, self.shape)
+    }
+
+    /// An operand in the shape of the result, for use only at the nonzeros of `leader`, which has that shape.
+    fn broadcast_beside(&mut self, operand: Labelled<B::Value>, leader: &B::Value) -> Result<B::Value> {
+        let (value, labels) = operand;
+        let repeats_entries = labels.len() < self.out.len() && !self.is_dense(value);
+        if repeats_entries && !self.is_dense(leader) {
+            let wanted = self.backend.apply(Function::Nonzero, leader)?;
+            return self.backend.product(&[(&wanted, self.out), operand], self.out, false);
+        }
+        self.broadcast(operand)
+    }
+
+    fn scalar(&mut self, number: Number) -> Result<B::Value> {
+        self.backend.constant(tensor_of(&Literal::Filled(number), &[], self.dtype)?)
+    }
+
+    fn scale(&mut self, (value, labels): Labelled<B::Value>, coefficient: Number) -> Result<B::Value> {
+        let factor = coefficient.to_f64();
+        let double = self.dtype.promote(DType::F64);
+        if self.dtype == DType::I64 && matches!(coefficient, Number::LargeInteger(_)) {
+            let exact = self.scalar(coefficient)?;
+            self.backend.product(&[(value, labels), (&exact, &[])], labels, false)
+        } else if self.dtype.inexact() != double && factor.is_finite() && !(factor as f32).is_normal() {
+            // Single precision cannot hold the coefficient, though it may hold the result.
+            let widened = self.backend.cast(value, double)?;
+            let scaled = self.backend.scale(&widened, factor)?;
+            self.backend.cast(&scaled, self.dtype)
+        } else {
+            self.backend.scale(value, factor)
+        }
+    }
+
+    fn sum(&mut self, coefficients: &[Number], operands: &[Labelled<B::Value>]) -> Result<B::Value> {
+        let mut terms = Vec::new();
+        for (&coefficient, &operand) in coefficients.iter().zip(operands) {
+            if !coefficient.is_zero() {
+                let scaled = self.scale(operand, coefficient)?;
+                terms.push(self.broadcast((&scaled, operand.1))?);
+            }
+        }
+        if terms.is_empty() { self.backend.zeros(self.shape, self.dtype, false) } else { self.backend.sum(&terms) }
+    }
+
+    fn divide(&mut self, numerator: Labelled<B::Value>, denominator: Labelled<B::Value>) -> Result<B::Value> {
+        let numerator = self.broadcast(numerator)?;
+        let denominator = self.broadcast_beside(denominator, &numerator)?;
+        self.backend.divide(&numerator, &denominator)
+    }
+
+    /// A function of the elements where `pattern` is one, be they zero or not.
+    fn apply_within(
+        &mut self,
+        function: Function,
+        argument: Labelled<B::Value>,
+        pattern: Labelled<B::Value>,
+    ) -> Result<B::Value> {
+        let inside = self.backend.product(&[pattern, argument], self.out, false)?;
+        let at_nonzeros = self.backend.apply_to_nonzeros(function, &inside)?;
+
+        let filled = self.backend.apply(Function::Nonzero, &inside)?;
+        let empty = self.sum(&[Number::ONE, Number::MINUS_ONE], &[pattern, (&filled, self.out)])?;
+        let zero = self.scalar(Number::ZERO)?;
+        let of_zero = self.backend.apply(function, &zero)?;
+        let at_zeros = self.backend.product(&[(&empty, self.out), (&of_zero, &[])], self.out, false)?;
+        self.backend.sum(&[at_nonzeros, at_zeros])
+    }
+
+    /// Compares a tensor of any shape with a number. It stays sparse unless the comparison holds for zero.
+    fn compare_to(&mut self, comparison: Comparison, value: &B::Value, number: Number) -> Result<B::Value> {
+        let shape = self.backend.outline(value).shape;
+        let labels: Vec<Label> = (0..shape.len() as Label).collect();
+        let scalar = self.scalar(number)?;
+        let repeated = self.backend.broadcast((&scalar, &[]), &labels, &shape)?;
+        let holds_for_zero = match self.dtype {
+            DType::F32 | DType::C64 => comparison.holds(0.0, number.to_f64() as f32),
+            _ => comparison.holds(0.0, number.to_f64()),
+        };
+        let support = if holds_for_zero { Support::Everywhere } else { Support::Nonzeros };
+        self.backend.compare(comparison, value, &repeated, support)
+    }
+
+    /// Compares two tensors. If one is sparse, the result is the comparison at its nonzeros, plus elsewhere that of
+    /// zero with the other. So the work follows the entries of the operands and of the result.
+    fn compare(
+        &mut self,
+        comparison: Comparison,
+        left: Labelled<B::Value>,
+        right: Labelled<B::Value>,
+    ) -> Result<B::Value> {
+        // The sparse operand goes first, and of two the one that is repeated less.
+        let priority = |(value, labels): Labelled<B::Value>| (!self.is_dense(value), labels.len());
+        if priority(right) > priority(left) {
+            return self.compare(comparison.swapped(), right, left);
+        }
+        let leader = self.broadcast(left)?;
+        let other = self.broadcast_beside(right, &leader)?;
+        if self.is_dense(left.0) {
+            return self.backend.compare(comparison, &leader, &other, Support::Everywhere);
+        }
+        let at_nonzeros = self.backend.compare(comparison, &leader, &other, Support::Nonzeros)?;
+        let with_zero = self.compare_to(comparison.swapped(), right.0, Number::ZERO)?;
+        if self.backend.nnz(&with_zero)? == 0 {
+            return Ok(at_nonzeros);
+        }
+        let with_zero = self.backend.compact(&with_zero)?;
+        let with_zero = (&with_zero, right.1);
+        let filled = self.backend.apply(Function::Nonzero, &leader)?;
+        let replaced = self.backend.product(&[(&filled, self.out), with_zero], self.out, false)?;
+        self.sum(
+            &[Number::ONE, Number::MINUS_ONE, Number::ONE],
+            &[with_zero, (&replaced, self.out), (&at_nonzeros, self.out)],
+        )
+    }
 }

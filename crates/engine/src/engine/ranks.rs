@@ -9,6 +9,7 @@ use goalc_planner::ir::graph::{Graph, NodeId};
 use goalc_planner::plan::Settings;
 use goalc_planner::program::GivenShape;
 use goalc_planner::{Plan, Program};
+use goalc_tensor::kernel::{Comparison, Support};
 use goalc_tensor::{DType, Function, Label, Tensor};
 
 use super::backend::{Backend, Labelled, Outline};
@@ -284,6 +285,16 @@ impl Backend for OnRanks<'_> {
 
     fn divide(&mut self, numerator: &Distributed, denominator: &Distributed) -> Result<Distributed> {
         self.ranks.divide(numerator, denominator)
+    }
+
+    fn compare(
+        &mut self,
+        comparison: Comparison,
+        left: &Distributed,
+        right: &Distributed,
+        support: Support,
+    ) -> Result<Distributed> {
+        self.ranks.compare(comparison, left, right, support)
     }
 
     fn apply(&mut self, function: Function, value: &Distributed) -> Result<Distributed> {

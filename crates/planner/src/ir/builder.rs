@@ -3,7 +3,8 @@
 use goalc_tensor::{DType, Label};
 use hashbrown::HashMap;
 
-use super::graph::{Graph, Literal, Node, NodeId, Number, Op, Operand, labels_of};
+use super::graph::{Graph, Literal, Node, NodeId, Op, Operand, labels_of};
+use super::number::Number;
 
 #[derive(Default)]
 pub struct Builder {
@@ -26,8 +27,8 @@ impl Builder {
         Operand { labels: node.modes(), node: self.intern(node) }
     }
 
-    pub fn constant(&mut self, value: f64, dtype: DType) -> Operand {
-        self.shaped(Op::Constant(Literal::Filled(Number(value))), Vec::new(), &[], dtype)
+    pub fn constant(&mut self, value: Number, dtype: DType) -> Operand {
+        self.shaped(Op::Constant(Literal::Filled(value.for_type(dtype))), Vec::new(), &[], dtype)
     }
 
     /// The result has the labels of `kept` that some operand has, in an order of the builder's choosing.
@@ -45,6 +46,17 @@ impl Builder {
 
     pub fn product(&mut self, operands: Vec<Operand>, kept: &[Label], dtype: DType) -> Operand {
         self.add(Op::Product, operands, kept, dtype, false)
+    }
+
+    /// An operation that sums over nothing: the result has every label of its operands.
+    pub fn elementwise(&mut self, op: Op, operands: Vec<Operand>, dtype: DType) -> Operand {
+        let labels = labels_of(&operands);
+        self.add(op, operands, &labels, dtype, false)
+    }
+
+    /// A value in another type. Products convert their operands, so this is a product of one.
+    pub fn converted(&mut self, value: Operand, dtype: DType) -> Operand {
+        self.elementwise(Op::Product, vec![value], dtype)
     }
 
     /// What `add` would return, if that node exists already.

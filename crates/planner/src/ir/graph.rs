@@ -1,46 +1,15 @@
 //! A program as a graph of tensor operations. The same form holds it before and after planning.
 
-use std::hash::{Hash, Hasher};
 use std::ops::Index;
 
+use goalc_tensor::kernel::Comparison;
 use goalc_tensor::{DType, Function, Label};
 use serde::{Deserialize, Serialize};
 
+use super::number::Number;
+
 /// A node's position. Operands always come before their users.
 pub type NodeId = usize;
-
-/// A float that can be a key, and that JSON keeps even when it is infinite.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-#[serde(into = "String", try_from = "String")]
-pub struct Number(pub f64);
-
-impl PartialEq for Number {
-    fn eq(&self, other: &Self) -> bool {
-        self.0.to_bits() == other.0.to_bits()
-    }
-}
-
-impl Eq for Number {}
-
-impl Hash for Number {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.0.to_bits().hash(state);
-    }
-}
-
-impl From<Number> for String {
-    fn from(number: Number) -> Self {
-        number.0.to_string()
-    }
-}
-
-impl TryFrom<String> for Number {
-    type Error = std::num::ParseFloatError;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        text.parse().map(Self)
-    }
-}
 
 /// The values of a tensor that a program spells out.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -51,6 +20,8 @@ pub enum Literal {
     Listed(Vec<Number>),
     /// One where the first index is the position of the others, the last fastest. A product with it reshapes.
     Identity,
+    /// The vector 0, 1, 2 and so on, which is what an index stands for in a comparison.
+    Positions,
 }
 
 /// Only products sum over labels. The other operations are elementwise, and repeat an operand along labels it lacks.
@@ -73,11 +44,33 @@ pub enum Op {
     Divide,
     /// A function of the first operand. With a second, the result is zero wherever that one is.
     Apply(Function),
+    /// One where a comparison of the two operands holds, and zero elsewhere.
+    Compare(Comparison),
+    /// The same for one operand and a number. Here the planner can see whether zeros stay zeros.
+    CompareTo(Comparison, Number),
 }
 
 impl Op {
     pub fn is_product(&self) -> bool {
         matches!(self, Self::Product | Self::Fused)
+    }
+
+    /// Whether it is a comparison that holds where its operands are zero, so that its result is dense.
+    pub fn holds_at_zero(&self) -> bool {
+        match *self {
+            Self::Compare(comparison) => comparison.holds(0.0, 0.0),
+            Self::CompareTo(comparison, number) => comparison.holds(0.0, number.to_f64()),
+            _ => false,
+        }
+    }
+
+    /// The opposite of a comparison.
+    pub fn negated(&self) -> Option<Self> {
+        match *self {
+            Self::Compare(comparison) => Some(Self::Compare(comparison.negated())),
+            Self::CompareTo(comparison, number) => Some(Self::CompareTo(comparison.negated(), number)),
+            _ => None,
+        }
     }
 }
 
@@ -125,6 +118,15 @@ impl Node {
 
     pub fn elements(&self) -> f64 {
         self.shape().iter().map(|&extent| extent as f64).product()
+    }
+
+    /// The type to which operands of these types are converted. It is the node's own, except that functions and
+    /// comparisons take their arguments as they are.
+    pub fn operand_type(&self, operands: impl IntoIterator<Item = DType>) -> DType {
+        match self.op {
+            Op::Apply(_) | Op::Compare(_) | Op::CompareTo(..) => operands.into_iter().next().unwrap_or(self.dtype),
+            _ => self.dtype,
+        }
     }
 
     pub fn is_input(&self) -> bool {

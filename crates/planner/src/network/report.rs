@@ -11,7 +11,7 @@ use super::hypergraph::log_sum;
 use super::{Network, Path};
 use crate::stored;
 
-const FORMAT: &str = "goalc network plan";
+const FORMAT: stored::Format = stored::Format { name: "goalc network plan", version: 1 };
 
 /// The order of a network's contractions and the labels to slice, with their cost.
 ///
@@ -163,7 +163,7 @@ impl NetworkPlan {
         let fields: serde_json::Value =
             serde_json::from_str(goalc_base::files::read_text(file)?.trim_start_matches('\u{feff}'))
                 .unwrap_or_default();
-        Ok(fields.get("path").is_some() || fields["format"] == FORMAT)
+        Ok(fields.get("path").is_some() || fields["format"] == FORMAT.name)
     }
 
     /// Writes the plan and its report as JSON.

@@ -149,7 +149,7 @@ impl Prices {
             (Op::Fused, _) => return self.fused(&Vec::from_iter(operands), result, dtype),
             (Op::Product, _) => (passes, sorting_space(&operands[0], dtype)),
             (Op::Sum(coefficients), _) => {
-                let scaled = operands.iter().zip(coefficients).filter(|(_, coefficient)| coefficient.0 != 1.0);
+                let scaled = operands.iter().zip(coefficients).filter(|(_, coefficient)| coefficient.to_f64() != 1.0);
                 let scaled: f64 = scaled.map(|(operand, _)| bytes(operand, dtype)).sum();
                 // A sparse term is repeated entry by entry along the labels that it lacks.
                 let repeated = |term: &Estimate| {
@@ -162,6 +162,8 @@ impl Prices {
                 let made_dense = if numerator.dense && !denominator.dense { 3.0 * bytes(result, dtype) } else { 0.0 };
                 (2.0 * passes, made_dense + sorting_space(result, dtype) + sorting_space(denominator, dtype))
             }
+            (Op::Compare(_), [left, right]) if left.dense && right.dense => (passes, bytes(result, dtype)),
+            (Op::Compare(_), _) => (3.0 * passes, 2.0 * (copies(operands) + bytes(result, dtype))),
             (_, [_]) => (passes + FUNCTION * result.entries, copies(operands)),
             _ => (6.0 * passes, 4.0 * (bytes(result, dtype) + sorting_space(result, dtype))),
         };

@@ -1,6 +1,7 @@
 //! How many entries each tensor will have, from statistics of the inputs.
 
 use goalc_tensor::Label;
+use goalc_tensor::kernel::Comparison;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
@@ -145,6 +146,11 @@ pub(super) fn of_operands(operands: &[Operand], estimates: &[Estimate]) -> Vec<E
     operands.iter().map(|operand| estimates[operand.node].labelled(&operand.labels)).collect()
 }
 
+/// Whether a comparison is like `S[i,j] > least[i]`. Such thresholds are taken to be positive, which keeps zeros zero.
+fn is_threshold(comparison: Comparison, values: &Estimate, threshold: &Estimate) -> bool {
+    !values.dense && threshold.dense && threshold.modes.len() < values.modes.len() && !comparison.holds(0.0, 1.0)
+}
+
 /// The estimate of a node that is not an input.
 pub(super) fn of_node(node: &Node, estimates: &[Estimate]) -> Estimate {
     let operands = of_operands(&node.operands, estimates);
@@ -162,7 +168,13 @@ pub(super) fn of_node(node: &Node, estimates: &[Estimate]) -> Estimate {
             }
             partial
         }
-        Op::Sum(_) => {
+        Op::Compare(comparison) if is_threshold(*comparison, &operands[0], &operands[1]) => operands[0].times(&full),
+        Op::Compare(comparison) if is_threshold(comparison.swapped(), &operands[1], &operands[0]) => {
+            operands[1].times(&full)
+        }
+        Op::Compare(_) | Op::CompareTo(..) if node.op.holds_at_zero() => return full,
+        Op::CompareTo(..) => operands[0].clone(),
+        Op::Sum(_) | Op::Compare(_) => {
             let density = operands.iter().map(Estimate::density).sum::<f64>().min(1.0);
             let dense = operands.iter().any(|operand| operand.dense) || cost::is_stored_densely(density);
             let mut sum = Estimate::uniform(node.shape(), density * full.elements(), dense);

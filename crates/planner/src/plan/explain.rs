@@ -7,6 +7,7 @@ use indicatif::HumanBytes;
 use super::planner::{Plan, Steps};
 use super::stage::{Action, Stage, Task};
 use crate::ir::graph::{Literal, NodeId, Op, Operand};
+use crate::ir::number::Number;
 
 /// What one stage did.
 #[derive(Debug, Clone, Default)]
@@ -33,7 +34,7 @@ impl Explanation<'_> {
         let graph = &self.steps.graph;
         let indices: Vec<&str> = labels.iter().map(|&label| self.indices[user][label as usize].as_str()).collect();
         match graph[*node].op {
-            Op::Constant(Literal::Filled(number)) if labels.is_empty() => number.0.to_string(),
+            Op::Constant(Literal::Filled(number)) if labels.is_empty() => number.to_string(),
             _ => format!("{}[{}]", graph.name(*node), indices.join(",")),
         }
     }
@@ -57,13 +58,19 @@ impl Explanation<'_> {
                 let mask = operands.get(1).map_or(String::new(), |mask| format!(" where {mask}"));
                 format!("{}({}){mask}", function.name(), operands[0])
             }
+            Op::Compare(comparison) => comparison.text(&operands[0], &operands[1]),
+            Op::CompareTo(comparison, number) => comparison.text(&operands[0], &number.to_string()),
             Op::Sum(coefficients) => {
-                let term = |(coefficient, operand): (f64, &String)| {
-                    let factor =
-                        if coefficient.abs() == 1.0 { String::new() } else { format!("{} * ", coefficient.abs()) };
-                    format!("{} {factor}{operand}", if coefficient < 0.0 { '-' } else { '+' })
+                let term = |(coefficient, operand): (&Number, &String)| {
+                    let text = coefficient.to_string();
+                    let (sign, magnitude) = text.strip_prefix('-').map_or(('+', &text[..]), |rest| ('-', rest));
+                    if magnitude == "1" {
+                        format!("{sign} {operand}")
+                    } else {
+                        format!("{sign} {magnitude} * {operand}")
+                    }
                 };
-                let terms: Vec<String> = coefficients.iter().map(|number| number.0).zip(&operands).map(term).collect();
+                let terms: Vec<String> = coefficients.iter().zip(&operands).map(term).collect();
                 terms.join(" ").trim_start_matches("+ ").to_owned()
             }
         };

@@ -5,6 +5,7 @@ use goalc_tensor::{Function, Label};
 use super::estimate::Estimate;
 use crate::ir::builder::{Builder, rewrite};
 use crate::ir::graph::{Graph, Node, NodeId, Op, Operand, labels_of};
+use crate::ir::number::Number;
 
 /// A factor this dense saves too little to be worth following.
 const DENSEST_MASK: f64 = 0.7;
@@ -66,7 +67,7 @@ pub(super) fn restrict(graph: &Graph, estimates: &[Estimate]) -> Graph {
         let Some(mask) = masks[id] else { return builder.copy(node, operands) };
         let pattern = pattern(builder, values[mask.node].relabel(&mask.labels));
         let masked = match node.op {
-            Op::Sum(_) => operands.len(),
+            Op::Sum(_) | Op::Compare(_) => operands.len(),
             Op::Apply(function) if !function.keeps_zero() && operands.len() == 1 => {
                 operands.push(pattern.clone());
                 0
@@ -82,6 +83,12 @@ pub(super) fn restrict(graph: &Graph, estimates: &[Estimate]) -> Graph {
                 let (factors, dtype) = (vec![operand.clone(), pattern.clone()], builder.graph[operand.node].dtype);
                 *operand = builder.product(factors.clone(), &labels_of(&factors), dtype);
             }
+        }
+        // A comparison that holds for zeros would be dense outside the mask. Its opposite is zero there.
+        if let Some(opposite) = node.op.negated().filter(|_| node.op.holds_at_zero()) {
+            let fails = builder.elementwise(opposite, operands, node.dtype);
+            let difference = Op::Sum(vec![Number::ONE, Number::MINUS_ONE]);
+            return builder.add(difference, vec![pattern, fails], &node.modes(), node.dtype, node.drops);
         }
         builder.copy(node, operands)
     })

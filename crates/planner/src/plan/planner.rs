@@ -17,7 +17,8 @@ use crate::ir::graph::{Graph, NodeId};
 use crate::network::Objective;
 use crate::stored;
 
-const FORMAT: &str = "goalc program plan";
+/// Version 2 only adds operations and numbers to the graph, so a plan of version 1 is read as it is.
+const FORMAT: stored::Format = stored::Format { name: "goalc program plan", version: 2 };
 /// Repeating a shared product in each of its users is considered only in programs predicted to take this long.
 const WORTH_SECOND_THOUGHTS: f64 = 5e7;
 const MAX_SECOND_THOUGHTS: usize = 6;

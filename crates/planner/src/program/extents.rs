@@ -1,4 +1,6 @@
 //! Gives every mode its extent. Modes that share an index must agree, and an extent that a file only implies grows.
+//!
+//! The modes and indices that must agree form the classes of a union-find forest, as in type inference by unification.
 
 use goalc_base::diagnostic::Diagnostic;
 use goalc_base::{Error, Result};
@@ -6,7 +8,10 @@ use hashbrown::HashMap;
 
 use super::Program;
 use super::names::indices;
-use super::syntax::{Access, Bounds, Span, Subscript};
+use super::syntax::{Access, Bounds, Span, Statement, Subscript, Term};
+
+/// The shape of each tensor, by name.
+pub(super) type Shapes = HashMap<String, Vec<u64>>;
 
 /// What is known of an input before it is assembled.
 pub struct GivenShape {
@@ -59,7 +64,9 @@ impl Classes<'_> {
         };
         if old.exact && new.extent > old.extent || new.exact && old.extent > new.extent {
             let source = &self.program.source;
-            let mut message = Diagnostic::new(format!("extents disagree at `{at}`: {} and {}", old.extent, new.extent));
+            let written = &source.text[at.span.clone()];
+            let mut message =
+                Diagnostic::new(format!("extents disagree at `{written}`: {} and {}", old.extent, new.extent));
             if ![&old.span, &new.span].contains(&&at.span) {
                 message = message.label(source, at.span.clone(), "they meet here");
             }
@@ -114,15 +121,14 @@ impl Classes<'_> {
 impl Program {
     /// The shape of every tensor that the outputs need, inputs included, by name.
     #[doc(hidden)]
-    pub fn shapes(&self, given: &dyn Fn(&str) -> Option<GivenShape>) -> Result<HashMap<String, Vec<u64>>> {
+    pub fn shapes(&self, given: &dyn Fn(&str) -> Option<GivenShape>) -> Result<Shapes> {
         let mut classes = Classes { program: self, parents: Vec::new(), claims: Vec::new() };
         let mut tensors: HashMap<&str, Vec<usize>> = HashMap::new();
         let mut open_ranges = Vec::new();
         for statement in self.needed() {
             let left: Vec<usize> = statement.indices.iter().map(|_| classes.add(None)).collect();
             for term in &statement.terms {
-                let names = statement.indices.iter().map(|index| index.text.as_str());
-                let mut scope: HashMap<&str, usize> = names.zip(left.iter().copied()).collect();
+                let mut scope: HashMap<&str, usize> = statement.left_indices().zip(left.iter().copied()).collect();
                 for access in term.accesses() {
                     let name = access.name.text.as_str();
                     if !tensors.contains_key(name) {
@@ -161,4 +167,17 @@ impl Program {
         };
         Ok(tensors.into_iter().map(shape).collect())
     }
+}
+
+/// The extent of each index of a statement's left side and of one of its terms, those that sums bind included.
+pub(super) fn index_extents<'a>(statement: &'a Statement, term: &'a Term, shapes: &Shapes) -> HashMap<&'a str, u64> {
+    let left = statement.left_indices().zip(shapes[&statement.name.text].iter().copied());
+    let mut extents: HashMap<&str, u64> = left.collect();
+    for access in term.accesses() {
+        for (at, &extent) in access.subscripts.iter().zip(&shapes[&access.name.text]) {
+            let length = at.range.map_or(extent, |Bounds { start, end }| end.unwrap_or(extent) - start);
+            extents.extend(at.index.as_deref().map(|index| (index, length)));
+        }
+    }
+    extents
 }

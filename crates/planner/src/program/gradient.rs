@@ -2,16 +2,19 @@
 //!
 //! Statements are visited last to first. The gradient of each is carried down through its factors to every use of a
 //! tensor, where it becomes a new statement. Nothing is ordered or fused here: that is left to the planner.
+//!
+//! Every sum that it writes is explicit, because a factor that it copies could otherwise become an ambiguous bracket.
 
 use goalc_base::diagnostic::Source;
 use goalc_base::{Error, Result};
 use goalc_tensor::{DType, Function};
 use hashbrown::{HashMap, HashSet};
 
+use super::extents::{GivenShape, Shapes, index_extents};
 use super::parse::MAX_BYTES;
-use super::print::Sum;
-use super::syntax::{Access, Atom, Bounds, Statement, Subscript, Term};
-use super::{GivenShape, InputTypes, Program};
+use super::print::{Terms, summed_over};
+use super::syntax::{Access, Atom, Statement, Term, distinct};
+use super::{InputTypes, Program};
 
 impl Program {
     /// The program that carries gradients from this one's outputs back to some of its inputs.
@@ -21,7 +24,7 @@ impl Program {
     /// mask's nonzeros. That is usually a sparse input itself, and a new name is a further input of the same shape.
     ///
     /// `input` gives the shape and type of each input, and the result holds for those alone. The gradient of a complex
-    /// value is ∂/∂re + i ∂/∂im, as in PyTorch. `abs` and `relu` have slope 0 at 0.
+    /// value is ∂/∂re + i ∂/∂im, as in PyTorch. `abs` and `relu` have slope 0 at 0, and comparisons everywhere.
     ///
     /// ```
     /// use goalc::tensor::{DType, Engine, Inputs, Program, Tensor};
@@ -82,62 +85,89 @@ impl Program {
 
 /// A gradient on its way down a term: a product, to be summed over the indices that its destination lacks.
 #[derive(Clone)]
-struct Flow<'a> {
+struct Adjoint<'a> {
     negated: bool,
+    /// The text of the product.
     factors: String,
-    /// The indices that the factors have.
-    present: Vec<&'a str>,
-    /// The indices that it runs over, with their extents. It is the same all along those that are not present.
-    indices: Vec<(&'a str, u64)>,
+    /// The indices that a tensor among the factors has.
+    present: HashSet<&'a str>,
+    /// The indices that it runs over. It is the same all along those that are not present.
+    indices: Vec<&'a str>,
 }
 
-impl<'a> Flow<'a> {
-    fn include(&mut self, operator: char, text: &str, accesses: &[&'a Access]) {
+impl<'a> Adjoint<'a> {
+    /// Multiplies or divides by an expression, whose tensors are those of `atom`.
+    fn include(&mut self, operator: char, text: &str, atom: &'a Atom) {
         self.factors += &format!(" {operator} {text}");
-        self.present.extend(accesses.iter().flat_map(|access| &access.subscripts).filter_map(|at| at.index.as_deref()));
+        let free: HashSet<&str> = atom.index_uses().into_iter().collect();
+        let subscripted = atom.accesses().into_iter().flat_map(Access::indices);
+        self.present.extend(subscripted.filter(|index| free.contains(index)));
     }
 }
 
 struct Writer<'a> {
     program: &'a Program,
-    shapes: HashMap<String, Vec<u64>>,
+    shapes: Shapes,
+    /// The extent of each index of the term that is being differentiated.
+    extents: HashMap<&'a str, u64>,
     masks: HashMap<&'a str, Option<&'a str>>,
     /// The tensors that depend on a wanted input.
     active: HashSet<&'a str>,
-    /// The tensors that depend on a complex input.
+    /// The tensors that depend on a complex value.
     complex: HashSet<&'a str>,
+    /// The inputs that are given as complex tensors.
+    complex_inputs: HashSet<&'a str>,
     /// The tensors that add up to each one's gradient.
     parts: HashMap<&'a str, Vec<String>>,
+    /// The names of all tensors so far.
     taken: HashSet<String>,
+    /// The name of each helper that has been defined, by the name that it was meant to have.
     helpers: HashMap<String, String>,
     text: String,
 }
 
 impl<'a> Writer<'a> {
     fn new(program: &'a Program, wanted: &[(&'a str, Option<&'a str>)], input: InputTypes) -> Result<Self> {
-        let shapes = program.shapes(&|name| input(name).map(|(shape, _)| GivenShape { shape, stated: true }))?;
+        let inputs = program.inputs();
         let is_complex = |name: &&str| input(name).is_some_and(|(_, dtype)| dtype.is_complex());
-        let mut complex: HashSet<&str> = program.inputs().into_iter().filter(is_complex).collect();
-        let mut active: HashSet<&str> = wanted.iter().map(|&(name, _)| name).collect();
-        for statement in program.needed() {
-            for tensors in [&mut active, &mut complex] {
-                if statement.accesses().any(|access| tensors.contains(access.name.text.as_str())) {
-                    tensors.insert(&statement.name.text);
-                }
-            }
-        }
+        let becomes_complex =
+            |name: &&str| is_complex(name) || program.declared_type(name).is_some_and(DType::is_complex);
         let taken = program.names().into_iter().chain(wanted.iter().filter_map(|&(_, mask)| mask)).map(str::to_owned);
-        Ok(Self {
+        let mut writer = Self {
             program,
-            shapes,
+            shapes: program.shapes(&|name| input(name).map(|(shape, _)| GivenShape { shape, stated: true }))?,
+            extents: HashMap::new(),
             masks: wanted.iter().copied().collect(),
-            active,
-            complex,
+            active: wanted.iter().map(|&(name, _)| name).collect(),
+            complex: inputs.iter().copied().filter(becomes_complex).collect(),
+            complex_inputs: inputs.iter().copied().filter(is_complex).collect(),
             parts: HashMap::new(),
             taken: taken.collect(),
             helpers: HashMap::new(),
             text: String::new(),
-        })
+        };
+        for statement in program.needed() {
+            let atoms = || statement.terms.iter().flat_map(Term::atoms);
+            if atoms().any(|atom| writer.is_active(atom)) {
+                writer.active.insert(&statement.name.text);
+            }
+            if atoms().any(|atom| writer.may_be_complex(atom)) {
+                writer.complex.insert(&statement.name.text);
+            }
+        }
+        Ok(writer)
+    }
+
+    fn is_active(&self, atom: &Atom) -> bool {
+        atom.accesses().iter().any(|access| self.active.contains(access.name.text.as_str()))
+    }
+
+    fn may_be_complex(&self, atom: &Atom) -> bool {
+        match atom {
+            Atom::Tensor(access) => self.complex.contains(access.name.text.as_str()),
+            Atom::Convert(dtype, _) if dtype.is_complex() => true,
+            _ => atom.inner_terms().flat_map(Term::atoms).any(|inner| self.may_be_complex(inner)),
+        }
     }
 
     fn finish(self) -> String {
@@ -168,46 +198,30 @@ impl<'a> Writer<'a> {
         Ok(self.helpers[&stem].clone())
     }
 
-    /// The language has no complex numbers, so i is the root of a -1 that has the type of a complex input.
+    /// The language has no imaginary numbers, so i is the root of a complex -1.
     fn imaginary_unit(&mut self) -> Result<String> {
-        self.helper("imaginary_unit".into(), |writer, name| {
-            let input = writer.program.inputs().into_iter().find(|input| writer.complex.contains(input));
-            let (input, zero) = (input.expect("complex values come from inputs"), writer.fresh("complex_zero"));
-            writer.line(format!("{zero} = 0 * {input}[{}]", modes(writer.shapes[input].len())))?;
-            writer.line(format!("{name} = sqrt({zero} - 1)"))
-        })
+        self.helper("imaginary_unit".into(), |writer, name| writer.line(format!("{name} = sqrt(c64(-1))")))
     }
 
-    /// Each index of some accesses once, with its extent.
-    fn indices(&self, accesses: &[&'a Access]) -> Vec<(&'a str, u64)> {
-        let mut indices: Vec<(&str, u64)> = Vec::new();
-        for access in accesses {
-            for (Subscript { index, range, .. }, &extent) in
-                access.subscripts.iter().zip(&self.shapes[&access.name.text])
-            {
-                let length = range.map_or(extent, |Bounds { start, end }| end.unwrap_or(extent) - start);
-                let new = index.as_deref().filter(|index| indices.iter().all(|known| known.0 != *index));
-                indices.extend(new.map(|index| (index, length)));
-            }
+    /// Assigns an adjoint to a new tensor with the indices `left`.
+    fn assign(&mut self, stem: &str, left: &[&str], mut adjoint: Adjoint) -> Result<String> {
+        for index in adjoint.indices.iter().filter(|index| !adjoint.present.contains(*index)) {
+            let extent = self.extents[index];
+            let define = |writer: &mut Self, name: &str| writer.line(format!("const {name}[{extent}] = 1"));
+            let ones = self.helper(format!("ones{extent}"), define)?;
+            adjoint.factors += &format!(" * {ones}[{index}]");
         }
-        indices
-    }
-
-    /// Assigns a flow to a new tensor.
-    fn assign(&mut self, stem: &str, left: &str, mut flow: Flow) -> Result<String> {
-        for &(index, extent) in flow.indices.iter().filter(|(index, _)| !flow.present.contains(index)) {
-            let ones = self
-                .helper(format!("ones{extent}"), |writer, name| writer.line(format!("const {name}[{extent}] = 1")))?;
-            flow.factors += &format!(" * {ones}[{index}]");
-        }
+        let summed = Vec::from_iter(adjoint.indices.iter().copied().filter(|index| !left.contains(index)));
+        let sign = if adjoint.negated { "-" } else { "" };
         let name = self.fresh(stem);
-        self.line(format!("{name}[{left}] = {}{}", if flow.negated { "-" } else { "" }, flow.factors))?;
+        self.line(format!("{name}[{}] = {sign}{}", left.join(","), summed_over(&summed, &adjoint.factors)))?;
         Ok(name)
     }
 
     /// The name of the sum of a tensor's parts, if it has any.
     fn total(&mut self, tensor: &str) -> Result<Option<String>> {
-        let (mut parts, modes) = (self.parts.remove(tensor).unwrap_or_default(), modes(self.shapes[tensor].len()));
+        let mut parts = self.parts.remove(tensor).unwrap_or_default();
+        let modes = modes(self.shapes[tensor].len());
         if parts.len() < 2 {
             return Ok(parts.pop());
         }
@@ -222,7 +236,9 @@ impl<'a> Writer<'a> {
         let modes = modes(self.shapes[input].len());
         let value = match self.total(input)? {
             None => format!("0 * {input}[{modes}]"),
-            Some(total) if self.complex.is_empty() || self.complex.contains(input) => format!("{total}[{modes}]"),
+            Some(total) if self.complex.is_empty() || self.complex_inputs.contains(input) => {
+                format!("{total}[{modes}]")
+            }
             Some(total) => format!("real({total}[{modes}])"),
         };
         self.line(format!("{name}[{modes}] = {value}"))
@@ -230,121 +246,132 @@ impl<'a> Writer<'a> {
 
     fn statement(&mut self, statement: &'a Statement) -> Result<()> {
         let Some(gradient) = self.total(&statement.name.text)? else { return Ok(()) };
-        let present = Vec::from_iter(statement.indices.iter().map(|index| index.text.as_str()));
-        let factors = format!("{gradient}[{}]", present.join(","));
-        statement.terms.iter().try_for_each(|term| {
-            let indices = self.indices(&term.accesses());
-            self.term(term, &Flow { negated: false, factors: factors.clone(), present: present.clone(), indices })
-        })
-    }
-
-    fn has(tensors: &HashSet<&str>, accesses: &[&Access]) -> bool {
-        accesses.iter().any(|access| tensors.contains(access.name.text.as_str()))
-    }
-
-    /// Multiplies or divides a flow by the conjugate of an expression over these accesses.
-    fn by_conjugate(&self, flow: &mut Flow<'a>, operator: char, text: String, accesses: &[&'a Access]) {
-        let text = if Self::has(&self.complex, accesses) { format!("conj({text})") } else { text };
-        flow.include(operator, &text, accesses);
-    }
-
-    fn term(&mut self, term: &'a Term, above: &Flow<'a>) -> Result<()> {
-        for (position, factor) in term.factors.iter().enumerate() {
-            if !Self::has(&self.active, &factor.atom.accesses()) {
-                continue;
-            }
-            let mut flow = Flow { negated: above.negated ^ term.negated ^ factor.divides, ..above.clone() };
-            // The slope of 1 / x is -1 / x / x.
-            let own = std::iter::repeat_n(factor, if factor.divides { 2 } else { 0 });
-            for other in term.factors[..position].iter().chain(&term.factors[position + 1..]).chain(own) {
-                let operator = if other.divides { '/' } else { '*' };
-                self.by_conjugate(&mut flow, operator, other.atom.to_string(), &other.atom.accesses());
-            }
-            match &factor.atom {
-                Atom::Number { .. } => {}
-                Atom::Tensor(access) => self.access(access, flow)?,
-                Atom::Group(function, terms) => {
-                    if let Some(flow) = self.through(*function, terms, flow)? {
-                        terms.iter().try_for_each(|term| self.term(term, &flow))?;
-                    }
-                }
-            }
+        let left = Vec::from_iter(statement.left_indices());
+        for term in &statement.terms {
+            self.extents = index_extents(statement, term, &self.shapes);
+            let adjoint = Adjoint {
+                negated: false,
+                factors: format!("{gradient}[{}]", left.join(",")),
+                present: left.iter().copied().collect(),
+                indices: distinct(term.index_uses().into_iter().chain(left.iter().copied())),
+            };
+            self.term(term, &adjoint)?;
         }
         Ok(())
     }
 
-    /// The flow into a function's argument, unless the function is flat.
+    /// Multiplies or divides an adjoint by the conjugate of an expression, whose tensors are those of `atom`.
+    fn include_conjugate(&self, adjoint: &mut Adjoint<'a>, operator: char, text: &str, atom: &'a Atom) {
+        match self.may_be_complex(atom) {
+            true => adjoint.include(operator, &format!("conj({text})"), atom),
+            false => adjoint.include(operator, text, atom),
+        }
+    }
+
+    /// The product rule: each factor's adjoint is the term's, times the other factors.
+    fn term(&mut self, term: &'a Term, above: &Adjoint<'a>) -> Result<()> {
+        for (position, factor) in term.factors.iter().enumerate() {
+            if !self.is_active(&factor.atom) {
+                continue;
+            }
+            let mut adjoint = Adjoint { negated: above.negated ^ term.negated ^ factor.divides, ..above.clone() };
+            // The slope of 1 / x is -1 / x / x.
+            let own = std::iter::repeat_n(factor, if factor.divides { 2 } else { 0 });
+            for other in term.factors[..position].iter().chain(&term.factors[position + 1..]).chain(own) {
+                let operator = if other.divides { '/' } else { '*' };
+                self.include_conjugate(&mut adjoint, operator, &other.atom.to_string(), &other.atom);
+            }
+            self.atom(&factor.atom, adjoint)?;
+        }
+        Ok(())
+    }
+
+    fn atom(&mut self, atom: &'a Atom, mut adjoint: Adjoint<'a>) -> Result<()> {
+        match atom {
+            Atom::Number { .. } | Atom::Position(_) | Atom::Compare(..) | Atom::Convert(DType::I64, _) => return Ok(()),
+            Atom::Tensor(access) => return self.access(access, adjoint),
+            Atom::Bracket(_) | Atom::Convert(..) => {}
+            Atom::Sum(bound, _) => adjoint.indices.extend(bound.iter().map(|index| index.text.as_str())),
+            Atom::Call(function, terms) => match self.through(*function, terms, atom, adjoint)? {
+                Some(inner) => adjoint = inner,
+                None => return Ok(()),
+            },
+        }
+        atom.inner_terms().try_for_each(|term| self.term(term, &adjoint))
+    }
+
+    /// The chain rule: the adjoint of the argument of a `call`, unless its function is flat.
     fn through(
         &mut self,
-        function: Option<Function>,
-        terms: &'a [Term],
-        mut flow: Flow<'a>,
-    ) -> Result<Option<Flow<'a>>> {
-        let Some(function) = function else { return Ok(Some(flow)) };
-        let (x, accesses) = (Sum(terms), Vec::from_iter(terms.iter().flat_map(Term::accesses)));
-        let is_complex = Self::has(&self.complex, &accesses);
+        function: Function,
+        argument: &[Term],
+        call: &'a Atom,
+        mut adjoint: Adjoint<'a>,
+    ) -> Result<Option<Adjoint<'a>>> {
+        let x = Terms(argument);
+        let is_complex = self.may_be_complex(call);
+        let mut by_slope = |operator: char, text: String| self.include_conjugate(&mut adjoint, operator, &text, call);
         match function {
+            Function::Exp => by_slope('*', format!("exp({x})")),
+            Function::Log => by_slope('/', format!("({x})")),
+            Function::Tanh => by_slope('*', format!("(1 - tanh({x}) * tanh({x}))")),
+            Function::Sqrt => by_slope('/', format!("(2 * sqrt({x}))")),
+            Function::Rsqrt => by_slope('/', format!("(-2 * ({x}) * sqrt({x}))")),
+            // Unlike 1 - sigmoid(x), the second factor keeps its precision where x is large.
+            Function::Sigmoid => by_slope('*', format!("(sigmoid({x}) * sigmoid(-({x})))")),
+            Function::Relu => adjoint.include('*', &format!("nonzero(relu({x}))"), call),
+            Function::Abs => {
+                if is_complex {
+                    adjoint = self.mapped(Function::Real, adjoint, call)?;
+                }
+                adjoint.include('*', &format!("(({x}) / abs({x}))"), call);
+            }
             Function::Nonzero => return Ok(None),
             Function::Imag if !is_complex => return Ok(None),
             Function::Conj | Function::Real if !is_complex => {}
-            Function::Conj => flow = self.mapped(Function::Conj, flow, &accesses)?,
-            Function::Real => flow = self.mapped(Function::Real, flow, &accesses)?,
+            Function::Conj | Function::Real => adjoint = self.mapped(function, adjoint, call)?,
             Function::Imag => {
-                flow = self.mapped(Function::Real, flow, &accesses)?;
-                flow.include('*', &self.imaginary_unit()?, &[]);
+                adjoint = self.mapped(Function::Real, adjoint, call)?;
+                adjoint.factors += &format!(" * {}[]", self.imaginary_unit()?);
             }
-            Function::Abs => {
-                if is_complex {
-                    flow = self.mapped(Function::Real, flow, &accesses)?;
-                }
-                flow.include('*', &format!("(({x}) / abs({x}))"), &accesses);
-            }
-            Function::Relu => flow.include('*', &format!("nonzero(relu({x}))"), &accesses),
-            Function::Exp => self.by_conjugate(&mut flow, '*', format!("exp({x})"), &accesses),
-            Function::Log => self.by_conjugate(&mut flow, '/', format!("({x})"), &accesses),
-            Function::Tanh => self.by_conjugate(&mut flow, '*', format!("(1 - tanh({x}) * tanh({x}))"), &accesses),
-            Function::Sqrt => self.by_conjugate(&mut flow, '/', format!("(2 * sqrt({x}))"), &accesses),
-            Function::Rsqrt => self.by_conjugate(&mut flow, '/', format!("(-2 * ({x}) * sqrt({x}))"), &accesses),
             other => return Err(Error::rejected(format!("{other:?} has no derivative"))),
         }
-        Ok(Some(flow))
+        Ok(Some(adjoint))
     }
 
-    /// A function of a flow, which is first summed to the indices of these accesses.
-    fn mapped(&mut self, function: Function, flow: Flow<'a>, accesses: &[&'a Access]) -> Result<Flow<'a>> {
-        let indices = self.indices(accesses);
-        let present = Vec::from_iter(indices.iter().map(|&(index, _)| index));
-        let left = present.join(",");
-        let factors = format!("{}({}[{left}])", function.name(), self.assign("d_argument", &left, flow)?);
-        Ok(Flow { negated: false, factors, present, indices })
+    /// A function of an adjoint, which is first summed to the indices of `call`.
+    fn mapped(&mut self, function: Function, adjoint: Adjoint<'a>, call: &'a Atom) -> Result<Adjoint<'a>> {
+        let indices = distinct(call.index_uses());
+        let summed = self.assign("d_argument", &indices, adjoint)?;
+        let factors = format!("{}({summed}[{}])", function.name(), indices.join(","));
+        Ok(Adjoint { negated: false, factors, present: indices.iter().copied().collect(), indices })
     }
 
     /// A range, a position or a repeated index reads part of a mode. The same part of an identity puts it back.
-    fn access(&mut self, Access { name, subscripts }: &'a Access, mut flow: Flow<'a>) -> Result<()> {
+    fn access(&mut self, access: &'a Access, mut adjoint: Adjoint<'a>) -> Result<()> {
+        let name = access.name.text.as_str();
         let mut left: Vec<String> = Vec::new();
-        for (at, extent) in subscripts.iter().zip(self.shapes[&name.text].clone()) {
+        for (at, extent) in access.subscripts.iter().zip(self.shapes[name].clone()) {
             if let Some(index) = at.index.as_ref().filter(|index| at.range.is_none() && !left.contains(index)) {
                 left.push(index.clone());
                 continue;
             }
-            let is_free = |index: &String| {
-                !left.contains(index) && !flow.present.contains(&&**index) && flow.indices.iter().all(|i| i.0 != index)
-            };
+            let is_free = |index: &String| !left.contains(index) && !adjoint.indices.contains(&index.as_str());
             let whole = (0..).map(|number| format!("m{number}")).find(is_free).expect("indices are finitely many");
             let identity = self.helper(format!("identity{extent}"), |writer, name| {
                 writer.line(format!("const {name}[{extent}, {extent}] = identity"))
             })?;
-            flow.factors += &format!(" * {identity}[{whole},{at}]");
-            flow.present.extend(at.index.as_deref());
+            adjoint.factors += &format!(" * {identity}[{whole},{at}]");
+            adjoint.present.extend(at.index.as_deref());
             left.push(whole);
         }
-        let left = left.join(",");
-        if let Some(Some(mask)) = self.masks.get(name.text.as_str()) {
-            flow.factors += &format!(" * nonzero({mask}[{left}])");
-            flow.present.extend(subscripts.iter().filter_map(|at| at.index.as_deref()));
+        if let Some(Some(mask)) = self.masks.get(name) {
+            adjoint.factors += &format!(" * nonzero({mask}[{}])", left.join(","));
+            let unchanged = access.indices().filter(|index| left.iter().any(|own| own == index));
+            adjoint.present.extend(unchanged);
         }
-        let part = self.assign(&format!("d_{}", name.text), &left, flow)?;
-        self.parts.entry(&name.text).or_default().push(part);
+        let part = self.assign(&format!("d_{name}"), &Vec::from_iter(left.iter().map(String::as_str)), adjoint)?;
+        self.parts.entry(name).or_default().push(part);
         Ok(())
     }
 }

@@ -1,207 +1,288 @@
-//! Statements to a graph.
+//! Lowers a program's statements to the graph that the planner works on.
+//!
+//! Each index becomes a label, each term a product (see `product`), and each expression a sum with coefficients. Types
+//! go down the tree: an expression is computed in its own type or, if that is weak, in the precision of its context.
 
-use goalc_base::Result;
+use goalc_base::diagnostic::Diagnostic;
+use goalc_base::{Error, Result};
+use goalc_tensor::kernel::Comparison;
 use goalc_tensor::{DType, Function, Label};
 use hashbrown::HashMap;
 
-use super::GivenShape;
-use super::syntax::{Access, Atom, Statement, Term};
+use super::extents::{GivenShape, Shapes, index_extents};
+use super::product::{LoweredFactor, Product, Scaled};
+use super::syntax::{Access, Atom, Factor, Name, Span, Statement, Term};
+use super::types::{Type, Typing};
 use super::{InputTypes, Program};
 use crate::ir::builder::Builder;
-use crate::ir::graph::{Graph, Literal, Number, Op, Operand, labels_of};
-
-/// A denominator of up to this many elements may be inverted whole, even if it is sparse.
-const LARGEST_RECIPROCAL: f64 = 1e6;
+use crate::ir::graph::{Graph, Literal, Op, Operand, labels_of};
+use crate::ir::number::Number;
 
 impl Program {
     /// The graph of the outputs. `input` gives the shape and type of each input. If `drops`, every statement discards
     /// its small entries.
     #[doc(hidden)]
     pub fn lower(&self, input: InputTypes, drops: bool) -> Result<Graph> {
-        self.shapes(&|name| input(name).map(|(shape, _)| GivenShape { shape, stated: true }))?;
-        let mut lowering = Lowering { builder: Builder::default(), tensors: HashMap::new(), scope: HashMap::new() };
-        let common = self.inputs().into_iter().filter_map(input).map(|(_, dtype)| dtype).reduce(DType::promote);
-        for statement in self.needed() {
-            for Access { name, subscripts } in statement.accesses() {
-                if lowering.tensors.contains_key(name.text.as_str()) {
-                    continue;
-                }
-                if let Some((shape, values)) = self.constant(&name.text) {
-                    let dtype = constant_type(values, common.unwrap_or(DType::F64));
-                    let value = lowering.builder.shaped(Op::Constant(values.clone()), Vec::new(), &shape, dtype);
-                    lowering.builder.name(value.node, &name.text);
-                    lowering.tensors.insert(&name.text, value);
-                } else {
-                    let (shape, dtype) = input(&name.text).ok_or_else(|| self.unknown_name(&name.text))?;
-                    let indices = subscripts.iter().map(|at| at.index.clone().unwrap_or_else(|| "_".into())).collect();
-                    let op = Op::Input { name: name.text.clone(), indices };
-                    lowering.tensors.insert(&name.text, lowering.builder.shaped(op, Vec::new(), &shape, dtype));
-                }
-            }
-            lowering.statement(statement, drops);
-        }
-        let mut graph = lowering.builder.graph;
-        graph.outputs =
-            self.outputs.iter().map(|name| (name.clone(), lowering.tensors[name.as_str()].clone())).collect();
-        Ok(graph.reachable(|_| 0))
+        Lowering::new(self, input, None)?.run(drops)
     }
-}
 
-/// A constant has the precision that the inputs have in common.
-fn constant_type(values: &Literal, common: DType) -> DType {
-    let whole = |value: &Number| value.0.fract() == 0.0 && value.0.abs() <= (1u64 << 53) as f64;
-    let integer = match values {
-        Literal::Filled(value) => whole(value),
-        Literal::Listed(values) => values.iter().all(whole),
-        Literal::Identity => true,
-    };
-    Function::Real.result_type(if integer { common } else { common.inexact() })
-}
-
-/// A coefficient times a tensor, or a number alone. Numbers take the type of the tensors that they meet.
-struct Scaled {
-    coefficient: f64,
-    integer: bool,
-    tensor: Option<Operand>,
+    /// The graph by whose checksum a saved plan of version 1 names its program. It is only compared, never planned.
+    ///
+    /// That version gave constants the type that all inputs had in common, had no weak tensors, and applied every
+    /// coefficient last.
+    #[doc(hidden)]
+    pub fn lower_as_version_1(&self, input: InputTypes, drops: bool) -> Result<Graph> {
+        let common = self.inputs().into_iter().filter_map(input).map(|(_, dtype)| dtype).reduce(DType::promote);
+        Lowering::new(self, input, Some(common.unwrap_or(DType::F64)))?.run(drops)
+    }
 }
 
 struct Lowering<'a> {
+    program: &'a Program,
+    input: InputTypes<'a>,
+    shapes: Shapes,
+    /// For [`Program::lower_as_version_1`], the type that all inputs have in common.
+    version_1: Option<DType>,
     builder: Builder,
-    /// Each value's labels say which of the written modes each of its own is.
-    tensors: HashMap<&'a str, Operand>,
-    scope: HashMap<&'a str, Label>,
+    /// Each tensor's value, whose labels say which of the written modes each of its own is, and its type.
+    tensors: HashMap<&'a str, (Operand, Type)>,
+    /// The label of each index of the current statement.
+    labels: HashMap<&'a str, Label>,
+    /// The extent of each index of the current outermost term.
+    extents: HashMap<&'a str, u64>,
+}
+
+impl Typing for Lowering<'_> {
+    fn of_tensor(&self, name: &str) -> Type {
+        self.tensors[name].1
+    }
+
+    fn of_call(&self, function: Function, argument: Type) -> Type {
+        Type { dtype: function.result_type(argument.dtype), is_weak: argument.is_weak && self.version_1.is_none() }
+    }
 }
 
 impl<'a> Lowering<'a> {
-    fn statement(&mut self, statement: &'a Statement, drops: bool) {
-        self.scope = statement.indices.iter().map(|index| index.text.as_str()).zip(0..).collect();
-        let left: Vec<Label> = (0..self.scope.len() as Label).collect();
-        let terms = statement.terms.iter().map(|term| self.term(term, Some(&left))).collect();
-        let sum = self.sum(terms);
-        let mut value = self.tensor_of(sum);
+    fn new(program: &'a Program, input: InputTypes<'a>, version_1: Option<DType>) -> Result<Self> {
+        Ok(Self {
+            program,
+            input,
+            shapes: program.shapes(&|name| input(name).map(|(shape, _)| GivenShape { shape, stated: true }))?,
+            version_1,
+            builder: Builder::default(),
+            tensors: HashMap::new(),
+            labels: HashMap::new(),
+            extents: HashMap::new(),
+        })
+    }
+
+    fn run(mut self, drops: bool) -> Result<Graph> {
+        for statement in self.program.needed() {
+            statement.accesses().try_for_each(|access| self.declare(access))?;
+            self.statement(statement, drops)?;
+        }
+        let output = |name: &String| (name.clone(), self.tensors[name.as_str()].0.clone());
+        self.builder.graph.outputs = self.program.outputs.iter().map(output).collect();
+        Ok(self.builder.graph.reachable(|_| 0))
+    }
+
+    fn error(&self, span: &Span, message: String) -> Error {
+        Diagnostic::new(message).label(&self.program.source, span.clone(), "").into()
+    }
+
+    /// Adds the node of an input or a constant, at its first use.
+    fn declare(&mut self, Access { name, subscripts, .. }: &'a Access) -> Result<()> {
+        if self.tensors.contains_key(name.text.as_str()) {
+            return Ok(());
+        }
+        let entry = if let Some((shape, values)) = self.program.constant(&name.text) {
+            let own = Type::of_constant(values);
+            let own = self.version_1.map_or(own, |common| Type::strong(own.within(common)));
+            let value = self.builder.shaped(Op::Constant(values.clone()), Vec::new(), &shape, own.dtype);
+            self.builder.name(value.node, &name.text);
+            (value, own)
+        } else {
+            let (shape, given) = (self.input)(&name.text).ok_or_else(|| self.program.unknown_name(&name.text))?;
+            let indices = subscripts.iter().map(|at| at.index.clone().unwrap_or_else(|| "_".into())).collect();
+            let value = self.builder.shaped(Op::Input { name: name.text.clone(), indices }, Vec::new(), &shape, given);
+            let dtype = self.program.declared_type(&name.text).unwrap_or(given);
+            if given.is_complex() && !dtype.is_complex() {
+                let message = format!("`{}` is declared as {dtype}, but its tensor is complex", name.text);
+                return Err(self.error(&name.span, message));
+            }
+            (self.builder.converted(value, dtype), Type::strong(dtype))
+        };
+        self.tensors.insert(&name.text, entry);
+        Ok(())
+    }
+
+    fn statement(&mut self, statement: &'a Statement, drops: bool) -> Result<()> {
+        self.labels = statement.left_indices().zip(0..).collect();
+        let left: Vec<Label> = (0..self.labels.len() as Label).collect();
+        let mut own = self.of_terms(&statement.terms);
+        own.is_weak &= self.version_1.is_none();
+        let mut terms = Vec::new();
+        for term in &statement.terms {
+            self.extents = index_extents(statement, term, &self.shapes);
+            terms.push(self.term(term, Some(&left), own.dtype)?);
+        }
+        let mut value = self.add(terms, own.dtype).into_node(&mut self.builder, own.dtype);
         if drops {
-            let dtype = self.builder.graph[value.node].dtype;
-            value = self.builder.add(Op::Product, vec![value], &left, dtype, true);
+            value = self.builder.add(Op::Product, vec![value], &left, own.dtype, true);
         }
         self.builder.name(value.node, &statement.name.text);
-        self.tensors.insert(&statement.name.text, value);
+        self.tensors.insert(&statement.name.text, (value, own));
+        Ok(())
     }
 
-    fn dtype<'o>(&self, operands: impl IntoIterator<Item = &'o Operand>, integer: bool) -> DType {
-        let dtypes = operands.into_iter().map(|operand| self.builder.graph[operand.node].dtype);
-        match dtypes.reduce(DType::promote).unwrap_or(DType::I64) {
-            DType::I64 if !integer => DType::F64,
-            dtype => dtype,
-        }
+    fn label(&mut self, index: &'a str) -> Label {
+        let next = self.labels.len() as Label;
+        *self.labels.entry(index).or_insert(next)
     }
 
-    fn elementwise(&mut self, op: Op, operands: Vec<Operand>, dtype: DType) -> Operand {
-        let labels = labels_of(&operands);
-        self.builder.add(op, operands, &labels, dtype, false)
-    }
-
-    fn tensor_of(&mut self, value: Scaled) -> Operand {
-        let dtype = self.dtype(&value.tensor, value.integer);
-        match value.tensor {
-            None => self.builder.constant(value.coefficient, dtype),
-            Some(tensor) if value.coefficient == 1.0 => self.elementwise(Op::Product, vec![tensor], dtype),
-            Some(tensor) => self.elementwise(Op::Sum(vec![Number(value.coefficient)]), vec![tensor], dtype),
-        }
-    }
-
-    fn sum(&mut self, mut terms: Vec<Scaled>) -> Scaled {
+    fn add(&mut self, mut terms: Vec<Scaled>, dtype: DType) -> Scaled {
         if terms.len() == 1 {
             return terms.remove(0);
         }
-        let integer = terms.iter().all(|term| term.integer);
         if terms.iter().all(|term| term.tensor.is_none()) {
-            return Scaled { coefficient: terms.iter().map(|term| term.coefficient).sum(), integer, tensor: None };
+            return Scaled::number(terms.iter().fold(Number::ZERO, |sum, term| sum.plus(term.coefficient, dtype)));
         }
-        let dtype = self.dtype(terms.iter().flat_map(|term| &term.tensor), integer);
         let split = |term: Scaled| match term.tensor {
-            Some(tensor) => (Number(term.coefficient), tensor),
-            None => (Number(1.0), self.builder.constant(term.coefficient, dtype)),
+            Some(tensor) => (term.coefficient.for_type(dtype), tensor),
+            None => (Number::ONE, self.builder.constant(term.coefficient, dtype)),
         };
         let (coefficients, operands) = terms.into_iter().map(split).unzip();
-        Scaled { coefficient: 1.0, integer, tensor: Some(self.elementwise(Op::Sum(coefficients), operands, dtype)) }
+        Scaled::tensor(self.builder.elementwise(Op::Sum(coefficients), operands, dtype))
     }
 
-    /// Sums over the labels that `kept` lacks. Inside parentheses there is no `kept`, and nothing is summed.
-    fn term(&mut self, term: &'a Term, kept: Option<&[Label]>) -> Scaled {
-        let (mut coefficient, mut divisor, mut integer) = (if term.negated { -1.0 } else { 1.0 }, 1.0, true);
-        let (mut numerators, mut denominators) = (Vec::new(), Vec::new());
-        for factor in &term.factors {
-            let value = self.atom(&factor.atom);
-            integer &= value.integer && !factor.divides;
-            let (number, tensors) =
-                if factor.divides { (&mut divisor, &mut denominators) } else { (&mut coefficient, &mut numerators) };
-            *number = if *number == 0.0 || value.coefficient == 0.0 { 0.0 } else { *number * value.coefficient };
-            tensors.extend(value.tensor);
-        }
-        if numerators.is_empty() && denominators.is_empty() {
-            let coefficient = if coefficient == 0.0 { 0.0 } else { coefficient / divisor };
-            return Scaled { coefficient, integer, tensor: None };
-        }
-        let dtype = self.dtype(numerators.iter().chain(&denominators), integer);
-        if divisor != 1.0 {
-            denominators.push(self.builder.constant(divisor, dtype));
-        }
-        let all = labels_of(numerators.iter().chain(&denominators));
-        let tensor = Some(self.quotient(numerators, denominators, kept.unwrap_or(&all), dtype));
-        Scaled { coefficient, integer, tensor }
+    /// An expression, each term of which sums over the labels that `kept` lacks. Without `kept`, nothing is summed.
+    fn expression(&mut self, terms: &'a [Term], kept: Option<&[Label]>, context: DType) -> Result<Scaled> {
+        let dtype = self.of_terms(terms).within(context);
+        let terms = terms.iter().map(|term| self.term(term, kept, dtype)).collect::<Result<_>>()?;
+        Ok(self.add(terms, dtype))
     }
 
-    /// Divides where that is cheapest: after the sum, or else in a factor that has all of the denominator's labels.
-    fn quotient(
-        &mut self,
-        mut factors: Vec<Operand>,
-        denominators: Vec<Operand>,
-        kept: &[Label],
-        dtype: DType,
-    ) -> Operand {
-        let mut late = Vec::new();
-        for denominator in denominators {
-            let within = |labels: &[Label]| denominator.labels.iter().all(|label| labels.contains(label));
-            let covering = (0..factors.len()).filter(|&position| within(&factors[position].labels));
-            if within(kept) {
-                late.push(denominator);
-            } else if let Some(position) = covering.min_by_key(|&position| factors[position].labels.len()) {
-                factors[position] = self.elementwise(Op::Divide, vec![factors[position].clone(), denominator], dtype);
-            } else if self.builder.graph[denominator.node].elements() <= LARGEST_RECIPROCAL {
-                let one = self.builder.constant(1.0, dtype);
-                factors.push(self.elementwise(Op::Divide, vec![one, denominator], dtype));
-            } else {
-                late.push(denominator);
+    /// An expression as a node of its own type, with nothing summed.
+    fn argument(&mut self, terms: &'a [Term], context: DType) -> Result<Operand> {
+        let dtype = self.of_terms(terms).within(context);
+        Ok(self.expression(terms, None, dtype)?.into_node(&mut self.builder, dtype))
+    }
+
+    fn term(&mut self, term: &'a Term, kept: Option<&[Label]>, context: DType) -> Result<Scaled> {
+        let dtype = self.of_term(term).within(context);
+        let lower =
+            |factor: &'a Factor| Ok(LoweredFactor { divides: factor.divides, value: self.atom(factor, dtype)? });
+        let factors = term.factors.iter().map(lower).collect::<Result<Vec<_>>>()?;
+        Ok(Product::new(&mut self.builder, dtype, self.version_1.is_some()).of(term.negated, &factors, kept))
+    }
+
+    fn atom(&mut self, Factor { atom, span, .. }: &'a Factor, context: DType) -> Result<Scaled> {
+        let dtype = self.of_atom(atom).within(context);
+        Ok(Scaled::tensor(match atom {
+            Atom::Number { value, .. } => return Ok(Scaled::number(*value)),
+            Atom::Bracket(terms) => return self.expression(terms, None, dtype),
+            Atom::Sum(bound, terms) => return self.sum(atom, bound, terms, dtype),
+            Atom::Compare(left, comparison, right) => return self.compare([left, right], *comparison, dtype, span),
+            Atom::Tensor(access) => self.access(access, dtype),
+            Atom::Position(index) => {
+                let shape = [self.extents[index.as_str()]];
+                let positions = self.builder.shaped(Op::Constant(Literal::Positions), Vec::new(), &shape, dtype);
+                self.builder.name(positions.node, "position");
+                positions.relabel(&[self.label(index)])
             }
-        }
-        if factors.is_empty() {
-            factors.push(self.builder.constant(1.0, dtype));
-        }
-        let mut value = self.builder.product(factors, &[kept, &labels_of(&late)].concat(), dtype);
-        for denominator in late {
-            value = self.elementwise(Op::Divide, vec![value, denominator], dtype);
-        }
-        self.builder.product(vec![value], kept, dtype)
-    }
-
-    fn atom(&mut self, atom: &'a Atom) -> Scaled {
-        let tensor = match atom {
-            &Atom::Number { value, integer } => return Scaled { coefficient: value, integer, tensor: None },
-            Atom::Tensor(access) => self.access(access),
-            Atom::Group(function, terms) => {
-                let terms = terms.iter().map(|term| self.term(term, None)).collect();
-                let sum = self.sum(terms);
-                let Some(function) = *function else { return sum };
-                let argument = self.tensor_of(sum);
+            Atom::Call(function, terms) => {
+                let argument = self.argument(terms, if self.version_1.is_some() { DType::I64 } else { dtype })?;
                 let dtype = function.result_type(self.builder.graph[argument.node].dtype);
-                self.elementwise(Op::Apply(function), vec![argument], dtype)
+                self.builder.elementwise(Op::Apply(*function), vec![argument], dtype)
             }
-        };
-        Scaled { coefficient: 1.0, integer: true, tensor: Some(tensor) }
+            Atom::Convert(_, terms) => {
+                if self.of_terms(terms).dtype.is_complex() && !dtype.is_complex() {
+                    return Err(self.error(span, format!("`{dtype}` of a complex value: take `real` or `abs` first")));
+                }
+                let argument = self.argument(terms, dtype)?;
+                self.builder.converted(argument, dtype)
+            }
+        }))
     }
 
-    fn access(&mut self, Access { name, subscripts }: &'a Access) -> Operand {
-        let mut value = self.tensors[name.text.as_str()].clone();
+    /// `sum(m: ...)`. If every term has all of its indices, each is summed on its own, as one product.
+    fn sum(&mut self, atom: &'a Atom, bound: &[Name], terms: &'a [Term], dtype: DType) -> Result<Scaled> {
+        let kept: Vec<Label> = atom.index_uses().into_iter().map(|index| self.label(index)).collect();
+        let has_all = |term: &Term| {
+            let uses = term.index_uses();
+            bound.iter().all(|index| uses.contains(&index.text.as_str()))
+        };
+        if terms.iter().all(has_all) {
+            return self.expression(terms, Some(&kept), dtype);
+        }
+        let whole = self.argument(terms, dtype)?;
+        Ok(Scaled::tensor(self.builder.product(vec![whole], &kept, dtype)))
+    }
+
+    /// A comparison, whose ones and zeros are of type `result`.
+    fn compare(
+        &mut self,
+        sides: [&'a [Term]; 2],
+        comparison: Comparison,
+        result: DType,
+        span: &Span,
+    ) -> Result<Scaled> {
+        let [left_type, right_type] = sides.map(|side| self.of_terms(side));
+        let common = left_type.promote(right_type).dtype;
+        if common.is_complex() && comparison.needs_order() {
+            return Err(self.error(span, "complex values have no order: only `==` and `!=` compare them".into()));
+        }
+        let left = self.expression(sides[0], None, common)?;
+        let right = self.expression(sides[1], None, common)?;
+        let mut node = |value: Scaled, own: Type| {
+            let value = value.into_node(&mut self.builder, own.within(common));
+            self.builder.converted(value, common)
+        };
+        let (op, operands) = match (&left.tensor, &right.tensor) {
+            (None, None) => {
+                let holds = comparison.holds_for(left.coefficient.relation(right.coefficient));
+                return Ok(Scaled::number(Number::integer(holds.into())));
+            }
+            (_, None) => (Op::CompareTo(comparison, right.coefficient), vec![node(left, left_type)]),
+            (None, _) => (Op::CompareTo(comparison.swapped(), left.coefficient), vec![node(right, right_type)]),
+            _ => (Op::Compare(comparison), vec![node(left, left_type), node(right, right_type)]),
+        };
+        let diagonal = self.diagonal(&op, &operands, result);
+        Ok(Scaled::tensor(diagonal.unwrap_or_else(|| self.builder.elementwise(op, operands, result))))
+    }
+
+    /// `i == j` as an identity matrix, which is sparse.
+    fn diagonal(&mut self, op: &Op, operands: &[Operand], dtype: DType) -> Option<Operand> {
+        let (Op::Compare(Comparison::EQUAL), [row, column]) = (op, operands) else { return None };
+        let graph = &self.builder.graph;
+        let are_positions = operands.iter().all(|side| graph[side.node].op == Op::Constant(Literal::Positions));
+        if !are_positions || row.labels == column.labels {
+            return None;
+        }
+        let shape = [row, column].map(|side| graph[side.node].extents[0]);
+        let size = shape[0].max(shape[1]);
+        let mut identity = self.builder.shaped(Op::Constant(Literal::Identity), Vec::new(), &[size, size], dtype);
+        if shape[0] != shape[1] {
+            identity = self.builder.shaped(Op::Window(vec![0, 0]), vec![identity], &shape, dtype);
+        }
+        Some(identity.relabel(&labels_of(operands)))
+    }
+
+    /// A tensor as it is used in an expression of this type.
+    fn value_of(&mut self, name: &str, dtype: DType) -> Operand {
+        let mut value = self.tensors[name].0.clone();
+        let mut node = self.builder.graph[value.node].clone();
+        // These can be made in the type that is wanted, which saves converting them.
+        if node.dtype != dtype && matches!(node.op, Op::Constant(_) | Op::Compare(_) | Op::CompareTo(..)) {
+            node.dtype = dtype;
+            value = self.builder.copy(&node, node.operands.clone()).relabel(&value.labels);
+            self.builder.name(value.node, name);
+        }
+        value
+    }
+
+    fn access(&mut self, Access { name, subscripts, .. }: &'a Access, dtype: DType) -> Operand {
+        let mut value = self.value_of(&name.text, dtype);
         let node = self.builder.graph[value.node].clone();
         if subscripts.iter().any(|at| at.range.is_some()) {
             let block = |(&written, &extent): (&Label, &u64)| match subscripts[written as usize].range {
@@ -215,8 +296,7 @@ impl<'a> Lowering<'a> {
         // A fixed position gets a label of its own, which is summed at once.
         let (mut labels, mut kept) = (Vec::new(), Vec::new());
         for (position, at) in (0..).zip(subscripts) {
-            let next = self.scope.len() as Label;
-            let index = at.index.as_deref().map(|index| *self.scope.entry(index).or_insert(next));
+            let index = at.index.as_deref().map(|index| self.label(index));
             kept.extend(index);
             labels.push(index.unwrap_or(Label::MAX - position));
         }

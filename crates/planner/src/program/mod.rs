@@ -1,13 +1,21 @@
 //! The `.ein` language: statements over tensors, their checks, and their lowering to a graph for the planner.
+//!
+//! Text goes through `parse` to the tree of `syntax`. `indices` resolves the names in it, and `names` and `ambiguity`
+//! make the checks that need no tensors. Once the inputs are known, `extents` gives every index its extent and `lower`
+//! builds the graph. `gradient` writes one program from another.
 
+mod ambiguity;
 mod extents;
 mod gradient;
+mod indices;
 mod lower;
 mod names;
 mod network;
 mod parse;
 mod print;
-pub(crate) mod syntax;
+mod product;
+mod syntax;
+mod types;
 
 use std::fmt;
 use std::path::Path;
@@ -22,6 +30,9 @@ use crate::ir::graph::Literal;
 use goalc_base::diagnostic::{Diagnostic, Source};
 use goalc_base::{Error, Result, files};
 use goalc_tensor::{DType, Label, Subscripts};
+
+/// An error lists at most this many of a program's names, so that it stays readable.
+const MOST_NAMES_SHOWN: usize = 50;
 
 /// The shape and type of each input, by name.
 pub type InputTypes<'a> = &'a dyn Fn(&str) -> Option<(Vec<u64>, DType)>;
@@ -61,11 +72,13 @@ impl Program {
 
     #[doc(hidden)]
     pub fn from_source(source: Arc<Source>) -> Result<Self> {
-        let (declarations, statements) = parse::parse(&source)?;
+        let (declarations, mut statements) = parse::parse(&source)?;
         if statements.is_empty() {
             return Err(Error::rejected(format!("{} has no statements", source.name)));
         }
+        indices::resolve(&declarations, &mut statements);
         names::check(&source, &declarations, &statements)?;
+        statements.iter().try_for_each(|statement| ambiguity::check(&source, statement))?;
         let declarations = declarations.into_iter().map(|declared| (declared.name.text.clone(), declared)).collect();
         let used: HashSet<&String> = statements.iter().flat_map(Statement::accesses).map(|a| &a.name.text).collect();
         let outputs = statements.iter().map(|s| &s.name.text).filter(|name| !used.contains(name)).cloned().collect();
@@ -79,7 +92,7 @@ impl Program {
         for name in names.iter().map(AsRef::as_ref) {
             let assigned = self.statements.iter().map(|statement| statement.name.text.as_str());
             if !assigned.clone().any(|known| known == name) {
-                let (program, known) = (&self.source.name, Vec::from_iter(assigned.take(50)).join(" "));
+                let (program, known) = (&self.source.name, Vec::from_iter(assigned.take(MOST_NAMES_SHOWN)).join(" "));
                 return Err(Error::usage(format!("{program} does not assign `{name}`; it assigns: {known}")));
             }
             if !self.outputs.iter().any(|known| known == name) {
@@ -115,8 +128,13 @@ impl Program {
         Some((shape.iter().flatten().copied().collect(), values.as_ref()?))
     }
 
+    /// The type to which an input is converted, if its declaration has one.
+    fn declared_type(&self, name: &str) -> Option<DType> {
+        self.declarations.get(name)?.dtype
+    }
+
     /// The statements that the outputs need, in order.
-    pub(crate) fn needed(&self) -> Vec<&Statement> {
+    fn needed(&self) -> Vec<&Statement> {
         let mut wanted: HashSet<&str> = self.outputs.iter().map(String::as_str).collect();
         let mut needed = Vec::new();
         for statement in self.statements.iter().rev() {

@@ -1,4 +1,4 @@
-//! A program that is one plain product, seen as a network.
+//! A program that is one plain product of tensors, as the network that [`crate::network`] searches an order for.
 
 use goalc_base::{Error, Result};
 use goalc_tensor::{DType, Label};
@@ -18,6 +18,15 @@ pub struct PlainProduct {
     pub labels: Vec<String>,
 }
 
+/// The factors of an expression that is one term, be it under `sum` or not.
+fn plain_factors(terms: &[Term]) -> Option<&[Factor]> {
+    let [Term { negated: false, factors }] = terms else { return None };
+    match &factors[..] {
+        [Factor { atom: Atom::Sum(_, inner), .. }] => plain_factors(inner),
+        factors => Some(factors),
+    }
+}
+
 fn plain_access(factor: &Factor) -> Option<&Access> {
     match &factor.atom {
         Atom::Tensor(access) if !factor.divides && access.subscripts.iter().all(|at| at.range.is_none()) => {
@@ -33,12 +42,12 @@ impl Program {
     pub fn plain_product(&self, input: InputTypes, drops: bool) -> Result<PlainProduct> {
         let other = || Error::usage("only a program that is one product of different tensors is a network");
         let [statement] = self.needed()[..] else { return Err(other()) };
-        let [Term { negated: false, factors }] = &statement.terms[..] else { return Err(other()) };
+        let factors = plain_factors(&statement.terms).ok_or_else(other)?;
         let mut labels: Vec<String> = statement.indices.iter().map(|index| index.text.clone()).collect();
         let (order, mut builder, mut seen) = (labels.len(), Builder::default(), HashSet::new());
         let (mut operands, mut inputs, mut extents) = (Vec::new(), Vec::new(), vec![0; order]);
         for factor in factors {
-            let Access { name, subscripts } =
+            let Access { name, subscripts, .. } =
                 plain_access(factor).filter(|a| seen.insert(&a.name.text)).ok_or_else(other)?;
             let (shape, dtype) = input(&name.text).ok_or_else(|| self.unknown_name(&name.text))?;
             let indices: Vec<String> = subscripts.iter().filter_map(|at| at.index.clone()).collect();
@@ -59,7 +68,8 @@ impl Program {
         let sizes: Vec<_> = labels.iter().cloned().zip(extents.iter().map(|&extent| extent.max(1))).collect();
         let network = Network::new(&inputs, &labels[..order], &sizes)?;
         let mut graph = builder.graph;
-        let dtype = graph.nodes.iter().map(|node| node.dtype).reduce(DType::promote).ok_or_else(other)?;
+        let declared = |id| self.declared_type(&graph.name(id)).unwrap_or(graph[id].dtype);
+        let dtype = graph.ids().map(declared).reduce(DType::promote).ok_or_else(other)?;
         let product = Node { op: Op::Product, operands, order, extents, dtype, drops };
         graph.outputs.push((statement.name.text.clone(), Operand { node: graph.nodes.len(), labels: product.modes() }));
         graph.names.push(Some(statement.name.text.clone()));

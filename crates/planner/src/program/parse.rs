@@ -1,21 +1,26 @@
-//! Text to statements. pest's types end here.
+//! Parses text into the tree of `syntax`, by the grammar in `grammar/ein.pest`. pest's types end here.
 
 use std::sync::Arc;
 
 use goalc_base::diagnostic::{Diagnostic, Source};
 use goalc_base::{Error, Result};
-use goalc_tensor::Function;
+use goalc_tensor::kernel::Comparison;
 use goalc_tensor::storage::tensor::MOST_MODES;
-use hashbrown::HashMap;
+use goalc_tensor::{DType, Function};
+use hashbrown::{HashMap, HashSet};
 use pest::Parser;
 use pest::error::{ErrorVariant, InputLocation};
 use pest::iterators::Pair;
 
 use super::syntax::{Access, Atom, Bounds, Declaration, Factor, Name, Span, Statement, Subscript, Term};
-use crate::ir::graph::{Literal, Number};
+use crate::ir::graph::Literal;
+use crate::ir::number::Number;
 
+/// Room for some 200,000 listed values, and little enough to parse in about a second.
 pub(super) const MAX_BYTES: usize = 4 << 20;
+/// The levels of parentheses. Every pass recurses on them, so this bounds the stack.
 const MAX_NESTING: usize = 64;
+/// Planning takes more than linear time in the statements.
 const MAX_STATEMENTS: usize = 10_000;
 /// As many as a network has tensors.
 const MAX_FACTORS: usize = 20_000;
@@ -54,12 +59,37 @@ fn name(pair: &Pair<Rule>) -> Name {
 
 /// The parts of a rule that carry meaning.
 fn parts(pair: Pair<Rule>) -> impl Iterator<Item = Pair<Rule>> {
-    use Rule::{
-        close_bracket, close_parenthesis, comma, constant_keyword, equals, in_keyword, input_keyword, range_keyword,
-    };
-    let punctuation =
-        [close_bracket, close_parenthesis, comma, constant_keyword, equals, in_keyword, input_keyword, range_keyword];
-    pair.into_inner().filter(move |part| !punctuation.contains(&part.as_rule()))
+    const PUNCTUATION: [Rule; 10] = [
+        Rule::close_bracket,
+        Rule::close_parenthesis,
+        Rule::colon,
+        Rule::comma,
+        Rule::constant_keyword,
+        Rule::equals,
+        Rule::in_keyword,
+        Rule::input_keyword,
+        Rule::range_keyword,
+        Rule::sum_keyword,
+    ];
+    pair.into_inner().filter(|part| !PUNCTUATION.contains(&part.as_rule()))
+}
+
+fn is_minus(sign: &Pair<Rule>) -> bool {
+    sign.as_str() != "+"
+}
+
+/// `not x`, which is `x == 0`. Of a comparison it is the opposite one, which stays as sparse as it can be.
+fn negation(atom: Atom, span: &Span) -> Atom {
+    if let Atom::Bracket(terms) = &atom
+        && let [Term { negated: false, factors }] = &terms[..]
+        && let [Factor { atom: Atom::Compare(left, comparison, right), .. }] = &factors[..]
+    {
+        let opposite = Atom::Compare(left.clone(), comparison.negated(), right.clone());
+        return Atom::Bracket(vec![Term::of(opposite, span.clone())]);
+    }
+    let [left, zero] =
+        [atom, Atom::Number { value: Number::ZERO, integer: true }].map(|side| Term::of(side, span.clone()));
+    Atom::Bracket(vec![Term::of(Atom::Compare(vec![left], Comparison::EQUAL, vec![zero]), span.clone())])
 }
 
 fn required<'a>(parts: &mut impl Iterator<Item = Pair<'a, Rule>>) -> Pair<'a, Rule> {
@@ -108,16 +138,17 @@ impl Reader<'_> {
         for rule in positives {
             let description = match rule {
                 Rule::EOI => "the end of the line",
-                Rule::sign | Rule::operator if positives.contains(&Rule::operator) => "an operator",
+                Rule::sign | Rule::operator | Rule::comparator if positives.contains(&Rule::operator) => "an operator",
                 Rule::equals => "`=`",
                 Rule::comma => "`,`",
+                Rule::colon => "`:`",
                 Rule::close_bracket => "`]`",
                 Rule::close_parenthesis => "`)`",
                 Rule::bounds | Rule::dots => "a range such as `0..5`",
                 Rule::integer => "an integer",
                 Rule::any_extent => "`?`",
                 Rule::shape => "a shape such as `[2, 3]`",
-                Rule::value => "a number",
+                Rule::value | Rule::infinity => "a number",
                 Rule::identity | Rule::values => "`identity` or a list",
                 Rule::in_keyword | Rule::range_keyword | Rule::sign | Rule::group => continue,
                 Rule::name | Rule::index | Rule::program if !positives.contains(&Rule::number) => "a name",
@@ -132,8 +163,14 @@ impl Reader<'_> {
             Some('\n' | '\r') => ("the end of the line".to_owned(), 0),
             Some(character) => (format!("`{}`", character.escape_debug()), character.len_utf8()),
         };
+        let is_in_sum = positives.contains(&Rule::colon) && positives.contains(&Rule::comma);
         let expected = if expected.is_empty() { "`[`".to_owned() } else { expected.join(" or ") };
-        self.error(offset..offset + length, format!("expected {expected}, but found {found}"))
+        let error = self.error(offset..offset + length, format!("expected {expected}, but found {found}"));
+        if is_in_sum {
+            error.with(|message| message.note("a sum lists its indices first: sum(j: A[i,j])"))
+        } else {
+            error
+        }
     }
 
     fn declare_range(&mut self, pair: Pair<Rule>) -> Result<()> {
@@ -148,33 +185,53 @@ impl Reader<'_> {
 
     fn declaration(&self, pair: Pair<Rule>) -> Result<Declaration> {
         let mut inner = parts(pair);
-        let (name, written) = (name(&required(&mut inner)), required(&mut inner));
+        let name = name(&required(&mut inner));
+        let written = required(&mut inner);
         let place = span(&written);
         let extent = |part: Pair<Rule>| (part.as_rule() == Rule::integer).then(|| self.integer(&part)).transpose();
         let shape: Vec<Option<u64>> = parts(written).map(extent).collect::<Result<_>>()?;
         self.check_order(&name, shape.len())?;
-        let Some(values) = inner.next() else { return Ok(Declaration { name, shape, values: None }) };
-        let product = |extents: &[Option<u64>]| extents.iter().try_fold(1u64, |all, &extent| all.checked_mul(extent?));
-        let value = |pair: Pair<Rule>| {
-            let sign = if pair.as_str().starts_with(['-', '\u{2212}']) { -1.0 } else { 1.0 };
-            Ok(Number(sign * self.number(&required(&mut pair.into_inner().rev()))?))
-        };
-        let values = match values.as_rule() {
-            _ if shape.contains(&None) => return Err(self.error(place, "a constant needs every extent")),
-            Rule::value => Literal::Filled(value(values)?),
-            Rule::identity if shape.len() > 1 && product(&shape[1..]) == shape[0] => Literal::Identity,
-            Rule::identity => return Err(self.error(place, "an identity's first extent is the product of its others")),
-            _ => match parts(values).map(value).collect::<Result<Vec<_>>>()? {
-                values if product(&shape) == Some(values.len() as u64) => Literal::Listed(values),
-                values => return Err(self.error(place, format!("{} values do not fill this shape", values.len()))),
-            },
-        };
-        Ok(Declaration { name, shape, values: Some(values) })
+        let mut declaration = Declaration { name, shape, dtype: None, values: None };
+        match inner.next() {
+            Some(dtype) if dtype.as_rule() == Rule::name => {
+                let parsed = dtype.as_str().parse().map_err(|cause: Error| self.error(span(&dtype), cause.message()));
+                declaration.dtype = Some(parsed?);
+            }
+            Some(values) => declaration.values = Some(self.literal(values, &declaration.shape, place)?),
+            None => {}
+        }
+        Ok(declaration)
     }
 
-    fn number(&self, pair: &Pair<Rule>) -> Result<f64> {
-        let value = pair.as_str().parse().ok().filter(|value: &f64| value.is_finite());
-        value.ok_or_else(|| self.error(span(pair), "this number is too large"))
+    /// The values of a constant, whose shape is written at `place`.
+    fn literal(&self, values: Pair<Rule>, shape: &[Option<u64>], place: Span) -> Result<Literal> {
+        let product = |extents: &[Option<u64>]| extents.iter().try_fold(1u64, |all, &extent| all.checked_mul(extent?));
+        match values.as_rule() {
+            _ if shape.contains(&None) => Err(self.error(place, "a constant needs every extent")),
+            Rule::value => self.signed_value(values).map(Literal::Filled),
+            Rule::identity if shape.len() > 1 && product(&shape[1..]) == shape[0] => Ok(Literal::Identity),
+            Rule::identity => Err(self.error(place, "an identity's first extent is the product of its others")),
+            _ => match parts(values).map(|value| self.signed_value(value)).collect::<Result<Vec<_>>>()? {
+                values if product(shape) == Some(values.len() as u64) => Ok(Literal::Listed(values)),
+                values => Err(self.error(place, format!("{} values do not fill this shape", values.len()))),
+            },
+        }
+    }
+
+    fn signed_value(&self, pair: Pair<Rule>) -> Result<Number> {
+        let mut parts = pair.into_inner().rev();
+        let magnitude = required(&mut parts);
+        let sign = if parts.next().is_some_and(|sign| is_minus(&sign)) { "-" } else { "" };
+        self.number(&format!("{sign}{}", magnitude.as_str()), &magnitude)
+    }
+
+    /// The number with this text, exactly if it is an integer of 64 bits.
+    fn number(&self, text: &str, written: &Pair<Rule>) -> Result<Number> {
+        match (text.parse::<i64>(), text.parse::<f64>()) {
+            (Ok(integer), _) if integer != 0 => Ok(Number::integer(integer)),
+            (_, Ok(value)) if value.is_finite() || written.as_rule() == Rule::infinity => Ok(Number::Float(value)),
+            _ => Err(self.error(span(written), "this number is too large")),
+        }
     }
 
     fn integer(&self, pair: &Pair<Rule>) -> Result<u64> {
@@ -231,52 +288,104 @@ impl Reader<'_> {
     }
 
     fn expression(&self, pair: Pair<Rule>) -> Result<Vec<Term>> {
+        let whole = span(&pair);
+        let mut parts = parts(pair);
+        let first = required(&mut parts);
+        let Some(comparator) = parts.next() else { return self.terms(first, 0) };
+        let mut comparison = Comparison::from_symbol(comparator.as_str()).expect("the grammar has the same symbols");
+        // In `not a < b`, the `not` belongs to the comparison and not to `a`.
+        let leading =
+            first.clone().into_inner().flatten().skip_while(|part| matches!(part.as_rule(), Rule::term | Rule::factor));
+        let negations = leading.take_while(|part| part.as_rule() == Rule::not_keyword).count();
+        if negations % 2 == 1 {
+            comparison = comparison.negated();
+        }
+        let left = self.terms(first, negations)?;
+        let right = self.terms(required(&mut parts), 0)?;
+        if let Some(second) = parts.next() {
+            return Err(self.error(span(&second), "comparisons do not chain: write `(a < b) * (b < c)`"));
+        }
+        Ok(vec![Term::of(Atom::Compare(left, comparison, right), whole)])
+    }
+
+    /// The first factor's first `skipped` negations have been dealt with.
+    fn terms(&self, pair: Pair<Rule>, mut skipped: usize) -> Result<Vec<Term>> {
         let (mut terms, mut negated) = (Vec::new(), false);
         for part in parts(pair) {
             match part.as_rule() {
-                Rule::sign => negated = part.as_str() != "+",
-                _ => terms.push(self.term(part, negated)?),
+                Rule::sign => negated = is_minus(&part),
+                _ => terms.push(self.term(part, negated, std::mem::take(&mut skipped))?),
             }
         }
         Ok(terms)
     }
 
-    fn term(&self, pair: Pair<Rule>, negated: bool) -> Result<Term> {
+    fn term(&self, pair: Pair<Rule>, negated: bool, mut skipped: usize) -> Result<Term> {
         let (mut term, mut divides) = (Term { negated, factors: Vec::new() }, false);
         for part in parts(pair) {
             match part.as_rule() {
-                Rule::sign => term.negated ^= part.as_str() != "+",
+                Rule::sign => term.negated ^= is_minus(&part),
                 Rule::operator => divides = part.as_str() == "/",
-                _ => term.factors.push(Factor { divides, atom: self.atom(part)? }),
+                _ => term.factors.push(self.factor(part, divides, std::mem::take(&mut skipped))?),
             }
         }
         Ok(term)
+    }
+
+    fn factor(&self, pair: Pair<Rule>, divides: bool, skipped: usize) -> Result<Factor> {
+        let span = span(&pair);
+        let mut parts = pair.into_inner().rev();
+        let mut atom = self.atom(required(&mut parts))?;
+        // Three negations are the same as one.
+        let negations = parts.count() - skipped;
+        for _ in 0..negations.min(2 - negations % 2) {
+            atom = negation(atom, &span);
+        }
+        Ok(Factor { divides, atom, span })
     }
 
     fn atom(&self, pair: Pair<Rule>) -> Result<Atom> {
         let mut inner = parts(pair.clone());
         match pair.as_rule() {
             Rule::number => {
-                let integer = pair.as_str().parse::<i64>().is_ok_and(|exact| exact <= 1 << 53);
-                Ok(Atom::Number { value: self.number(&pair)?, integer })
+                let text = pair.as_str();
+                Ok(Atom::Number { value: self.number(text, &pair)?, integer: text.parse::<i64>().is_ok() })
             }
-            Rule::group => Ok(Atom::Group(None, self.expression(required(&mut inner))?)),
-            Rule::call => {
-                let Name { text, span } = name(&required(&mut inner));
-                let function = Function::from_name(&text).ok_or_else(|| {
-                    let known = Function::ALL.map(|(name, _)| name).join(" ");
-                    let hint = format!("the functions are: {known}; a tensor takes its indices in square brackets");
-                    self.error(span, format!("unknown function `{text}`")).with(|message| message.note(hint))
-                })?;
-                Ok(Atom::Group(Some(function), self.expression(required(&mut parts(required(&mut inner))))?))
-            }
+            Rule::group => Ok(Atom::Bracket(self.expression(required(&mut inner))?)),
+            Rule::sum => self.sum(inner.collect()),
+            Rule::call => self.call(name(&required(&mut inner)), required(&mut inner)),
             _ => {
                 let name = name(&required(&mut inner));
                 let subscripts: Vec<_> = inner.map(|part| self.subscript(part)).collect::<Result<_>>()?;
                 self.check_order(&name, subscripts.len())?;
-                Ok(Atom::Tensor(Access { name, subscripts }))
+                let is_bare = pair.into_inner().all(|part| part.as_rule() != Rule::close_bracket);
+                Ok(Atom::Tensor(Access { name, subscripts, is_bare }))
             }
         }
+    }
+
+    fn sum(&self, mut parts: Vec<Pair<Rule>>) -> Result<Atom> {
+        let body = parts.pop().expect("the grammar requires an expression");
+        let indices: Vec<Name> = parts.iter().map(name).collect();
+        let mut seen = HashSet::new();
+        if let Some(repeated) = indices.iter().find(|index| !seen.insert(&index.text)) {
+            return Err(self.error(repeated.span.clone(), format!("this `sum` lists `{}` twice", repeated.text)));
+        }
+        drop(seen);
+        Ok(Atom::Sum(indices, self.expression(body)?))
+    }
+
+    fn call(&self, Name { text, span }: Name, group: Pair<Rule>) -> Result<Atom> {
+        let argument = || self.expression(required(&mut parts(group)));
+        if let Some(function) = Function::from_name(&text) {
+            return Ok(Atom::Call(function, argument()?));
+        }
+        if let Some(dtype) = text.parse().ok().filter(|dtype: &DType| dtype.name() == text) {
+            return Ok(Atom::Convert(dtype, argument()?));
+        }
+        let known = Function::ALL.map(|(name, _)| name).join(" ");
+        let hint = format!("the functions are: {known}; a tensor takes its indices in square brackets");
+        Err(self.error(span, format!("unknown function `{text}`")).with(|message| message.note(hint)))
     }
 
     fn subscript(&self, pair: Pair<Rule>) -> Result<Subscript> {

@@ -1,11 +1,15 @@
-//! A program's statements, as written.
+//! The syntax tree of a program. `parse` builds it, `indices` resolves its names, and `print` turns it back into text.
+//!
+//! An expression is a list of terms, a term is a list of factors, and a factor is an atom that multiplies or divides.
 
-use std::fmt;
-
-use goalc_tensor::Function;
+use goalc_tensor::kernel::Comparison;
+use goalc_tensor::{DType, Function};
+use hashbrown::HashSet;
 
 use crate::ir::graph::Literal;
+use crate::ir::number::Number;
 
+/// A range of bytes in the program's text.
 pub(crate) type Span = std::ops::Range<usize>;
 
 #[derive(Debug, Clone)]
@@ -14,11 +18,13 @@ pub(crate) struct Name {
     pub span: Span,
 }
 
-/// `input A[3, ?]`, or with values, `const w[2] = [1, 2]`.
+/// `input A[3, ?]: f32`, or with values, `const w[2] = [1, 2]`.
 #[derive(Debug, Clone)]
 pub(crate) struct Declaration {
     pub name: Name,
     pub shape: Vec<Option<u64>>,
+    /// The type to which an input is converted.
+    pub dtype: Option<DType>,
     pub values: Option<Literal>,
 }
 
@@ -40,24 +46,36 @@ pub(crate) struct Term {
 pub(crate) struct Factor {
     pub divides: bool,
     pub atom: Atom,
+    pub span: Span,
 }
 
 #[derive(Debug, Clone)]
 pub(crate) enum Atom {
-    /// A number written without a point or an exponent leaves integer tensors integer.
+    /// A number written without a point or an exponent is an `integer`, and leaves integer tensors integer.
     Number {
-        value: f64,
+        value: Number,
         integer: bool,
     },
     Tensor(Access),
-    /// An expression in parentheses, or a function of one.
-    Group(Option<Function>, Vec<Term>),
+    /// An index in a comparison, where it stands for its position.
+    Position(String),
+    /// An expression in parentheses.
+    Bracket(Vec<Term>),
+    Call(Function, Vec<Term>),
+    /// `f32(x)` and its like.
+    Convert(DType, Vec<Term>),
+    /// `sum(m, n: ...)`. Once resolved, its indices have names that nothing else in the statement has.
+    Sum(Vec<Name>, Vec<Term>),
+    /// A comparison is the only factor of the only term of its expression.
+    Compare(Vec<Term>, Comparison, Vec<Term>),
 }
 
 #[derive(Debug, Clone)]
 pub(crate) struct Access {
     pub name: Name,
     pub subscripts: Vec<Subscript>,
+    /// Whether it was written without square brackets. It may then turn out to be an index, or `inf`.
+    pub is_bare: bool,
 }
 
 /// `i`, `i in 2..5`, or a fixed position, which has a range of one and no index.
@@ -75,20 +93,69 @@ pub(crate) struct Bounds {
     pub end: Option<u64>,
 }
 
+impl Access {
+    pub fn indices(&self) -> impl Iterator<Item = &str> {
+        self.subscripts.iter().filter_map(|subscript| subscript.index.as_deref())
+    }
+}
+
 impl Atom {
+    /// The terms directly inside it.
+    pub fn inner_terms(&self) -> impl Iterator<Item = &Term> {
+        let (first, second): (&[Term], &[Term]) = match self {
+            Self::Number { .. } | Self::Tensor(_) | Self::Position(_) => (&[], &[]),
+            Self::Bracket(terms) | Self::Call(_, terms) | Self::Convert(_, terms) | Self::Sum(_, terms) => (terms, &[]),
+            Self::Compare(left, _, right) => (left, right),
+        };
+        first.iter().chain(second)
+    }
+
+    /// Calls `visit` on this atom and on every one inside it, from left to right.
+    pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Self)) {
+        visit(self);
+        self.inner_terms().flat_map(Term::atoms).for_each(|inner| inner.walk(visit));
+    }
+
     /// Every use of a tensor, those in parentheses too.
     pub fn accesses(&self) -> Vec<&Access> {
+        let mut accesses = Vec::new();
+        self.walk(&mut |atom| {
+            if let Self::Tensor(access) = atom {
+                accesses.push(access);
+            }
+        });
+        accesses
+    }
+
+    /// Every use of an index that no `sum` inside this atom binds, with repeats.
+    pub fn index_uses(&self) -> Vec<&str> {
+        let inner = self.inner_terms().flat_map(Term::index_uses);
         match self {
-            Self::Number { .. } => Vec::new(),
-            Self::Tensor(access) => vec![access],
-            Self::Group(_, terms) => terms.iter().flat_map(Term::accesses).collect(),
+            Self::Tensor(access) => access.indices().collect(),
+            Self::Position(index) => vec![index],
+            Self::Sum(bound, _) => inner.filter(|index| bound.iter().all(|own| own.text != *index)).collect(),
+            _ => inner.collect(),
         }
     }
 }
 
 impl Term {
+    /// The term that is this atom and nothing else.
+    pub fn of(atom: Atom, span: Span) -> Self {
+        Self { negated: false, factors: vec![Factor { divides: false, atom, span }] }
+    }
+
+    pub fn atoms(&self) -> impl Iterator<Item = &Atom> {
+        self.factors.iter().map(|factor| &factor.atom)
+    }
+
     pub fn accesses(&self) -> Vec<&Access> {
-        self.factors.iter().flat_map(|factor| factor.atom.accesses()).collect()
+        self.atoms().flat_map(Atom::accesses).collect()
+    }
+
+    /// As [`Atom::index_uses`].
+    pub fn index_uses(&self) -> Vec<&str> {
+        self.atoms().flat_map(Atom::index_uses).collect()
     }
 }
 
@@ -96,15 +163,15 @@ impl Statement {
     pub fn accesses(&self) -> impl Iterator<Item = &Access> {
         self.terms.iter().flat_map(Term::accesses)
     }
+
+    /// The indices of the result.
+    pub fn left_indices(&self) -> impl Iterator<Item = &str> {
+        self.indices.iter().map(|index| index.text.as_str())
+    }
 }
 
-impl fmt::Display for Subscript {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (&self.index, self.range) {
-            (Some(index), Some(Bounds { start, end: Some(end) })) => write!(f, "{index} in {start}..{end}"),
-            (Some(index), Some(Bounds { start, end: None })) => write!(f, "{index} in {start}.."),
-            (Some(index), None) => f.write_str(index),
-            (None, range) => write!(f, "{}", range.map_or(0, |range| range.start)),
-        }
-    }
+/// Each index once, in order of first use.
+pub(crate) fn distinct<'a>(indices: impl IntoIterator<Item = &'a str>) -> Vec<&'a str> {
+    let mut seen = HashSet::new();
+    indices.into_iter().filter(|index| seen.insert(*index)).collect()
 }

@@ -1,9 +1,13 @@
-//! Sums, products and quotients of tensors of one shape.
+//! Sums, products, quotients and comparisons of tensors of one shape, element by element.
+//!
+//! Dense operands are walked by their strides, so one that repeats along a mode is never copied. Where a zero in the
+//! first operand makes the result zero, only that operand's entries are visited.
 
 use std::sync::Arc;
 
 use goalc_base::{Error, Result};
 
+use super::comparison::{Comparison, Support};
 use super::function::map;
 use super::{Context, Label, numbering};
 use crate::storage::assembly::entries::Entries;
@@ -103,16 +107,24 @@ impl Context {
         with_type!(dtype, T => {
             // Adding zero turns a negative zero positive, as an absent entry is.
             let quotient = |x: T, y: T| if x.is_zero() { T::ZERO } else { x.over(y.plus(T::ZERO)) };
-            if a.is_dense() {
-                return self.zip(&a, &b, quotient);
-            }
-            let entries = a.coordinates()?;
-            let (numerators, mut values) = (T::view(&entries.values), values_at::<T>(&b, &entries)?);
-            memory::for_chunks(&mut values, &|start, chunk| {
-                chunk.iter_mut().zip(&numerators[start..]).for_each(|(y, &x)| *y = quotient(x, *y));
-            });
-            Ok(Tensor::sparse(a.shape().to_vec(), entries.with_values(T::wrap(values))))
+            self.zip_at_entries(&a, &b, quotient)
         })
+    }
+
+    /// One where a comparison holds, and zero elsewhere, in the type that holds both operands.
+    #[doc(hidden)]
+    pub fn compare(&self, comparison: Comparison, a: &Tensor, b: &Tensor, support: Support) -> Result<Tensor> {
+        let dtype = common_type(&[a, b])?;
+        let (a, b) = (a.cast(dtype)?, b.cast(dtype)?);
+        let everywhere = support == Support::Everywhere;
+        let truth = with_type!(dtype, T => {
+            let test = |x: T, y: T| if (everywhere | !x.is_zero()) & comparison.holds(x, y) { T::ONE } else { T::ZERO };
+            if everywhere { self.zip(&a, &b, test) } else { self.zip_at_entries(&a, &b, test) }
+        })?;
+        match truth.is_dense() {
+            true => Ok(truth),
+            false => Ok(Tensor::sparse(truth.shape().to_vec(), truth.coordinates()?.pruned(0.0)?)),
+        }
     }
 
     /// A tensor times a number. Integers stay integers if the number is one.
@@ -137,6 +149,20 @@ impl Context {
             }),
             false => Ok(Tensor::sparse(tensor.shape().to_vec(), tensor.coordinates()?.pruned(self.least)?)),
         }
+    }
+
+    /// Combines two tensors where the first has entries. `combine` must give zero if its first argument is zero.
+    fn zip_at_entries<T: Scalar>(&self, a: &Tensor, b: &Tensor, combine: impl Fn(T, T) -> T + Sync) -> Result<Tensor> {
+        if a.is_dense() {
+            return self.zip(a, b, combine);
+        }
+        let entries = a.coordinates()?;
+        let firsts = T::view(&entries.values);
+        let mut values = values_at::<T>(b, &entries)?;
+        memory::for_chunks(&mut values, &|start, chunk| {
+            chunk.iter_mut().zip(&firsts[start..]).for_each(|(y, &x)| *y = combine(x, *y));
+        });
+        Ok(Tensor::sparse(a.shape().to_vec(), entries.with_values(T::wrap(values))))
     }
 
     /// Combines all elements of two tensors. Modes along which both repeat stay repeated.

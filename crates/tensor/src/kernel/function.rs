@@ -1,4 +1,6 @@
-//! Functions of single values.
+//! The functions of the tensor language, and the kernel that applies one to every element of a tensor.
+//!
+//! Each is defined once for real, integer and complex values. Single precision is computed in double and rounded.
 
 use goalc_base::Result;
 use num_complex::Complex64;
@@ -9,6 +11,9 @@ use crate::storage::forms::coordinates::Coordinates;
 use crate::storage::forms::dense::Dense;
 use crate::storage::tensor::Storage;
 use crate::{DType, Tensor};
+
+/// Past this real part, tanh is ±1 to double precision. The usual formula would go on to divide infinities.
+const TANH_SATURATION: f64 = 30.0;
 
 /// A function that applies to every element of a tensor, stored or not.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
@@ -36,11 +41,13 @@ pub enum Function {
     Real,
     /// The imaginary part.
     Imag,
+    /// The logistic function, 1 / (1 + exp(-x)).
+    Sigmoid,
 }
 
 impl Function {
     #[doc(hidden)]
-    pub const ALL: [(&str, Self); 11] = [
+    pub const ALL: [(&str, Self); 12] = [
         ("abs", Self::Abs),
         ("sqrt", Self::Sqrt),
         ("rsqrt", Self::Rsqrt),
@@ -52,6 +59,7 @@ impl Function {
         ("conj", Self::Conj),
         ("real", Self::Real),
         ("imag", Self::Imag),
+        ("sigmoid", Self::Sigmoid),
     ];
 
     /// The function that programs call by this name.
@@ -76,7 +84,7 @@ impl Function {
         match (self, argument) {
             (Self::Abs | Self::Real | Self::Imag, DType::C64) => DType::F32,
             (Self::Abs | Self::Real | Self::Imag, DType::C128) => DType::F64,
-            (Self::Sqrt | Self::Rsqrt | Self::Exp | Self::Log | Self::Tanh, _) => argument.inexact(),
+            (Self::Sqrt | Self::Rsqrt | Self::Exp | Self::Log | Self::Tanh | Self::Sigmoid, _) => argument.inexact(),
             _ => argument,
         }
     }
@@ -102,6 +110,11 @@ impl Function {
             Self::Nonzero => f64::from(x != 0.0),
             Self::Conj | Self::Real => x,
             Self::Imag => 0.0,
+            // The exponential is taken of a negative number, so that it cannot overflow.
+            Self::Sigmoid => {
+                let small = (-x.abs()).exp();
+                (if x < 0.0 { small } else { 1.0 }) / (1.0 + small)
+            }
         }
     }
 
@@ -122,9 +135,8 @@ impl Function {
             Self::Rsqrt => Complex64::ONE.over(z.sqrt()),
             Self::Exp => z.exp(),
             Self::Log => z.ln(),
-            // The usual formula divides infinities long before the result stops being 1.
             Self::Tanh => {
-                if z.re.abs() > 30.0 {
+                if z.re.abs() > TANH_SATURATION {
                     z.re.signum().into()
                 } else {
                     z.tanh()
@@ -141,6 +153,8 @@ impl Function {
             Self::Conj => z.conj(),
             Self::Real => z.re.into(),
             Self::Imag => z.im.into(),
+            Self::Sigmoid if z.re < 0.0 => z.exp().over(1.0 + z.exp()),
+            Self::Sigmoid => Complex64::ONE.over(1.0 + (-z).exp()),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod accumulate;
 mod carry;
+mod comparison;
 mod contract;
 #[cfg(feature = "cuda")]
 pub mod cuda;
@@ -25,6 +26,7 @@ mod vectors;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+pub use comparison::{Comparison, Support};
 pub use function::Function;
 pub use subscripts::Subscripts;
 

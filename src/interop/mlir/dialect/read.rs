@@ -85,7 +85,7 @@ impl<'a> Read<'a> {
     }
 }
 
-pub(in crate::interop::mlir) fn read<'a>(file: &'a File<'a>) -> Result<String> {
+pub fn read<'a>(file: &'a File<'a>) -> Result<String> {
     let (mut stated, mut implied, mut claims, mut ranks) = (None, 0, String::new(), String::new());
     let (mut buffers, mut awaited) = (Vec::new(), 0);
     for operation in file.operations() {

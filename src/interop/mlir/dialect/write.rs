@@ -12,7 +12,7 @@ const BUFFER: &str = "!goal.buffer_ref";
 const REGION: &str = "!goal.region_ref";
 
 /// Shows a schedule in the `goal` dialect.
-pub(in crate::interop::mlir) struct Dialect<'a>(pub &'a Schedule);
+pub struct Dialect<'a>(pub &'a Schedule);
 
 /// A string literal. Names that a host gives through the builder may hold anything.
 fn quoted(text: impl Display) -> String {

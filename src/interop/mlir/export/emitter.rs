@@ -1,5 +1,6 @@
 //! Writes a function's operations on tensors, and keeps each sparse operand in a level order that its loops can follow.
 
+use goalc_planner::ir::number::Number;
 use goalc_tensor::{DType, Label};
 
 /// A first level with more positions than this is compressed too.
@@ -49,11 +50,12 @@ pub(super) fn element(dtype: DType) -> &'static str {
 }
 
 /// A number as an element of a `dense` attribute.
-pub(super) fn literal(value: f64, dtype: DType) -> String {
+pub(super) fn literal(number: Number, dtype: DType) -> String {
+    let value = number.to_f64();
     match dtype {
-        DType::I64 => (value as i64).to_string(),
-        DType::C64 => format!("({}, 0.0)", literal(value, DType::F32)),
-        DType::C128 => format!("({}, 0.0)", literal(value, DType::F64)),
+        DType::I64 => number.to_i64().to_string(),
+        DType::C64 => format!("({}, 0.0)", literal(number, DType::F32)),
+        DType::C128 => format!("({}, 0.0)", literal(number, DType::F64)),
         DType::F32 if !(value as f32).is_finite() => format!("0x{:08X}", (value as f32).to_bits()),
         _ if !value.is_finite() => format!("0x{:016X}", value.to_bits()),
         // MLIR's floats need a point.
@@ -65,7 +67,7 @@ pub(super) fn literal(value: f64, dtype: DType) -> String {
 }
 
 /// The operation that makes a scalar.
-pub(super) fn constant(value: f64, dtype: DType) -> String {
+pub(super) fn constant(value: Number, dtype: DType) -> String {
     let part = if dtype == DType::C64 { DType::F32 } else { DType::F64 };
     match dtype.is_complex() {
         true => format!("complex.constant [{} : {part}, 0.0 : {part}] : {}", literal(value, part), element(dtype)),
@@ -147,7 +149,7 @@ impl Emitter {
         let (shown, scalar) = (self.show(&kind), element(kind.dtype));
         let mut start = self.assign(&format!("tensor.empty() : {shown}"));
         if !target.sparse {
-            let zero = self.assign(&constant(0.0, kind.dtype));
+            let zero = self.assign(&constant(Number::ZERO, kind.dtype));
             start = self.assign(&format!("linalg.fill ins({zero} : {scalar}) outs({start} : {shown}) -> {shown}"));
         }
         let yielded =

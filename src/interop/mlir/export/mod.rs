@@ -11,6 +11,8 @@ use goalc_base::{Error, Result};
 use goalc_engine::engine::tensor_of;
 use goalc_planner::Plan;
 use goalc_planner::ir::graph::{Literal, Node, Op, Operand, labels_of};
+use goalc_planner::ir::number::Number;
+use goalc_tensor::kernel::Comparison;
 use goalc_tensor::{DType, Function, Label};
 
 use emitter::{
@@ -107,10 +109,10 @@ impl Exporter {
             Op::Constant(values) => return Ok((self.constant(values, own)?, node.modes())),
             Op::Window(starts) => return Ok(self.window(operands.remove(0), starts, node)),
             Op::Product | Op::Fused => self.product(operands, node, &out, sparse),
-            Op::Sum(coefficients) => {
-                self.sum(coefficients.iter().map(|number| number.0).zip(operands).collect(), node, &out, sparse)
-            }
+            Op::Sum(coefficients) => self.sum(coefficients.iter().copied().zip(operands).collect(), node, &out, sparse),
             Op::Divide => self.quotient([operands.remove(0), operands.remove(0)], node, &out, sparse),
+            Op::Compare(comparison) => self.compare(*comparison, &operands, node, &out),
+            Op::CompareTo(comparison, number) => return Ok(self.compare_to(*comparison, &operands[0], *number, node)),
             Op::Apply(function) => {
                 operands[0] = self.apply(*function, &operands[0], node)?;
                 if operands.len() == 1 {
@@ -126,12 +128,13 @@ impl Exporter {
     fn operand(&mut self, operand: &Operand, node: &Node) -> Labelled {
         let (mut held, modes) = self.values[operand.node].clone();
         let labels: Vec<Label> = modes.iter().map(|&mode| operand.labels[mode as usize]).collect();
-        let (from, to) = (
-            held.kind.dtype,
-            if matches!(node.op, Op::Apply(_)) { held.kind.dtype.promote(node.dtype) } else { node.dtype },
-        );
+        let from = held.kind.dtype;
+        let to = match node.op {
+            Op::Apply(_) => from.promote(node.dtype),
+            _ => node.operand_type([from]),
+        };
         if from != to {
-            held = self.mapped(&held, to, |result, x| scalar::widened(result, x, from, to));
+            held = self.mapped(&held, to, |result, x| scalar::converted(result, x, from, to));
         }
         let distinct = labels_of([&Operand { node: operand.node, labels: labels.clone() }]);
         if distinct.len() < labels.len() {
@@ -175,6 +178,30 @@ impl Exporter {
         ))
     }
 
+    /// The sparsifier cannot compare two sparse tensors, so this compares dense copies.
+    fn compare(&mut self, comparison: Comparison, operands: &[Labelled], node: &Node, out: &[Label]) -> Held {
+        let dense = |(held, labels): &Labelled| (self.emitter.convert(held, None), labels.clone());
+        let operands: Vec<Labelled> = operands.iter().map(dense).collect();
+        let types = [operands[0].0.kind.dtype, node.dtype];
+        self.generic(&operands, node, out, false, &scalar::comparison(comparison, "%x.new", ["%x.0", "%x.1"], types))
+    }
+
+    fn compare_to(
+        &mut self,
+        comparison: Comparison,
+        (held, labels): &Labelled,
+        number: Number,
+        node: &Node,
+    ) -> Labelled {
+        let held = if node.op.holds_at_zero() { self.emitter.convert(held, None) } else { held.clone() };
+        let types = [held.kind.dtype, node.dtype];
+        let body = |result: &str, x: &str| {
+            let bound = format!("%x.bound = {}", constant(number, types[0]));
+            [vec![bound], scalar::comparison(comparison, result, [x, "%x.bound"], types)].concat()
+        };
+        (self.mapped(&held, node.dtype, body), labels.clone())
+    }
+
     fn generic(&mut self, operands: &[Labelled], node: &Node, out: &[Label], sparse: bool, body: &[String]) -> Held {
         if let ([(held, labels)], []) = (operands, body)
             && (&labels[..], held.kind.dtype, held.kind.levels.is_some()) == (out, node.dtype, sparse)
@@ -200,19 +227,21 @@ impl Exporter {
     }
 
     /// Term by term, because the sparsifier's code doubles with each sparse operand of a sum.
-    fn sum(&mut self, mut terms: Vec<(f64, Labelled)>, node: &Node, out: &[Label], sparse: bool) -> Held {
+    fn sum(&mut self, mut terms: Vec<(Number, Labelled)>, node: &Node, out: &[Label], sparse: bool) -> Held {
         if matches!(node.dtype, DType::F32 | DType::C64) {
-            terms.iter_mut().for_each(|(coefficient, _)| *coefficient = f64::from(*coefficient as f32));
+            terms
+                .iter_mut()
+                .for_each(|(coefficient, _)| *coefficient = Number::Float(f64::from(coefficient.to_f64() as f32)));
         }
-        if terms.iter().any(|(coefficient, _)| *coefficient != 0.0) {
-            terms.retain(|(coefficient, _)| *coefficient != 0.0);
+        if terms.iter().any(|(coefficient, _)| !coefficient.is_zero()) {
+            terms.retain(|(coefficient, _)| !coefficient.is_zero());
         } else {
             terms.truncate(1);
         }
         let sparse = sparse && terms.iter().all(|(_, (held, _))| held.kind.levels.is_some());
-        let add = |sum: Option<Held>, (coefficient, term): (f64, Labelled)| {
+        let add = |sum: Option<Held>, (coefficient, term): (Number, Labelled)| {
             let operands = Vec::from_iter([term].into_iter().chain(sum.map(|sum| (sum, out.to_vec()))));
-            if operands.len() == 1 && coefficient == 1.0 {
+            if operands.len() == 1 && coefficient == Number::ONE {
                 return Some(self.generic(&operands, node, out, sparse, &[]));
             }
             let mut body = vec![
@@ -236,7 +265,10 @@ impl Exporter {
         let (denominator, dtype) = (self.emitter.convert(&denominator, None), node.dtype);
         if numerator.0.kind.levels.is_some() {
             let reciprocal = |result: &str, x: &str| {
-                vec![format!("%x.one = {}", constant(1.0, dtype)), arithmetic(result, "div", ["%x.one", x], dtype)]
+                vec![
+                    format!("%x.one = {}", constant(Number::ONE, dtype)),
+                    arithmetic(result, "div", ["%x.one", x], dtype),
+                ]
             };
             let reciprocals = self.mapped(&denominator, dtype, reciprocal);
             return self.product(vec![numerator, (reciprocals, labels)], node, out, sparse);
@@ -258,21 +290,22 @@ impl Exporter {
     }
 
     fn constant(&mut self, values: &Literal, kind: TensorType) -> Result<Held> {
-        let written = |values: &[f64]| Vec::from_iter(values.iter().map(|&value| literal(value, kind.dtype)));
-        let tensor = tensor_of(values, &kind.shape)?;
+        let nested = |values: &mut dyn Iterator<Item = Number>| {
+            let items: Vec<String> = values.map(|value| literal(value, kind.dtype)).collect();
+            let nest = |items: Vec<String>, &extent: &u64| {
+                items.chunks(extent.max(1) as usize).map(|row| format!("[{}]", row.join(", "))).collect()
+            };
+            format!("dense<{}>", kind.shape.iter().rev().fold(items, nest).concat())
+        };
         let attribute = match values {
-            Literal::Filled(value) => format!("dense<{}>", literal(value.0, kind.dtype)),
-            Literal::Listed(_) => {
-                let nest = |items: Vec<String>, &extent: &u64| {
-                    items.chunks(extent.max(1) as usize).map(|row| format!("[{}]", row.join(", "))).collect()
-                };
-                format!("dense<{}>", kind.shape.iter().rev().fold(written(&tensor.to_dense()?), nest).concat())
-            }
+            Literal::Filled(value) => format!("dense<{}>", literal(*value, kind.dtype)),
+            Literal::Listed(values) => nested(&mut values.iter().copied()),
+            Literal::Positions => nested(&mut (0..kind.shape[0].cast_signed()).map(Number::integer)),
             Literal::Identity => {
-                let (indices, values) = tensor.to_coordinates()?;
+                let (indices, ones) = tensor_of(values, &kind.shape, DType::F64)?.to_coordinates::<f64>()?;
                 let places: Vec<Vec<u64>> =
-                    (0..values.len()).map(|entry| indices.iter().map(|mode| mode[entry]).collect()).collect();
-                format!("sparse<{places:?}, [{}]>", joined(written(&values)))
+                    (0..ones.len()).map(|entry| indices.iter().map(|mode| mode[entry]).collect()).collect();
+                format!("sparse<{places:?}, [{}]>", joined(ones.iter().map(|_| literal(Number::ONE, kind.dtype))))
             }
         };
         let dense =

@@ -187,8 +187,10 @@ impl Writer {
         let access = |tensor: usize, at: &[Subscript]| {
             format!("{}[{}]", names[tensor], Vec::from_iter(at.iter().map(subscript)).join(","))
         };
-        // Each term of a bare sum would be summed over its own indices only.
-        let value = expression.text(u8::from(axes.len() > left.len()), &access);
+        let mut value = expression.text(0, &access);
+        if ordered.len() > left.len() {
+            value = format!("sum({}: {value})", Vec::from_iter(ordered[left.len()..].iter().map(index)).join(","));
+        }
         format!("{name}[{}] = {value}\n", Vec::from_iter(left.iter().map(index)).join(","))
     }
 }

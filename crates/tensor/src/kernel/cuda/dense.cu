@@ -5,7 +5,8 @@ constexpr int ITEMS = 4;
 typedef Axes<3, 36> Loops;
 
 // As `Map` in `dense.rs`.
-enum { COPY, FINITE, ADD, DIVIDE, SCALE, PRUNE, ABS, SQRT, RSQRT, EXP, LOG, TANH, RELU, NONZERO };
+enum { COPY, FINITE, ADD, DIVIDE, SCALE, PRUNE, COMPARE, COMPARE_NONZEROS,
+       ABS, SQRT, RSQRT, EXP, LOG, TANH, RELU, NONZERO, SIGMOID };
 
 // Adding zero turns a negative zero positive, as an absent entry is.
 __device__ __noinline__ T function_of(u32 op, f64 x) {
@@ -18,6 +19,7 @@ __device__ __noinline__ T function_of(u32 op, f64 x) {
         case LOG: return log(x);
         case TANH: return tanh(x);
         case RELU: return x < 0 ? 0 : x;
+        case SIGMOID: return (x < 0 ? exp(x) : 1.0) / (1 + exp(-fabs(x)));
         default: return x != 0;
     }
 }
@@ -29,6 +31,11 @@ INLINE T mapped(u32 op, f64 number, T a, T b) {
     if (op == DIVIDE) return a == 0 ? 0 : a / (b + 0);
     if (op == SCALE) return times(a, (T)number);
     if (op == PRUNE) return fabs((f64)a) < number ? 0 : a;
+    if (op == COMPARE || op == COMPARE_NONZEROS) {
+        // The number has a bit for each relation in which the comparison holds, as in `comparison.rs`.
+        u32 relation = a < b ? 1 : a == b ? 2 : a > b ? 4 : 8;
+        return ((u32)number & relation) != 0 && (op == COMPARE || a != 0) ? 1 : 0;
+    }
     // Here the number says whether zeros stay as they are.
     return number != 0 && a == 0 ? 0 : function_of(op, a);
 }

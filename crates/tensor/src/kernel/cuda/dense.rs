@@ -30,6 +30,8 @@ pub enum Map {
     Divide,
     Scale,
     Prune,
+    Compare,
+    CompareNonzeros,
     Abs,
     Sqrt,
     Rsqrt,
@@ -38,6 +40,7 @@ pub enum Map {
     Tanh,
     Relu,
     Nonzero,
+    Sigmoid,
 }
 
 /// The loops over tensors of one shape, in the order in which the first lies.

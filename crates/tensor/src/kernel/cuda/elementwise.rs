@@ -1,4 +1,4 @@
-//! Sums, quotients and functions of tensors of one shape and type, and the joining of blocks.
+//! Sums, quotients, comparisons and functions of tensors of one shape and type, and the joining of blocks.
 
 use goalc_base::Result;
 use goalc_device::DeviceArray;
@@ -7,6 +7,7 @@ use goalc_device::launch::Grid;
 use super::dense::Map;
 use super::kernels::{DENSE, ENTRIES, Kernels, entry_count};
 use super::tensor::{Form, GpuTensor};
+use crate::kernel::{Comparison, Support};
 use crate::storage::forms::dense::{row_major, volume};
 use crate::{Assembly, DType, Function};
 
@@ -52,6 +53,7 @@ impl Kernels {
             Function::Tanh => Map::Tanh,
             Function::Relu => Map::Relu,
             Function::Nonzero => Map::Nonzero,
+            Function::Sigmoid => Map::Sigmoid,
         };
         match spares_zeros || function.keeps_zero() {
             true => self.map_values((op, 1.0), tensor),
@@ -60,10 +62,25 @@ impl Kernels {
     }
 
     pub fn divide(&self, a: &GpuTensor, b: &GpuTensor) -> Result<GpuTensor> {
-        if a.is_dense() {
-            return self.map((Map::Divide, 0.0), a, Some(&self.densified(b, &a.layout())?));
+        self.map_at_entries((Map::Divide, 0.0), a, b)
+    }
+
+    /// One where a comparison holds, and zero elsewhere.
+    pub fn compare(&self, comparison: Comparison, a: &GpuTensor, b: &GpuTensor, support: Support) -> Result<GpuTensor> {
+        let relations = f64::from(comparison.bits());
+        if support == Support::Everywhere {
+            return self.map_at_entries((Map::Compare, relations), &self.densified(a, &a.layout())?, b);
         }
-        Ok(a.with_distinct(self.map((Map::Divide, 0.0), &a.distinct(), Some(&self.values_at(b, a)?))?))
+        let truth = self.map_at_entries((Map::CompareNonzeros, relations), a, b)?;
+        if truth.is_dense() { Ok(truth) } else { self.significant(&truth, 1.0) }
+    }
+
+    /// Combines two tensors where the first has entries.
+    fn map_at_entries(&self, op: (Map, f64), a: &GpuTensor, b: &GpuTensor) -> Result<GpuTensor> {
+        if a.is_dense() {
+            return self.map(op, a, Some(&self.densified(b, &a.layout())?));
+        }
+        Ok(a.with_distinct(self.map(op, &a.distinct(), Some(&self.values_at(b, a)?))?))
     }
 
     /// A vector of a tensor's values at the entries of a sparse one.
