@@ -106,6 +106,23 @@ fn constants_and_mixed_types_run_under_stock_mlir() {
     Stock::installed().iter().for_each(|stock| drop(stock.opt(&exported, &["--sparsifier"]).unwrap()));
 }
 
+#[test]
+fn comparisons_and_conversions_run_under_stock_mlir_and_import_again() {
+    let text = "R[i,j] = (A[i,j] >= 2) + 2 * (A[i,j] < x[j]) + 4 * not (A[i,j] > A[j,i]) + 8 * (i < j) * (n[i] != 1)
+                S[i] = sigmoid(x[i]) * (x[i] < inf) + f32(x[i] / 3) * (n[i] <= 0) + not x[i]";
+    let tensors = [
+        ("A", random_tensor(&[12, 12], 0.05, 0)),
+        ("n", random_tensor(&[12], 1.0, 1).cast(DType::I64).unwrap()),
+        ("x", random_tensor(&[12], 1.0, 2)),
+    ];
+    let (program, engine, inputs) = (Program::parse(text).unwrap(), Engine::new(), inputs(&tensors));
+    Stock::installed().iter().for_each(|stock| agrees_under(stock, &program, &tensors));
+    let plan = engine.plan(&program.with_outputs(&["R"]).unwrap(), &inputs).unwrap();
+    let again = import_program("f.mlir", &export_plan(&plan, "f", false).unwrap(), None).unwrap();
+    let (again, direct) = (engine.eval(&again, &inputs).unwrap(), engine.run(&plan, &inputs).unwrap());
+    assert_eq!(elements(&again["result"]), elements(&direct["R"]));
+}
+
 /// MLIR replaces such a step by its operand or by a constant, which must then not be freed as if it were new.
 #[test]
 fn steps_that_change_nothing_run_under_stock_mlir() {

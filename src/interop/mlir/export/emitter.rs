@@ -3,7 +3,7 @@
 use goalc_planner::ir::number::Number;
 use goalc_tensor::{DType, Label};
 
-/// A first level with more positions than this is compressed too.
+/// A first level with more positions than this is compressed too. Its dense pointers would take 128 MiB.
 const LONGEST_DENSE_LEVEL: u64 = 1 << 24;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -14,6 +14,7 @@ pub(super) struct TensorType {
     pub levels: Option<Vec<usize>>,
 }
 
+/// A tensor that the function has, by its name in MLIR.
 #[derive(Debug, Clone, PartialEq)]
 pub(super) struct Held {
     pub name: String,
@@ -34,13 +35,27 @@ pub(super) struct Target<'a> {
 #[derive(Default)]
 pub(super) struct Emitter {
     pub text: String,
+    /// The sparse encodings in use. Types name them by aliases, which are numbered in this order.
     pub encodings: Vec<String>,
     /// The tensors that have been made, which must be freed by hand.
     pub owned: Vec<Held>,
+    /// The conversions so far, by the name of their source, so that none is made twice.
     conversions: Vec<(String, Held)>,
+    /// How many values have been numbered.
     values: usize,
 }
 
+/// MLIR's names are ASCII, and those that start with a digit are the emitter's.
+pub(super) fn identifier(name: &str) -> String {
+    let spelled = |letter: char| match letter.is_ascii_alphanumeric() || letter == '_' {
+        true => letter.to_string(),
+        false => format!("_u{:x}_", u32::from(letter)),
+    };
+    let name: String = name.chars().map(spelled).collect();
+    if name.starts_with(|first: char| !first.is_ascii_digit()) { name } else { format!("_{name}") }
+}
+
+/// MLIR's name for a type.
 pub(super) fn element(dtype: DType) -> &'static str {
     match dtype {
         DType::C64 => "complex<f32>",
@@ -80,6 +95,7 @@ pub(super) fn joined(items: impl IntoIterator<Item = impl ToString>) -> String {
 }
 
 impl Emitter {
+    /// A type as text.
     pub fn show(&mut self, TensorType { shape, dtype, levels }: &TensorType) -> String {
         let extents: String = shape.iter().map(|extent| format!("{extent}x")).collect();
         let Some(levels) = levels else { return format!("tensor<{extents}{}>", element(*dtype)) };
@@ -122,6 +138,7 @@ impl Emitter {
         held
     }
 
+    /// A tensor with these levels, or without any a dense one.
     pub fn convert(&mut self, held: &Held, levels: Option<Vec<usize>>) -> Held {
         let kind = TensorType { levels, ..held.kind.clone() };
         let earlier = self.conversions.iter().filter(|(from, _)| *from == held.name).map(|(_, to)| to);

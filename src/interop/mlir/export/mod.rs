@@ -1,41 +1,49 @@
-//! A plan's steps as `linalg.generic` operations that the stock sparsifier compiles.
+//! Writes a plan as one MLIR function on tensors.
 //!
-//! Every step's result is freed by name, so MLIR must not be able to fold a step into an operand or a constant. No body
-//! that is written here changes nothing, and constants reach steps only as copies, which MLIR does not look into.
+//! `steps` translates each node, `scalar` writes the bodies of its operations, and `emitter` holds the text and the
+//! sparse encodings. `driver` adds a `main` for MLIR's runner.
 
 mod driver;
 mod emitter;
 mod scalar;
+mod steps;
 
-use goalc_base::{Error, Result};
-use goalc_engine::engine::tensor_of;
+use goalc_base::Result;
 use goalc_planner::Plan;
-use goalc_planner::ir::graph::{Literal, Node, Op, Operand, labels_of};
-use goalc_planner::ir::number::Number;
-use goalc_tensor::kernel::Comparison;
-use goalc_tensor::{DType, Function, Label};
+use goalc_planner::ir::graph::{Graph, Op, Operand};
+use goalc_tensor::Label;
 
-use emitter::{
-    Emitter, Held, Labelled, Target, TensorType, constant, element, joined, levels_along, literal, loops_for,
-};
-use scalar::arithmetic;
+use emitter::{Emitter, Held, Labelled, identifier, joined, levels_along};
+use steps::Exporter;
 
 /// The sparsifier builds a sparse result entry by entry, which pays only below this density.
 const DENSEST_SPARSE_RESULT: f64 = 0.1;
 
-/// MLIR's names are ASCII, and those that start with a digit are the emitter's.
-fn identifier(name: &str) -> String {
-    let spelled = |letter: char| match letter.is_ascii_alphanumeric() || letter == '_' {
-        true => letter.to_string(),
-        false => format!("_u{:x}_", u32::from(letter)),
-    };
-    let name: String = name.chars().map(spelled).collect();
-    if name.starts_with(|first: char| !first.is_ascii_digit()) { name } else { format!("_{name}") }
+pub(super) fn export(plan: &Plan, function: &str, with_main: bool) -> Result<String> {
+    let graph = &plan.0.graph;
+    let function = if with_main && function == "main" { "program".to_owned() } else { identifier(function) };
+    let mut exporter = write_steps(plan)?;
+    let outputs = write_outputs(graph, &mut exporter);
+    let Exporter { mut emitter, values } = exporter;
+    free_intermediates(&mut emitter, &outputs);
+    let inputs = inputs_by_name(graph, &values);
+
+    let arguments = joined(inputs.iter().map(|(_, held)| format!("{}: {}", held.name, emitter.show(&held.kind))));
+    let types = joined(outputs.iter().map(|(_, held)| emitter.show(&held.kind)));
+    let results = joined(outputs.iter().map(|(_, held)| &held.name));
+    let names = joined(outputs.iter().map(|(name, _)| name));
+    let body = std::mem::take(&mut emitter.text);
+    let main = if with_main { driver::main(&mut emitter, &function, &inputs, &outputs) } else { String::new() };
+    let alias = |(number, encoding)| format!("#sparse{number} = {encoding}\n");
+    let aliases = String::from_iter(emitter.encodings.iter().enumerate().map(alias));
+    Ok(format!(
+        "{aliases}\n// Returns {names}.\nfunc.func @{function}({arguments}) -> ({types}) {{\n{body}  return {results} : {types}\n}}\n{main}"
+    ))
 }
 
-pub(super) fn export(plan: &Plan, function: &str, with_main: bool) -> Result<String> {
-    let (graph, mut exporter) = (&plan.0.graph, Exporter { emitter: Emitter::default(), values: Vec::new() });
-    let function = if with_main && function == "main" { "program".to_owned() } else { identifier(function) };
+fn write_steps(plan: &Plan) -> Result<Exporter> {
+    let graph = &plan.0.graph;
+    let mut exporter = Exporter::default();
     for (id, (node, estimate)) in graph.nodes.iter().zip(&plan.0.estimates).enumerate() {
         // An output's dimensions are made in the order in which it was written.
         let written = graph.outputs.iter().find(|(_, output)| output.node == id);
@@ -46,275 +54,47 @@ pub(super) fn export(plan: &Plan, function: &str, with_main: bool) -> Result<Str
         let value = exporter.step(node, out, sparse)?;
         exporter.values.push(value);
     }
+    Ok(exporter)
+}
+
+/// Each output by name, copied if its dimensions are not in the written order.
+fn write_outputs<'a>(graph: &'a Graph, exporter: &mut Exporter) -> Vec<(&'a str, Held)> {
     let mut outputs = Vec::new();
     for (name, output) in &graph.outputs {
-        let (value, out) = (exporter.values[output.node].clone(), dimensions_of(output));
-        let sparse = value.0.kind.levels.is_some();
+        let (mut held, modes) = exporter.values[output.node].clone();
+        let out = dimensions_of(output);
         // A window is a view of a tensor that is about to be freed.
-        let held = if value.1 == out && !matches!(graph[output.node].op, Op::Window(_)) {
-            value.0
-        } else {
-            exporter.product(vec![value], &graph[output.node], &out, sparse)
-        };
+        if modes != out || matches!(graph[output.node].op, Op::Window(_)) {
+            let sparse = held.kind.levels.is_some();
+            held = exporter.product(vec![(held, modes)], &graph[output.node], &out, sparse);
+        }
         outputs.push((name.as_str(), held));
     }
-    let Exporter { mut emitter, values } = exporter;
-    for held in std::mem::take(&mut emitter.owned).iter().filter(|&held| outputs.iter().all(|output| output.1 != *held))
-    {
-        let shown = emitter.show(&held.kind);
-        emitter.line(&format!("bufferization.dealloc_tensor {} : {shown}", held.name));
+    outputs
+}
+
+fn free_intermediates(emitter: &mut Emitter, outputs: &[(&str, Held)]) {
+    for held in std::mem::take(&mut emitter.owned) {
+        if outputs.iter().all(|(_, output)| *output != held) {
+            let shown = emitter.show(&held.kind);
+            emitter.line(&format!("bufferization.dealloc_tensor {} : {shown}", held.name));
+        }
     }
-    let named = graph.nodes.iter().zip(&values).filter_map(|(node, (held, _))| match &node.op {
+}
+
+/// The function's arguments, in order of name.
+fn inputs_by_name<'a>(graph: &'a Graph, values: &'a [Labelled]) -> Vec<(&'a str, &'a Held)> {
+    let named = graph.nodes.iter().zip(values).filter_map(|(node, (held, _))| match &node.op {
         Op::Input { name, .. } => Some((name.as_str(), held)),
         _ => None,
     });
-    let mut inputs: Vec<(&str, &Held)> = named.collect();
-    inputs.sort_by_key(|input| input.0);
-    let arguments = joined(inputs.iter().map(|(_, held)| format!("{}: {}", held.name, emitter.show(&held.kind))));
-    let types = joined(outputs.iter().map(|(_, held)| emitter.show(&held.kind)));
-    let (body, results) = (std::mem::take(&mut emitter.text), joined(outputs.iter().map(|(_, held)| &held.name)));
-    let main = if with_main { driver::main(&mut emitter, &function, &inputs, &outputs) } else { String::new() };
-    let aliases =
-        emitter.encodings.iter().enumerate().map(|(number, encoding)| format!("#sparse{number} = {encoding}\n"));
-    let (aliases, names) = (String::from_iter(aliases), joined(outputs.iter().map(|output| output.0)));
-    Ok(format!(
-        "{aliases}\n// Returns {names}.\nfunc.func @{function}({arguments}) -> ({types}) {{\n{body}  return {results} : {types}\n}}\n{main}"
-    ))
+    let mut inputs = Vec::from_iter(named);
+    inputs.sort_by_key(|&(name, _)| name);
+    inputs
 }
 
 /// The node's mode for each dimension of an output.
 fn dimensions_of(output: &Operand) -> Vec<Label> {
     let written: Vec<Label> = (0..output.labels.len() as Label).collect();
     levels_along(&output.labels, &written).into_iter().map(|mode| mode as Label).collect()
-}
-
-struct Exporter {
-    emitter: Emitter,
-    /// Each node's tensor, with the node's mode for each dimension.
-    values: Vec<Labelled>,
-}
-
-impl Exporter {
-    fn step(&mut self, node: &Node, out: Vec<Label>, sparse: bool) -> Result<Labelled> {
-        if node.drops {
-            return Err(Error::usage("a plan that drops small entries cannot be exported"));
-        }
-        let mut operands: Vec<Labelled> = node.operands.iter().map(|operand| self.operand(operand, node)).collect();
-        let (shape, dtype) = (node.shape().to_vec(), node.dtype);
-        let own = TensorType { shape, dtype, levels: sparse.then(|| (0..node.order).collect()) };
-        let held = match &node.op {
-            Op::Input { name, .. } => {
-                return Ok((Held { name: format!("%{}", identifier(name)), kind: own }, node.modes()));
-            }
-            Op::Constant(values) => return Ok((self.constant(values, own)?, node.modes())),
-            Op::Window(starts) => return Ok(self.window(operands.remove(0), starts, node)),
-            Op::Product | Op::Fused => self.product(operands, node, &out, sparse),
-            Op::Sum(coefficients) => self.sum(coefficients.iter().copied().zip(operands).collect(), node, &out, sparse),
-            Op::Divide => self.quotient([operands.remove(0), operands.remove(0)], node, &out, sparse),
-            Op::Compare(comparison) => self.compare(*comparison, &operands, node, &out),
-            Op::CompareTo(comparison, number) => return Ok(self.compare_to(*comparison, &operands[0], *number, node)),
-            Op::Apply(function) => {
-                operands[0] = self.apply(*function, &operands[0], node)?;
-                if operands.len() == 1 {
-                    return Ok(operands.remove(0));
-                }
-                self.product(operands, node, &out, sparse)
-            }
-        };
-        Ok((held, out))
-    }
-
-    /// Under the node's labels and in its type. The sparsifier cannot take a diagonal.
-    fn operand(&mut self, operand: &Operand, node: &Node) -> Labelled {
-        let (mut held, modes) = self.values[operand.node].clone();
-        let labels: Vec<Label> = modes.iter().map(|&mode| operand.labels[mode as usize]).collect();
-        let from = held.kind.dtype;
-        let to = match node.op {
-            Op::Apply(_) => from.promote(node.dtype),
-            _ => node.operand_type([from]),
-        };
-        if from != to {
-            held = self.mapped(&held, to, |result, x| scalar::converted(result, x, from, to));
-        }
-        let distinct = labels_of([&Operand { node: operand.node, labels: labels.clone() }]);
-        if distinct.len() < labels.len() {
-            let target = Target { labels: &distinct, extents: &node.extents, dtype: to, sparse: false };
-            let dense = self.emitter.convert(&held, None);
-            held = self.emitter.generic(&[(dense, labels)], &distinct, target, &[]);
-        }
-        (held, distinct)
-    }
-
-    /// A function of each stored element. `body` takes the names of the result and the argument.
-    fn mapped(&mut self, held: &Held, dtype: DType, body: impl Fn(&str, &str) -> Vec<String>) -> Held {
-        let (labels, sparse) = (Vec::from_iter(0..held.kind.shape.len() as Label), held.kind.levels.is_some());
-        let mut lines = body("%x.new", "%x.0");
-        if sparse {
-            let (from, to) = (element(held.kind.dtype), element(dtype));
-            lines = vec![
-                format!("%x.new = sparse_tensor.unary %x.0 : {from} to {to} present={{"),
-                format!("^bb0(%x.in: {from}):"),
-            ];
-            lines.extend(body("%x.mapped", "%x.in").iter().map(|line| format!("  {line}")));
-            lines.extend([format!("  sparse_tensor.yield %x.mapped : {to}"), "} absent={}".to_owned()]);
-        }
-        let operands = [(held.clone(), labels.clone())];
-        let target = Target { labels: &labels, extents: &held.kind.shape, dtype, sparse };
-        self.emitter.generic(&operands, &loops_for(&operands, &labels, sparse), target, &lines)
-    }
-
-    fn apply(&mut self, function: Function, (held, labels): &Labelled, node: &Node) -> Result<Labelled> {
-        if matches!(function, Function::Conj | Function::Real) && !held.kind.dtype.is_complex() {
-            return Ok((held.clone(), labels.clone()));
-        }
-        let (held, dtype) =
-            (if function.keeps_zero() { held.clone() } else { self.emitter.convert(held, None) }, held.kind.dtype);
-        scalar::function(function, "", "", dtype)?;
-        Ok((
-            self.mapped(&held, node.dtype, |result, x| {
-                scalar::function(function, result, x, dtype).unwrap_or_default()
-            }),
-            labels.clone(),
-        ))
-    }
-
-    /// The sparsifier cannot compare two sparse tensors, so this compares dense copies.
-    fn compare(&mut self, comparison: Comparison, operands: &[Labelled], node: &Node, out: &[Label]) -> Held {
-        let dense = |(held, labels): &Labelled| (self.emitter.convert(held, None), labels.clone());
-        let operands: Vec<Labelled> = operands.iter().map(dense).collect();
-        let types = [operands[0].0.kind.dtype, node.dtype];
-        self.generic(&operands, node, out, false, &scalar::comparison(comparison, "%x.new", ["%x.0", "%x.1"], types))
-    }
-
-    fn compare_to(
-        &mut self,
-        comparison: Comparison,
-        (held, labels): &Labelled,
-        number: Number,
-        node: &Node,
-    ) -> Labelled {
-        let held = if node.op.holds_at_zero() { self.emitter.convert(held, None) } else { held.clone() };
-        let types = [held.kind.dtype, node.dtype];
-        let body = |result: &str, x: &str| {
-            let bound = format!("%x.bound = {}", constant(number, types[0]));
-            [vec![bound], scalar::comparison(comparison, result, [x, "%x.bound"], types)].concat()
-        };
-        (self.mapped(&held, node.dtype, body), labels.clone())
-    }
-
-    fn generic(&mut self, operands: &[Labelled], node: &Node, out: &[Label], sparse: bool, body: &[String]) -> Held {
-        if let ([(held, labels)], []) = (operands, body)
-            && (&labels[..], held.kind.dtype, held.kind.levels.is_some()) == (out, node.dtype, sparse)
-        {
-            return held.clone();
-        }
-        let target = Target { labels: out, extents: &node.extents, dtype: node.dtype, sparse };
-        self.emitter.generic(operands, &loops_for(operands, out, sparse), target, body)
-    }
-
-    fn product(&mut self, operands: Vec<Labelled>, node: &Node, out: &[Label], sparse: bool) -> Held {
-        let (mut body, mut product) = (Vec::new(), "%x.0".to_owned());
-        for number in 1..operands.len() {
-            let factors = std::mem::replace(&mut product, format!("%x.product{number}"));
-            body.push(arithmetic(&product, "mul", [&factors, &format!("%x.{number}")], node.dtype));
-        }
-        // MLIR's fusion of elementwise steps goes wrong on those that read their own output.
-        if operands.iter().flat_map(|(_, labels)| labels).any(|label| !out.contains(label)) {
-            body.push(arithmetic("%x.new", "add", ["%x.out", &product], node.dtype));
-        }
-        let sparse = sparse && operands.iter().any(|(held, _)| held.kind.levels.is_some());
-        self.generic(&operands, node, out, sparse, &body)
-    }
-
-    /// Term by term, because the sparsifier's code doubles with each sparse operand of a sum.
-    fn sum(&mut self, mut terms: Vec<(Number, Labelled)>, node: &Node, out: &[Label], sparse: bool) -> Held {
-        if matches!(node.dtype, DType::F32 | DType::C64) {
-            terms
-                .iter_mut()
-                .for_each(|(coefficient, _)| *coefficient = Number::Float(f64::from(coefficient.to_f64() as f32)));
-        }
-        if terms.iter().any(|(coefficient, _)| !coefficient.is_zero()) {
-            terms.retain(|(coefficient, _)| !coefficient.is_zero());
-        } else {
-            terms.truncate(1);
-        }
-        let sparse = sparse && terms.iter().all(|(_, (held, _))| held.kind.levels.is_some());
-        let add = |sum: Option<Held>, (coefficient, term): (Number, Labelled)| {
-            let operands = Vec::from_iter([term].into_iter().chain(sum.map(|sum| (sum, out.to_vec()))));
-            if operands.len() == 1 && coefficient == Number::ONE {
-                return Some(self.generic(&operands, node, out, sparse, &[]));
-            }
-            let mut body = vec![
-                format!("%x.factor = {}", constant(coefficient, node.dtype)),
-                arithmetic("%x.term", "mul", ["%x.factor", "%x.0"], node.dtype),
-            ];
-            body.extend((operands.len() == 2).then(|| arithmetic("%x.new", "add", ["%x.1", "%x.term"], node.dtype)));
-            Some(self.generic(&operands, node, out, sparse, &body))
-        };
-        terms.into_iter().fold(None, add).expect("a sum has a term")
-    }
-
-    /// The sparsifier does not divide by a tensor, so a sparse numerator is multiplied by reciprocals.
-    fn quotient(
-        &mut self,
-        [numerator, (denominator, labels)]: [Labelled; 2],
-        node: &Node,
-        out: &[Label],
-        sparse: bool,
-    ) -> Held {
-        let (denominator, dtype) = (self.emitter.convert(&denominator, None), node.dtype);
-        if numerator.0.kind.levels.is_some() {
-            let reciprocal = |result: &str, x: &str| {
-                vec![
-                    format!("%x.one = {}", constant(Number::ONE, dtype)),
-                    arithmetic(result, "div", ["%x.one", x], dtype),
-                ]
-            };
-            let reciprocals = self.mapped(&denominator, dtype, reciprocal);
-            return self.product(vec![numerator, (reciprocals, labels)], node, out, sparse);
-        }
-        let choice = format!("%x.new = arith.select %x.set, %x.quotient, %x.zero : {}", element(dtype));
-        let body = [scalar::is_set("%x.0", dtype), [arithmetic("%x.quotient", "div", ["%x.0", "%x.1"], dtype), choice]]
-            .concat();
-        self.generic(&[numerator, (denominator, labels)], node, out, false, &body)
-    }
-
-    fn window(&mut self, (whole, labels): Labelled, starts: &[u64], node: &Node) -> Labelled {
-        let (whole, along) = (self.emitter.convert(&whole, None), |values: &[u64]| {
-            Vec::from_iter(labels.iter().map(|&label| values[label as usize]))
-        });
-        let (from, starts, shape) = (self.emitter.show(&whole.kind), along(starts), along(node.shape()));
-        let operation =
-            format!("tensor.extract_slice {}{starts:?} {shape:?} {:?} : {from} to", whole.name, vec![1; shape.len()]);
-        (self.emitter.make(&operation, TensorType { shape, ..whole.kind }), labels)
-    }
-
-    fn constant(&mut self, values: &Literal, kind: TensorType) -> Result<Held> {
-        let nested = |values: &mut dyn Iterator<Item = Number>| {
-            let items: Vec<String> = values.map(|value| literal(value, kind.dtype)).collect();
-            let nest = |items: Vec<String>, &extent: &u64| {
-                items.chunks(extent.max(1) as usize).map(|row| format!("[{}]", row.join(", "))).collect()
-            };
-            format!("dense<{}>", kind.shape.iter().rev().fold(items, nest).concat())
-        };
-        let attribute = match values {
-            Literal::Filled(value) => format!("dense<{}>", literal(*value, kind.dtype)),
-            Literal::Listed(values) => nested(&mut values.iter().copied()),
-            Literal::Positions => nested(&mut (0..kind.shape[0].cast_signed()).map(Number::integer)),
-            Literal::Identity => {
-                let (indices, ones) = tensor_of(values, &kind.shape, DType::F64)?.to_coordinates::<f64>()?;
-                let places: Vec<Vec<u64>> =
-                    (0..ones.len()).map(|entry| indices.iter().map(|mode| mode[entry]).collect()).collect();
-                format!("sparse<{places:?}, [{}]>", joined(ones.iter().map(|_| literal(Number::ONE, kind.dtype))))
-            }
-        };
-        let dense =
-            self.emitter.make(&format!("arith.constant {attribute} :"), TensorType { levels: None, ..kind.clone() });
-        if kind.levels.is_some() {
-            return Ok(self.emitter.convert(&dense, kind.levels));
-        }
-        let copy = self.emitter.make(&format!("bufferization.alloc_tensor() copy({}) :", dense.name), kind);
-        self.emitter.owned.push(copy.clone());
-        Ok(copy)
-    }
 }
