@@ -1,4 +1,7 @@
 //! MLIR in and out, as text: functions on tensors, planned programs, and schedules in a `goal` dialect.
+//!
+//! `syntax` reads any MLIR as trees of tokens. `import` makes a program of a function, `export` writes a plan, and
+//! `dialect` carries schedules both ways.
 
 mod dialect;
 #[cfg(feature = "tensor")]
@@ -30,7 +33,7 @@ use syntax::File;
 ///     return %0 : tensor<2xf64>
 /// }";
 /// let program = goalc::interop::mlir::import_program("scaled.mlir", text, None)?;
-/// assert_eq!(program.to_string(), "input a[2]\n\nresult[i] = a[i] * a[i]\n");
+/// assert_eq!(program.to_string(), "input a[2]: f64\n\nresult[i] = a[i] * a[i]\n");
 /// # Ok::<(), goalc::Error>(())
 /// ```
 #[cfg(feature = "tensor")]

@@ -10,7 +10,9 @@ use pest::Parser;
 use pest::error::{ErrorVariant, InputLocation};
 use pest::iterators::Pair;
 
+/// Constants in hexadecimal make files long, so this is well above the limit on programs.
 const MAX_BYTES: usize = 64 << 20;
+/// The levels of brackets. The parser recurses on them, so this bounds the stack.
 const MAX_NESTING: usize = 100;
 
 #[derive(pest_derive::Parser)]
@@ -27,7 +29,9 @@ pub(super) struct Tree<'a> {
 
 pub(super) struct File<'a> {
     pub source: &'a Arc<Source>,
+    /// The outermost operations, alias definitions and resources.
     items: Vec<Tree<'a>>,
+    /// The place among the items of each alias's definition.
     aliases: HashMap<&'a str, usize>,
 }
 

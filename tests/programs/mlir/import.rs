@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use goalc::interop::mlir::import_program;
-use goalc::tensor::{Engine, Inputs, Program, Tensor};
+use goalc::tensor::{Context, DType, Engine, Function, Inputs, Program, Tensor};
 use tempfile::TempDir;
 
 use super::{Stock, sample, text_of};
@@ -97,6 +97,21 @@ fn the_command_converts_and_runs_samples() {
     }
 }
 
+/// The real parts, then the imaginary ones.
+fn parts(tensor: &Tensor) -> Vec<f64> {
+    let part = |function| elements(&Context::new().apply(function, tensor).unwrap());
+    [part(Function::Real), part(Function::Imag)].concat()
+}
+
+fn agree(got: &Tensor, wanted: &Tensor) -> bool {
+    let close = |(got, wanted_value): (f64, f64)| {
+        let is_single = matches!(wanted.dtype(), DType::F32 | DType::C64);
+        let tolerance = if is_single && wanted_value.is_finite() { 1e-6 * wanted_value.abs() } else { 1e-12 };
+        got == wanted_value || got.is_nan() && wanted_value.is_nan() || (got - wanted_value).abs() < tolerance
+    };
+    parts(got).into_iter().zip(parts(wanted)).all(close)
+}
+
 #[test]
 fn what_jax_lowers_gives_what_jax_computes() {
     let python = || Command::new(std::env::var_os("GOALC_PYTHON").unwrap_or("python3".into()));
@@ -106,21 +121,20 @@ fn what_jax_lowers_gives_what_jax_computes() {
     let folder = TempDir::new().unwrap();
     assert!(python().arg(own_file("mlir/lower_with_jax.py")).arg(folder.path()).status().unwrap().success());
     let cases: Vec<_> = std::fs::read_dir(&folder).unwrap().map(|case| case.unwrap().path()).collect();
-    assert_eq!(cases.len(), 14);
+    assert_eq!(cases.len(), 18);
     for case in cases {
         let text = std::fs::read_to_string(case.join("function.mlir")).unwrap();
         let program = import_program("function.mlir", &text, None).unwrap_or_else(|error| panic!("{error}"));
         let read = |name: &str| {
-            (name.to_owned(), goalc::tensor::ReadOptions::new().read(case.join(format!("{name}.tns"))).unwrap())
+            let file = ["tns", "npy"].map(|ending| case.join(name).with_extension(ending));
+            let file = file.iter().find(|file| file.exists()).unwrap();
+            (name.to_owned(), goalc::tensor::ReadOptions::new().read(file).unwrap())
         };
         let inputs = Inputs::assemble(&program, program.inputs().into_iter().map(read).collect()).unwrap();
         for (number, (name, got)) in Engine::new().eval(&program, inputs).unwrap().iter().enumerate() {
             let wanted = Tensor::read(case.join(format!("expected{number}.npy"))).unwrap();
-            assert_eq!(got.shape(), wanted.shape(), "{name} of\n{program}");
-            assert!(
-                elements(got).iter().zip(elements(&wanted)).all(|(a, b)| (a - b).abs() < 1e-12),
-                "{name} of\n{program}"
-            );
+            assert_eq!((got.shape(), got.dtype()), (wanted.shape(), wanted.dtype()), "{name} of\n{program}");
+            assert!(agree(got, &wanted), "{name} is {:?}, not {:?}, in\n{program}", parts(got), parts(&wanted));
         }
     }
 }

@@ -1,4 +1,4 @@
-"""Lowers functions with JAX. Each case's folder gets its StableHLO, sparse inputs, and JAX's own results."""
+"""Lowers functions with JAX. Each case's folder gets its StableHLO, its inputs, and JAX's own results."""
 
 import sys
 from collections.abc import Callable
@@ -46,7 +46,54 @@ def shapes(x: Any) -> Any:
     return heads.reshape(4, 6)[1:3, 2:] @ x.T[:, :1], jnp.broadcast_to(x[0], (3, 4)), jnp.trace(x.T @ x), jnp.tril(x)
 
 
-def main() -> None:
+def infinities(x: Any, y: Any) -> Any:
+    tests = jnp.isinf(x), jnp.isnan(x), jnp.isfinite(x), x >= y, x < jnp.inf, (x > 0) & ~(y > 0) | (x == y)
+    return *(test.astype("f4") for test in tests), jnp.nan_to_num(x), jnp.maximum(x, y), jnp.clip(x, -1, y)
+
+
+def normalised_with_an_isolated_node(adjacency: Any) -> Any:
+    scale = adjacency.sum(axis=1) ** -0.5
+    scale = jnp.where(scale == jnp.inf, 0, scale)
+    return scale[:, None] * adjacency * scale
+
+
+def integers(small: Any, large: Any) -> Any:
+    wrapped = small + small, small - 5, large * large, large.astype("u4"), large.astype("i1"), -large, jnp.abs(large)
+    sums = large @ large, (large > 0).sum(dtype="i4"), small.sum(dtype="u1")
+    return *(value.astype("i8") for value in wrapped + sums), large / 2 > 1
+
+
+def precisions(single: Any, double: Any) -> Any:
+    root = jnp.sqrt(single.astype("c8"))
+    mixed = single * double, double.astype("f4") * single, jnp.dot(single, single, preferred_element_type="f8")
+    return root, abs(root), *mixed, jnp.where(double > 0, np.float32(0.1), np.float32(2)), jnp.arange(4, dtype="f4")
+
+
+def write_case(folder: Path, function: Callable[..., Any], arrays: list[Any], debug_info: bool) -> None:
+    compiled = jax.jit(function)
+    (folder / "function.mlir").write_text(compiled.lower(*arrays).as_text(debug_info=debug_info))
+    for position, result in enumerate(jax.tree.leaves(compiled(*arrays))):
+        np.save(folder / f"expected{position}.npy", np.asarray(result, dtype="i8" if result.dtype == bool else None))
+
+
+def write_edge_cases() -> None:
+    """Values at the ends of their types, in dense files of those types."""
+    inf, nan = np.inf, np.nan
+    cases: list[tuple[Callable[..., Any], list[Any]]] = [
+        (infinities, [np.array([inf, 1, -inf, nan, 0], "f4"), np.array([inf, -inf, 2, 1, nan], "f4")]),
+        (normalised_with_an_isolated_node, [np.array([[1, 1], [0, 0]], "f4")]),
+        (integers, [np.array([200, 0, 255, 3], "u1"), np.array([-(2**31), 2**31 - 1, 200, -3], "i4")]),
+        (precisions, [np.array([-4, 0, 0.1, 9], "f4"), np.array([0.1, -2, 0, 1e10])]),
+    ]
+    for function, arrays in cases:
+        folder = Path(sys.argv[1], function.__name__)
+        folder.mkdir()
+        for position, array in enumerate(arrays):
+            np.save(folder / f"arg{position}.npy", array)
+        write_case(folder, function, arrays, debug_info=False)
+
+
+def write_sparse_cases() -> None:
     cases: list[tuple[Callable[..., Any], list[list[int]]]] = [
         (graph_network, [[30, 30], [30, 20], [20, 8], [8], [8, 3]]),
         (elementwise, [[6, 4], [6, 4]]),
@@ -64,11 +111,9 @@ def main() -> None:
             array.flat[0] = 1
             lines = np.column_stack([np.argwhere(array) + 1, array[array != 0]])
             np.savetxt(folder / f"arg{position}.tns", lines, fmt=["%d"] * array.ndim + ["%.17g"])
-        compiled = jax.jit(function)
-        (folder / "function.mlir").write_text(compiled.lower(*arrays).as_text(debug_info=number % 2 == 0))
-        for position, result in enumerate(jax.tree.leaves(compiled(*arrays))):
-            np.save(folder / f"expected{position}.npy", np.asarray(result, dtype=float))
+        write_case(folder, function, arrays, debug_info=number % 2 == 0)
 
 
 if __name__ == "__main__":
-    main()
+    write_sparse_cases()
+    write_edge_cases()

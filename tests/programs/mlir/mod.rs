@@ -3,6 +3,7 @@
 mod dialect;
 mod export;
 mod import;
+mod types;
 
 use std::io::Write;
 use std::path::PathBuf;

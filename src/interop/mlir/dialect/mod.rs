@@ -6,12 +6,13 @@ mod write;
 pub(super) use read::read;
 pub(super) use write::Dialect;
 
-/// Of the operations and their attributes.
+/// The version of the dialect's operations and attributes, which every written schedule states.
 const VERSION: i128 = 1;
 
 /// From this release on, IRDL requires names on operands and results. Before, it forbids them.
 const FIRST_WITH_NAMES: u32 = 20;
 
+/// The dialect in IRDL, as this major release of MLIR reads it.
 pub(super) fn definition(mlir_version: u32) -> String {
     let line = |line: &str| match line.split_once('(') {
         Some((head, list)) if mlir_version < FIRST_WITH_NAMES && head.trim_start().starts_with("irdl.") => {

@@ -26,15 +26,19 @@ struct Buffer {
     lengths: HashMap<u32, i128>,
 }
 
-/// An operation, with the file to blame.
+/// An operation, with the file that its errors point into.
 #[derive(Clone, Copy)]
-struct Read<'a>(&'a File<'a>, Operation<'a>);
+struct Read<'a> {
+    file: &'a File<'a>,
+    operation: Operation<'a>,
+}
 
 impl<'a> Read<'a> {
     fn error(self, cause: &str) -> Error {
-        self.0.error(self.1.name, format!("cannot read `{}`: {cause}", self.1.name))
+        self.file.error(self.operation.name, format!("cannot read `{}`: {cause}", self.operation.name))
     }
 
+    /// Adds to the count of dependencies, and refuses to pass their limit.
     fn count(self, awaited: &mut usize, more: usize) -> Result<()> {
         *awaited += more;
         match *awaited <= MAX_IMPLIED {
@@ -44,7 +48,7 @@ impl<'a> Read<'a> {
     }
 
     fn attribute(self, key: &str) -> Result<&'a Tree<'a>> {
-        self.1
+        self.operation
             .attribute(key)
             .and_then(<[_]>::first)
             .ok_or_else(|| self.error(&format!("it needs the attribute `{key}`")))
@@ -63,7 +67,11 @@ impl<'a> Read<'a> {
         let text = tree.unquoted();
         let is_name = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
             && text.starts_with(|first: char| !first.is_ascii_digit());
-        if is_name { Ok(text.to_owned()) } else { Err(self.0.error(tree.text, format!("{} is not a name", tree.text))) }
+        if is_name {
+            Ok(text.to_owned())
+        } else {
+            Err(self.file.error(tree.text, format!("{} is not a name", tree.text)))
+        }
     }
 
     /// Names, integers and lists of integers.
@@ -80,16 +88,17 @@ impl<'a> Read<'a> {
 
     /// ` cpu 1`, for each of the keys that it has.
     fn options(self, keys: &[&str]) -> Result<String> {
-        let given = keys.iter().filter(|key| self.1.attribute(key).is_some());
+        let given = keys.iter().filter(|key| self.operation.attribute(key).is_some());
         given.map(|key| Ok(format!(" {key} {}", self.integer(key)?))).collect()
     }
 }
 
+/// The GOAL text of the schedule in a file.
 pub fn read<'a>(file: &'a File<'a>) -> Result<String> {
     let (mut stated, mut implied, mut claims, mut ranks) = (None, 0, String::new(), String::new());
     let (mut buffers, mut awaited) = (Vec::new(), 0);
     for operation in file.operations() {
-        let read = Read(file, operation);
+        let read = Read { file, operation };
         match operation.name {
             "goal.schedule" if read.integer("version")? != VERSION => {
                 let found = read.integer("version")?;
@@ -119,7 +128,7 @@ pub fn read<'a>(file: &'a File<'a>) -> Result<String> {
                 };
                 operations(operation.region().unwrap_or_default())
                     .enumerate()
-                    .try_for_each(|(number, inner)| body.read(Read(file, inner), number))?;
+                    .try_for_each(|(number, inner)| body.read(Read { file, operation: inner }, number))?;
                 ranks += &format!("rank {rank} {{\n{}}}\n", body.text);
                 implied = implied.max(rank + 1);
             }
@@ -144,6 +153,7 @@ pub fn read<'a>(file: &'a File<'a>) -> Result<String> {
     Ok(format!("num_ranks {count}\n{}{claims}{ranks}", String::from_iter(buffers.iter().map(declare))))
 }
 
+/// The function of one rank, while it is read.
 struct Body<'a, 'b> {
     rank: u32,
     buffers: &'b mut Vec<Buffer>,
@@ -156,8 +166,8 @@ struct Body<'a, 'b> {
 impl<'a> Body<'a, '_> {
     fn read(&mut self, read: Read<'a>, number: usize) -> Result<()> {
         let (mut buffers, mut regions, mut after) = (Vec::new(), Vec::new(), Vec::new());
-        for name in read.1.operands() {
-            match self.values.get(name).ok_or_else(|| read.0.error(name, format!("`{name}` is not defined yet")))? {
+        for name in read.operation.operands() {
+            match self.values.get(name).ok_or_else(|| read.file.error(name, format!("`{name}` is not defined yet")))? {
                 Value::Buffer(buffer) => buffers.push(buffer.clone()),
                 Value::Region(region) => regions.push(region.clone()),
                 Value::Token(awaited) => {
@@ -166,7 +176,7 @@ impl<'a> Body<'a, '_> {
                 }
             }
         }
-        let value = match (read.1.name, &buffers[..], &regions[..], &after[..]) {
+        let value = match (read.operation.name, &buffers[..], &regions[..], &after[..]) {
             ("return" | "func.return", [], [], []) => return Ok(()),
             ("goal.buffer", [], [], []) => Value::Buffer(self.buffer(read)?),
             ("goal.region", [buffer], [], []) => {
@@ -188,7 +198,7 @@ impl<'a> Body<'a, '_> {
                 Value::Token(vec![(number, false)])
             }
         };
-        self.values.extend(read.1.results().first().map(|group| (group.0, value)));
+        self.values.extend(read.operation.results().first().map(|group| (group.0, value)));
         Ok(())
     }
 
@@ -231,13 +241,14 @@ fn distinct(tokens: &[Awaited]) -> Awaited {
     all
 }
 
+/// An operation as a GOAL statement, without its label and options.
 fn action(read: Read, regions: &[String], without_buffers: bool) -> Result<String> {
     let message = |verb: &str, what: &str| -> Result<String> {
         let way = if verb == "send" { "to" } else { "from" };
         Ok(format!("{verb} {what} {way} {} tag {}", read.integer("peer")?, read.integer("tag")?))
     };
     let misfit = || read.error("it is not an operation of the goal dialect, or its operands do not fit");
-    match (read.1.name.strip_prefix("goal.").filter(|_| without_buffers).ok_or_else(misfit)?, regions) {
+    match (read.operation.name.strip_prefix("goal.").filter(|_| without_buffers).ok_or_else(misfit)?, regions) {
         (verb @ ("send" | "recv"), []) => message(verb, &format!("{}b", read.integer("bytes")?)),
         ("send_data", [data]) => message("send", data),
         ("recv_data", [data]) => message("recv", data),

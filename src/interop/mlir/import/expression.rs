@@ -1,6 +1,7 @@
 //! Elementwise expressions over axes, which are what MLIR's values stand for until a sum needs a statement.
 
-use goalc_tensor::Function;
+use goalc_tensor::kernel::Comparison;
+use goalc_tensor::{DType, Function};
 
 /// An index. Its extent is kept by the writer.
 pub(super) type Axis = usize;
@@ -17,26 +18,52 @@ pub(super) enum Expression {
     Number(f64),
     /// The position along an axis.
     Position(Axis),
+    /// An element of the writer's tensor of this number.
     Access(usize, Vec<Subscript>),
+    /// The operator is one of `+ - * /`.
     Binary(Box<Expression>, char, Box<Expression>),
+    Compare(Box<Expression>, Comparison, Box<Expression>),
     Call(Function, Box<Expression>),
+    Convert(DType, Box<Expression>),
 }
 
-use Expression::{Access, Binary, Call, Number, Position};
+use Expression::{Access, Binary, Call, Compare, Convert, Number, Position};
 
 impl Expression {
     pub fn access(tensor: usize, axes: impl IntoIterator<Item = Option<Axis>>) -> Self {
         Access(tensor, axes.into_iter().map(|axis| Subscript { axis, start: None }).collect())
     }
 
-    /// Front ends spell out every zero and one, and here they go.
+    /// Arithmetic on two expressions. Front ends spell out every zero and one, which this leaves out.
     pub fn with(self, operator: char, other: Self) -> Self {
+        // JAX writes the logistic function as 1 / (1 + exp(-x)), whose derivative by the chain rule overflows to NaN.
+        if let (Number(1.0), '/', Some(exponent)) = (&self, operator, other.exponent_after_one()) {
+            return exponent.clone().negated().apply(Function::Sigmoid);
+        }
         match (self, operator, other) {
             (Number(0.0), '*' | '/', _) | (_, '*', Number(0.0)) => Number(0.0),
             (kept, '+' | '-', Number(0.0)) | (Number(0.0), '+', kept) => kept,
             (kept, '*' | '/', Number(1.0)) | (Number(1.0), '*', kept) => kept,
-            (Number(0.0), '-', negated) => Number(-1.0).with('*', negated),
+            (Number(0.0), '-', subtracted) => subtracted.negated(),
             (left, operator, right) => Binary(left.into(), operator, right.into()),
+        }
+    }
+
+    /// `x`, if this is `1 + exp(x)`.
+    fn exponent_after_one(&self) -> Option<&Self> {
+        let Binary(left, '+', right) = self else { return None };
+        match (&**left, &**right) {
+            (Number(1.0), Call(Function::Exp, exponent)) | (Call(Function::Exp, exponent), Number(1.0)) => {
+                Some(exponent)
+            }
+            _ => None,
+        }
+    }
+
+    pub fn negated(self) -> Self {
+        match self {
+            Binary(sign, '*', magnitude) if *sign == Number(-1.0) => *magnitude,
+            _ => Number(-1.0).with('*', self),
         }
     }
 
@@ -44,97 +71,108 @@ impl Expression {
         Call(function, self.into())
     }
 
-    /// One where this is the greater, and zero elsewhere.
-    pub fn exceeds(self, other: Self) -> Self {
-        self.with('-', other).apply(Function::Relu).apply(Function::Nonzero)
+    pub fn convert(self, dtype: DType) -> Self {
+        Convert(dtype, self.into())
+    }
+
+    pub fn compare(self, comparison: Comparison, other: Self) -> Self {
+        Compare(self.into(), comparison, other.into())
     }
 
     /// The opposite of a condition.
-    pub fn fails(self) -> Self {
-        Number(1.0).with('-', self)
+    pub fn opposite(self) -> Self {
+        match self {
+            Compare(left, comparison, right) => Compare(left, comparison.negated(), right),
+            Number(truth) => Number(f64::from(truth == 0.0)),
+            _ => self.compare(Comparison::EQUAL, Number(0.0)),
+        }
     }
 
-    /// Chooses by a condition. That is exact, because a zero factor annihilates even an infinity.
+    /// Chooses by a condition. That is exact, because a zero factor annihilates even an infinity or a NaN.
     pub fn select(self, yes: Self, no: Self) -> Self {
-        if no == Number(0.0) && self == yes.clone().exceeds(Number(0.0)) {
+        // This is how torch-mlir writes `relu`. Its comparison holds for NaN, so both keep NaN.
+        if no == Number(0.0) && self == yes.clone().compare(Comparison::AT_MOST.negated(), Number(0.0)) {
             return yes.apply(Function::Relu);
         }
-        self.clone().with('*', yes).with('+', self.fails().with('*', no))
+        self.clone().with('*', yes).with('+', self.opposite().with('*', no))
+    }
+
+    /// The expressions directly inside it, from the left.
+    pub fn parts(&self) -> Vec<&Self> {
+        match self {
+            Number(_) | Position(_) | Access(..) => Vec::new(),
+            Binary(left, _, right) | Compare(left, _, right) => vec![left, right],
+            Call(_, argument) | Convert(_, argument) => vec![argument],
+        }
+    }
+
+    pub fn parts_mut(&mut self) -> Vec<&mut Self> {
+        match self {
+            Number(_) | Position(_) | Access(..) => Vec::new(),
+            Binary(left, _, right) | Compare(left, _, right) => vec![left, right],
+            Call(_, argument) | Convert(_, argument) => vec![argument],
+        }
     }
 
     /// The parts that have no parts, from the left.
     pub fn leaves(&self) -> Vec<&Self> {
-        match self {
-            Binary(left, _, right) => [left.leaves(), right.leaves()].concat(),
-            Call(_, argument) => argument.leaves(),
-            leaf => vec![leaf],
-        }
+        let parts = self.parts();
+        if parts.is_empty() { vec![self] } else { parts.into_iter().flat_map(Self::leaves).collect() }
     }
 
+    /// The number of its operations and leaves.
     pub fn size(&self) -> usize {
-        match self {
-            Binary(left, _, right) => 1 + left.size() + right.size(),
-            Call(_, argument) => 1 + argument.size(),
-            _ => 1,
-        }
-    }
-
-    pub fn map_leaves(&mut self, change: &mut dyn FnMut(&mut Self)) {
-        match self {
-            Binary(left, _, right) => [left, right].into_iter().for_each(|side| side.map_leaves(change)),
-            Call(_, argument) => argument.map_leaves(change),
-            leaf => change(leaf),
-        }
+        1 + self.parts().into_iter().map(Self::size).sum::<usize>()
     }
 
     /// The distinct axes, in order of appearance.
     pub fn axes(&self) -> Vec<Axis> {
         let mut axes = Vec::new();
-        for leaf in self.leaves() {
-            let own = match leaf {
-                Position(axis) => vec![*axis],
-                Access(_, subscripts) => subscripts.iter().filter_map(|subscript| subscript.axis).collect(),
-                _ => Vec::new(),
-            };
-            for axis in own {
-                axes.extend((!axes.contains(&axis)).then_some(axis));
+        for axis in self.leaves().into_iter().flat_map(Self::own_axes) {
+            if !axes.contains(&axis) {
+                axes.push(axis);
             }
         }
         axes
     }
 
-    /// Replaces axes. One that becomes none is fixed at its first position.
-    pub fn rename(&mut self, renamed: &[(Axis, Option<Axis>)]) {
-        let new = |axis: Axis| renamed.iter().find(|pair| pair.0 == axis).map_or(Some(axis), |pair| pair.1);
-        self.map_leaves(&mut |leaf| match leaf {
-            Position(axis) => *leaf = new(*axis).map_or(Number(0.0), Position),
-            Access(_, subscripts) => subscripts.iter_mut().for_each(|at| at.axis = at.axis.and_then(new)),
-            _ => {}
-        });
-    }
-
-    /// As `.ein` text, in parentheses unless it binds at least as tightly as `context` asks: 0 for a sum, 1 for a
-    /// product and 2 for a factor.
-    pub fn text(&self, context: u8, access: &dyn Fn(usize, &[Subscript]) -> String) -> String {
+    /// The axes of a leaf.
+    pub fn own_axes(&self) -> Vec<Axis> {
         match self {
-            Number(value) => number(*value),
-            Position(_) => unreachable!("positions become constants before they are written"),
-            Access(tensor, subscripts) => access(*tensor, subscripts),
-            Call(function, argument) => format!("{}({})", function.name(), argument.text(0, access)),
-            Binary(left, operator, right) => {
-                let (own, inverts) = (u8::from("*/".contains(*operator)), u8::from("-/".contains(*operator)));
-                let text = format!("{} {operator} {}", left.text(own, access), right.text(own + inverts, access));
-                if own < context { format!("({text})") } else { text }
-            }
+            Position(axis) => vec![*axis],
+            Access(_, subscripts) => subscripts.iter().filter_map(|subscript| subscript.axis).collect(),
+            _ => Vec::new(),
         }
     }
-}
 
-pub(super) fn number(value: f64) -> String {
-    match value {
-        _ if value.is_nan() => "(1/0 - 1/0)".to_owned(),
-        _ if value.is_infinite() => format!("({}/0)", value.signum()),
-        _ if value.fract() == 0.0 && value.abs() < 1e16 => value.to_string(),
-        _ => format!("{value:?}"),
+    /// Replaces axes. One that becomes none is fixed at its first position.
+    pub fn rename(&mut self, renamed: &[(Axis, Option<Axis>)]) {
+        let new = |axis: Axis| renamed.iter().find(|(old, _)| *old == axis).map_or(Some(axis), |&(_, new)| new);
+        match self {
+            Position(axis) => *self = new(*axis).map_or(Number(0.0), Position),
+            Access(_, subscripts) => subscripts.iter_mut().for_each(|at| at.axis = at.axis.and_then(new)),
+            _ => self.parts_mut().into_iter().for_each(|part| part.rename(renamed)),
+        }
+    }
+
+    /// The least and greatest value of an integer expression, by interval arithmetic, if no tensor affects them.
+    pub fn bounds(&self, extent: &dyn Fn(Axis) -> Option<u64>) -> Option<[f64; 2]> {
+        match self {
+            Number(value) => Some([*value; 2]),
+            Position(axis) => Some([0.0, extent(*axis)? as f64]),
+            Compare(..) => Some([0.0, 1.0]),
+            Convert(DType::I64, argument) => argument.bounds(extent),
+            Binary(left, operator @ ('+' | '-' | '*'), right) => {
+                let (left, right) = (left.bounds(extent)?, right.bounds(extent)?);
+                let combine = |x: f64, y: f64| match operator {
+                    '+' => x + y,
+                    '-' => x - y,
+                    _ => x * y,
+                };
+                let corners = left.map(|x| right.map(|y| combine(x, y))).concat();
+                Some([corners.iter().copied().reduce(f64::min)?, corners.iter().copied().reduce(f64::max)?])
+            }
+            _ => None,
+        }
     }
 }

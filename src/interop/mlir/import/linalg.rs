@@ -1,9 +1,11 @@
 //! Structured operations: `linalg.generic`, and the named ones that stand for it.
 
 use super::expression::Expression;
+use super::refusal::{Failure, Refusal};
 use super::scalar::Scalar;
+use super::scope::Scope;
 use super::value::{Map, Value};
-use super::{Fault, Importer, Refusal, Scope, is_terminator, list};
+use super::{Importer, is_terminator, list};
 use crate::interop::mlir::syntax::{Operation, Rule, Tree, operations, tokens};
 
 /// The named products, as einsums.
@@ -31,7 +33,7 @@ fn maps_of(subscripts: [&str; 3]) -> Vec<Map> {
 
 impl<'a> Importer<'a> {
     /// None if the operation is not one of these.
-    pub(super) fn linalg(&mut self, operation: Operation<'a>, scope: &Scope) -> Result<Option<Vec<Value>>, Fault> {
+    pub(super) fn linalg(&mut self, operation: Operation<'a>, scope: &Scope) -> Result<Option<Vec<Value>>, Failure> {
         let Some(name) = operation.name.strip_prefix("linalg.") else { return Ok(None) };
         let product = PRODUCTS.iter().find(|known| known.0 == name).map(|known| maps_of(known.1));
         if product.is_none() && !["generic", "contract", "reduce", "fill", "transpose", "broadcast"].contains(&name) {
@@ -46,7 +48,10 @@ impl<'a> Importer<'a> {
         let maps = operation.attribute("indexing_maps").map(|maps| self.maps(maps)).transpose()?.or(product);
         let value = match (name, &operands[..], maps) {
             ("generic", _, Some(maps)) => return self.generic(operation, &operands, maps, scope).map(Some),
-            ("fill", [value, target], _) => self.writer.broadcast(value, &[], target.dimensions.clone())?,
+            ("fill", [value, target], _) => {
+                let value = self.convert(operation, value, target.element)?;
+                self.writer.broadcast(&value, &[], target.dimensions.clone())?
+            }
             ("transpose", [value, _], _) => self.transpose(value, &list(operation, &["permutation"])?)?,
             ("broadcast", [value, target], _) => {
                 let added: Vec<usize> = list(operation, &["dimensions"])?;
@@ -55,8 +60,9 @@ impl<'a> Importer<'a> {
             }
             ("reduce", [value, start], _) => self.reduce(operation, value, start)?,
             (_, [a, b, start], Some(maps)) if maps.len() == 3 => {
-                let sum = self.product([(a, maps[0].clone()), (b, maps[1].clone())], &maps[2])?;
-                self.add(start, &sum)?
+                let sum =
+                    self.product(operation, [(a, maps[0].clone()), (b, maps[1].clone())], &maps[2], start.element)?;
+                self.add(operation, start, &sum)?
             }
             _ => return Err("its operands or indexing maps are not those expected".into()),
         };
@@ -80,13 +86,14 @@ impl<'a> Importer<'a> {
         written.map(map).collect()
     }
 
+    /// Evaluates the body once, on one element of each operand. A result whose map lacks a loop is a sum over that loop.
     fn generic(
         &mut self,
         operation: Operation<'a>,
         operands: &[&Value],
         maps: Vec<Map>,
         outer: &Scope,
-    ) -> Result<Vec<Value>, Fault> {
+    ) -> Result<Vec<Value>, Failure> {
         let body = operation.region().ok_or("it has no body")?;
         let arguments = body
             .first()
@@ -96,7 +103,7 @@ impl<'a> Importer<'a> {
         if maps.len() != operands.len() || arguments.len() != operands.len() || !(1..=operands.len()).contains(&count) {
             return Err("its operands, indexing maps, block arguments and results do not match".into());
         }
-        let (loops, elements) = self.writer.align(&Vec::from_iter(operands.iter().copied().zip(maps.clone())))?;
+        let (loops, expressions) = self.writer.align(&Vec::from_iter(operands.iter().copied().zip(maps.clone())))?;
         let first_result = operands.len() - count;
         let reduces = |number: usize| {
             number >= first_result && (0..loops.len()).any(|along| !maps[number].contains(&Some(along)))
@@ -104,11 +111,9 @@ impl<'a> Importer<'a> {
         let mut scope = Scope::within(outer);
         // Which running sum each value includes. Its expression is then what has been added to that sum.
         let mut running: Vec<(&str, usize)> = Vec::new();
-        for (number, (argument, element)) in arguments.iter().zip(elements).enumerate() {
-            scope.bind(
-                argument.text,
-                vec![Value::scalar(if reduces(number) { Expression::Number(0.0) } else { element })],
-            );
+        for (number, (argument, expression)) in arguments.iter().zip(expressions).enumerate() {
+            let expression = if reduces(number) { Expression::Number(0.0) } else { expression };
+            scope.bind(argument.text, vec![Value::scalar(expression, operands[number].element)]);
             running.extend(reduces(number).then_some((argument.text, number)));
         }
         for inner in operations(body) {
@@ -123,8 +128,8 @@ impl<'a> Importer<'a> {
                     return Err("a reduction must yield its own running sum, with something added".into());
                 }
                 let result = |(number, value): (usize, &Value)| {
-                    let sum = self.writer.contract(&loops, value.expression.clone(), &maps[number])?;
-                    if reduces(number) { self.add(operands[number], &sum) } else { Ok(sum) }
+                    let sum = self.writer.contract(&loops, value.expression.clone(), value.element, &maps[number])?;
+                    if reduces(number) { self.add(operation, operands[number], &sum) } else { Ok(sum) }
                 };
                 return Ok((first_result..)
                     .zip(scope.all(&inner.operands())?)
@@ -135,11 +140,11 @@ impl<'a> Importer<'a> {
                 (Some(Scalar::Binary('+' | '-')), &[Some(sum), None], &[(name, _)])
                 | (Some(Scalar::Binary('+')), &[None, Some(sum)], &[(name, _)]) => running.push((name, sum)),
                 _ if running.iter().any(|(name, _)| mentions(inner.rest, name)) => {
-                    return Err(Fault::Placed(self.refuse(inner, "a reduction can only add to its running value")));
+                    return Err(Failure::Inner(self.refuse(inner, "a reduction can only add to its running value")));
                 }
                 _ => {}
             }
-            self.step(inner, &mut scope).map_err(Fault::Placed)?;
+            self.step(inner, &mut scope).map_err(Failure::Inner)?;
         }
         Err("its body yields nothing".into())
     }

@@ -1,107 +1,60 @@
-//! A function on tensors to a `.ein` program. Each operation is evaluated on symbolic values, and calls are inlined.
+//! Translates a function on tensors to a `.ein` program, by symbolic evaluation.
+//!
+//! Each of MLIR's values becomes a [`Value`]: an elementwise `expression` over axes, with its `element` type. Calls are
+//! inlined. Only a sum, or an expression that has grown long, becomes a statement, which the `writer` collects.
+//! `linalg`, `stablehlo` and `scalar` know the operations, and `arithmetic` keeps the types that MLIR states.
 
+mod arithmetic;
+mod element;
 mod expression;
+mod function;
 mod linalg;
+mod print;
+mod refusal;
 mod scalar;
+mod scope;
 mod stablehlo;
 mod types;
 mod value;
 mod writer;
 
 use goalc_base::{Error, Result};
-use goalc_tensor::Function;
-use hashbrown::HashMap;
+use goalc_tensor::kernel::Comparison;
 
 use super::syntax::{File, Operation, Rule, Tree, integers, operations, tokens};
+use element::Element;
 use expression::Expression;
+use function::{Argument, Definition, choose};
+use refusal::{Failure, Refusal, too_many_modes};
 use scalar::Scalar;
+use scope::Scope;
 use types::Type;
-use value::{Map, Value, too_many_modes};
+use value::{Map, Value};
 use writer::Writer;
 
-/// Counted after inlining.
+/// The operations of a function, counted after inlining, which could otherwise take exponential time.
 const MAX_OPERATIONS: usize = 100_000;
-/// Calls and regions inside one another.
+/// The levels of calls and regions inside one another. The importer recurses on them, so this bounds the stack.
 const MAX_DEPTH: usize = 32;
 
-/// Why an operation cannot be imported.
-type Refusal = String;
-
-enum Fault {
-    Own(Refusal),
-    /// An error in an operation further in.
-    Placed(Error),
-}
-
-impl<T: Into<Refusal>> From<T> for Fault {
-    fn from(cause: T) -> Self {
-        Self::Own(cause.into())
-    }
-}
-
-/// A function that has a body.
-#[derive(Clone)]
-struct Definition<'a> {
-    name: &'a str,
-    is_private: bool,
-    /// Each one's name and type.
-    arguments: Vec<(&'a str, &'a Tree<'a>)>,
-    body: &'a [Tree<'a>],
-}
-
-impl<'a> Definition<'a> {
-    fn of(operation: Operation<'a>) -> Option<Self> {
-        let body = operation.region().filter(|_| operation.name == "func.func")?;
-        let name = operation
-            .attribute("sym_name")
-            .and_then(<[_]>::first)
-            .or(tokens(operation.rest, Rule::symbol).first().copied())?;
-        let visibility = operation.attribute("sym_visibility").unwrap_or(operation.rest).first()?;
-        let header =
-            body.first().filter(|block| block.rule == Rule::block).map_or(operation.rest, |block| &block.children);
-        let list = header.iter().find(|tree| tree.rule == Rule::round).map_or(&[][..], |list| &list.children);
-        let arguments =
-            list.windows(3).filter(|run| run[0].rule == Rule::value).map(|run| (run[0].text, &run[2])).collect();
-        Some(Self { name: name.unquoted(), is_private: visibility.unquoted() == "private", arguments, body })
-    }
-}
-
-#[derive(Default)]
-struct Scope<'a> {
-    values: HashMap<&'a str, Vec<Value>>,
-    outer: Option<&'a Scope<'a>>,
-}
-
-impl<'a> Scope<'a> {
-    fn within(outer: &'a Scope<'a>) -> Self {
-        Self { values: HashMap::new(), outer: Some(outer) }
-    }
-
-    fn bind(&mut self, name: &'a str, values: Vec<Value>) {
-        self.values.insert(name, values);
-    }
-
-    fn get(&self, name: &str) -> Result<&Value, Refusal> {
-        let (group, number) = name.split_once('#').map_or((name, Ok(0)), |(group, number)| (group, number.parse()));
-        match (self.values.get(group), self.outer) {
-            (Some(values), _) => number
-                .ok()
-                .and_then(|number: usize| values.get(number))
-                .ok_or(format!("`{name}` is not a tensor or a number")),
-            (None, Some(outer)) => outer.get(name),
-            (None, None) => Err(format!("`{name}` is not defined")),
-        }
-    }
-
-    fn all(&self, names: &[&str]) -> Result<Vec<&Value>, Refusal> {
-        names.iter().map(|name| self.get(name)).collect()
-    }
-}
+/// The operations that only change the type of their first operand.
+const CONVERSIONS: [&str; 9] = [
+    "arith.extf",
+    "arith.extsi",
+    "arith.extui",
+    "arith.sitofp",
+    "arith.truncf",
+    "arith.uitofp",
+    "linalg.copy",
+    "sparse_tensor.convert",
+    "stablehlo.convert",
+];
 
 struct Importer<'a> {
     file: &'a File<'a>,
     functions: Vec<Definition<'a>>,
     writer: Writer,
+    /// The operations evaluated so far.
     steps: usize,
     depth: usize,
 }
@@ -112,10 +65,9 @@ pub(super) fn import<'a>(file: &'a File<'a>, function: Option<&str>) -> Result<S
     let chosen = choose(file, &functions, function)?.clone();
     let mut importer = Importer { file, functions, writer: Writer::default(), steps: 0, depth: 0 };
     let mut scope = Scope::default();
-    for &(name, written) in &chosen.arguments {
-        let Type { shape, .. } = Type::parse(file, written).map_err(|cause| file.error(written.text, cause))?;
-        let tensor = importer.writer.input(input_name(name), shape.clone());
-        scope.bind(name, vec![importer.writer.whole(tensor, &shape)]);
+    for argument in &chosen.arguments {
+        let value = importer.input(argument).map_err(|cause| file.error(argument.written_type[0].text, cause))?;
+        scope.bind(argument.name, vec![value]);
     }
     let results = importer.body(chosen.body, scope)?;
     if results.is_empty() {
@@ -124,49 +76,10 @@ pub(super) fn import<'a>(file: &'a File<'a>, function: Option<&str>) -> Result<S
     for (number, value) in results.iter().enumerate() {
         let refuse =
             |cause| file.error(chosen.name, format!("cannot import result {number} of `@{}`: {cause}", chosen.name));
-        let tensor = importer.writer.store(value).map_err(refuse)?;
-        importer
-            .writer
-            .name_result(tensor, if results.len() == 1 { "result".to_owned() } else { format!("result{number}") });
+        let name = if results.len() == 1 { "result".to_owned() } else { format!("result{number}") };
+        importer.output(value, name).map_err(refuse)?;
     }
     Ok(importer.writer.finish())
-}
-
-fn choose<'f, 'a>(
-    file: &'a File<'a>,
-    functions: &'f [Definition<'a>],
-    wanted: Option<&str>,
-) -> Result<&'f Definition<'a>> {
-    let takes_tensors = |function: &Definition<'a>| {
-        let is_tensor =
-            |parsed: Result<Type, _>| parsed.map_or_else(|cause| cause == too_many_modes(), |t| t.is_tensor);
-        function.arguments.iter().any(|(_, written)| is_tensor(Type::parse(file, written)))
-    };
-    let mut candidates: Vec<&Definition> = match wanted {
-        Some(name) => functions.iter().filter(|function| function.name == name.trim_start_matches('@')).collect(),
-        None => functions.iter().filter(|function| takes_tensors(function)).collect(),
-    };
-    if candidates.iter().any(|function| !function.is_private) {
-        candidates.retain(|function| !function.is_private);
-    }
-    let (path, all) =
-        (&file.source.name, Vec::from_iter(functions.iter().take(50).map(|function| function.name)).join(" "));
-    match (&candidates[..], wanted) {
-        ([only], _) => Ok(only),
-        _ if functions.is_empty() => Err(Error::rejected(format!("{path} defines no function"))),
-        (_, Some(name)) => Err(Error::usage(format!("{path} has no single function `{name}`; it defines: {all}"))),
-        (some, None) => Err(Error::usage(format!(
-            "{} functions of {path} take tensors: choose with --function from: {all}",
-            some.len()
-        ))),
-    }
-}
-
-/// MLIR's names may start with a digit and hold `.`, `-` and `$`.
-fn input_name(argument: &str) -> String {
-    let name = argument[1..].replace(['.', '-', '$'], "_");
-    let clashes = name.trim_end_matches(|digit: char| digit.is_ascii_digit()) == "result";
-    if clashes || name.starts_with(|first: char| first.is_ascii_digit()) { format!("_{name}") } else { name }
 }
 
 fn is_terminator(operation: Operation) -> bool {
@@ -185,6 +98,27 @@ impl<'a> Importer<'a> {
         self.file.error(operation.name, format!("cannot import `{}`: {cause}", operation.name))
     }
 
+    fn input(&mut self, argument: &Argument<'a>) -> Result<Value, Refusal> {
+        let Type { shape, element } = Type::parse(self.file, argument.written_type)?;
+        let dtype = (element != Element::Truth).then(|| element.dtype());
+        let tensor = self.writer.input(argument.input_name(), shape.clone(), dtype);
+        let mut value = self.writer.whole(tensor, &shape, element);
+        if element == Element::Truth {
+            value.expression = value.expression.compare(Comparison::NOT_EQUAL, Expression::Number(0.0));
+        }
+        Ok(value)
+    }
+
+    fn output(&mut self, value: &Value, name: String) -> Result<(), Refusal> {
+        if let Element::Narrow { .. } = value.element {
+            return Err(format!("goalc has no tensors of `{}`: convert it to i64, f32 or f64", value.element));
+        }
+        let expression = self.writer.typed(value.expression.clone(), value.element);
+        let tensor = self.writer.store(&Value { expression, ..value.clone() })?;
+        self.writer.name_result(tensor, name);
+        Ok(())
+    }
+
     /// Evaluates a block, and returns what it yields.
     fn body<'s>(&mut self, trees: &'a [Tree<'a>], mut scope: Scope<'s>) -> Result<Vec<Value>>
     where
@@ -200,6 +134,7 @@ impl<'a> Importer<'a> {
         Ok(Vec::new())
     }
 
+    /// Evaluates an operation within the limits, and binds its results.
     fn step<'s>(&mut self, operation: Operation<'a>, scope: &mut Scope<'s>) -> Result<()>
     where
         'a: 's,
@@ -221,8 +156,8 @@ impl<'a> Importer<'a> {
                 return Err(self.refuse(operation, &too_many_modes()));
             }
             Ok(values) => values.into_iter(),
-            Err(Fault::Own(cause)) => return Err(self.refuse(operation, &cause)),
-            Err(Fault::Placed(error)) => return Err(error),
+            Err(Failure::Refused(cause)) => return Err(self.refuse(operation, &cause)),
+            Err(Failure::Inner(error)) => return Err(error),
         };
         operation
             .results()
@@ -231,13 +166,14 @@ impl<'a> Importer<'a> {
         Ok(())
     }
 
-    fn evaluate(&mut self, operation: Operation<'a>, scope: &Scope) -> Result<Vec<Value>, Fault> {
+    fn evaluate(&mut self, operation: Operation<'a>, scope: &Scope) -> Result<Vec<Value>, Failure> {
         let file = self.file;
         let result = || Type::of_result(file, operation);
-        if ["stablehlo.add", "stablehlo.dot_general", "stablehlo.reduce"].contains(&operation.name)
-            && result()?.element == "i1"
+        if operation
+            .attribute("cast")
+            .is_some_and(|cast| cast.iter().take(2).any(|tree| tree.text.contains("unsigned")))
         {
-            return Err("it adds truth values".into());
+            return Err("it reads signless integers as unsigned".into());
         }
         if let Some(values) = self.linalg(operation, scope)? {
             return Ok(values);
@@ -252,106 +188,119 @@ impl<'a> Importer<'a> {
             ("tensor.empty" | "bufferization.alloc_tensor", _)
                 if !operation.rest.iter().any(|tree| tree.text == "copy") =>
             {
-                Value { dimensions: self.writer.dimensions(&result()?.shape), expression: Expression::Number(0.0) }
+                self.filled(&result()?, 0.0)
             }
             ("arith.constant" | "stablehlo.constant", []) => self.constant(operation, &result()?)?,
-            ("tensor.cast" | "sparse_tensor.convert" | "tensor.extract" | "bufferization.alloc_tensor", [value]) => {
-                scope.get(value)?.clone()
-            }
+            ("tensor.cast" | "tensor.extract" | "bufferization.alloc_tensor", [value]) => scope.get(value)?.clone(),
             ("tensor.collapse_shape" | "tensor.expand_shape" | "stablehlo.reshape", [value, ..]) => {
                 self.writer.reshape(scope.get(value)?, &result()?.shape)?
             }
             ("sparse_tensor.unary", [value]) => self.where_present(operation, scope.get(value)?, scope)?,
+            (name, [value, ..]) if CONVERSIONS.contains(&name) => {
+                self.convert(operation, scope.get(value)?, result()?.element)?
+            }
             (name, operands) => {
                 let scalar = Scalar::named(name).ok_or("goalc does not support this operation")?;
-                self.check_types(operation, scalar)?;
                 // A named linalg operation overwrites its last operand.
                 let read = operands.len().saturating_sub(name.starts_with("linalg.").into());
-                let operands: Vec<_> =
-                    scope.all(&operands[..read])?.into_iter().map(|value| (value, value.in_order())).collect();
-                let (dimensions, elements) = self.writer.align(&operands)?;
-                Value { dimensions, expression: scalar.apply(&mut self.writer, operation, &elements)? }
+                self.elementwise(operation, scalar, &scope.all(&operands[..read])?)?
             }
         };
         Ok(vec![value])
     }
 
-    /// Refuses what rounds to integers or drops imaginary parts, which goalc never does.
-    fn check_types(&self, operation: Operation<'a>, scalar: Scalar) -> Result<(), Refusal> {
-        let signature = operation
-            .rest
-            .iter()
-            .flat_map(|tree| if tree.rule == Rule::round { &tree.children } else { std::slice::from_ref(tree) });
-        let types: Vec<Type> = signature.filter_map(|tree| Type::parse(self.file, tree).ok()).collect();
-        let (Some(from), Some(to)) = (types.first(), types.last()) else { return Ok(()) };
-        let width = |of: &Type| of.element.trim_start_matches(char::is_alphabetic).parse::<u32>().unwrap_or(64);
-        match scalar {
-            Scalar::Binary('/') | Scalar::Power if to.is_integer() => Err("it rounds to an integer".into()),
-            Scalar::Same if to.is_integer() && (!from.is_integer() || width(to) < width(from)) => {
-                Err("it rounds to an integer".into())
-            }
-            Scalar::Same if from.element == "complex" && to.element != "complex" => {
-                Err("it drops imaginary parts".into())
-            }
-            _ => Ok(()),
-        }
+    fn elementwise(&mut self, operation: Operation, scalar: Scalar, operands: &[&Value]) -> Result<Value, Refusal> {
+        let types = Vec::from_iter(operands.iter().map(|value| value.element));
+        let in_order = Vec::from_iter(operands.iter().map(|&value| (value, value.in_order())));
+        let (dimensions, expressions) = self.writer.align(&in_order)?;
+        let (expression, element) = scalar.apply(&mut self.writer, operation, expressions, &types)?;
+        Ok(Value { dimensions, expression, element })
     }
 
-    fn call(&mut self, operation: Operation<'a>, arguments: Vec<&Value>) -> Result<Vec<Value>, Fault> {
+    /// The conversion that an operation makes of an operand.
+    fn convert(&mut self, operation: Operation, value: &Value, element: Element) -> Result<Value, Refusal> {
+        let from = value.element;
+        // StableHLO's types say whether they are signed. Elsewhere the operation does, and a signed `true` is -1.
+        if from != element && !operation.name.starts_with("stablehlo.") {
+            let is_unsigned = ["arith.extui", "arith.uitofp"].contains(&operation.name);
+            if is_unsigned && from != Element::Truth {
+                return Err("it reads signless integers as unsigned".into());
+            } else if !is_unsigned && (from == Element::Truth || element == Element::Truth) {
+                return Err("it takes truth values for signed integers".into());
+            }
+        }
+        let expression = self.writer.converted(value.expression.clone(), from, element)?;
+        Ok(Value { dimensions: value.dimensions.clone(), expression, element })
+    }
+
+    fn filled(&mut self, Type { shape, element }: &Type, number: f64) -> Value {
+        Value { dimensions: self.writer.dimensions(shape), expression: Expression::Number(number), element: *element }
+    }
+
+    fn call(&mut self, operation: Operation<'a>, arguments: Vec<&Value>) -> Result<Vec<Value>, Failure> {
         let name = tokens(operation.rest, Rule::symbol).first().ok_or("it names no function")?.unquoted();
         let callee =
             self.functions.iter().find(|function| function.name == name && function.arguments.len() == arguments.len());
         let callee = callee.ok_or(format!("the file does not define `@{name}` with {} arguments", arguments.len()))?;
         let (mut scope, body) = (Scope::default(), callee.body);
-        callee.arguments.iter().zip(arguments).for_each(|((name, _), value)| scope.bind(name, vec![value.clone()]));
-        self.body(body, scope).map_err(Fault::Placed)
+        callee
+            .arguments
+            .iter()
+            .zip(arguments)
+            .for_each(|(argument, value)| scope.bind(argument.name, vec![value.clone()]));
+        self.body(body, scope).map_err(Failure::Inner)
     }
 
     fn constant(&mut self, operation: Operation<'a>, result: &Type) -> Result<Value, Refusal> {
         let values = result.values(self.file, operation.attribute("value").unwrap_or(operation.rest))?;
         if let [only] = values[..] {
-            return Ok(Value {
-                dimensions: self.writer.dimensions(&result.shape),
-                expression: Expression::Number(only),
-            });
+            return Ok(self.filled(result, only));
         }
         let shape: Vec<u64> = result.shape.iter().flatten().copied().collect();
         if shape.iter().map(|&extent| extent as f64).product::<f64>() != values.len() as f64 {
             return Err(format!("{} values do not fill its shape", values.len()));
-        } else if !values.iter().all(|value| value.is_finite()) {
-            return Err("some of its values are not finite".into());
+        } else if values.iter().any(|value| value.is_nan()) {
+            return Err("some of its values are NaN".into());
         }
         let tensor = self.writer.listed(shape, values.into_iter())?;
-        Ok(self.writer.whole(tensor, &result.shape))
+        Ok(self.writer.whole(tensor, &result.shape, result.element))
     }
 
     /// `sparse_tensor.unary` with nothing for absent entries.
-    fn where_present(&mut self, operation: Operation<'a>, value: &Value, outer: &Scope) -> Result<Value, Fault> {
+    fn where_present(&mut self, operation: Operation<'a>, value: &Value, outer: &Scope) -> Result<Value, Failure> {
         let other = "only a `present` region is supported";
         let [region @ [block, ..]] = operation.regions()[..] else { return Err(other.into()) };
         let argument =
             tokens(&block.children, Rule::value).first().copied().filter(|_| block.rule == Rule::block).ok_or(other)?;
         let mut scope = Scope::within(outer);
         scope.bind(argument.text, vec![value.clone()]);
-        let yielded = self.body(region, scope).map_err(Fault::Placed)?.pop().ok_or(other)?;
-        let masked = value.expression.clone().apply(Function::Nonzero).with('*', yielded.expression);
-        Ok(Value::scalar(self.writer.shortened(masked)?))
+        let yielded = self.body(region, scope).map_err(Failure::Inner)?.pop().ok_or(other)?;
+        let is_present = value.expression.clone().compare(Comparison::NOT_EQUAL, Expression::Number(0.0));
+        let masked = self.writer.result_of(is_present.with('*', yielded.expression), yielded.element)?;
+        Ok(Value::scalar(masked, yielded.element))
     }
 
-    fn product(&mut self, operands: [(&Value, Map); 2], kept: &Map) -> Result<Value, Refusal> {
-        let (loops, elements) = self.writer.align(&operands)?;
+    /// The product of two operands in the type `element`, summed over the loops that `kept` lacks.
+    fn product(
+        &mut self,
+        operation: Operation,
+        [(left, left_map), (right, right_map)]: [(&Value, Map); 2],
+        kept: &Map,
+        element: Element,
+    ) -> Result<Value, Refusal> {
+        let (left, right) = (self.convert(operation, left, element)?, self.convert(operation, right, element)?);
+        let (loops, factors) = self.writer.align(&[(&left, left_map), (&right, right_map)])?;
         if kept.iter().flatten().any(|&along| along >= loops.len()) {
             return Err("its result has a dimension that no operand has".into());
         }
-        let product = elements.into_iter().fold(Expression::Number(1.0), |product, factor| product.with('*', factor));
+        let product = factors.into_iter().fold(Expression::Number(1.0), |product, factor| product.with('*', factor));
         let product = self.writer.shortened(product)?;
-        self.writer.contract(&loops, product, kept)
+        self.writer.contract(&loops, product, element, kept)
     }
 
-    fn add(&mut self, start: &Value, sum: &Value) -> Result<Value, Refusal> {
-        let (dimensions, elements) = self.writer.align(&[(start, start.in_order()), (sum, sum.in_order())])?;
-        let total = elements.into_iter().fold(Expression::Number(0.0), |total, term| total.with('+', term));
-        Ok(Value { dimensions, expression: self.writer.shortened(total)? })
+    /// Adds the result of a reduction to its initial value.
+    fn add(&mut self, operation: Operation, start: &Value, sum: &Value) -> Result<Value, Refusal> {
+        self.elementwise(operation, Scalar::Binary('+'), &[start, sum])
     }
 
     fn transpose(&mut self, value: &Value, order: &[usize]) -> Result<Value, Refusal> {
@@ -377,7 +326,8 @@ impl<'a> Importer<'a> {
             return Err("only a sum of one tensor over some of its dimensions is supported".into());
         }
         let kept = (0..value.dimensions.len()).filter(|dimension| !summed.contains(dimension)).map(Some).collect();
-        let sum = self.writer.contract(&value.dimensions, value.expression.clone(), &kept)?;
-        self.add(start, &sum)
+        let Value { dimensions, expression, element } = self.convert(operation, value, start.element)?;
+        let sum = self.writer.contract(&dimensions, expression, element, &kept)?;
+        self.add(operation, start, &sum)
     }
 }

@@ -1,9 +1,14 @@
 //! The StableHLO operations that move or sum elements.
 
+use goalc_tensor::DType;
+
+use super::element::Element;
 use super::expression::Expression;
+use super::refusal::Refusal;
+use super::scope::Scope;
 use super::types::Type;
 use super::value::{Map, Value};
-use super::{Importer, Refusal, Scope, list};
+use super::{Importer, list};
 use crate::interop::mlir::syntax::{Operation, Rule, integers, tokens};
 
 impl<'a> Importer<'a> {
@@ -14,11 +19,11 @@ impl<'a> Importer<'a> {
         Ok(Some(match (operation.name.strip_prefix("stablehlo.").unwrap_or_default(), &names[..]) {
             ("dot_general", [a, b]) => {
                 let paired = [pairs(operation, "batching")?, pairs(operation, "contracting")?];
-                self.dot(scope.get(a)?, scope.get(b)?, paired)?
+                self.dot(operation, scope.get(a)?, scope.get(b)?, paired)?
             }
             ("dot", [a, b]) => {
                 let last = scope.get(a)?.dimensions.len().saturating_sub(1);
-                self.dot(scope.get(a)?, scope.get(b)?, [Vec::new(), vec![[last, 0]]])?
+                self.dot(operation, scope.get(a)?, scope.get(b)?, [Vec::new(), vec![[last, 0]]])?
             }
             ("transpose", [value]) => self.transpose(scope.get(value)?, &list(operation, &["dims", "permutation"])?)?,
             ("broadcast_in_dim", [value]) => {
@@ -32,21 +37,27 @@ impl<'a> Importer<'a> {
             ("reduce", [value, start, ..]) => self.reduce(operation, scope.get(value)?, scope.get(start)?)?,
             ("slice", [value]) => self.writer.slice(scope.get(value)?, &starts(operation)?, &shape()?)?,
             ("iota", []) => {
-                let (dimensions, along) =
-                    (self.writer.dimensions(&shape()?), list::<usize>(operation, &["dim", "iota_dimension"])?);
+                let result = Type::of_result(file, operation)?;
+                let dimensions = self.writer.dimensions(&result.shape);
+                let along: Vec<usize> = list(operation, &["dim", "iota_dimension"])?;
                 let axes =
                     along.first().and_then(|&along| dimensions.get(along)).ok_or("its dimension is out of range")?;
-                Value {
-                    expression: axes.first().map_or(Expression::Number(0.0), |&axis| Expression::Position(axis)),
-                    dimensions,
-                }
+                let expression = axes.first().map_or(Expression::Number(0.0), |&axis| Expression::Position(axis));
+                let positions = Value { dimensions, expression, element: Element::Native(DType::I64) };
+                self.convert(operation, &positions, result.element)?
             }
             _ => return Ok(None),
         }))
     }
 
     /// The result has the batch dimensions, then the first operand's own, then the second's.
-    fn dot(&mut self, a: &Value, b: &Value, [batch, summed]: [Vec<[usize; 2]>; 2]) -> Result<Value, Refusal> {
+    fn dot(
+        &mut self,
+        operation: Operation<'a>,
+        a: &Value,
+        b: &Value,
+        [batch, summed]: [Vec<[usize; 2]>; 2],
+    ) -> Result<Value, Refusal> {
         let mut maps: [Map; 2] = [a, b].map(|value| vec![None; value.dimensions.len()]);
         for (along, pair) in batch.iter().chain(&summed).enumerate() {
             for (map, &dimension) in maps.iter_mut().zip(pair) {
@@ -61,7 +72,8 @@ impl<'a> Importer<'a> {
             kept.push(*free);
         }
         let [left, right] = maps;
-        self.product([(a, left), (b, right)], &kept)
+        let element = Type::of_result(self.file, operation)?.element;
+        self.product(operation, [(a, left), (b, right)], &kept, element)
     }
 }
 
@@ -80,6 +92,7 @@ fn pairs(operation: Operation, kind: &str) -> Result<Vec<[usize; 2]>, Refusal> {
     Ok(left.into_iter().zip(right).map(<[usize; 2]>::from).collect())
 }
 
+/// Where a slice starts in each dimension.
 fn starts(operation: Operation) -> Result<Vec<u64>, Refusal> {
     let strided = || "it has a stride".to_owned();
     if operation.attribute("start_indices").is_some() {

@@ -1,72 +1,104 @@
-//! Types, and the constants written in them.
+//! Reads the types of MLIR's values, and the constants written in them.
 
+use goalc_tensor::DType;
 use goalc_tensor::storage::tensor::MOST_MODES;
 
-use super::Refusal;
-use super::value::too_many_modes;
+use super::element::Element;
+use super::refusal::{Refusal, too_many_modes};
 use crate::interop::mlir::syntax::{File, Operation, Rule, Tree, tokens};
 
+/// Constants pass through `f64`, which holds every integer below this magnitude.
+const INTEGER_LIMIT: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
+/// A `dense_resource` starts with its alignment, in so many bytes.
+const ALIGNMENT_BYTES: usize = 4;
+
 /// A ranked tensor or a scalar. Sparse encodings say how a tensor is stored, which goalc decides for itself.
-pub(super) struct Type<'a> {
+pub(super) struct Type {
     pub shape: Vec<Option<u64>>,
-    pub element: &'a str,
-    pub is_tensor: bool,
+    pub element: Element,
 }
 
-impl<'a> Type<'a> {
-    pub fn parse(file: &'a File<'a>, tree: &'a Tree<'a>) -> Result<Self, Refusal> {
-        let unknown = || format!("the type `{}` is neither a ranked tensor nor a number", tree.text);
-        let tree = file.resolve(tree).first().ok_or_else(unknown)?;
-        let (is_tensor, order) =
-            (tree.rule == Rule::tensor, tree.children.iter().take_while(|t| t.rule == Rule::extent).count());
-        let element =
-            if is_tensor { tree.children.get(order).and_then(|t| file.resolve(t).first()) } else { Some(tree) };
-        let element = element.filter(|element| element.rule == Rule::word).ok_or_else(unknown)?.text;
-        let family = element.trim_end_matches(|digit: char| digit.is_ascii_digit());
-        let extent = |tree: &Tree| (tree.text != "?").then(|| tree.text.parse().map_err(|_| unknown())).transpose();
-        match ["f", "bf", "i", "si", "ui", "index", "complex"].contains(&family) {
-            true if order > MOST_MODES => Err(too_many_modes()),
-            true => Ok(Self {
-                shape: tree.children[..order].iter().map(extent).collect::<Result<_, _>>()?,
-                element,
-                is_tensor,
-            }),
-            false => Err(unknown()),
+/// Some trees from a type on, with an alias replaced by what it stands for.
+fn resolved<'a>(file: &'a File<'a>, trees: &'a [Tree<'a>]) -> &'a [Tree<'a>] {
+    match trees.first() {
+        Some(first) if first.rule == Rule::alias => file.resolve(first),
+        _ => trees,
+    }
+}
+
+/// Whether the type that these trees start with is a ranked tensor.
+pub(super) fn is_tensor<'a>(file: &'a File<'a>, trees: &'a [Tree<'a>]) -> bool {
+    resolved(file, trees).first().is_some_and(|tree| tree.rule == Rule::tensor)
+}
+
+impl Type {
+    /// The type that these trees start with. `complex<f32>` is two of them.
+    pub fn parse<'a>(file: &'a File<'a>, written: &'a [Tree<'a>]) -> Result<Self, Refusal> {
+        let text = written.first().map_or("", |tree| tree.text);
+        let unknown = || format!("the type `{text}` is neither a ranked tensor nor a number");
+        let (extents, element) = match resolved(file, written) {
+            [tensor, ..] if tensor.rule == Rule::tensor => {
+                tensor.children.split_at(tensor.children.iter().take_while(|tree| tree.rule == Rule::extent).count())
+            }
+            scalar => (&[][..], scalar),
+        };
+        if extents.len() > MOST_MODES {
+            return Err(too_many_modes());
         }
+        let element = resolved(file, element);
+        let name = element.first().filter(|name| name.rule == Rule::word).ok_or_else(unknown)?;
+        let brackets = element.get(1).filter(|tree| tree.rule == Rule::angle);
+        let part = brackets.and_then(|brackets| resolved(file, &brackets.children).first());
+        let extent = |tree: &Tree| (tree.text != "?").then(|| tree.text.parse().map_err(|_| unknown())).transpose();
+        Ok(Self {
+            shape: extents.iter().map(extent).collect::<Result<_, _>>()?,
+            element: Element::named(name.text, part.map(|part| part.text))?,
+        })
     }
 
     /// The last type that an operation names, which is its result's.
-    pub fn of_result(file: &'a File<'a>, operation: Operation<'a>) -> Result<Self, Refusal> {
+    pub fn of_result<'a>(file: &'a File<'a>, operation: Operation<'a>) -> Result<Self, Refusal> {
         let mut trees = operation.rest;
         loop {
-            match trees.iter().rfind(|tree| !matches!(tree.rule, Rule::angle | Rule::dictionary)) {
-                Some(tree) if tree.rule == Rule::round => trees = &tree.children,
-                Some(tree) if ["true", "false"].contains(&tree.text) => {
-                    return Ok(Self { shape: Vec::new(), element: "i1", is_tensor: false });
+            let last = trees.iter().rposition(|tree| !matches!(tree.rule, Rule::angle | Rule::dictionary));
+            let from_last = &trees[last.ok_or("it has no type")?..];
+            match &from_last[0] {
+                list if list.rule == Rule::round => trees = &list.children,
+                truth if ["true", "false"].contains(&truth.text) => {
+                    return Ok(Self { shape: Vec::new(), element: Element::Truth });
                 }
-                Some(tree) => return Self::parse(file, tree),
-                None => return Err("it has no type".into()),
+                _ => return Self::parse(file, from_last),
             }
         }
     }
 
-    pub fn is_integer(&self) -> bool {
-        !self.element.starts_with(['f', 'b', 'c'])
+    /// The bytes of one element in hexadecimal data.
+    fn width(&self) -> Result<usize, Refusal> {
+        match self.element {
+            Element::Native(dtype) if !dtype.is_complex() => Ok(dtype.size()),
+            Element::Narrow { bits: bits @ (8 | 16 | 32), .. } => Ok(bits as usize / 8),
+            other => Err(format!("constants of `{other}` cannot be read in hexadecimal")),
+        }
     }
 
     fn of_bits(&self, bits: u64) -> Result<f64, Refusal> {
-        Ok(match self.element {
-            "f64" => f64::from_bits(bits),
-            "f32" => f32::from_bits(bits as u32).into(),
-            "i64" => bits as i64 as f64,
-            "i32" => (bits as i32).into(),
-            "ui64" | "ui32" => bits as f64,
-            other => return Err(format!("constants of `{other}` cannot be read in hexadecimal")),
-        })
+        match self.element.dtype() {
+            DType::F64 | DType::C128 => Ok(f64::from_bits(bits)),
+            DType::F32 | DType::C64 => Ok(f32::from_bits(bits as u32).into()),
+            _ => self.of_integer(bits.cast_signed()),
+        }
     }
 
+    fn of_integer(&self, integer: i64) -> Result<f64, Refusal> {
+        match (integer as f64).abs() < INTEGER_LIMIT {
+            true => Ok(self.element.converted(integer as f64)),
+            false => Err(format!("the integer {integer} is not below 2^53 in magnitude")),
+        }
+    }
+
+    /// Elements written one after another, each with its least significant byte first.
     fn of_hexadecimal(&self, text: &str, skipped_bytes: usize) -> Result<Vec<f64>, Refusal> {
-        let digits = if self.element.ends_with("64") { 16 } else { 8 };
+        let digits = 2 * self.width()?;
         let text = text
             .strip_prefix("0x")
             .and_then(|text| text.get(2 * skipped_bytes..))
@@ -83,10 +115,10 @@ impl<'a> Type<'a> {
         match (token.text, token.text.strip_prefix("0x")) {
             ("true" | "false", _) => Ok(f64::from(token.text == "true")),
             (_, Some(digits)) => self.of_bits(u64::from_str_radix(digits, 16).map_err(|_| malformed())?),
-            (text, _) if self.is_integer() => {
-                text.parse().ok().filter(|value: &f64| value.abs() < 2f64.powi(53)).ok_or_else(malformed)
+            (text, _) if self.element.is_integer() => self.of_integer(text.parse().map_err(|_| malformed())?),
+            (text, _) if self.element.is_single_precision() => {
+                text.parse::<f32>().map(f64::from).map_err(|_| malformed())
             }
-            (text, _) if self.element == "f32" => text.parse::<f32>().map(f64::from).map_err(|_| malformed()),
             (text, _) => text.parse().map_err(|_| malformed()),
         }
     }
@@ -114,8 +146,7 @@ impl<'a> Type<'a> {
             },
             [kind, name, ..] if kind.text == "dense_resource" => {
                 let data = name.children.first().and_then(|name| file.resource(name.unquoted()));
-                // A resource starts with its alignment.
-                values = self.of_hexadecimal(data.ok_or("the file does not hold its resource")?, 4)?;
+                values = self.of_hexadecimal(data.ok_or("the file does not hold its resource")?, ALIGNMENT_BYTES)?;
             }
             _ => self.of_list(&attribute[..attribute.len().min(1)], &mut values)?,
         }

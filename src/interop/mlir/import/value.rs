@@ -3,8 +3,9 @@
 
 use goalc_tensor::storage::tensor::MOST_MODES;
 
-use super::Refusal;
+use super::element::Element;
 use super::expression::{Axis, Expression, Subscript};
+use super::refusal::Refusal;
 use super::writer::Writer;
 
 /// The axes that a dimension is made of, the slowest first. One of extent 1 has none.
@@ -15,22 +16,19 @@ pub(super) type Dimension = Vec<Axis>;
 pub(super) struct Value {
     pub dimensions: Vec<Dimension>,
     pub expression: Expression,
+    pub element: Element,
 }
 
 /// For each dimension of an operand, the loop that runs over it; none for position 0.
 pub(super) type Map = Vec<Option<usize>>;
-
-pub(super) fn too_many_modes() -> Refusal {
-    format!("a tensor has at most {MOST_MODES} dimensions")
-}
 
 impl Value {
     pub fn has_too_many_modes(&self) -> bool {
         self.dimensions.len().max(self.dimensions.iter().map(Vec::len).sum()) > MOST_MODES
     }
 
-    pub fn scalar(expression: Expression) -> Self {
-        Self { dimensions: Vec::new(), expression }
+    pub fn scalar(expression: Expression, element: Element) -> Self {
+        Self { dimensions: Vec::new(), expression, element }
     }
 
     /// Its own dimensions as the loops.
@@ -45,11 +43,12 @@ impl Writer {
     }
 
     /// A tensor of the writer's, whole.
-    pub fn whole(&mut self, tensor: usize, shape: &[Option<u64>]) -> Value {
+    pub fn whole(&mut self, tensor: usize, shape: &[Option<u64>], element: Element) -> Value {
         let dimensions = self.dimensions(shape);
         Value {
             expression: Expression::access(tensor, dimensions.iter().map(|axes| axes.first().copied())),
             dimensions,
+            element,
         }
     }
 
@@ -90,7 +89,7 @@ impl Writer {
         axes.iter().map(|&axis| self.axis(self.extent(axis))).collect()
     }
 
-    /// Brings operands into one nest of loops. Returns each loop's axes, and each operand's element.
+    /// Brings operands into one nest of loops. Returns each loop's axes, and each operand's expression in them.
     pub fn align(&mut self, operands: &[(&Value, Map)]) -> Result<(Vec<Dimension>, Vec<Expression>), Refusal> {
         let mut candidates =
             vec![Vec::new(); operands.iter().flat_map(|(_, map)| map).flatten().max().map_or(0, |last| last + 1)];
@@ -104,6 +103,7 @@ impl Writer {
             }
             let used = value.expression.axes();
             for (along, axes) in map.iter().zip(&value.dimensions).filter_map(|(along, axes)| Some(((*along)?, axes))) {
+                // A loop takes the axes of an operand that varies along it, and of those, one whose extent is known.
                 let matters = axes.iter().any(|axis| used.contains(axis));
                 candidates[along].push(((!matters, self.volume(axes).is_none()), axes));
             }
@@ -114,7 +114,7 @@ impl Writer {
                 candidates.into_iter().min_by_key(|(rank, _)| *rank).ok_or("a loop runs over no operand")?;
             loops.push(self.copy_of(axes));
         }
-        let mut elements = Vec::new();
+        let mut expressions = Vec::new();
         for (value, map) in operands {
             // A diagonal puts two dimensions on one loop, so they are kept apart until all have been regrouped.
             let (mut expression, mut renamed) = (value.expression.clone(), Vec::new());
@@ -128,26 +128,35 @@ impl Writer {
                 renamed.extend(own.into_iter().zip(target.iter().copied().map(Some)));
             }
             expression.rename(&renamed);
-            elements.push(expression);
+            expressions.push(expression);
         }
-        Ok((loops, elements))
+        Ok((loops, expressions))
     }
 
     /// Sums over the loops that `kept` lacks.
-    pub fn contract(&mut self, loops: &[Dimension], element: Expression, kept: &Map) -> Result<Value, Refusal> {
+    pub fn contract(
+        &mut self,
+        loops: &[Dimension],
+        term: Expression,
+        element: Element,
+        kept: &Map,
+    ) -> Result<Value, Refusal> {
         if (0..kept.len()).any(|place| kept[place].is_some() && kept[..place].contains(&kept[place])) {
             return Err("its result repeats a dimension".into());
         }
-        let summed =
-            (0..loops.len()).filter(|&along| !kept.contains(&Some(along))).flat_map(|along| loops[along].clone());
-        let expression = self.sum(element, &Vec::from_iter(summed))?;
-        Ok(Value {
-            dimensions: kept.iter().map(|along| along.map_or(Vec::new(), |along| loops[along].clone())).collect(),
-            expression,
-        })
+        let is_summed = |along: &usize| !kept.contains(&Some(*along));
+        let summed = Vec::from_iter((0..loops.len()).filter(is_summed).flat_map(|along| loops[along].clone()));
+        let dimensions = kept.iter().map(|along| along.map_or(Vec::new(), |along| loops[along].clone())).collect();
+        if element == Element::Truth && !summed.is_empty() {
+            return Err("it adds truth values".into());
+        }
+        let term = if term == Expression::Number(0.0) { term } else { self.typed(term, element) };
+        let sum = self.sum(term, &summed)?;
+        let expression = self.result_of(self.wrapped(sum, element), element)?;
+        Ok(Value { dimensions, expression, element })
     }
 
-    /// Dimension `d` of the value becomes dimension `places[d]` of `shape`.
+    /// Dimension `d` of the value becomes dimension `places[d]` of `dimensions`.
     pub fn broadcast(
         &mut self,
         value: &Value,
@@ -162,7 +171,7 @@ impl Writer {
         for (axes, &place) in value.dimensions.iter().zip(places).filter(|(axes, _)| !axes.is_empty()) {
             dimensions[place] = axes.clone();
         }
-        Ok(Value { dimensions, expression: value.expression.clone() })
+        Ok(Value { dimensions, expression: value.expression.clone(), element: value.element })
     }
 
     pub fn reshape(&mut self, value: &Value, shape: &[Option<u64>]) -> Result<Value, Refusal> {
@@ -184,7 +193,7 @@ impl Writer {
                 _ => expression = self.regroup(expression, &from, &to)?,
             }
         }
-        sources.next().map_or(Ok(Value { dimensions, expression }), |_| Err(misfit()))
+        sources.next().map_or(Ok(Value { dimensions, expression, element: value.element }), |_| Err(misfit()))
     }
 
     /// A statement with one mode for each dimension.
@@ -211,6 +220,7 @@ impl Writer {
         Ok(Value {
             expression: Expression::Access(tensor, dimensions.iter().zip(starts).map(subscript).collect()),
             dimensions,
+            element: value.element,
         })
     }
 }

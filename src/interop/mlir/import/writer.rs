@@ -1,31 +1,43 @@
 //! Collects the declarations and statements of an imported program, and writes those that its results need.
 
+use goalc_tensor::DType;
 use hashbrown::HashSet;
 
-use super::Refusal;
-use super::expression::{Axis, Expression, Subscript, number};
+use super::expression::{Axis, Expression, Subscript};
+use super::print::{Printer, number};
+use super::refusal::Refusal;
 
-/// A longer expression becomes a statement, so that values used twice cannot double the text again and again.
+/// An expression of more operations and leaves becomes a statement, so that values used twice cannot double the text
+/// again and again.
 const LONGEST_EXPRESSION: usize = 40;
-/// Positions are listed one by one.
+/// Outside comparisons, the positions of an axis are listed one by one. So many take half of a program's bytes.
 const MOST_POSITIONS: u64 = 1 << 18;
-/// No program has room for more.
+/// The values of all constants. No program has room for more.
 const MOST_LISTED: u64 = 1 << 21;
-const INDEX_LETTERS: &[u8] = b"ijklmnpqrs";
+/// So many of the longest numbers fit a line of 160 characters.
+const VALUES_PER_LINE: usize = 6;
 
 enum Definition {
-    Input(Vec<Option<u64>>),
+    /// The shape, and the type to which the given tensor is converted.
+    Input(Vec<Option<u64>>, Option<DType>),
     /// The shape, and the text of the values.
     Constant(Vec<u64>, String),
     Statement(Vec<Axis>, Expression),
+}
+
+struct Tensor {
+    /// Only inputs and results have names before the end.
+    name: Option<String>,
+    definition: Definition,
+    /// See [`Writer::is_weak`].
+    is_weak: bool,
 }
 
 #[derive(Default)]
 pub(super) struct Writer {
     /// Of each axis; none if only the inputs tell.
     extents: Vec<Option<u64>>,
-    /// Only inputs and results have names before the end.
-    tensors: Vec<(Option<String>, Definition)>,
+    tensors: Vec<Tensor>,
     results: Vec<usize>,
     /// The values of all constants so far.
     listed: u64,
@@ -46,12 +58,27 @@ impl Writer {
     }
 
     fn add(&mut self, name: Option<String>, definition: Definition) -> usize {
-        self.tensors.push((name, definition));
+        let is_weak = match &definition {
+            Definition::Input(..) => false,
+            Definition::Constant(..) => true,
+            Definition::Statement(_, expression) => self.is_weak(expression),
+        };
+        self.tensors.push(Tensor { name, definition, is_weak });
         self.tensors.len() - 1
     }
 
-    pub fn input(&mut self, name: String, shape: Vec<Option<u64>>) -> usize {
-        self.add(Some(name), Definition::Input(shape))
+    /// Whether an expression may lack a type of its own, so that a program gives it the precision of what it meets.
+    pub fn is_weak(&self, expression: &Expression) -> bool {
+        match expression {
+            Expression::Access(tensor, _) => self.tensors[*tensor].is_weak,
+            Expression::Compare(..) => true,
+            Expression::Convert(..) => false,
+            _ => expression.parts().into_iter().all(|part| self.is_weak(part)),
+        }
+    }
+
+    pub fn input(&mut self, name: String, shape: Vec<Option<u64>>, dtype: Option<DType>) -> usize {
+        self.add(Some(name), Definition::Input(shape, dtype))
     }
 
     pub fn listed(&mut self, shape: Vec<u64>, values: impl Iterator<Item = f64>) -> Result<usize, Refusal> {
@@ -60,11 +87,11 @@ impl Writer {
             return Err(format!("a function's constants have at most {MOST_LISTED} values"));
         }
         let values: Vec<String> = values.map(number).collect();
-        let lines: Vec<String> = values.chunks(6).map(|line| line.join(", ")).collect();
+        let lines: Vec<String> = values.chunks(VALUES_PER_LINE).map(|line| line.join(", ")).collect();
         Ok(self.add(None, Definition::Constant(shape, format!("[{}]", lines.join(",\n  ")))))
     }
 
-    /// `values` is `1` or `identity`.
+    /// A constant over these axes. `values` is `1` or `identity`.
     pub fn pattern(&mut self, axes: &[Axis], values: &str) -> Result<Expression, Refusal> {
         let tensor = self.add(None, Definition::Constant(self.known_extents(axes)?, values.to_owned()));
         Ok(Expression::access(tensor, axes.iter().copied().map(Some)))
@@ -72,25 +99,49 @@ impl Writer {
 
     /// Adds a statement that sums over the axes not `kept`, and returns its value.
     pub fn define(&mut self, mut expression: Expression, kept: &[Axis]) -> Result<Expression, Refusal> {
-        let mut refusal = None;
-        expression.map_leaves(&mut |leaf| {
-            let Expression::Position(axis) = *leaf else { return };
-            let extent = self.extent(axis).filter(|&extent| extent <= MOST_POSITIONS);
-            let extent = extent.ok_or(format!("it computes with positions, of which there may be {MOST_POSITIONS}"));
-            match extent.and_then(|extent| self.listed(vec![extent], (0..extent).map(|at| at as f64))) {
-                Ok(tensor) => *leaf = Expression::access(tensor, [Some(axis)]),
-                Err(cause) => refusal = Some(cause),
-            }
-        });
+        let accesses = expression.leaves().into_iter().filter(|leaf| matches!(leaf, Expression::Access(..)));
+        let subscripted: Vec<Axis> = accesses.flat_map(Expression::own_axes).collect();
+        self.list_positions(&mut expression, &subscripted, false)?;
         let tensor = self.add(None, Definition::Statement(kept.to_vec(), expression));
-        refusal.map_or(Ok(Expression::access(tensor, kept.iter().copied().map(Some))), Err)
+        Ok(Expression::access(tensor, kept.iter().copied().map(Some)))
     }
 
+    /// An index stands for its position only in a comparison, and only if a tensor gives it an extent. This replaces
+    /// every other position by a constant.
+    fn list_positions(
+        &mut self,
+        expression: &mut Expression,
+        subscripted: &[Axis],
+        in_comparison: bool,
+    ) -> Result<(), Refusal> {
+        if let Expression::Position(axis) = *expression
+            && !(in_comparison && subscripted.contains(&axis))
+        {
+            let extent = self.extent(axis).filter(|&extent| extent <= MOST_POSITIONS);
+            let extent = extent.ok_or(format!("it computes with positions, of which there may be {MOST_POSITIONS}"))?;
+            let tensor = self.listed(vec![extent], (0..extent).map(|at| at as f64))?;
+            *expression = Expression::access(tensor, [Some(axis)]);
+        }
+        let in_comparison = in_comparison || matches!(expression, Expression::Compare(..));
+        expression.parts_mut().into_iter().try_for_each(|part| self.list_positions(part, subscripted, in_comparison))
+    }
+
+    /// The expression, or if it is long, a statement's value that stands for it.
     pub fn shortened(&mut self, expression: Expression) -> Result<Expression, Refusal> {
-        let axes = expression.axes();
-        if expression.size() > LONGEST_EXPRESSION { self.define(expression, &axes) } else { Ok(expression) }
+        self.shortened_to(LONGEST_EXPRESSION, expression)
     }
 
+    /// As [`Writer::shortened`], leaving room for the next few operations.
+    pub fn shortened_to_half(&mut self, expression: Expression) -> Result<Expression, Refusal> {
+        self.shortened_to(LONGEST_EXPRESSION / 2, expression)
+    }
+
+    fn shortened_to(&mut self, size: usize, expression: Expression) -> Result<Expression, Refusal> {
+        let axes = expression.axes();
+        if expression.size() > size { self.define(expression, &axes) } else { Ok(expression) }
+    }
+
+    /// The sum over some axes. Along those that the expression lacks, that is a multiple of it.
     pub fn sum(&mut self, expression: Expression, summed: &[Axis]) -> Result<Expression, Refusal> {
         let (inside, kept): (Vec<Axis>, Vec<Axis>) = expression.axes().iter().partition(|axis| summed.contains(axis));
         let repeated: Vec<Axis> = summed.iter().copied().filter(|axis| !inside.contains(axis)).collect();
@@ -111,7 +162,7 @@ impl Writer {
     }
 
     pub fn name_result(&mut self, tensor: usize, name: String) {
-        self.tensors[tensor].0 = Some(name);
+        self.tensors[tensor].name = Some(name);
         self.results.push(tensor);
     }
 
@@ -119,7 +170,7 @@ impl Writer {
     fn uses(&self) -> Vec<usize> {
         let mut uses = vec![0; self.tensors.len()];
         self.results.iter().for_each(|&result| uses[result] += 1);
-        for (tensor, (_, definition)) in self.tensors.iter().enumerate().rev() {
+        for (tensor, Tensor { definition, .. }) in self.tensors.iter().enumerate().rev() {
             let (Definition::Statement(_, expression), 1..) = (definition, uses[tensor]) else { continue };
             for leaf in expression.leaves() {
                 if let Expression::Access(used, _) = leaf {
@@ -132,65 +183,51 @@ impl Writer {
 
     /// A result that only renames or transposes a statement takes its place.
     fn absorb(&mut self, result: usize, uses: &[usize]) -> Option<()> {
-        let Definition::Statement(left, Expression::Access(used, subscripts)) = &self.tensors[result].1 else {
+        let Definition::Statement(left, Expression::Access(used, subscripts)) = &self.tensors[result].definition else {
             return None;
         };
-        let Definition::Statement(inner, expression) = &self.tensors[*used].1 else { return None };
+        let Definition::Statement(inner, expression) = &self.tensors[*used].definition else { return None };
         let mode = |&axis: &Axis| subscripts.iter().position(|&at| at == Subscript { axis: Some(axis), start: None });
         let left: Vec<Axis> = left.iter().map(|axis| Some(inner[mode(axis)?])).collect::<Option<_>>()?;
         if uses[*used] == 1 && left.len() == inner.len() {
-            self.tensors[result].1 = Definition::Statement(left, expression.clone());
+            self.tensors[result].definition = Definition::Statement(left, expression.clone());
         }
         Some(())
     }
 
+    /// The name of each tensor. Those that are used and have none are numbered.
+    fn names(&self, uses: &[usize]) -> Vec<String> {
+        let taken: HashSet<&String> = self.tensors.iter().flat_map(|tensor| &tensor.name).collect();
+        let mut fresh = (1..).map(|number| format!("t{number}")).filter(|name| !taken.contains(name));
+        let name = |(tensor, &uses): (&Tensor, &usize)| match &tensor.name {
+            Some(name) => name.clone(),
+            None if uses > 0 => fresh.next().expect("there are more numbers than tensors"),
+            None => String::new(),
+        };
+        self.tensors.iter().zip(uses).map(name).collect()
+    }
+
+    /// The text of the program.
     pub fn finish(mut self) -> String {
         let uses = self.uses();
         self.results.clone().into_iter().for_each(|result| _ = self.absorb(result, &uses));
         let uses = self.uses();
-        let taken: HashSet<&String> = self.tensors.iter().flat_map(|(name, _)| name).collect();
-        let mut fresh = (1..).map(|number| format!("t{number}")).filter(|name| !taken.contains(name));
-        let name = |((name, _), &uses): (&(Option<String>, Definition), &usize)| {
-            name.clone().or_else(|| fresh.by_ref().take(uses).next())
-        };
-        let names: Vec<String> = self.tensors.iter().zip(&uses).map(name).map(Option::unwrap_or_default).collect();
+        let names = self.names(&uses);
+        let inf_is_tensor = names.iter().any(|name| name == "inf");
+        let printer = Printer { names: &names, extents: &self.extents, inf_is_tensor };
         let (mut declarations, mut statements) = (String::new(), String::new());
-        for (((_, definition), name), _) in self.tensors.iter().zip(&names).zip(uses).filter(|(_, uses)| *uses > 0) {
-            match definition {
-                Definition::Input(shape) => {
+        for tensor in (0..self.tensors.len()).filter(|&tensor| uses[tensor] > 0) {
+            let name = &names[tensor];
+            match &self.tensors[tensor].definition {
+                Definition::Input(shape, dtype) => {
                     let extents = shape.iter().map(|extent| extent.map_or("?".to_owned(), |extent| extent.to_string()));
-                    declarations += &format!("input {name}[{}]\n", Vec::from_iter(extents).join(", "));
+                    let dtype = dtype.map_or(String::new(), |dtype| format!(": {dtype}"));
+                    declarations += &format!("input {name}[{}]{dtype}\n", Vec::from_iter(extents).join(", "));
                 }
                 Definition::Constant(shape, values) => declarations += &format!("const {name}{shape:?} = {values}\n"),
-                Definition::Statement(left, expression) => {
-                    statements += &self.statement(name, left, expression, &names)
-                }
+                Definition::Statement(left, expression) => statements += &printer.statement(tensor, left, expression),
             }
         }
         format!("{declarations}\n{statements}")
-    }
-
-    fn statement(&self, name: &str, left: &[Axis], expression: &Expression, names: &[String]) -> String {
-        let axes = expression.axes();
-        let ordered: Vec<Axis> = left.iter().chain(axes.iter().filter(|axis| !left.contains(axis))).copied().collect();
-        let index = |axis: &Axis| {
-            let number = ordered.iter().take_while(|&known| known != axis).count();
-            INDEX_LETTERS.get(number).map_or_else(|| format!("i{number}"), |&letter| char::from(letter).to_string())
-        };
-        let subscript = |at: &Subscript| match (at.axis, at.start) {
-            (None, start) => start.unwrap_or(0).to_string(),
-            (Some(axis), None) => index(&axis),
-            (Some(axis), Some(start)) => {
-                format!("{} in {start}..{}", index(&axis), start + self.extent(axis).unwrap_or(0))
-            }
-        };
-        let access = |tensor: usize, at: &[Subscript]| {
-            format!("{}[{}]", names[tensor], Vec::from_iter(at.iter().map(subscript)).join(","))
-        };
-        let mut value = expression.text(0, &access);
-        if ordered.len() > left.len() {
-            value = format!("sum({}: {value})", Vec::from_iter(ordered[left.len()..].iter().map(index)).join(","));
-        }
-        format!("{name}[{}] = {value}\n", Vec::from_iter(left.iter().map(index)).join(","))
     }
 }
