@@ -1,6 +1,6 @@
 //! Programs on a GPU. The corpus has its cases beside the CPU's.
 
-use goalc::tensor::{DType, Device, Engine, Inputs, Program};
+use goalc::tensor::{DType, Device, Engine, Form, Inputs, Program, Tensor};
 
 use crate::command::{folder, goalc};
 use crate::random::{cases, check};
@@ -41,6 +41,28 @@ fn types_and_dropping_are_as_on_the_cpu_and_its_steps_are_named() {
         assert!(elements(&cpu["Q"]).iter().zip(elements(&gpu["Q"])).all(|(x, y)| (x - y).abs() < 1e-12), "{dtype}");
         let remark = "P runs on the CPU, because the values are complex";
         assert_eq!(gpu.explain().contains(remark), dtype == DType::C128, "{}", gpu.explain());
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn comparisons_and_sigmoid_treat_infinities_and_nan_as_the_cpu_does() {
+    const VALUES: [f64; 7] = [f64::NEG_INFINITY, -200.0, 0.0, 1.0, 200.0, f64::INFINITY, f64::NAN];
+    let pairs = Vec::from_iter(VALUES.into_iter().flat_map(|left| VALUES.map(|_| left)));
+    let compared = ["<", "<=", ">", ">=", "==", "!="]
+        .into_iter()
+        .flat_map(|comparison| ["A[j,i]", "1", "-inf"].map(|other| format!("f64(A[i,j] {comparison} {other})")));
+    for value in compared.chain(["sigmoid(A[i,j])".to_owned(), "f64(not A[i,j] < A[j,i])".to_owned()]) {
+        let program = Program::parse(&format!("r[i,j] = {value}")).unwrap();
+        for (dtype, form) in [(DType::F32, Form::Dense), (DType::F64, Form::Dense), (DType::F64, Form::Coordinates)] {
+            let a = Tensor::from_dense(&[7, 7], pairs.clone()).unwrap().cast(dtype).unwrap().into_form(form).unwrap();
+            let inputs = Inputs::new().with("A", a);
+            let [cpu, gpu] =
+                [Device::Cpu, Device::Cuda].map(|on| Engine::new().device(on).eval(&program, &inputs).unwrap());
+            let agree = |(x, y): (f64, f64)| x.is_nan() && y.is_nan() || (x - y).abs() <= 1e-6 * x.abs();
+            assert!(elements(&cpu["r"]).into_iter().zip(elements(&gpu["r"])).all(agree), "{value} in {dtype}");
+            assert!(!gpu.explain().contains("on the CPU"), "{}", gpu.explain());
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use goalc::tensor::{DType, Engine, Form, Inputs, Program, Tensor};
 
-use crate::elements;
+use crate::{elements, eval_on_ranks};
 
 const INF: f64 = f64::INFINITY;
 
@@ -75,6 +75,20 @@ fn comparisons_are_those_of_ieee() {
     gives("r[i] = (A[i,j] < x[j])", &[2.0, 3.0]);
     gives("r[i] = sum(j: A[i,j] * x[j]) > 0", &[1.0, 0.0]);
     gives("r = (1 < 2) + (2 <= 1) + (9007199254740993 > 9007199254740992)", &[2.0]);
+}
+
+#[test]
+fn comparisons_on_ranks_are_those_of_one_process() {
+    for value in
+        ["odd[j] >= z[k]", "z[j] == z[k]", "not z[j] < odd[k]", "(x[j] > z[k]) * (j != k)", "sigmoid(z[j]) <= z[k]"]
+    {
+        let program = Program::parse(&format!("r[j,k] = {value}")).unwrap();
+        let alone = Engine::new().eval(&program, inputs(Form::Dense)).unwrap();
+        for (ranks, form) in [(2, Form::Dense), (3, Form::Coordinates)] {
+            let spread = eval_on_ranks(ranks, &Engine::new(), &program, &inputs(form)).unwrap();
+            assert_eq!(elements(&spread["r"]), elements(&alone["r"]), "{value}");
+        }
+    }
 }
 
 #[test]

@@ -37,7 +37,8 @@ fn a_stored_schedule_opens_and_runs() {
 #[test]
 fn a_newer_version_is_refused_whatever_else_has_changed() {
     let folder = folder();
-    let plan = |format: &str| format!(r#"{{"format": "goalc {format} plan", "version": 2, "moves": []}}"#).into_bytes();
+    let plan =
+        |format: &str| format!(r#"{{"format": "goalc {format} plan", "version": 99, "moves": []}}"#).into_bytes();
     let following = "contract ij,j->i A.tns x.tns --plan new.json";
     let dialect = r#""goal.schedule"() {version = 2} : () -> ()"#;
     let cases = [

@@ -1,4 +1,7 @@
 //! Builds graphs in a canonical form, so that an expression that occurs twice is one node.
+//!
+//! The method is hash-consing. A node's operands are sorted where their order does not matter, its labels are numbered
+//! by first appearance, and the result is looked up in a table. Lowering and every rewrite of the planner use it.
 
 use goalc_tensor::{DType, Label};
 use hashbrown::HashMap;
@@ -6,9 +9,11 @@ use hashbrown::HashMap;
 use super::graph::{Graph, Literal, Node, NodeId, Op, Operand, labels_of};
 use super::number::Number;
 
+/// A graph under construction.
 #[derive(Default)]
 pub struct Builder {
     pub graph: Graph,
+    /// The position of each node so far.
     known: HashMap<Node, NodeId>,
 }
 
@@ -27,11 +32,12 @@ impl Builder {
         Operand { labels: node.modes(), node: self.intern(node) }
     }
 
+    /// A scalar.
     pub fn constant(&mut self, value: Number, dtype: DType) -> Operand {
         self.shaped(Op::Constant(Literal::Filled(value.for_type(dtype))), Vec::new(), &[], dtype)
     }
 
-    /// The result has the labels of `kept` that some operand has, in an order of the builder's choosing.
+    /// Adds an operation. The result has the labels of `kept` that some operand has, in an order of the builder's choosing.
     pub fn add(&mut self, op: Op, operands: Vec<Operand>, kept: &[Label], dtype: DType, drops: bool) -> Operand {
         if let (Op::Product, [only], false) = (&op, &operands[..], drops)
             && self.graph[only.node].dtype == dtype
@@ -44,6 +50,7 @@ impl Builder {
         Operand { node: self.intern(node), labels }
     }
 
+    /// A product that sums over the labels that `kept` lacks.
     pub fn product(&mut self, operands: Vec<Operand>, kept: &[Label], dtype: DType) -> Operand {
         self.add(Op::Product, operands, kept, dtype, false)
     }
@@ -65,10 +72,12 @@ impl Builder {
         self.known.get(&node).map(|&node| Operand { node, labels })
     }
 
+    /// Gives a node the name of its statement, unless it has one.
     pub fn name(&mut self, node: NodeId, name: &str) {
         self.graph.names[node].get_or_insert_with(|| name.to_owned());
     }
 
+    /// A node in canonical form, and the caller's label for each of its modes.
     fn canonical(&self, op: Op, mut operands: Vec<Operand>, kept: &[Label], dtype: DType) -> (Node, Vec<Label>) {
         match op {
             Op::Product => operands.sort_by_key(|operand| operand.node),
@@ -76,6 +85,7 @@ impl Builder {
             _ => {}
         }
         let written = self.numbered(op.clone(), &operands, kept, dtype);
+        // Sorting does not order a tensor times itself, so both orders are numbered and the lesser is taken.
         if op == Op::Product && operands.len() == 2 && operands[0].node == operands[1].node {
             operands.reverse();
             let swapped = self.numbered(op, &operands, kept, dtype);
@@ -86,6 +96,7 @@ impl Builder {
         written
     }
 
+    /// As [`Builder::canonical`], for operands in the given order.
     fn numbered(&self, op: Op, operands: &[Operand], kept: &[Label], dtype: DType) -> (Node, Vec<Label>) {
         let (modes, summed): (Vec<Label>, Vec<Label>) = labels_of(operands).iter().partition(|l| kept.contains(l));
         let numbers: HashMap<Label, Label> = modes.iter().chain(&summed).copied().zip(0..).collect();

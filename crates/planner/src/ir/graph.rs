@@ -99,6 +99,7 @@ pub fn labels_of<'a>(operands: impl IntoIterator<Item = &'a Operand>) -> Vec<Lab
 pub struct Node {
     pub op: Op,
     pub operands: Vec<Operand>,
+    /// The number of modes of the result.
     pub order: usize,
     /// The extent of each label.
     pub extents: Vec<u64>,
@@ -112,10 +113,12 @@ impl Node {
         &self.extents[..self.order]
     }
 
+    /// The labels of the result.
     pub fn modes(&self) -> Vec<Label> {
         (0..self.order as Label).collect()
     }
 
+    /// The elements of the result, zeros included.
     pub fn elements(&self) -> f64 {
         self.shape().iter().map(|&extent| extent as f64).product()
     }
@@ -134,6 +137,7 @@ impl Node {
     }
 }
 
+/// The nodes in an order in which they can be computed, and which of them are results.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Graph {
     pub nodes: Vec<Node>,
@@ -164,6 +168,7 @@ impl Graph {
         uses
     }
 
+    /// For each node, whether it is an output.
     pub fn is_output(&self) -> Vec<bool> {
         let mut flags = vec![false; self.nodes.len()];
         self.outputs.iter().for_each(|(_, output)| flags[output.node] = true);
