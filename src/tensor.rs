@@ -16,7 +16,7 @@ pub use goalc_planner::program::Program;
 pub use goalc_tensor::io::{FileFormat, ReadAs, ReadOptions};
 #[cfg(feature = "cuda")]
 pub use goalc_tensor::kernel::cuda::{GpuEntries, GpuMatrix, GpuPattern, Real};
-pub use goalc_tensor::kernel::{Context, Function, Label, Labelled, Method, Subscripts};
+pub use goalc_tensor::kernel::{Context, Einsum, Function, Label, Labelled, Method, Subscripts};
 pub use goalc_tensor::progress::show_progress;
 pub use goalc_tensor::storage::memory::zeroed as zeroed_array;
 pub use goalc_tensor::storage::{

@@ -123,3 +123,17 @@ fn failures_have_their_status_and_cause() {
         assert!(got == status && stdout.is_empty() && stderr.contains(cause), "{line}: {got}, {stderr}");
     }
 }
+
+#[test]
+fn an_ellipsis_stands_for_the_other_modes_of_each_file() {
+    let folder = folder();
+    std::fs::write(folder.path().join("T.tns"), "1 1 1 1\n2 1 2 10\n2 3 2 100\n").unwrap();
+    for ranks in [1, 2] {
+        let sum = |line: &str| fields(&folder, &format!("{line} --ranks {ranks}"))["outputs"]["result"]["sum"].clone();
+        assert_eq!(sum("contract ...k,k->... T.tns x.tns"), 221.0);
+        assert_eq!(sum("contract i...,i T.tns x.tns"), 221.0);
+        assert_eq!(sum("contract ...,... A.tns x.tns"), 8.0);
+    }
+    let (status, _, stderr) = goalc(&folder, "contract ...k,k-> T.tns x.tns");
+    assert!(status == 1 && stderr.contains("the result has no `...`"), "{stderr}");
+}

@@ -140,6 +140,16 @@ fn multiply_adds_are_counted_as_executed() {
 }
 
 #[test]
+fn the_engine_broadcasts_as_numpy_does() {
+    let batch = Tensor::from_dense(&[2, 1, 2], vec![1i64, 2, 3, 4]).unwrap();
+    let rows = Tensor::from_dense(&[3, 2], vec![1i64, 0, 0, 1, 10, 10]).unwrap();
+    for einsum in ["...k,...k", "b...k,...k->b...", "bik,ik->bi"] {
+        let product = goalc::tensor::Engine::new().einsum(einsum, &[&batch, &rows]).unwrap();
+        assert_eq!((product.shape(), product.to_dense::<i64>().unwrap()), (&[2, 3][..], vec![1, 2, 30, 3, 4, 70]));
+    }
+}
+
+#[test]
 fn wrong_einsums_name_their_cause() {
     let matrix = Tensor::zeros(&[2, 3], DType::F64);
     let message = |einsum| contract(&Context::new(), einsum, &matrix, &matrix).unwrap_err().to_string();

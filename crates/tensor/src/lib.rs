@@ -8,5 +8,5 @@ pub mod storage;
 pub mod workers;
 
 pub use io::{FileFormat, ReadAs, ReadOptions};
-pub use kernel::{Context, Function, Label, Labelled, Method, Subscripts};
+pub use kernel::{Context, Einsum, Function, Label, Labelled, Method, Subscripts};
 pub use storage::{Assembly, DType, Element, Entries, Form, IndexSlice, Norm, Pattern, Summary, Tensor, TensorMap};

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use goalc::tensor::Program;
+use goalc::tensor::{Einsum, Program};
 use goalc::{Error, ErrorKind, Result};
 
 use crate::cli::args::kind::Kind;
@@ -15,7 +15,7 @@ use crate::cli::programs::evaluate::Running;
   goalc contract 'ijk,kl->ijl' A.tns B.mtx -o C.tns
   goalc contract 'ij,jk,ki->' A.mtx A.mtx A.mtx")]
 pub struct Arguments {
-    /// One letter for each index, such as 'ij,jk->ik'
+    /// One letter for each index, such as 'ij,jk->ik'; `...` stands for any other modes
     subscripts: String,
     /// A file for each operand
     #[arg(required = true, value_name = "TENSOR")]
@@ -33,13 +33,9 @@ pub fn run(Arguments { subscripts, operands, result, running }: Arguments, outpu
             "give them first, as in `goalc contract 'ij,jk->ik' A.mtx B.mtx`, or run a program with `goalc eval`";
         return Err(Error::new(ErrorKind::Usage, format!("{subscripts} stands where the subscripts belong: {advice}")));
     }
-    let program = Program::einsum(&subscripts)?;
-    let names = program.inputs();
-    if names.len() != operands.len() {
-        let mismatch = format!("`{subscripts}` takes {} operands, not {}", names.len(), operands.len());
-        return Err(Error::new(ErrorKind::Usage, mismatch));
-    }
-    let files = names.into_iter().map(str::to_owned).zip(operands).collect();
-    let written = Vec::from_iter(result.map(|path| (program.outputs()[0].clone(), path)));
-    running.run(&program, files, &written, output)
+    let einsum = Einsum::parse(&subscripts)?;
+    einsum.ensure_operands(operands.len())?;
+    let files = operands.into_iter().enumerate().map(|(number, path)| (format!("operand{number}"), path)).collect();
+    let written = Vec::from_iter(result.map(|path| ("result".to_owned(), path)));
+    running.run(&|orders| Program::from_subscripts(&einsum.for_orders(orders)?), files, &written, output)
 }

@@ -49,5 +49,7 @@ pub fn start_logging() {
     let level = std::env::var("GOALC_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(LevelFilter::WARN);
     let logger = tracing_subscriber::fmt().with_max_level(level).with_writer(io::stderr);
     // It would complain of a closed standard error on standard error, and panic.
-    logger.log_internal_errors(false).with_target(false).without_time().init();
+    let logger = logger.log_internal_errors(false).with_target(false).without_time();
+    // A Python process that calls the command may have a logger already.
+    let _ = logger.try_init();
 }

@@ -15,6 +15,9 @@ use crate::cli::args::planning::Planning;
 use crate::cli::args::reading::Reading;
 use crate::cli::process::output::Output;
 
+/// Makes the program for inputs with these numbers of modes, on which an einsum's `...` depends.
+pub type ProgramFor<'a> = &'a (dyn Fn(&[usize]) -> Result<Program> + Sync);
+
 #[derive(clap::Args)]
 pub struct Running {
     /// Show the steps on standard error, with estimated and actual sizes
@@ -64,7 +67,7 @@ impl Running {
     /// Runs a program on the named files, and writes some of its outputs.
     pub fn run(
         &self,
-        program: &Program,
+        program_for: ProgramFor,
         files: Vec<(String, PathBuf)>,
         written: &[(String, PathBuf)],
         output: Output,
@@ -76,13 +79,14 @@ impl Running {
         files.iter().try_for_each(|(_, path)| Kind::Tensor.expect(path))?;
         let options = self.spreading.options()?;
         if self.spreading.is_wanted() {
-            return self.run_on_ranks(program, &files, written, &options, output);
+            return self.run_on_ranks(program_for, &files, written, &options, output);
         }
         self.planning.start_threads()?;
         show_progress(true);
         let start = Instant::now();
         let entries = read_all(files, &self.reading)?;
         let read = start.elapsed();
+        let program = &program_for(&Vec::from_iter(entries.iter().map(|(_, input)| input.shape().len())))?;
 
         let (engine, inputs) = (self.planning.engine(), Inputs::assemble(program, entries)?);
         let mut plan = match &self.plan {

@@ -6,10 +6,10 @@ use std::time::Instant;
 
 use goalc::model::Machine;
 use goalc::runtime::{Communicator, Options};
-use goalc::tensor::{Program, Ranks, show_progress};
+use goalc::tensor::{Ranks, show_progress};
 use goalc::{Error, ErrorKind, Result};
 
-use super::evaluate::Running;
+use super::evaluate::{ProgramFor, Running};
 use super::report::Report;
 use crate::cli::args::values;
 use crate::cli::process::output::Output;
@@ -75,7 +75,7 @@ fn start_threads(world: &Communicator, wanted: Option<NonZeroUsize>) -> Result<r
 impl Running {
     pub fn run_on_ranks(
         &self,
-        program: &Program,
+        program_for: ProgramFor,
         files: &[(String, PathBuf)],
         written: &[(String, PathBuf)],
         options: &Options,
@@ -94,7 +94,7 @@ impl Running {
             options,
             |world| {
                 let _pool = start_threads(world, self.planning.threads)?;
-                let report = self.run_rank(world, program, files, written)?;
+                let report = self.run_rank(world, program_for, files, written)?;
                 if world.rank() == 0 { report.print(output) } else { Ok(()) }
             },
         )
@@ -103,7 +103,7 @@ impl Running {
     fn run_rank(
         &self,
         world: &Communicator,
-        program: &Program,
+        program_for: ProgramFor,
         files: &[(String, PathBuf)],
         written: &[(String, PathBuf)],
     ) -> Result<Report> {
@@ -111,7 +111,8 @@ impl Running {
         let read = |(name, path): &(String, PathBuf)| {
             Ok((name.clone(), ranks.read_share(path, &self.reading.options(path)?)?))
         };
-        let shares = files.iter().map(read).collect::<Result<_>>()?;
+        let shares = files.iter().map(read).collect::<Result<Vec<_>>>()?;
+        let program = &program_for(&Vec::from_iter(shares.iter().map(|(_, share)| share.shape().len())))?;
         let (read, start) = (ranks.slowest(start.elapsed())?, Instant::now());
 
         let inputs = engine.on(&mut ranks).assemble(program, shares)?;

@@ -5,9 +5,10 @@
 
 from . import _native
 from ._einsum import einsum
+from ._files import load, save
 from ._program import Program
 from ._schedule import CompiledSchedule, Schedule
-from ._tensor import Tensor, load, save
+from ._tensor import Tensor
 
 __all__ = ["CompiledSchedule", "Program", "Schedule", "Tensor", "einsum", "has_mpi", "load", "save"]
 __version__: str = _native.VERSION

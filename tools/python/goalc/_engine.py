@@ -1,4 +1,7 @@
-"""Plans and runs programs, in this process or on a world's ranks, and remembers the plans."""
+"""Plans and runs programs, in this process or on a communicator's ranks, and keeps the plans.
+
+`Program`, `einsum`, the operators of `Tensor` and `goalc.torch` all run through `Call`.
+"""
 
 from __future__ import annotations
 
@@ -11,10 +14,16 @@ from typing import NamedTuple, TypeAlias
 from . import _native
 from ._world import World
 
+# Enough for the different calls of a large loop. The least recently used are dropped.
 _MOST_PLANS = 512
+_MOST_PARSED_PROGRAMS = 256
+# An engine's workspace can be large, so only a few are kept.
+_MOST_SHARED_ENGINES = 4
+# The library's limit, which is more than any host has cores.
+_MOST_THREADS = 4096
 
 
-class Spread(NamedTuple):
+class Distributed(NamedTuple):
     """A distributed tensor. Its nonzeros were counted while all ranks were at hand."""
 
     world: World
@@ -22,23 +31,23 @@ class Spread(NamedTuple):
     nnz: int
 
     @classmethod
-    def of(cls, world: World, share: _native.Share, threads: int = 0) -> Spread:
+    def of(cls, world: World, share: _native.Share, threads: int = 0) -> Distributed:
         return cls(world, share, world.native.nnz(share, threads))
 
 
-Value: TypeAlias = _native.Tensor | Spread
+Value: TypeAlias = _native.Tensor | Distributed
 
 
 def outline(value: Value) -> _native.Tensor | _native.Share:
-    """What has the value's shape and type."""
-    return value.share if isinstance(value, Spread) else value
+    """The native object that knows the value's shape and type."""
+    return value.share if isinstance(value, Distributed) else value
 
 
 def thread_count(threads: int | None) -> int:
     if threads is None:
         return 0
-    if not 1 <= operator.index(threads) <= 4096:
-        raise ValueError(f"threads must be from 1 to 4096, not {threads}")
+    if not 1 <= operator.index(threads) <= _MOST_THREADS:
+        raise ValueError(f"threads must be from 1 to {_MOST_THREADS}, not {threads}")
     return threads
 
 
@@ -51,29 +60,33 @@ class Engine:
         if not drop >= 0:
             raise ValueError(f"drop must be a magnitude, not {drop}")
         size = memory if memory is None or isinstance(memory, str) else str(int(memory))
-        self.options, self.threads = (size, str(device), threads, drop), thread_count(threads)
+        self.options = (size, str(device), threads, drop)
+        self.threads = thread_count(threads)
         self.native = _native.Engine(size, str(device), self.threads, drop)
 
 
-shared_engine = functools.lru_cache(4)(Engine)
-"""For calls that have no `Program` to keep one. Workspace can be large, so only a few are kept."""
+shared_engine = functools.lru_cache(_MOST_SHARED_ENGINES)(Engine)
+"""For calls that have no `Program` to keep one."""
 
 
 class Source:
     """A parsed program, and a key to its plans."""
 
     def __init__(self, native: _native.Program) -> None:
-        self.native, self.inputs, self.outputs = native, tuple(native.inputs), tuple(native.outputs)
-        self.key = (native.text, self.outputs)
+        self.native = native
+        self.text = native.text
+        self.inputs = tuple(native.inputs)
+        self.outputs = tuple(native.outputs)
+        self.key = (self.text, self.outputs)
 
 
-@functools.lru_cache(256)
+@functools.lru_cache(_MOST_PARSED_PROGRAMS)
 def parsed(text: str) -> Source:
     return Source(_native.Program(text))
 
 
 def common_world(values: Iterable[Value], given: World | None) -> World | None:
-    worlds = {value.world for value in values if isinstance(value, Spread)} | ({given} if given else set())
+    worlds = {value.world for value in values if isinstance(value, Distributed)} | ({given} if given else set())
     if len(worlds) > 1:
         raise ValueError("the tensors are distributed over different communicators: gather() one of them")
     return worlds.pop() if worlds else None
@@ -83,7 +96,7 @@ _local_plans: dict[Hashable, _native.Plan] = {}
 _plans_lock = threading.Lock()
 
 
-def _remembered(plans: dict[Hashable, _native.Plan], key: Hashable, make: Callable[[], _native.Plan]) -> _native.Plan:
+def _cached_plan(plans: dict[Hashable, _native.Plan], key: Hashable, make: Callable[[], _native.Plan]) -> _native.Plan:
     plan = plans.get(key) or make()
     with _plans_lock:
         plans.pop(key, None)
@@ -104,23 +117,23 @@ class Call:
         self._engine, self._threads = engine.native, engine.threads
         self._world = world = common_world(inputs.values(), world)
         if world is None:
-            self._tensors = [(name, value) for name, value in named if not isinstance(value, Spread)]
-            self.plan = _remembered(_local_plans, key, lambda: self._engine.plan(source.native, self._tensors))
+            self._tensors = [(name, value) for name, value in named if not isinstance(value, Distributed)]
+            self.plan = _cached_plan(_local_plans, key, lambda: self._engine.plan(source.native, self._tensors))
         else:
             native = world.native
             self._shares = [
-                (name, value.share if isinstance(value, Spread) else native.share_out(value, engine.threads))
+                (name, value.share if isinstance(value, Distributed) else native.share_out(value, engine.threads))
                 for name, value in named
             ]
-            self.plan = _remembered(world.plans, key, lambda: native.plan(self._engine, source.native, self._shares))
+            self.plan = _cached_plan(world.plans, key, lambda: native.plan(self._engine, source.native, self._shares))
 
     def run(self) -> tuple[list[Value], str]:
-        """The outputs in order, and an account of the run."""
+        """The outputs in order, and the plan explained with the actual sizes."""
         if self._world is None:
-            tensors, account = self._engine.run(self.plan, self._tensors)
-            return list(tensors), account
-        shares, account = self._world.native.run(self._engine, self.plan, self._shares)
-        return [Spread.of(self._world, share, self._threads) for share in shares], account
+            tensors, explanation = self._engine.run(self.plan, self._tensors)
+            return list(tensors), explanation
+        shares, explanation = self._world.native.run(self._engine, self.plan, self._shares)
+        return [Distributed.of(self._world, share, self._threads) for share in shares], explanation
 
 
 def evaluate(text: str, inputs: Mapping[str, Value]) -> Value:

@@ -1,4 +1,4 @@
-"""goalc's tensors as NumPy and SciPy arrays."""
+"""The tensors of the compiled module as NumPy and SciPy arrays, without a copy where that is safe."""
 
 from typing import Any
 
@@ -6,6 +6,10 @@ import numpy as np
 
 from . import _native
 from ._importing import DTYPES, Array
+
+# CSR has a word for each row, used or not. A matrix with more rows than these allow is exported as COO.
+_MOST_EMPTY_ROWS = 2**27
+_MOST_ROWS_PER_ENTRY = 8
 
 
 def _bytes(memory: _native.Memory) -> Any:
@@ -21,19 +25,25 @@ def dense(tensor: _native.Tensor) -> Array:
     return np.ndarray(tensor.shape, dtype, _bytes(memory), strides=[stride * dtype.itemsize for stride in strides])
 
 
-def listed(tensor: _native.Tensor) -> tuple[tuple[int, ...], list[Array], Array]:
-    """The shape and the nonzeros, with indices as narrow as they are stored. The arrays may be read-only views."""
+def stored(tensor: _native.Tensor) -> tuple[list[Array], Array]:
+    """Read-only views of the stored entries, zeros included, with indices as narrow as they are stored."""
     modes, memory = tensor.coordinates()
     indices = [np.frombuffer(_bytes(mode), f"u{width}") for width, mode in modes]
-    values = np.frombuffer(_bytes(memory), DTYPES[tensor.dtype])
+    return indices, np.frombuffer(_bytes(memory), DTYPES[tensor.dtype])
+
+
+def nonzeros(tensor: _native.Tensor) -> tuple[list[Array], Array]:
+    """As `stored`, without the zeros."""
+    indices, values = stored(tensor)
     if tensor.nnz < len(values):
         kept = values != 0
         indices, values = [mode[kept] for mode in indices], values[kept]
-    return tuple(tensor.shape), indices, values
+    return indices, values
 
 
 def coordinates(tensor: _native.Tensor) -> tuple[Array, Array]:
-    shape, indices, values = listed(tensor)
+    shape = tuple(tensor.shape)
+    indices, values = nonzeros(tensor)
     coords = np.empty((len(shape), len(values)), np.int64 if max(shape, default=0) <= 2**63 else np.uint64)
     for row, mode in zip(coords, indices, strict=True):
         row[:] = mode
@@ -44,12 +54,12 @@ def scipy_array(tensor: _native.Tensor) -> Any:
     """SciPy sorts and changes its arrays in place, so they are copies."""
     import scipy.sparse
 
-    shape, indices, values = listed(tensor)
+    shape = tuple(tensor.shape)
+    indices, values = nonzeros(tensor)
     if not shape:
         raise ValueError("SciPy has no sparse array of order 0: use item()")
     index_type = np.int32 if max(*shape, len(values)) < 2**31 else np.int64
-    # CSR has a word for each row, used or not.
-    if len(shape) != 2 or shape[0] > 2**27 + 8 * len(values):
+    if len(shape) != 2 or shape[0] > _MOST_EMPTY_ROWS + _MOST_ROWS_PER_ENTRY * len(values):
         return scipy.sparse.coo_array((values.copy(), tuple(mode.astype(index_type) for mode in indices)), shape=shape)
     rows, columns = indices
     if (rows[1:] < rows[:-1]).any():

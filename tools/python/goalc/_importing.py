@@ -1,4 +1,8 @@
-"""Other libraries' arrays into goalc's. None of those libraries is imported here: their arrays show that they were."""
+"""Turns other libraries' arrays into tensors of the compiled module, and refuses those whose meaning would be lost.
+
+`unpack` takes the NumPy arrays out of any operand, and `lend` makes a tensor of them. No other library is imported
+here: if an operand is one of its arrays, it is in `sys.modules` already.
+"""
 
 import sys
 from collections.abc import Sequence
@@ -57,15 +61,11 @@ def _cast(values: Array, dtype: np.dtype[Any] | None) -> Array:
 
 def _listed_scipy(matrix: Any) -> Listed:
     form = matrix.format
-    if form in ("csr", "csc") and len(shape := matrix.shape) == 2 and matrix.data.dtype.kind != "b":
+    if form in ("csr", "csc") and len(shape := matrix.shape) == 2:
         if form == "csr":
             return Listed(shape, (matrix.indptr, matrix.indices), matrix.data, 0)
         return Listed(shape, (matrix.indices, matrix.indptr), matrix.data, 1)
     entries = matrix.tocoo(copy=False)
-    if entries.dtype.kind == "b":
-        # Duplicates of True add up to True.
-        entries = entries.copy()
-        entries.sum_duplicates()
     return Listed(entries.shape, getattr(entries, "coords", None) or (entries.row, entries.col), entries.data)
 
 
@@ -90,20 +90,66 @@ def listed_fibres(shape: Sequence[int], indices: Array, values: Array) -> Listed
     return Listed(shape, [*indices[:, entry], *within], values.reshape(-1))
 
 
+def _is_torch(operand: Any) -> bool:
+    return isinstance(operand, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def needs_gradient(operand: Any) -> bool:
+    """Whether PyTorch's autograd would follow this operand through an operation of its own."""
+    return (
+        getattr(operand, "requires_grad", False) is True
+        and _is_torch(operand)
+        and bool(sys.modules["torch"].is_grad_enabled())
+    )
+
+
+def ensure_detached(operand: Any, what: str) -> None:
+    if needs_gradient(operand):
+        raise TypeError(
+            f"{what} requires a gradient, and autograd cannot follow it here: use goalc.torch.einsum, "
+            "or detach() it if it needs none or you take gradients with Program.gradient"
+        )
+
+
+def ensure_unmasked(operand: Any) -> None:
+    """NumPy's conversions would drop the mask of an array, also within a list, and use the values that it hides."""
+    masked = sys.modules.get("numpy.ma")
+    if masked is None:
+        return
+    if isinstance(operand, list | tuple):
+        if any(issubclass(kind, list | tuple | masked.MaskedArray) for kind in set(map(type, operand))):
+            for item in operand:
+                ensure_unmasked(item)
+    elif isinstance(operand, masked.MaskedArray) and masked.is_masked(operand):
+        raise TypeError("tensors have no masked values: say what they stand for, as in `array.filled(0)`")
+
+
+def is_matrix(operand: Any) -> bool:
+    """Whether the operand's own `*` is the matrix product."""
+    return isinstance(operand, (np.matrix, getattr(sys.modules.get("scipy.sparse"), "spmatrix", ())))
+
+
+def type_name(operand: Any, unpacked: Array | Listed) -> str:
+    """The name of an operand's type in NumPy or, like `bfloat16`, in PyTorch."""
+    return str(operand.dtype).removeprefix("torch.") if _is_torch(operand) else unpacked.dtype.name
+
+
 def unpack(operand: Any) -> Array | Listed:
     """Any operand as NumPy arrays, which share its memory where they can."""
-    if type(operand) is np.ndarray:
+    if type(operand) is np.ndarray or type(operand) is Listed:
         return operand
     if (scipy := sys.modules.get("scipy.sparse")) and scipy.issparse(operand):
         return _listed_scipy(operand)
-    if (torch := sys.modules.get("torch")) and isinstance(operand, torch.Tensor):
-        if operand.layout == torch.strided:
+    if _is_torch(operand):
+        if operand.layout == sys.modules["torch"].strided:
             return numpy_of_torch(operand)
         entries = operand.detach().to_sparse()
         return listed_fibres(entries.shape, numpy_of_torch(entries._indices()), numpy_of_torch(entries._values()))
     if isinstance(operand, getattr(sys.modules.get("sparse"), "SparseArray", ())):
         return _listed_pydata(operand)
-    return np.asarray(operand)
+    array = np.asarray(operand)
+    ensure_unmasked(operand)
+    return array
 
 
 def entries_of(listed: Listed, dtype: np.dtype[Any] | None = None) -> _native.Entries:
@@ -119,7 +165,9 @@ def entries_of(listed: Listed, dtype: np.dtype[Any] | None = None) -> _native.En
 def lend(array: Array | Listed, threads: int, dtype: np.dtype[Any] | None = None) -> _native.Tensor:
     """A tensor that may read the array in place. `dtype` is for values of a type that goalc lacks."""
     if isinstance(array, Listed):
-        return entries_of(array, dtype).assemble(threads)
+        summed = entries_of(array, dtype).assemble(threads)
+        # Duplicates of True add up to True.
+        return summed.nonzero() if array.dtype.kind == "b" else summed
     # The buffer protocol is of no use for a scalar.
     order, array = array.ndim, array if array.ndim else array.reshape(1)
     tensor = _native.Tensor.lent(array, order) if array.dtype in NAMES else None

@@ -1,4 +1,4 @@
-"""A tensor's operators, each written as a program, so that they work alike on one process and on many."""
+"""The operators of `Tensor`, each written as a program, so that they work alike on one process and on many."""
 
 import operator
 from collections.abc import Iterator, Sequence
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ._engine import Value, evaluate, outline
+from ._engine import Distributed, Value, evaluate, outline
 from ._importing import DTYPES, Listed, lend
 
 
@@ -31,6 +31,14 @@ def unary(function: str, value: Value) -> Value:
 def binary(symbol: str, a: Value, b: Value) -> Value:
     out, left, right = map(",".join, _broadcast(outline(a).shape, outline(b).shape))
     return evaluate(f"result[{out}] = a[{left}] {symbol} b[{right}]", {"a": a, "b": b})
+
+
+def converted(value: Value, dtype: str) -> Value:
+    if not isinstance(value, Distributed):
+        return value.cast(dtype)
+    modes = _broadcast(value.share.shape)[0]
+    declaration = f"input a[{','.join('?' for _ in modes)}]: {dtype}"
+    return evaluate(f"{declaration}; result[{','.join(modes)}] = a[{','.join(modes)}]", {"a": value})
 
 
 def power(value: Value, exponent: int) -> Value:

@@ -1,4 +1,4 @@
-"""Tensor programs."""
+"""`goalc.Program`: a program of the tensor language with its options, and its gradient. `_engine` plans and runs it."""
 
 from __future__ import annotations
 
@@ -8,8 +8,10 @@ from typing import Any
 
 from . import _native
 from ._engine import Call, Engine, Source, Value, outline
-from ._tensor import Operand, Path, Tensor, optional_world, value_of, wrap
-from ._world import Comm
+from ._files import Path
+from ._importing import ensure_detached
+from ._tensor import Operand, Tensor, value_of, wrap
+from ._world import Comm, optional_world
 
 
 def _names(names: str | Iterable[str]) -> list[str]:
@@ -44,7 +46,7 @@ class Program:
         self._source = Source(native if outputs is None else native.with_outputs(_names(outputs)))
         self._engine = Engine(memory, device, threads, drop)
         self._world = optional_world(comm)
-        self._account: str | None = None
+        self._explanation: str | None = None
 
     @classmethod
     def load(cls, path: Path, *, function: str | None = None, **options: Any) -> Program:
@@ -70,13 +72,15 @@ class Program:
 
     def __call__(self, /, **inputs: Operand) -> dict[str, Tensor]:
         """Runs the program, and returns its outputs by name."""
-        results, self._account = Call(self._source, self._values(inputs), self._engine, self._world).run()
+        for name, operand in inputs.items():
+            ensure_detached(operand, f"the input `{name}`")
+        results, self._explanation = Call(self._source, self._values(inputs), self._engine, self._world).run()
         return dict(zip(self.outputs, map(wrap, results), strict=True))
 
     def explain(self, /, **inputs: Operand) -> str:
         """The plan for these inputs, without running it. Without inputs, the last run's, with the actual sizes."""
-        if not inputs and self._account is not None:
-            return self._account
+        if not inputs and self._explanation is not None:
+            return self._explanation
         if not inputs and self.inputs:
             raise ValueError("the program has not run: give explain() the inputs to plan for")
         return Call(self._source, self._values(inputs), self._engine, self._world).plan.explain()
@@ -105,7 +109,7 @@ class Program:
         native = self._source.native.gradient(wanted, {name: (kind.shape, kind.dtype) for name, kind in kinds.items()})
         result = object.__new__(type(self))
         result._source, result._engine = Source(native), Engine(*self._engine.options)
-        result._world, result._account = self._world, None
+        result._world, result._explanation = self._world, None
         return result
 
     def __getstate__(self) -> dict[str, Any]:
@@ -121,7 +125,7 @@ class Program:
         Program.__init__(self, **state)
 
     def __str__(self) -> str:
-        return self._source.key[0]
+        return self._source.text
 
     def __repr__(self) -> str:
         return f"<goalc.Program: {', '.join(self.inputs)} -> {', '.join(self.outputs)}>"

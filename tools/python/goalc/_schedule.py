@@ -1,4 +1,4 @@
-"""Schedules of group communication."""
+"""`goalc.Schedule`: a schedule in GOAL to prove, optimise, simulate or draw, or to compile and run over MPI."""
 
 from __future__ import annotations
 
@@ -12,8 +12,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from . import _native
-from ._importing import Array
-from ._tensor import Path
+from ._files import Path
+from ._importing import Array, ensure_unmasked
+from ._warnings import warn
 from ._world import Comm, World, world_of
 
 Parameter: TypeAlias = int | str | Iterable[int] | DTypeLike
@@ -25,6 +26,11 @@ def _written(value: Any) -> str:
     if isinstance(value, type | np.dtype):
         return f"{np.dtype(value).kind}{8 * np.dtype(value).itemsize}"
     return str([operator.index(item) for item in value] if isinstance(value, Iterable) else operator.index(value))
+
+
+def _warn_of(messages: Iterable[str]) -> None:
+    for message in messages:
+        warn(message)
 
 
 class _Svg(str):
@@ -71,6 +77,7 @@ class Schedule:
     def check(self) -> dict[str, Any]:
         """Proves that it finishes and computes what it claims, or raises `ValueError`. As `goalc check --json`."""
         totals, report = json.loads(self._native.check())
+        _warn_of(report["warnings"])
         return {**totals, **report}
 
     def optimize(self, passes: Iterable[str] | None = None) -> Schedule:
@@ -78,8 +85,11 @@ class Schedule:
         names = passes.split(",") if isinstance(passes, str) else None if passes is None else list(passes)
         result = object.__new__(type(self))
         result._native, report = self._native.optimize(names)
-        result.report = json.loads(report)
-        result._name, result._ranks = f"{self._name}, optimised", json.loads(report)["after"]["ranks"]
+        fields = json.loads(report)
+        _warn_of(fields["warnings"])
+        result.report = fields
+        result._name = f"{self._name}, optimised"
+        result._ranks = fields["after"]["ranks"]
         return result
 
     def simulate(self) -> dict[str, Any]:
@@ -98,7 +108,9 @@ class Schedule:
         world = world_of(comm)
         if self._ranks not in (None, world.size):
             raise ValueError(f"this schedule is for {self._ranks} ranks, but there are {world.size}")
-        return CompiledSchedule(world, world.native.load(self._native, optimize))
+        loaded, warnings = world.native.load(self._native, optimize)
+        _warn_of(warnings)
+        return CompiledSchedule(world, loaded)
 
     def run(self, comm: Comm, /, **buffers: Array) -> None:
         """Compiles it and runs it once."""
@@ -127,5 +139,7 @@ class CompiledSchedule:
 
     def run(self, /, **buffers: Array) -> None:
         """Runs on contiguous arrays, in place, which are given under the schedule's names. All ranks must call this."""
+        for array in buffers.values():
+            ensure_unmasked(array)
         arrays = [(name, array if getattr(array, "ndim", 1) else array[None]) for name, array in buffers.items()]
         self._world.native.execute(self._loaded, arrays)

@@ -1,4 +1,7 @@
-"""goalc's side of an mpi4py communicator."""
+"""What goalc keeps for each mpi4py communicator: its own communicator over those ranks, and their plans.
+
+mpi4py is imported only when a call is given a communicator.
+"""
 
 import functools
 import sys
@@ -60,3 +63,7 @@ def world_of(comm: Comm) -> World:
         world = World(comm)
         comm.Set_attr(_key(), world)
     return world
+
+
+def optional_world(comm: Comm | None) -> World | None:
+    return None if comm is None else world_of(comm)

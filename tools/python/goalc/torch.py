@@ -13,13 +13,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from . import _exporting, _native
-from ._engine import Call, Engine, Source, Spread, parsed, shared_engine
+from . import _einsum, _exporting, _native
+from ._engine import Call, Distributed, Engine, Source, shared_engine
 from ._importing import Array, Listed, lend, listed_fibres, numpy_of_torch
-from ._subscripts import from_sublists, product
-from ._tensor import Operand, value_of
+from ._tensor import Operand, Tensor
 
 __all__ = ["einsum"]
+
+# A model's different einsums are differentiated once, if it has no more than this many.
+_MOST_KEPT_GRADIENTS = 256
 
 
 @dataclass
@@ -35,11 +37,11 @@ class _Pattern:
 
     def values(self, tensor: _native.Tensor, threads: int) -> Array:
         """The values here of a tensor that is zero elsewhere. Adding stored zeros lines them up."""
-        _, indices, values = _exporting.listed(tensor)
+        indices, values = _exporting.nonzeros(tensor)
         _, places, zeros, _ = listed_fibres(self.shape, self.indices, np.zeros(self.values_shape, values.dtype))
         both = [np.concatenate([own, found.astype(own.dtype)]) for own, found in zip(places, indices, strict=True)]
-        memory: Any = lend(Listed(self.shape, both, np.concatenate([zeros, values])), threads).coordinates()[1]
-        return np.frombuffer(memory, values.dtype).reshape(self.values_shape)
+        _, aligned = _exporting.stored(lend(Listed(self.shape, both, np.concatenate([zeros, values])), threads))
+        return aligned.reshape(self.values_shape)
 
 
 @dataclass
@@ -51,11 +53,10 @@ class _Step:
     variables: dict[str, _Pattern | None]
     constants: dict[str, _native.Tensor]
     outputs: list[_Pattern | None]
-    dtypes: list[torch.dtype | None]
+    dtypes: list[torch.dtype]
     device: torch.device
-    finds_pattern: bool = False
-    """Whether the one output is to be sparse, wherever its nonzeros turn out to lie."""
     kinds: dict[str, tuple[tuple[int, ...], str]] = field(default_factory=dict)
+    """The shape and type of each input of the last run, for which the gradient is written."""
 
     def run(self, values: tuple[torch.Tensor, ...]) -> list[torch.Tensor]:
         inputs, threads = dict(self.constants), self.engine.threads
@@ -63,17 +64,12 @@ class _Step:
             inputs[name] = pattern.tensor(array, threads) if pattern else lend(array, threads)
         self.kinds = {name: (tuple(tensor.shape), tensor.dtype) for name, tensor in inputs.items()}
         results = [
-            result for result in Call(self.source, inputs, self.engine).run()[0] if not isinstance(result, Spread)
+            result for result in Call(self.source, inputs, self.engine).run()[0] if not isinstance(result, Distributed)
         ]
-        if self.finds_pattern:
-            shape, indices, found = _exporting.listed(results[0])
-            coords, found = _exporting.coordinates(lend(Listed(shape, indices, found), threads))
-            self.outputs, arrays = [_Pattern(tuple(shape), coords, found.shape)], [found]
-        else:
-            arrays = [
-                pattern.values(result, threads) if pattern else _exporting.dense(result)
-                for result, pattern in zip(results, self.outputs, strict=True)
-            ]
+        arrays = [
+            pattern.values(result, threads) if pattern else _exporting.dense(result)
+            for result, pattern in zip(results, self.outputs, strict=True)
+        ]
         tensors = [torch.from_numpy(array.copy()) for array in arrays]
         return [tensor.to(self.device, dtype) for tensor, dtype in zip(tensors, self.dtypes, strict=True)]
 
@@ -99,7 +95,7 @@ class _Step:
         )
 
 
-@functools.lru_cache(256)
+@functools.lru_cache(_MOST_KEPT_GRADIENTS)
 def _gradient(
     source: Source,
     wanted: tuple[tuple[str, str | None], ...],
@@ -137,6 +133,59 @@ class _Run(torch.autograd.Function):  # type: ignore[misc]
 _apply: Any = _Run.apply
 
 
+def _is_mask(operand: torch.Tensor | Tensor) -> bool:
+    """Whether an operand says where a product is zero, whatever values the operands take in training."""
+    if isinstance(operand, Tensor):
+        return operand.is_sparse or operand.dtype == bool
+    return bool(operand.layout != torch.strided or operand.dtype == torch.bool)
+
+
+def _indicator(mask: Tensor) -> Listed:
+    """1 at each stored entry of a sparse tensor, or at each true one of a Boolean tensor."""
+    indices, values = (_exporting.nonzeros if mask.dtype == bool else _exporting.stored)(mask._whole())
+    return Listed(mask.shape, indices, np.ones(len(values), np.float32))
+
+
+def _result_pattern(
+    product: _native.Einsum,
+    operands: list[torch.Tensor | Tensor],
+    variables: dict[str, _Pattern | None],
+    memory: int | str | None,
+    threads: int,
+) -> _Pattern:
+    """The entries of the result that have a term at which every mask has an entry."""
+    inputs, output = product.inputs, product.output
+    masks = [number for number, operand in enumerate(operands) if _is_mask(operand)]
+    if len(masks) == 1 and inputs[masks[0]] == output and operands[masks[0]].dtype is not torch.bool:
+        # Scores on a graph's edges have the graph's pattern.
+        own = variables.get(f"operand{masks[0]}")
+        if own and len(own.values_shape) == 1:
+            return own
+
+    factors: list[tuple[Listed | Array, list[int]]] = [(_indicator(Tensor(operands[n])), inputs[n]) for n in masks]
+    masked = {label for _, labels in factors for label in labels}
+    for label, extent in zip(output, product.shape, strict=True):
+        if label not in masked:
+            factors.append((np.ones(extent, np.float32), [label]))
+    numbers = {label: number for number, label in enumerate(sorted(masked.union(output)))}
+    arguments = [part for factor, labels in factors for part in (factor, [numbers[label] for label in labels])]
+    # All terms are positive, so none cancel.
+    counts = _einsum.einsum(*arguments, [numbers[label] for label in output], memory=memory, threads=threads)
+    # Assembling the entries again sorts them.
+    coords, values = _exporting.coordinates(lend(Listed(counts.shape, *_exporting.nonzeros(counts._whole())), threads))
+    return _Pattern(counts.shape, coords, values.shape)
+
+
+def _result_type(operands: list[torch.Tensor | Tensor]) -> torch.dtype:
+    """PyTorch's promotion of the types that the operands came in. A product of integers or Booleans is `int64`."""
+    types = [
+        getattr(torch, operand._given_type or operand.dtype.name) if isinstance(operand, Tensor) else operand.dtype
+        for operand in operands
+    ]
+    inexact = [dtype for dtype in types if dtype.is_floating_point or dtype.is_complex]
+    return functools.reduce(torch.promote_types, inexact) if inexact else torch.int64
+
+
 def einsum(
     subscripts: str | Operand,
     /,
@@ -149,41 +198,35 @@ def einsum(
     """As `goalc.einsum`, from PyTorch tensors to one that autograd can differentiate. Other operands are constants.
 
     A sparse operand's gradient is sparse, and is computed only at its stored entries. The result is dense, or with
-    `layout=torch.sparse_coo` holds only its nonzeros. `device` is where goalc computes; the result lies with the
-    first PyTorch operand.
+    `layout=torch.sparse_coo` has the pattern that the sparse and the Boolean operands give it, zeros included.
+    `device` is where goalc computes; the result lies with the first PyTorch operand.
     """
     if not isinstance(subscripts, str):
-        subscripts, operands = from_sublists((subscripts, *operands))
+        subscripts, operands = _einsum.from_sublists((subscripts, *operands))
     if layout not in (torch.strided, torch.sparse_coo):
         raise ValueError(f"layout must be torch.strided or torch.sparse_coo, not {layout}")
     engine = shared_engine(memory, device, threads or torch.get_num_threads())
+    tensors = [operand if isinstance(operand, torch.Tensor) else Tensor(operand) for operand in operands]
     variables: dict[str, _Pattern | None] = {}
-    constants, values, shapes = {}, [], []
-    for number, operand in enumerate(operands):
+    constants, values = {}, []
+    for number, tensor in enumerate(tensors):
         name = f"operand{number}"
-        if not isinstance(operand, torch.Tensor):
-            value = value_of(operand, engine.threads)
-            if isinstance(value, Spread):
-                raise TypeError("autograd takes no distributed tensor: call gather() on all ranks first")
-            constants[name] = operand = value.owned()
-        elif operand.layout == torch.strided:
+        if isinstance(tensor, Tensor):
+            constants[name] = tensor._whole()
+        elif tensor.layout == torch.strided:
             variables[name] = None
-            values.append(operand)
+            values.append(tensor)
         else:
-            entries = (operand if operand.is_sparse else operand.to_sparse()).coalesce()
+            entries = (tensor if tensor.is_sparse else tensor.to_sparse()).coalesce()
             values.append(entries.values())
-            variables[name] = _Pattern(tuple(operand.shape), numpy_of_torch(entries.indices()), values[-1].shape)
-        shapes.append(tuple(operand.shape))
-    _, out, _, text = product(subscripts, tuple(shapes))
-    is_sparse = layout == torch.sparse_coo and len(out) > 0
-    # goalc widens the types that it lacks, and PyTorch's own rule brings them back.
-    dtype = functools.reduce(torch.promote_types, [value.dtype for value in values]) if not constants else None
-    if dtype is not None and not (dtype.is_floating_point or dtype.is_complex):
-        dtype = None
+            variables[name] = _Pattern(tuple(tensor.shape), numpy_of_torch(entries.indices()), values[-1].shape)
+    product = _einsum.parsed_einsum(subscripts, tuple(tuple(tensor.shape) for tensor in tensors))
+    is_sparse = layout == torch.sparse_coo and len(product.shape) > 0
+    pattern = _result_pattern(product, tensors, variables, memory, engine.threads) if is_sparse else None
     place = values[0].device if values else torch.device("cpu")
-    step = _Step(parsed(text), engine, variables, constants, [None], [dtype], place, is_sparse)
+    step = _Step(_einsum.program_of(product), engine, variables, constants, [pattern], [_result_type(tensors)], place)
     result: torch.Tensor = _apply(step, *values)[0]
-    if pattern := step.outputs[0]:
-        indices = torch.from_numpy(pattern.indices).to(place)
+    if pattern:
+        indices = torch.tensor(pattern.indices, device=place)
         return torch.sparse_coo_tensor(indices, result, pattern.shape, is_coalesced=True, check_invariants=False)
     return result

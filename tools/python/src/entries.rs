@@ -1,4 +1,5 @@
-//! Sparse arrays on their way in.
+//! Sparse arrays on their way from Python: the index and value arrays of COO, CSR or CSC, checked and copied into
+//! goalc's entries. `_importing.py` takes them out of each library's objects.
 
 use goalc::Result;
 use goalc::schedule::{Element, ElementType};
@@ -24,7 +25,7 @@ pub struct Entries {
 trait Index: Element + TryInto<u64> + TryFrom<usize> {}
 impl<I: Element + TryInto<u64> + TryFrom<usize>> Index for I {}
 
-/// The index of each entry.
+/// The index of each entry, from the positions at which each index's entries start.
 fn expanded<I: Index>(starts: &[I], most_entries: usize) -> Result<Vec<I>> {
     let wrong = || usage("the index pointers must rise from 0 to at most the number of entries");
     let mut indices = Vec::with_capacity(most_entries);
@@ -51,11 +52,14 @@ impl Entries {
 
     fn with_indices<I: Index>(&self) -> Result<core::Entries> {
         let spans = Vec::from_iter(self.indices.iter().filter_map(Array::packed::<I>));
-        let (mut indices, mut count) = (Vec::from_iter(spans.iter().map(AsRef::as_ref)), self.values.0.item_count());
-        let long;
+        let mut indices = Vec::from_iter(spans.iter().map(AsRef::as_ref));
+        let mut count = self.values.0.item_count();
+        let uncompressed;
         if let Some(mode) = self.compressed {
-            long = expanded(indices[mode], count)?;
-            (indices[mode], count) = (&long, long.len());
+            uncompressed = expanded(indices[mode], count)?;
+            indices[mode] = &uncompressed;
+            // SciPy's arrays may have room to spare after the last entry.
+            count = uncompressed.len();
             indices.iter_mut().for_each(|indices| *indices = &indices[..count.min(indices.len())]);
         }
         let entries = self.values.element().and_then(|element| {

@@ -1,4 +1,4 @@
-//! goalc's errors as Python's exceptions.
+//! Turns goalc's errors into Python's exceptions, by their kind.
 
 use goalc::ErrorKind;
 use pyo3::PyErr;

@@ -1,6 +1,7 @@
 //! `goalc._native`, the compiled part of the Python package. `goalc/_native.pyi` describes it, and the package's Python
 //! modules make it pleasant to use.
 
+mod einsum;
 mod entries;
 mod error;
 mod memory;
@@ -8,6 +9,7 @@ mod program;
 mod schedule;
 mod tensor;
 mod threads;
+mod warnings;
 #[cfg(feature = "mpi")]
 mod world;
 
@@ -24,11 +26,12 @@ mod _native {
     use super::world::{Loaded, Share, World};
     #[pymodule_export]
     use super::{
+        einsum::Einsum,
         entries::Entries,
         memory::Memory,
         program::{Engine, Plan, Program, contraction_path},
         schedule::{Schedule, library},
-        tensor::{Tensor, contract},
+        tensor::Tensor,
     };
 
     #[pymodule_export]

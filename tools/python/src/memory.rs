@@ -11,6 +11,9 @@ use pyo3::buffer::PyUntypedBuffer;
 use pyo3::ffi;
 use pyo3::prelude::*;
 
+/// This machine's byte order, in the notation of Python's `struct`.
+const NATIVE_ORDER: u8 = if cfg!(target_endian = "little") { b'<' } else { b'>' };
+
 /// A Python array of at least one dimension. It stays alive, and where it is, for as long as a clone of this does.
 #[derive(Clone)]
 pub struct Array(pub Arc<PyUntypedBuffer>);
@@ -26,7 +29,11 @@ impl FromPyObject<'_, '_> for Array {
 impl Array {
     /// The type of its elements, if goalc has it and they are aligned and in this machine's byte order.
     pub fn element(&self) -> Option<ElementType> {
-        let (element, alignment) = match (self.0.format().to_bytes(), self.0.item_size()) {
+        // Arrays from files often spell out the byte order, even where it is this machine's.
+        let code = match self.0.format().to_bytes() {
+            [b'@' | b'=' | b'^' | NATIVE_ORDER, code @ ..] | code => code,
+        };
+        let (element, alignment) = match (code, self.0.item_size()) {
             (b"B", 1) => (ElementType::U8, 1),
             (b"i" | b"l", 4) => (ElementType::I32, 4),
             (b"I" | b"L", 4) => (ElementType::U32, 4),

@@ -1,4 +1,4 @@
-//! Programs, their plans, and the engine of one process.
+//! Programs, their plans, and the engine of one process. `_engine.py` keeps the plans, and `world` runs them on ranks.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -12,6 +12,11 @@ use pyo3::prelude::*;
 use crate::error::{exception, usage};
 use crate::tensor::Tensor;
 use crate::threads;
+
+/// A plan's peak memory counts as work too, as one entry for this many bytes.
+const BYTES_PER_ENTRY: f64 = 8.0;
+/// The multiply-adds that are assumed for each entry of an input, in case the plan was made for far fewer entries.
+const WORK_PER_INPUT_ENTRY: f64 = 16.0;
 
 #[pyclass(frozen, module = "goalc._native")]
 pub struct Program(pub core::Program);
@@ -30,7 +35,7 @@ impl Program {
             false if function.is_some() => Err(usage("only an MLIR file has functions to choose from")),
             false => core::Program::read(&path),
         };
-        threads::apart(py, 1, read).map(Self)
+        threads::on_pool(py, 1, read).map(Self)
     }
 
     fn with_outputs(&self, names: Vec<String>) -> PyResult<Self> {
@@ -115,13 +120,16 @@ impl Engine {
 
     fn plan(&self, py: Python<'_>, program: &Program, inputs: Named<'_>) -> PyResult<Plan> {
         let (engine, program, inputs) = (self.engine.clone(), program.0.clone(), deferred(&inputs));
-        threads::apart(py, self.threads, move || engine.plan(&program, &inputs())).map(Plan)
+        threads::on_pool(py, self.threads, move || engine.plan(&program, &inputs())).map(Plan)
     }
 
     fn run(&self, py: Python<'_>, plan: &Plan, inputs: Named<'_>) -> PyResult<(Vec<Tensor>, String)> {
-        // The plan may have been made for fewer entries than these.
         let entries: f64 = inputs.iter().map(|(_, tensor)| tensor.get().0.stored() as f64).sum();
-        let size = plan.0.multiply_adds().max(plan.0.peak_bytes() as f64 / 8.0).max(16.0 * entries);
+        let size = plan
+            .0
+            .multiply_adds()
+            .max(plan.0.peak_bytes() as f64 / BYTES_PER_ENTRY)
+            .max(WORK_PER_INPUT_ENTRY * entries);
         // A GPU's first call compiles kernels.
         let size = if self.device == Device::Cpu { size } else { f64::INFINITY };
         let (engine, plan, inputs) = (self.engine.clone(), plan.0.clone(), deferred(&inputs));
@@ -148,6 +156,7 @@ pub fn contraction_path(
 ) -> PyResult<(Vec<[usize; 2]>, Vec<String>)> {
     let search = time.into_iter().fold(NetworkSearch::new().seed(seed), NetworkSearch::time);
     let search = max_elements.into_iter().fold(search, NetworkSearch::max_elements);
-    let plan = threads::apart(py, threads, move || search.plan(&Network::new(&network.0, &network.1, &network.2)?))?;
+    let (inputs, output, sizes) = network;
+    let plan = threads::on_pool(py, threads, move || search.plan(&Network::new(&inputs, &output, &sizes)?))?;
     Ok((plan.path().to_vec(), plan.sliced().to_vec()))
 }

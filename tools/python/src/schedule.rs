@@ -32,7 +32,7 @@ impl Schedule {
         work: impl FnOnce(&core::Schedule, &Machine) -> Result<T> + Send + 'static,
     ) -> PyResult<T> {
         let Self { template, mut instance, machine } = self.clone();
-        threads::apart(py, 1, move || {
+        threads::on_pool(py, 1, move || {
             if let Some(machine) = &machine {
                 instance = instance.clone().hosts(machine.placement(template.num_ranks(&instance)?));
             }
@@ -45,12 +45,12 @@ impl Schedule {
 impl Schedule {
     #[staticmethod]
     fn parse(py: Python<'_>, text: String) -> PyResult<Self> {
-        threads::apart(py, 1, || Template::parse("schedule", text)).map(Self::new)
+        threads::on_pool(py, 1, || Template::parse("schedule", text)).map(Self::new)
     }
 
     #[staticmethod]
     fn open(py: Python<'_>, name: PathBuf) -> PyResult<Self> {
-        threads::apart(py, 1, || Template::open(name)).map(Self::new)
+        threads::on_pool(py, 1, || Template::open(name)).map(Self::new)
     }
 
     fn given(

@@ -1,13 +1,14 @@
-//! Tensors of one process, and their products.
+//! Tensors of one process: views of Python's arrays on the way in, and views of their storage on the way out.
+//! `_importing.py` and `_exporting.py` are the other halves.
 
 use std::path::PathBuf;
 
 use goalc::Result;
 use goalc::schedule::ElementType;
-use goalc::tensor::{self as core, Context, DType, Form, IndexSlice, Label, ReadOptions};
+use goalc::tensor::{self as core, Context, DType, Form, Function, IndexSlice, ReadAs, ReadOptions};
 use pyo3::prelude::*;
 
-use crate::error::{exception, usage};
+use crate::error::exception;
 use crate::memory::{Array, Memory};
 use crate::threads;
 
@@ -32,7 +33,8 @@ pub(crate) use with_type;
 pub struct Tensor(pub core::Tensor);
 
 impl Tensor {
-    fn pass<T: Send + 'static>(
+    /// Runs work that visits so many entries of this tensor once.
+    fn visit<T: Send + 'static>(
         &self,
         py: Python<'_>,
         entries: f64,
@@ -66,8 +68,20 @@ fn listed(tensor: &core::Tensor) -> (Vec<(usize, &[u8])>, &[u8]) {
     (bytes.collect(), values)
 }
 
-pub fn read_options(dtype: Option<&str>, index_base: Option<u64>) -> PyResult<ReadOptions> {
-    Ok(ReadOptions::new().index_base(index_base).dtype(dtype.map(str::parse).transpose().map_err(exception)?))
+/// The keywords of `goalc.load`.
+#[derive(FromPyObject)]
+pub struct Reading {
+    dtype: Option<String>,
+    index_bases: Vec<u64>,
+    read_as: Option<String>,
+}
+
+impl Reading {
+    pub fn options(&self) -> PyResult<ReadOptions> {
+        let dtype = self.dtype.as_deref().map(str::parse::<DType>).transpose().map_err(exception)?;
+        let read_as = self.read_as.as_deref().map(str::parse::<ReadAs>).transpose().map_err(exception)?;
+        Ok(ReadOptions::new().dtype(dtype).index_bases(&self.index_bases).read_as(read_as))
+    }
 }
 
 #[pymethods]
@@ -85,13 +99,13 @@ impl Tensor {
     }
 
     #[staticmethod]
-    fn read(py: Python<'_>, path: PathBuf, dtype: Option<&str>, index_base: Option<u64>) -> PyResult<Self> {
-        let options = read_options(dtype, index_base)?;
-        threads::apart(py, 0, move || options.read(path)?.assemble()).map(Self)
+    fn read(py: Python<'_>, path: PathBuf, reading: Reading) -> PyResult<Self> {
+        let options = reading.options()?;
+        threads::on_pool(py, 0, move || options.read(path)?.assemble()).map(Self)
     }
 
     fn write(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
-        self.pass(py, f64::INFINITY, move |tensor| tensor.write(path))
+        self.visit(py, f64::INFINITY, move |tensor| tensor.write(path))
     }
 
     #[getter]
@@ -111,56 +125,32 @@ impl Tensor {
 
     #[getter]
     fn nnz(&self, py: Python<'_>) -> PyResult<u64> {
-        self.pass(py, self.0.stored() as f64, |tensor| Ok(tensor.nnz()))
+        self.visit(py, self.0.stored() as f64, |tensor| Ok(tensor.nnz()))
     }
 
     fn owned(&self, py: Python<'_>) -> PyResult<Self> {
-        self.pass(py, self.0.stored() as f64, core::Tensor::into_owned).map(Self)
+        self.visit(py, self.0.stored() as f64, core::Tensor::into_owned).map(Self)
+    }
+
+    fn cast(&self, py: Python<'_>, dtype: &str) -> PyResult<Self> {
+        let dtype: DType = dtype.parse().map_err(exception)?;
+        self.visit(py, self.0.stored() as f64, move |tensor| tensor.cast(dtype)).map(Self)
+    }
+
+    fn nonzero(&self, py: Python<'_>) -> PyResult<Self> {
+        self.visit(py, self.0.stored() as f64, |tensor| Context::new().apply(Function::Nonzero, &tensor)).map(Self)
     }
 
     fn dense(&self, py: Python<'_>) -> PyResult<(Vec<usize>, Memory)> {
         let elements = if self.is_dense() { 0.0 } else { self.shape().iter().map(|&extent| extent as f64).product() };
-        let tensor = self.pass(py, elements, |tensor| tensor.into_form(Form::Dense))?;
+        let tensor = self.visit(py, elements, |tensor| tensor.into_form(Form::Dense))?;
         Ok((strided(&tensor).0.to_vec(), Memory::new(&tensor, |tensor| strided(tensor).1)))
     }
 
     fn coordinates(&self, py: Python<'_>) -> PyResult<(Vec<(usize, Memory)>, Memory)> {
-        let tensor = self.pass(py, self.0.stored() as f64, |tensor| tensor.into_form(Form::Coordinates))?;
+        let tensor = self.visit(py, self.0.stored() as f64, |tensor| tensor.into_form(Form::Coordinates))?;
         let of_mode = |(mode, (width, _))| (width, Memory::new(&tensor, move |tensor| listed(tensor).0.remove(mode).1));
         let indices = listed(&tensor).0.into_iter().enumerate().map(of_mode).collect();
         Ok((indices, Memory::new(&tensor, |tensor| listed(tensor).1)))
     }
-}
-
-/// An einsum from left to right, without planning. `volume` is the product of all extents.
-#[pyfunction]
-pub fn contract(
-    py: Python<'_>,
-    operands: Vec<Bound<'_, Tensor>>,
-    labels: Vec<Vec<Label>>,
-    out: Vec<Label>,
-    volume: f64,
-    threads: usize,
-) -> PyResult<Tensor> {
-    let operands = Vec::from_iter(operands.iter().map(|operand| operand.get().0.clone()).zip(labels));
-    let size = volume.min(operands.iter().map(|(tensor, _)| tensor.stored().max(1) as f64).product());
-    let product = move || {
-        let ((first, rest), context) = (operands.split_first().ok_or_else(|| usage("no operands"))?, Context::new());
-        if rest.is_empty() {
-            return context.reduce((&first.0, &first.1), &out)?.into_owned();
-        }
-        let (mut product, mut own) = first.clone();
-        for (place, (tensor, labels)) in rest.iter().enumerate() {
-            let mut kept = out.clone();
-            kept.retain(|label| own.contains(label) || labels.contains(label));
-            for label in rest[place + 1..].iter().flat_map(|later| &later.1) {
-                kept.extend(
-                    (!kept.contains(label) && (own.contains(label) || labels.contains(label))).then_some(label),
-                );
-            }
-            (product, own) = (context.contract((&product, &own), (tensor, labels), &kept)?, kept);
-        }
-        product.into_owned()
-    };
-    threads::by_size(py, size, threads, product).map(Tensor)
 }

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 from mpi4py import MPI
-from support import random_array
+from support import NEEDS_BUFFERING, random_array
 
 import goalc
 
@@ -33,9 +33,19 @@ def programs(comm: MPI.Intracomm, folder: Path) -> None:
     slope = program.gradient(inputs, "A")(**inputs, grad_Y=x)["grad_A"].gather().to_numpy()
     np.testing.assert_array_equal(slope, (x @ (a @ x).T + a.T @ x @ x.T) * (a != 0))
 
+    mask = goalc.Tensor.from_coo(coords, values != 0, a.shape, comm=comm)
+    np.testing.assert_array_equal(mask.gather().to_numpy(), a != 0, strict=True)
+    single = np.float32(a)
+    np.testing.assert_array_equal(((spread > 2) * single).gather().to_numpy(), (a > 2) * single, strict=True)
+    assert (mask == (spread != 0)).all() and not (mask & ~mask).any()
+
     path = folder / f"a{comm.size}.mtx"
     goalc.save(path, spread)
     np.testing.assert_array_equal(goalc.load(path, comm=comm).gather().to_numpy(), a)
+    if comm.rank == 0:
+        path.with_suffix(".txt").write_text("0 1\n1 1\n")
+    comm.Barrier()
+    assert goalc.load(path.with_suffix(".txt"), read_as="edges", comm=comm).shape == (2, 2)
     with pytest.raises(TypeError, match=r"gather\(\)"):
         spread.to_numpy()
     # One rank's mistake is raised on all.
@@ -53,6 +63,9 @@ def schedules(comm: MPI.Intracomm) -> None:
     data = np.full((50, 2), comm.rank, np.float64)
     goalc.Schedule.load("bcast/chain", comm.size, n=100, root=comm.size - 1).optimize().run(comm, data=data)
     assert (data == comm.size - 1).all()
+    if comm.size == 2:
+        with pytest.warns(RuntimeWarning, match="buffered"):
+            goalc.Schedule(NEEDS_BUFFERING).compile(comm)
     for buffers, message in [
         ({"src": own}, "needs an array for `dst`"),
         ({"src": own, "dst": own}, "`dst` overlaps `src`"),

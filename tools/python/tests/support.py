@@ -17,6 +17,9 @@ import goalc
 ROOT = Path(__file__).resolve().parents[3]
 Array = NDArray[Any]
 
+# A schedule for two ranks, of which the checker warns.
+NEEDS_BUFFERING = "rank r in 0..2 {\nx: send 1b to 1 - r\ny: recv 1b from 1 - r\ny requires x\n}"
+
 needs_mpi = pytest.mark.skipif(not (goalc.has_mpi and shutil.which("mpirun")), reason="there is no MPI")
 
 

@@ -1,5 +1,6 @@
 """`goalc.einsum` against NumPy's, for every kind of operand."""
 
+import pickle
 import tracemalloc
 from collections.abc import Callable
 from typing import Any
@@ -78,7 +79,7 @@ def mixed(array: Array, draw: Draw) -> Any:
     return draw(st.sampled_from([strided, in_scipy, in_goalc]))(array, draw)
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.filterwarnings("ignore::UserWarning", "ignore:no gradient flows")
 @pytest.mark.parametrize("kind", [strided, in_scipy, in_pydata, in_torch, in_goalc, mixed])
 def test_agrees_with_numpy(kind: Callable[[Array, Draw], Any]) -> None:
     if kind is in_torch:
@@ -117,15 +118,22 @@ def test_large_operands_of_odd_strides(threads: int) -> None:
         ("?", "?", "i8"),
         ("?", "f4", "f4"),
         ("i4", "f4", "f8"),
+        ("i2", "c8", "c8"),
+        ("u8", "i1", "f8"),
         ("f2", "f2", "f4"),
         (">f8", ">c8", "c16"),
         ("u8", "u8", "i8"),
     ],
 )
-def test_other_types_are_widened(a: str, b: str, result: str) -> None:
+def test_other_types_are_widened_however_they_are_wrapped(a: str, b: str, result: str) -> None:
     x, y = random_array((4, 5), a, 0.7), random_array((5,), b)
     wanted = x.astype(result) @ y.astype(result)
-    np.testing.assert_array_equal(goalc.einsum("ij,j", x, y).to_numpy(), wanted, strict=True)
+    wrapped = goalc.Tensor(x)
+    sparse = goalc.Tensor.from_coo(np.argwhere(x).T, x[x != 0], x.shape)
+    for first in (x, wrapped, wrapped, sparse, wrapped.T.T[:], pickle.loads(pickle.dumps(sparse))):
+        for second in (y, goalc.Tensor(y)):
+            np.testing.assert_array_equal(goalc.einsum("ij,j", first, second).to_numpy(), wanted, strict=True)
+            assert (goalc.Tensor(first) @ second).dtype == wanted.dtype
 
 
 def test_sublists_lists_and_numbers() -> None:
@@ -134,6 +142,7 @@ def test_sublists_lists_and_numbers() -> None:
         wanted = np.einsum(*[[50 if i == 60 else i for i in x] if isinstance(x, list) else x for x in arguments])
         np.testing.assert_array_equal(goalc.einsum(*arguments).to_numpy(), wanted)
     assert goalc.einsum("α,,α", [1, 2], 0.5, [3, 4], memory=1 << 30).item() == 5.5
+    assert goalc.einsum("×÷,÷ - > ×", a[0], b[:, 0]).to_numpy().tolist() == (a[0] @ b[:, 0]).tolist()
     assert f"{goalc.einsum('i,i', [1, 2], [3, 4], optimize='greedy'):.1f}" == "11.0"
 
 
@@ -160,7 +169,7 @@ def test_zero_annihilates_and_index_spaces_may_be_huge() -> None:
     ("arguments", "error", "message"),
     [
         (("ij,jk", np.ones((2, 3)), np.ones((4, 2))), ValueError, "`j` has extent 3 in operand 1, but 4 in operand 2"),
-        (("ij,jk", np.ones((2, 3))), ValueError, "subscripts for 2 operands, not 1"),
+        (("ij,jk", np.ones((2, 3))), ValueError, "takes 2 operands, not 1"),
         (("ijk", np.ones((2, 3))), ValueError, "operand 1 has 2 modes, but 3 indices"),
         (("ii", np.ones((1, 3))), ValueError, "`i` has extents 1 and 3 in operand 1"),
         (("i->ii", np.ones(2)), ValueError, "the result repeats index `i`"),

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from support import ROOT
+from support import NEEDS_BUFFERING, ROOT
 
 import goalc
 
@@ -28,6 +28,14 @@ def test_optimising_is_predicted_to_pay_and_is_still_proved(tmp_path: Path) -> N
     (tmp_path / "slow.toml").write_text("version = 1\n[network]\ngap_per_byte = 100.0\n")
     slow = goalc.Schedule.load("bcast/chain", 2, machine=tmp_path / "slow.toml", n=1000)
     assert slow.simulate()["finish"] > 100 * 7000
+
+
+def test_the_checkers_warnings_are_pythons() -> None:
+    schedule = goalc.Schedule(NEEDS_BUFFERING, 2)
+    for call in (schedule.check, schedule.optimize):
+        with pytest.warns(RuntimeWarning, match="sends without data are buffered") as caught:
+            call()
+        assert [warning.filename for warning in caught] == [__file__]
 
 
 def test_pictures() -> None:

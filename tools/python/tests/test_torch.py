@@ -1,5 +1,6 @@
 """`goalc.torch.einsum`, against `gradcheck` and PyTorch's own einsum."""
 
+import pickle
 from typing import Any
 
 import numpy as np
@@ -73,3 +74,76 @@ def test_other_operands_are_constants_and_types_are_kept() -> None:
     assert einsum("i,i", x.bfloat16(), x.bfloat16()).dtype == torch.bfloat16
     assert goalc.Tensor(matrix).to_torch().tolist() == matrix.tolist()
     assert goalc.Tensor(scipy.sparse.csr_array(matrix)).T.to_torch().to_dense().tolist() == matrix.T.tolist()
+
+
+def test_a_score_of_zero_keeps_its_edge_and_its_gradient() -> None:
+    edges = torch.tensor([[True, True, False], [False, True, True]])
+    keys = torch.tensor([[1.0, 2], [0, 1], [3, 0]])
+    weights = torch.arange(6.0).reshape(2, 3)
+    in_scipy = scipy.sparse.csr_array(edges.float().numpy())
+    stored_zeros = torch.sparse_coo_tensor(edges.nonzero().T, torch.tensor([1.0, 0, 1, 1]))
+    masks = [edges.float().to_sparse(), edges.float().to_sparse_csr(), edges, edges.numpy(), in_scipy]
+    for mask in [*masks, goalc.Tensor(in_scipy), goalc.Tensor(weights * edges + edges) > 0, stored_zeros]:
+        queries = torch.zeros(2, 2, requires_grad=True)
+        scores = einsum("ij,id,jd->ij", mask, queries, keys, layout=torch.sparse_coo)
+        assert torch.equal(scores.indices(), edges.nonzero().T)
+        assert torch.equal(torch.sparse.softmax(scores, 1).to_dense(), edges / 2)
+        (gradient,) = torch.autograd.grad((scores.to_dense() * weights).sum(), queries)
+        assert torch.equal(gradient, (goalc.Tensor(mask).to_torch().to_dense() * weights) @ keys)
+
+
+@given(einsums(extents=(2, 3, 1)), st.data())
+def test_a_sparse_result_has_the_pattern_of_its_masks(
+    case: tuple[str, list[tuple[int, ...]]], data: st.DataObject
+) -> None:
+    subscripts, shapes = case
+    values = [data.draw(arrays(shape, [np.float64])) for shape in shapes]
+    patterns = [
+        data.draw(arrays(shape, [np.bool_])) if shape and data.draw(st.booleans()) else None for shape in shapes
+    ]
+    leaves = [torch.from_numpy(x if at is None else x[at]).requires_grad_() for x, at in zip(values, patterns)]
+    operands = [
+        leaf if at is None else torch.sparse_coo_tensor(np.argwhere(at).T, leaf, at.shape)
+        for leaf, at in zip(leaves, patterns)
+    ]
+    found = einsum(subscripts, *operands, layout=torch.sparse_coo)
+    wanted = torch.einsum(subscripts, *(operand.to_dense() for operand in operands))
+    assert torch.equal(found.to_dense(), wanted)
+    if wanted.ndim:
+        terms = np.einsum(subscripts, *(np.ones(s) if at is None else 1.0 * at for s, at in zip(shapes, patterns)))
+        assert found.indices().T.tolist() == np.argwhere(terms).tolist()
+    weights = torch.from_numpy(random_array(tuple(wanted.shape)))
+    losses = [(result.to_dense() * weights).sum() for result in (found, wanted)]
+    torch.testing.assert_close(*(torch.autograd.grad(loss, leaves, retain_graph=True) for loss in losses))
+
+
+@pytest.mark.parametrize("first", ["bool", "uint8", "int64", "float16", "bfloat16", "float32", "float64"])
+@pytest.mark.parametrize("second", ["bfloat16", "float32", "complex64"])
+def test_the_type_does_not_depend_on_the_wrapping(first: str, second: str) -> None:
+    a, x = torch.eye(3, dtype=getattr(torch, first)), torch.ones(3, 2, dtype=getattr(torch, second))
+    operands = [a, a.to_sparse(), goalc.Tensor(a), pickle.loads(pickle.dumps(goalc.Tensor(a.to_sparse()).T))]
+    operands += [] if first == "bfloat16" else [a.numpy()]
+    for operand in operands:
+        assert einsum("ij,jf->if", operand, x).dtype == torch.promote_types(a.dtype, x.dtype)
+    assert len({goalc.einsum("ij,jf->if", operand, x).dtype for operand in operands}) == 1
+
+
+def test_duplicates_of_true_are_true() -> None:
+    repeated = torch.sparse_coo_tensor([[0, 0, 1]], [True, True, True])
+    assert goalc.einsum("i->", repeated).item() == einsum("i->", repeated).item() == 2
+
+
+def test_nothing_leaves_autograd_silently() -> None:
+    program, tensor = goalc.Program("y = x[i] * x[i]"), goalc.Tensor([1.0, 2.0])
+    dense = torch.nn.Parameter(torch.tensor([1.0, 2.0]))
+    for x in (dense, dense.to_sparse()):
+        with pytest.raises(TypeError, match="the input `x` requires a gradient"):
+            program(x=x)
+        with pytest.raises(TypeError, match="the other operand requires a gradient"):
+            tensor @ x
+        with pytest.warns(RuntimeWarning, match="no gradient flows through goalc.einsum"):
+            assert goalc.einsum("i,i", x, x).item() == 5
+        assert program(x=x.detach())["y"].item() == 5
+        with torch.no_grad():
+            assert program(x=x)["y"].item() == (tensor @ x).item() == 5
+        assert program.gradient({"x": x})(x=x.detach(), grad_y=1.0)["grad_x"].to_numpy().tolist() == [2, 4]

@@ -264,13 +264,11 @@ impl Engine {
         self.run(&self.plan(program, &inputs)?, inputs)
     }
 
-    /// An einsum of any number of operands, such as `ij,jk,k->i`.
+    /// An einsum of any number of operands, such as `ij,jk,k->i`. The notation is NumPy's, with `...` and broadcasting.
     pub fn einsum(&self, subscripts: &str, operands: &[&Tensor]) -> Result<Tensor> {
-        let program = Program::einsum(subscripts)?;
+        let shapes = Vec::from_iter(operands.iter().map(|operand| operand.shape()));
+        let program = Program::from_subscripts(&goalc_tensor::Einsum::parse(subscripts)?.for_shapes(&shapes)?)?;
         let names = program.inputs();
-        if names.len() != operands.len() {
-            return Err(Error::usage(format!("`{subscripts}` takes {} operands, not {}", names.len(), operands.len())));
-        }
         let inputs =
             names.iter().zip(operands).fold(Inputs::new(), |inputs, (name, &tensor)| inputs.with(name, tensor.clone()));
         Ok(self.eval(&program, inputs)?["result"].clone())

@@ -58,16 +58,17 @@ impl Program {
     }
 
     /// The program of an einsum such as `ij,jk->ik`. Its inputs are `operand0`, `operand1` and so on, and its output
-    /// is `result`.
+    /// is `result`. It may not have `...`, whose meaning depends on the operands.
     pub fn einsum(subscripts: &str) -> Result<Self> {
-        let Subscripts { inputs, output, .. } = Subscripts::parse(subscripts)?;
-        let list = |labels: &[Label]| {
-            let letters: Vec<_> = labels.iter().filter_map(|&label| char::from_u32(label)).map(index_name).collect();
-            letters.join(",")
-        };
+        Self::from_subscripts(&Subscripts::parse(subscripts)?)
+    }
+
+    #[doc(hidden)]
+    pub fn from_subscripts(Subscripts { inputs, output, .. }: &Subscripts) -> Result<Self> {
+        let list = |labels: &[Label]| Vec::from_iter(labels.iter().copied().map(Subscripts::index_name)).join(",");
         let operand = |(number, labels): (usize, &Vec<Label>)| format!("operand{number}[{}]", list(labels));
         let factors: Vec<String> = inputs.iter().enumerate().map(operand).collect();
-        Self::from_source(Source::new("einsum", format!("result[{}] = {}", list(&output), factors.join(" * "))))
+        Self::from_source(Source::new("einsum", format!("result[{}] = {}", list(output), factors.join(" * "))))
     }
 
     #[doc(hidden)]
@@ -165,9 +166,4 @@ impl fmt::Display for Program {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.source.text)
     }
-}
-
-/// Einsums with many labels use any character, and not all of them can be names.
-fn index_name(label: char) -> String {
-    if label.is_ascii_alphabetic() { label.to_string() } else { format!("u{:x}", u32::from(label)) }
 }

@@ -28,7 +28,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use comparison::{Comparison, Support};
 pub use function::Function;
-pub use subscripts::Subscripts;
+pub use subscripts::{Einsum, Subscripts};
 
 use crate::Tensor;
 

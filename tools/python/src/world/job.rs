@@ -1,4 +1,5 @@
-//! What it takes to use a communicator from Python's threads.
+//! The unsafe parts of `world`: adopting mpi4py's communicator, binding arrays to a schedule's buffers, and making
+//! Ctrl-C fatal during a collective call.
 #![allow(unsafe_code)]
 
 use std::sync::{Mutex, PoisonError, Weak};

@@ -18,8 +18,11 @@ use crate::error::{exception, usage};
 use crate::memory::Array;
 use crate::program::{Engine, Plan, Program};
 use crate::schedule::Schedule;
-use crate::tensor::{Tensor, read_options};
+use crate::tensor::{Reading, Tensor};
 use job::{FatalInterrupts, Job};
+
+/// As much as a main thread usually has.
+const STACK_BYTES: usize = 8 << 20;
 
 /// One rank's part of a distributed tensor.
 #[pyclass(frozen, module = "goalc._native")]
@@ -64,12 +67,13 @@ fn default_threads(communicator: &Communicator) -> usize {
 
 type Named<'py> = Vec<(String, Bound<'py, Share>)>;
 
-fn unwrapped(inputs: &Named<'_>) -> Vec<(String, Distributed)> {
+fn named_shares(inputs: &Named<'_>) -> Vec<(String, Distributed)> {
     inputs.iter().map(|(name, share)| (name.clone(), share.get().0.clone())).collect()
 }
 
 impl World {
-    fn with<T: Send>(&self, py: Python<'_>, work: impl FnOnce(&mut Job) -> Result<T> + Send) -> PyResult<T> {
+    /// Runs a collective call without the GIL.
+    fn collectively<T: Send>(&self, py: Python<'_>, work: impl FnOnce(&mut Job) -> Result<T> + Send) -> PyResult<T> {
         py.check_signals()?;
         let work = || {
             let (mut job, _fatal) = (self.job.lock().unwrap_or_else(PoisonError::into_inner), FatalInterrupts::new());
@@ -88,7 +92,7 @@ impl World {
         if let Some(pool) = kept.as_ref().filter(|pool| pool.current_num_threads() == threads) {
             return Ok(pool.clone());
         }
-        let pool = ThreadPoolBuilder::new().num_threads(threads).stack_size(8 << 20).build();
+        let pool = ThreadPoolBuilder::new().num_threads(threads).stack_size(STACK_BYTES).build();
         let pool = pool.map_err(|cause| Error::new(ErrorKind::Failed, format!("cannot start threads: {cause}")))?;
         Ok(kept.insert(Arc::new(pool)).clone())
     }
@@ -99,7 +103,7 @@ impl World {
         threads: usize,
         work: impl FnOnce(&mut Job) -> Result<T> + Send,
     ) -> PyResult<T> {
-        self.with(py, |job| self.pool(threads)?.install(|| work(job)))
+        self.collectively(py, |job| self.pool(threads)?.install(|| work(job)))
     }
 }
 
@@ -107,7 +111,12 @@ impl World {
 impl World {
     #[new]
     fn new(py: Python<'_>, handle: i32) -> PyResult<Self> {
-        let job = py.detach(|| (FatalInterrupts::new(), Job::join(handle)).1).map_err(exception)?;
+        crate::warnings::forward();
+        let join = || {
+            let _fatal = FatalInterrupts::new();
+            Job::join(handle)
+        };
+        let job = py.detach(join).map_err(exception)?;
         let default_threads = default_threads(&job.communicator);
         Ok(Self { job: ManuallyDrop::new(Mutex::new(Some(job))), pool: Mutex::default(), default_threads })
     }
@@ -127,8 +136,8 @@ impl World {
         self.on_pool(py, 0, |job| job.ranks.assemble(job.communicator.agree(entries.copied())?).map(Share))
     }
 
-    fn read(&self, py: Python<'_>, path: PathBuf, dtype: Option<&str>, index_base: Option<u64>) -> PyResult<Share> {
-        let options = read_options(dtype, index_base)?;
+    fn read(&self, py: Python<'_>, path: PathBuf, reading: Reading) -> PyResult<Share> {
+        let options = reading.options()?;
         self.on_pool(py, 0, |job| job.ranks.read(path, &options).map(Share))
     }
 
@@ -145,30 +154,32 @@ impl World {
     }
 
     fn plan(&self, py: Python<'_>, engine: &Engine, program: &Program, inputs: Named<'_>) -> PyResult<Plan> {
-        let inputs = unwrapped(&inputs);
+        let inputs = named_shares(&inputs);
         self.on_pool(py, engine.threads, |job| engine.engine.on(&mut job.ranks).plan(&program.0, &inputs).map(Plan))
     }
 
     fn run(&self, py: Python<'_>, engine: &Engine, plan: &Plan, inputs: Named<'_>) -> PyResult<(Vec<Share>, String)> {
-        let inputs = unwrapped(&inputs);
+        let inputs = named_shares(&inputs);
         self.on_pool(py, engine.threads, |job| {
             let results = engine.engine.on(&mut job.ranks).run(&plan.0, inputs)?;
             Ok((results.iter().map(|(_, share)| Share(share.clone())).collect(), results.explain()))
         })
     }
 
-    fn load(&self, py: Python<'_>, schedule: &Schedule, optimize: bool) -> PyResult<Loaded> {
-        self.with(py, |job| {
+    fn load(&self, py: Python<'_>, schedule: &Schedule, optimize: bool) -> PyResult<(Loaded, Vec<String>)> {
+        self.collectively(py, |job| {
             let passes = if optimize { Pass::ALL } else { &[] };
-            let (plan, name) = (job.communicator.load(&schedule.template, &schedule.instance, passes)?, Arc::new(()));
+            let plan = job.communicator.load(&schedule.template, &schedule.instance, passes)?;
+            let warnings = plan.checked().warnings.clone();
+            let name = Arc::new(());
             job.plans.retain(|(name, _)| name.strong_count() > 0);
             job.plans.push((Arc::downgrade(&name), plan));
-            Ok(Loaded(name))
+            Ok((Loaded(name), warnings))
         })
     }
 
     fn execute(&self, py: Python<'_>, loaded: &Loaded, arrays: Vec<(String, Array)>) -> PyResult<()> {
-        self.with(py, |job| {
+        self.collectively(py, |job| {
             let plan = job.plans.iter().find(|(name, _)| name.as_ptr() == Arc::as_ptr(&loaded.0));
             job::run(&plan.ok_or_else(|| usage("the schedule was loaded on another communicator"))?.1, &arrays)
         })

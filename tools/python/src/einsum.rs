@@ -1,0 +1,78 @@
+//! Einsums for operands of known shapes. `_einsum.py` either runs one as a program, or contracts it here without a plan.
+
+use std::collections::HashMap;
+
+use goalc::Result;
+use goalc::tensor::{self as core, Context, Label, Subscripts};
+use pyo3::prelude::*;
+
+use crate::error::exception;
+use crate::program::Program;
+use crate::tensor::Tensor;
+use crate::threads;
+
+#[pyclass(frozen, module = "goalc._native")]
+pub struct Einsum {
+    subscripts: Subscripts,
+    /// The result's shape.
+    #[pyo3(get)]
+    shape: Vec<u64>,
+    /// The product of all indices' extents.
+    #[pyo3(get)]
+    volume: f64,
+}
+
+#[pymethods]
+impl Einsum {
+    #[new]
+    fn new(text: &str, shapes: Vec<Vec<u64>>) -> PyResult<Self> {
+        let subscripts = core::Einsum::parse(text).and_then(|einsum| einsum.for_shapes(&shapes)).map_err(exception)?;
+        let extents: HashMap<&Label, u64> = subscripts.inputs.iter().flatten().zip(shapes.concat()).collect();
+        let shape = subscripts.output.iter().map(|label| extents[label]).collect();
+        let volume = extents.values().map(|&extent| extent.max(1) as f64).product();
+        Ok(Self { subscripts, shape, volume })
+    }
+
+    #[getter]
+    fn inputs(&self) -> Vec<Vec<Label>> {
+        self.subscripts.inputs.clone()
+    }
+
+    #[getter]
+    fn output(&self) -> Vec<Label> {
+        self.subscripts.output.clone()
+    }
+
+    fn program(&self) -> PyResult<Program> {
+        core::Program::from_subscripts(&self.subscripts).map(Program).map_err(exception)
+    }
+
+    fn contract(&self, py: Python<'_>, operands: Vec<Bound<'_, Tensor>>, threads: usize) -> PyResult<Tensor> {
+        let operands = Vec::from_iter(operands.iter().map(|operand| operand.get().0.clone()));
+        let most_terms = self.volume.min(operands.iter().map(|tensor| tensor.stored().max(1) as f64).product());
+        let subscripts = self.subscripts.clone();
+        threads::by_size(py, most_terms, threads, move || left_to_right(&subscripts, &operands)).map(Tensor)
+    }
+}
+
+/// Multiplies the operands in their written order, and sums over each index once no later operand has it.
+fn left_to_right(subscripts: &Subscripts, operands: &[core::Tensor]) -> Result<core::Tensor> {
+    let Subscripts { inputs, output, .. } = subscripts;
+    let context = Context::new();
+    if let [only] = operands {
+        return context.reduce((only, &inputs[0]), output)?.into_owned();
+    }
+    let mut product = operands[0].clone();
+    let mut labels = inputs[0].clone();
+    for next in 1..operands.len() {
+        let mut kept = Vec::new();
+        for label in output.iter().chain(inputs[next + 1..].iter().flatten()) {
+            if (labels.contains(label) || inputs[next].contains(label)) && !kept.contains(label) {
+                kept.push(*label);
+            }
+        }
+        product = context.contract((&product, &labels), (&operands[next], &inputs[next]), &kept)?;
+        labels = kept;
+    }
+    product.into_owned()
+}
