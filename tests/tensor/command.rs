@@ -62,3 +62,15 @@ fn reading_options_may_be_given_for_one_file() {
         assert!(status == 2 && printed.contains(cause), "{printed}");
     }
 }
+
+#[test]
+fn a_sum_of_integers_is_reported_exactly() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("large.tns"), "1 -9007199254740993\n2 4\n3 -6\n").unwrap();
+    for line in ["info large.tns", "contract i->i large.tns --ranks 3"] {
+        let (_, printed) = goalc(folder.path(), line);
+        assert!(printed.contains("sum -9007199254740995,"), "{printed}");
+    }
+    let report: Value = serde_json::from_str(&goalc(folder.path(), "info large.tns --json").1).unwrap();
+    assert_eq!(report["sum"].as_i64(), Some(-9_007_199_254_740_995));
+}

@@ -45,6 +45,7 @@ fn edges_under_a_title_that_says_so_are_a_square_matrix() {
         ("snap.txt", "# Directed graph\n# Nodes: 3 Edges: 3\n# FromNodeId\tToNodeId\n0\t1\n0\t2\n1\t2\n"),
         ("gephi.csv", "\u{feff}Source,Target\r\n1,2\r\n1,3\r\n2,3\r\n"),
         ("weighted.csv", "src;dst;weight\n0;1;1\n0;2;1\n1;2;1\n"),
+        ("units.csv", "source,target\nnode,node\n0,1\n0,2\n1,2\n"),
         ("frame.csv", ",source,target\n0,0,1\n1,0,2\n2,1,2\n"),
         ("numbered.csv", "id,node_1,node_2\n7,0,1\n8,0,2\n9,1,2\n"),
         ("prose.txt", "An edge list\n0 1\n0 2\n1 2\n"),
@@ -66,6 +67,8 @@ fn clear_lists_need_no_option() {
         ("savetxt.txt", "# i j value\n1.0e+00 2.0e+00 2.0e+00\n2.0e+00 1.0e+00 3.0e+00\n"),
         ("reals.txt", "1 2 2.0\n2 1 3\n"),
         ("halves.txt", "1 2 2\n2 1 1.5\n2 1 1.5\n"),
+        ("units.csv", "row,col,value\n-,-,-\n1,2,2\n2,1,3\n"),
+        ("blank_units.csv", "row,col,value\n,,kg\n1,2,2\n2,1,3\n"),
         ("integers.tns", "1 2 2\n2 1 3\n"),
         ("float.mtx", "%%MatrixMarket matrix coordinate float general\n2 2 2\n1 2 2\n2 1 3\n"),
     ];
@@ -109,6 +112,21 @@ fn ambiguous_files_are_refused_and_an_option_settles_them() {
         read(name, text, &ReadOptions::new()).unwrap_err()
     });
     insta::assert_snapshot!(refusals.join("\n"));
+}
+
+#[test]
+fn a_cell_without_a_number_never_drops_its_line() {
+    let rows = ReadOptions::new().read_as(ReadAs::Rows);
+    for (text, cause) in [
+        ("a,b,c\n,2,3\n4,5,6\n", "line 2: an empty field"),
+        ("a,b,c\n#DIV/0!,2,3\n4,5,6\n", "line 2: `#DIV/0!`"),
+        ("1,2,3\n#a comment\n#N/A,5,6\n", "line 3: `#N/A`"),
+        ("1,2,#REF!\n4,5,#REF!\n", "line 1: `#REF!`"),
+    ] {
+        let message = read("t.csv", text, &rows).unwrap_err();
+        assert!(message.contains(cause), "{message}");
+    }
+    assert_reads("t.csv", "a,b\n-,-\n1,2\n", &rows, &[1, 2], &[1., 2.]);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use goalc_schedule::ir::ReduceOp;
 use goalc_tensor::storage::memory;
 use goalc_tensor::storage::summary::root_of_squares;
 use goalc_tensor::storage::summation::pairwise;
-use goalc_tensor::{Norm, Summary, Tensor};
+use goalc_tensor::{DType, Norm, Summary, Tensor};
 use num_complex::Complex64;
 
 use super::ranks::Ranks;
@@ -24,7 +24,18 @@ impl Ranks {
             self.post.share_numbers(Ok(own))?.into_iter().map(|own| own.map(f64::from_bits)).collect();
         let sum = pairwise(&all, &|&[re, im, _]| Complex64::new(re, im));
         let norm = root_of_squares(&all, |own| own[2]);
-        Ok(Summary::new(value.shape.clone(), value.dtype, self.nnz(value)?, sum, norm))
+        let integer_sum = if value.dtype == DType::I64 { self.integer_sum(value)? } else { None };
+        Ok(Summary::new(value.shape.clone(), value.dtype, self.nnz(value)?, sum, norm, integer_sum))
+    }
+
+    /// As [`Tensor::integer_sum`]. Each rank shares whether its own sum fits, and the two halves of that.
+    fn integer_sum(&mut self, value: &Distributed) -> Result<Option<i128>> {
+        let blocks = value.originals(self.post.rank());
+        let own = blocks.iter().try_fold(0i128, |sum, block| sum.checked_add(block.tensor.integer_sum()?));
+        let words = own.map_or([0; 3], |sum| [1, (sum >> 64) as u64, sum as u64]);
+        Ok(self.post.share_numbers(Ok(words))?.into_iter().try_fold(0i128, |sum, [fits, high, low]| {
+            sum.checked_add(i128::from(high) << 64 | i128::from(low)).filter(|_| fits == 1)
+        }))
     }
 
     pub(crate) fn nnz(&mut self, value: &Distributed) -> Result<u64> {

@@ -20,11 +20,13 @@ use crate::{DType, Entries};
 pub const MAGIC: &[u8] = b"\x89GOALC\r\n";
 const VERSION: u64 = 1;
 /// The entries that goalc puts in one part.
-const PART: u64 = 1 << 16;
+const PART_ENTRIES: u64 = 1 << 16;
 /// Bounds the header, which has 8 bytes for each part, at 128 MiB.
 const MOST_PARTS: u64 = 1 << 24;
+/// A writer makes larger parts rather than more than these, so that 256 ranks together stay within the limit.
+const MOST_PARTS_PER_WRITER: u64 = MOST_PARTS / 256;
 /// The bytes of a CRC-32.
-const CHECKSUM: u64 = 4;
+const CHECKSUM_BYTES: u64 = 4;
 
 const _: () = assert!(cfg!(target_endian = "little"), "arrays are stored as they lie in memory");
 
@@ -38,7 +40,7 @@ pub struct Header {
 
 /// The sizes of the parts in which some entries are written.
 pub fn parts_of(entries: u64) -> impl Iterator<Item = u64> {
-    let size = PART.max(entries.div_ceil(MOST_PARTS >> 8));
+    let size = PART_ENTRIES.max(entries.div_ceil(MOST_PARTS_PER_WRITER));
     (0..entries).step_by(size as usize).map(move |start| size.min(entries - start))
 }
 
@@ -72,7 +74,7 @@ impl Header {
         let dtype = DType::ALL.get(dtype as usize).filter(|_| dense < 2);
         let header =
             Self { dtype: *dtype.ok_or_else(damaged)?, dense: dense == 1, shape: words(order)?, parts: words(parts)? };
-        let mut checksum = [0; CHECKSUM as usize];
+        let mut checksum = [0; CHECKSUM_BYTES as usize];
         source.read_exact(&mut checksum)?;
         let entries: f64 = header.parts.iter().map(|&entries| entries as f64).sum();
         let plausible = entries < 2f64.powi(53) && (!header.dense || entries == volume(&header.shape));
@@ -85,9 +87,9 @@ impl Header {
     }
 
     /// The bytes of some parts.
-    fn span(&self, parts: Range<usize>) -> u64 {
+    fn bytes_of_parts(&self, parts: Range<usize>) -> u64 {
         let entry_bytes = entry_bytes(self.indexed(), self.dtype) as u64;
-        self.parts[parts].iter().map(|entries| entries * entry_bytes + CHECKSUM).sum()
+        self.parts[parts].iter().map(|entries| entries * entry_bytes + CHECKSUM_BYTES).sum()
     }
 }
 
@@ -113,7 +115,7 @@ pub fn write_parts(out: &mut dyn Write, indices: &[&Indices], values: &[u8], dty
 pub fn read(mut source: Source, share: Share) -> Reading<Slab> {
     let header = Header::read(&mut source.bytes)?;
     let start = header.to_bytes().len() as u64;
-    let claimed = start + header.span(0..header.parts.len());
+    let claimed = start + header.bytes_of_parts(0..header.parts.len());
     source.expect(claimed as f64)?;
     if let Some(&(_, length)) = source.seekable.as_ref().filter(|(_, length)| *length != claimed) {
         return Err(Fault::whole(format!("its header claims {claimed} bytes, and it has {length}")));
@@ -135,8 +137,8 @@ fn read_range(source: &mut Source, header: &Header, entries: Range<u64>) -> Read
     let parts = first..starts.partition_point(|&start| start < entries.end).max(first);
     let kept = (entries.start - starts[first]) as usize..(entries.end - starts[first]) as usize;
     let start = header.to_bytes().len() as u64;
-    source.skip(start, start + header.span(0..parts.start))?;
-    memory::ensure_room("the tensor", header.span(parts.clone()) as f64, None)?;
+    source.skip(start, start + header.bytes_of_parts(0..parts.start))?;
+    memory::ensure_room("the tensor", header.bytes_of_parts(parts.clone()) as f64, None)?;
     let total = header.parts[parts.clone()].iter().sum::<u64>() as usize;
     let mut indices = header
         .indexed()
@@ -175,8 +177,9 @@ fn read_parts(
 ) -> Reading<()> {
     let mut start = 0;
     for part in parts {
-        let (entries, mut checksum, mut stored) =
-            (header.parts[part] as usize, crc32fast::Hasher::new(), [0; CHECKSUM as usize]);
+        let entries = header.parts[part] as usize;
+        let mut checksum = crc32fast::Hasher::new();
+        let mut stored = [0; CHECKSUM_BYTES as usize];
         for (width, array) in &mut arrays {
             let bytes = &mut array[start * *width..][..entries * *width];
             source.read_exact(bytes)?;

@@ -19,6 +19,8 @@ use crate::storage::{memory, simd};
 
 /// A file is read to its end, for a better message, unless its header's count is out by more than this.
 pub const MOST_MISCOUNTED: u64 = 1 << 20;
+/// A number of this many decimal digits always fits `i64`. Longer ones take the slow path.
+const MOST_PLAIN_DIGITS: usize = 18;
 
 /// All entries, with their indices as the file has them unless its base is stated.
 pub struct Body {
@@ -203,7 +205,8 @@ impl<'a> Parser<'a> {
                 let line;
                 (line, text) = text.split_at(memchr::memchr(self.newline, text).map_or(text.len(), |end| end + 1));
                 piece.drop_partial_entry(self.numbers_per_entry);
-                let is_blank_or_comment = matches!(line.trim_ascii_start(), [] | [b'#' | b'%', ..] | [b'/', b'/', ..]);
+                let is_blank_or_comment =
+                    matches!(line.trim_ascii_start(), [] | [b'%', ..] | [b'#', b' ', ..] | [b'/', b'/', ..]);
                 if !is_blank_or_comment && let Err(cause) = self.any_line(&String::from_utf8_lossy(line), piece) {
                     piece.fault = Some(cause);
                     return;
@@ -352,7 +355,7 @@ fn after_blanks(mut text: &[u8]) -> &[u8] {
     text
 }
 
-/// A number of at most 18 digits at the start of a text, and its length.
+/// A number of at most [`MOST_PLAIN_DIGITS`] at the start of a text, and its length.
 #[inline(always)]
 fn digits(text: &[u8]) -> Option<(u64, usize)> {
     // Up to seven digits are converted at once within one word (SWAR), with no branch on how many there are: three
@@ -368,7 +371,7 @@ fn digits(text: &[u8]) -> Option<(u64, usize)> {
         }
     }
     let len = text.iter().take_while(|byte| byte.is_ascii_digit()).count();
-    (1..=18)
+    (1..=MOST_PLAIN_DIGITS)
         .contains(&len)
         .then(|| (text[..len].iter().fold(0, |number, digit| number * 10 + u64::from(digit - b'0')), len))
 }

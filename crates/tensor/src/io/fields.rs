@@ -1,16 +1,27 @@
-//! The fields of one line, in every spelling that people and their programs use. This is the slow, forgiving path.
+//! Splits a line into fields and parses them, in every spelling that people and their programs use.
+//!
+//! Headers go through this, and so does any line of entries that the fast parser of `body` does not take.
 
 /// The characters of a field that a message shows.
 const LONGEST_QUOTATION: usize = 40;
+/// What spreadsheets save in place of a number. As comments, they would silently take the rest of their line with them.
+const SPREADSHEET_ERRORS: [&str; 7] = ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"];
 
 /// A byte-order mark remains where files were joined, and DOS ends a file with Ctrl-Z.
 fn is_blank(letter: char) -> bool {
     letter.is_whitespace() || matches!(letter, '\u{feff}' | '\u{1a}')
 }
 
+fn starts_with_error(text: &str) -> bool {
+    SPREADSHEET_ERRORS
+        .iter()
+        .any(|error| text.get(..error.len()).is_some_and(|start| start.eq_ignore_ascii_case(error)))
+}
+
 /// A line without its comment.
 fn content(line: &str) -> &str {
-    let end = [line.find(['#', '%']), line.find("//")].into_iter().flatten().min();
+    let mark = line.match_indices(['#', '%']).map(|(at, _)| at).find(|&at| !starts_with_error(&line[at..]));
+    let end = [mark, line.find("//")].into_iter().flatten().min();
     line[..end.unwrap_or(line.len())].trim_matches(is_blank)
 }
 

@@ -53,10 +53,11 @@ impl Preamble {
             || self.comments.iter().any(|comment| announces_edges(comment))
     }
 
-    /// What the last line with a title for each field of `first` shows.
+    /// What the last line with a title for each field of `first` shows, unless that only holds units.
     fn titled_columns(&self, first: &Line) -> Reading<Option<Columns>> {
         let width = first.field_count();
         let mut found = None;
+        let mut titles_above = None;
         for title in &self.titles {
             let text = title.text();
             let names = fields::split(&text);
@@ -72,11 +73,16 @@ impl Preamble {
             }
             let columns = Columns::of(&names);
             let is_numeric = width > 1 && names[1..].iter().all(|name| fields::real(name).is_ok());
-            if is_numeric && !columns.has_row_labels {
+            let delimiter = fields::delimiter(&text);
+            // Under the titles, an empty first cell is a missing unit or number, and does not head a column of labels.
+            let is_under_titles = titles_above.replace(delimiter) == Some(delimiter);
+            if is_numeric && (is_under_titles || !columns.has_row_labels) {
                 let index = fields::quoted(names[0]);
                 return Err(title.fault(format!("{index} is not an index; if this line is a title, start it with #")));
             }
-            found = Some(columns);
+            if !is_under_titles || columns.are_known() {
+                found = Some(columns);
+            }
         }
         Ok(found.filter(|columns| *columns != Columns::default()))
     }
@@ -85,7 +91,7 @@ impl Preamble {
     fn commented_columns(&self, width: usize) -> Option<Columns> {
         let names = self.comments.iter().rev().map(|comment| fields::split(comment));
         let mut columns = names.filter(|names| names.len() == width).map(|names| Columns::of(&names));
-        columns.find(|columns| columns.value_parts.is_some() || columns.is_graph || columns.has_misplaced_value)
+        columns.find(Columns::are_known)
     }
 }
 

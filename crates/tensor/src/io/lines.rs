@@ -1,4 +1,5 @@
-//! A text file as lines, or as blocks of whole lines.
+//! Cuts the bytes of a `source` into lines: one at a time for the header, which `dialect` may put back, and in blocks of
+//! whole lines for the threads of `body`.
 
 use std::collections::VecDeque;
 use std::io::{self, BufRead, Read};
@@ -11,7 +12,7 @@ const LONGEST_LINE: u64 = 64 << 20;
 /// Lines are taken one at a time only up to the first entries.
 const MOST_LEADING_LINES: u64 = 1_000_000;
 /// The bytes that one thread parses at a time. With their entries they fit a core's cache.
-const BLOCK: u64 = 256 << 10;
+const BLOCK_BYTES: u64 = 256 << 10;
 /// Room in bytes for the rest of a block's last line, so that an ordinary one needs no reallocation.
 const LINE_ALLOWANCE: usize = 256;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
@@ -162,7 +163,7 @@ impl Lines {
     pub fn next_block(&mut self, block: &mut Vec<u8>) -> Result<(), String> {
         block.clear();
         self.returned.drain(..).for_each(|line| block.extend(line.bytes));
-        let wanted = BLOCK.min(self.end.saturating_sub(self.position));
+        let wanted = BLOCK_BYTES.min(self.end.saturating_sub(self.position));
         block.reserve(wanted as usize + LINE_ALLOWANCE);
         let result = (&mut self.source.bytes).take(wanted).read_to_end(block).map_err(describe).and_then(|read| {
             self.position += read as u64;

@@ -1,4 +1,6 @@
-//! NumPy's `.npy` arrays.
+//! NumPy's `.npy` arrays, as files of their own for `read` and `write`, and as the members of an `npz` archive.
+//!
+//! The `npyz` crate parses and writes the header. The elements are read here, straight into a tensor's storage.
 
 use std::io::{self, Read, Write};
 
@@ -10,6 +12,9 @@ use crate::storage::element::{Scalar, Values, with_type};
 use crate::storage::forms::dense::{self, row_major, volume};
 use crate::storage::tensor::ensure_order;
 
+/// Elements of a narrow type are read and widened this many at a time, through a buffer that fits a core's cache.
+const ELEMENTS_PER_CHUNK: usize = 1 << 14;
+
 pub struct Header {
     pub shape: Vec<u64>,
     /// The modes, the slowest first.
@@ -18,6 +23,7 @@ pub struct Header {
     /// The length of the header itself.
     pub bytes: u64,
     kind: TypeChar,
+    /// Whether its byte order is not this machine's.
     swapped: bool,
 }
 
@@ -89,9 +95,10 @@ impl Header {
     }
 
     fn widened<T: Scalar>(&self, source: &mut dyn Read, count: u64, convert: impl Fn(u64) -> T) -> Reading<Values> {
-        let (mut values, mut bytes) = (dense::allocate::<T>(&[count], None)?, Vec::new());
+        let mut values = dense::allocate::<T>(&[count], None)?;
+        let mut bytes = Vec::new();
         let big_endian = self.swapped != cfg!(target_endian = "big");
-        for chunk in values.chunks_mut(1 << 14) {
+        for chunk in values.chunks_mut(ELEMENTS_PER_CHUNK) {
             bytes.resize(chunk.len() * self.item_bytes, 0);
             source.read_exact(&mut bytes)?;
             for (value, item) in chunk.iter_mut().zip(bytes.chunks(self.item_bytes)) {
@@ -103,6 +110,7 @@ impl Header {
     }
 }
 
+/// IEEE 754's binary16: a sign, 5 bits of exponent with a bias of 15, and 10 bits of fraction.
 fn from_half(bits: u16) -> f32 {
     let (exponent, fraction) = (i32::from(bits >> 10 & 31), f32::from(bits & 1023));
     let magnitude = match exponent {

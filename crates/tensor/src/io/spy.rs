@@ -1,4 +1,6 @@
-//! A picture of where a tensor's nonzeros lie.
+//! Draws where a tensor's nonzeros lie, as MATLAB's `spy` does, for `goalc info --spy`.
+//!
+//! Each panel is a grid of cells over two modes, shaded by the logarithm of the number of nonzeros in each.
 
 use std::fmt::Write;
 
@@ -7,12 +9,18 @@ use goalc_base::Result;
 use crate::Tensor;
 use crate::storage::forms::coordinates::Coordinates;
 
-/// The most cells along a side of a panel, and that side in pixels.
-const CELLS: u64 = 200;
-const SIDE: f64 = 400.0;
-const MARGIN: f64 = 36.0;
+/// The most cells along a side of a panel, so that each has at least two pixels.
+const MOST_CELLS: u64 = 200;
+/// The longer side of a panel.
+const SIDE_PIXELS: f64 = 400.0;
+/// The shorter side is at least this long, so that a very narrow matrix can be seen.
+const LEAST_SIDE_PIXELS: f64 = SIDE_PIXELS / 8.0;
+/// Room around a panel for its labels.
+const MARGIN_PIXELS: f64 = 36.0;
+/// All pairs of modes of a tensor of order 4.
 const MOST_PANELS: usize = 6;
-const COLUMNS: usize = 3;
+const PANELS_PER_ROW: usize = 3;
+/// Cells of one shade form one SVG path, so few shades keep the file small.
 const SHADES: usize = 8;
 
 impl Tensor {
@@ -25,14 +33,18 @@ impl Tensor {
             1 => vec![[None, Some(0)]],
             order => (1..order).flat_map(|b| (0..b).map(move |a| [Some(a), Some(b)])).take(MOST_PANELS).collect(),
         };
-        let pitch = SIDE + 2.0 * MARGIN;
-        let (width, height) = (pitch * pairs.len().min(COLUMNS) as f64, pitch * pairs.len().div_ceil(COLUMNS) as f64);
+        let pitch = SIDE_PIXELS + 2.0 * MARGIN_PIXELS;
+        let (width, height) =
+            (pitch * pairs.len().min(PANELS_PER_ROW) as f64, pitch * pairs.len().div_ceil(PANELS_PER_ROW) as f64);
         let mut svg = format!(
             "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{width}\" height=\"{height}\" viewBox=\"0 0 {width} {height}\" \
              font-family=\"sans-serif\" font-size=\"13\" text-anchor=\"middle\">\n<rect width=\"100%\" height=\"100%\" fill=\"white\"/>\n"
         );
         for (place, pair) in pairs.into_iter().enumerate() {
-            let (x, y) = ((place % COLUMNS) as f64 * pitch + MARGIN, (place / COLUMNS) as f64 * pitch + MARGIN);
+            let (x, y) = (
+                (place % PANELS_PER_ROW) as f64 * pitch + MARGIN_PIXELS,
+                (place / PANELS_PER_ROW) as f64 * pitch + MARGIN_PIXELS,
+            );
             svg += &format!("<g transform=\"translate({x} {y})\">\n{}</g>\n", panel(&entries, self.shape(), pair));
         }
         Ok(svg + "</svg>\n")
@@ -41,7 +53,7 @@ impl Tensor {
 
 fn panel(entries: &Coordinates, shape: &[u64], modes: [Option<usize>; 2]) -> String {
     let extents = modes.map(|mode| mode.map_or(1, |mode| shape[mode].max(1)));
-    let [rows, columns] = extents.map(|extent| extent.min(CELLS) as usize);
+    let [rows, columns] = extents.map(|extent| extent.min(MOST_CELLS) as usize);
     let cell = |side: usize, cells: usize, entry: usize| {
         let index = modes[side].map_or(0, |mode| entries.indices[mode].get(entry));
         (u128::from(index) * cells as u128 / u128::from(extents[side])) as usize
@@ -61,7 +73,7 @@ fn panel(entries: &Coordinates, shape: &[u64], modes: [Option<usize>; 2]) -> Str
         }
     }
     let longest = extents[0].max(extents[1]) as f64;
-    let [height, width] = extents.map(|extent| (SIDE * extent as f64 / longest).max(SIDE / 8.0).round());
+    let [height, width] = extents.map(|extent| (SIDE_PIXELS * extent as f64 / longest).max(LEAST_SIDE_PIXELS).round());
     let mut svg = format!(
         "<g transform=\"scale({} {})\" fill=\"#14427a\" shape-rendering=\"crispEdges\">\n",
         width / columns as f64,

@@ -118,7 +118,7 @@ impl Text {
         }
         let shape = header.shape.clone().unwrap_or(needed.clone());
         if needed.iter().zip(&shape).any(|(needed, extent)| needed > extent) {
-            return Err(blame_base(path, &options));
+            return Err(locate_base_conflict(path, &options));
         }
         let indices = body.indices.into_iter().zip(&shape).map(|(indices, &extent)| shifted(indices, extent, shift));
         let list = Coordinates::new(indices.collect::<Result<_>>()?, values);
@@ -184,7 +184,7 @@ fn lines_before(path: &Path, position: u64, newline: u8) -> Reading<u64> {
 }
 
 /// Finds the line to name when a file has both an index 0 and one equal to its extent.
-fn blame_base(path: &Path, options: &ReadOptions) -> Fault {
+fn locate_base_conflict(path: &Path, options: &ReadOptions) -> Fault {
     const CAUSE: &str = "the file has an index 0, and so counts from 0";
     let again = || {
         let mut lines = Lines::new(Source::open(path)?)?;

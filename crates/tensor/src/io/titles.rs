@@ -71,6 +71,11 @@ impl Columns {
         }
     }
 
+    /// Whether the titles say what the columns hold, and not only whether the first has labels.
+    pub fn are_known(&self) -> bool {
+        self.value_parts.is_some() || self.is_graph || self.has_misplaced_value
+    }
+
     fn without_labels(titles: &[&str]) -> Self {
         let is_graph = matches!(titles, [first, second] | [first, second, _] if are_endpoints(first, second));
         let are_indices = |titles: &[&str]| match titles {

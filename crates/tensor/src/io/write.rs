@@ -1,4 +1,7 @@
-//! Writes tensor files. Text has the shortest digits that read back as the same values.
+//! Writes tensor files, in the format that the name's ending asks for.
+//!
+//! All formats but `.npz` are a header followed by any number of bodies, so that several ranks can each write a body of one
+//! file. Text has the shortest digits that read back as the same values.
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -20,6 +23,8 @@ use crate::{DType, Tensor};
 const SMALLEST_SLAB: f64 = 2e6;
 /// Each slab of a sparse tensor takes a pass over its entries.
 const MOST_SLABS: f64 = 32.0;
+/// It is below gzip's default of 6, and gives up a little size for speed.
+const GZIP_LEVEL: u32 = 4;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Kind {
@@ -150,7 +155,7 @@ impl FileFormat {
         if !self.gzip {
             return fill(out);
         }
-        let mut encoder = GzEncoder::new(out, Compression::new(4));
+        let mut encoder = GzEncoder::new(out, Compression::new(GZIP_LEVEL));
         fill(&mut encoder)?;
         encoder.finish().map(drop)
     }

@@ -27,12 +27,20 @@ pub struct Summary {
     pub sum: Complex64,
     /// The Frobenius norm.
     pub norm: f64,
+    /// The sum of a tensor of integers, which `sum` may have rounded.
+    pub integer_sum: Option<i128>,
 }
 
 impl Summary {
     #[doc(hidden)]
-    pub fn new(shape: Vec<u64>, dtype: DType, nnz: u64, sum: Complex64, norm: f64) -> Self {
-        Self { shape, dtype, nnz, sum, norm }
+    pub fn new(shape: Vec<u64>, dtype: DType, nnz: u64, sum: Complex64, norm: f64, integer_sum: Option<i128>) -> Self {
+        let sum = integer_sum.map_or(sum, |exact| Complex64::from(exact as f64));
+        Self { shape, dtype, nnz, sum, norm, integer_sum }
+    }
+
+    /// The exact sum of integers, if it is too large for `f64` to tell from its neighbours.
+    fn large_sum(&self) -> Option<i128> {
+        self.integer_sum.filter(|sum| sum.unsigned_abs() >= 1 << f64::MANTISSA_DIGITS)
     }
 }
 
@@ -125,6 +133,16 @@ impl Tensor {
         pairwise(&sums, &|&sum| sum).scale(repeats)
     }
 
+    /// The exact sum, if the values are integers and it fits.
+    #[doc(hidden)]
+    pub fn integer_sum(&self) -> Option<i128> {
+        if self.dtype() != DType::I64 {
+            return None;
+        }
+        let (sums, repeats) = self.over_values::<i64, i128>(&|values| values.iter().map(|&x| i128::from(x)).sum());
+        sums.into_iter().sum::<i128>().checked_mul(repeats as i128)
+    }
+
     /// A norm, which neither overflows nor underflows unless its value does.
     pub fn norm(&self, norm: Norm) -> f64 {
         let larger = |a: f64, b: f64| if a > b || a.is_nan() { a } else { b };
@@ -145,7 +163,7 @@ impl Tensor {
     /// The shape, type, number of nonzeros, sum and norm.
     pub fn summary(&self) -> Summary {
         let (shape, dtype) = (self.shape().to_vec(), self.dtype());
-        Summary { shape, dtype, nnz: self.nnz(), sum: self.sum(), norm: self.norm(Norm::Frobenius) }
+        Summary::new(shape, dtype, self.nnz(), self.sum(), self.norm(Norm::Frobenius), self.integer_sum())
     }
 
     /// The stored entries in each of `bins` equal ranges of a mode: index `i` falls in bin `i * bins / extent`.
@@ -199,7 +217,9 @@ fn json_number(number: f64) -> serde_json::Value {
 
 impl serde::Serialize for Summary {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
-        let (re, im) = (json_number(self.sum.re), json_number(self.sum.im));
+        let exact = self.large_sum().and_then(|sum| i64::try_from(sum).ok());
+        let re = exact.map_or_else(|| json_number(self.sum.re), Into::into);
+        let im = json_number(self.sum.im);
         let mut fields = serializer.serialize_struct("Summary", 5)?;
         fields.serialize_field("shape", &self.shape)?;
         fields.serialize_field("dtype", self.dtype.name())?;
@@ -214,7 +234,8 @@ impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let extents: Vec<String> = self.shape.iter().map(u64::to_string).collect();
         let shape = if extents.is_empty() { "scalar".into() } else { extents.join(" x ") };
-        write!(f, "{shape}, {}, {} nonzeros, sum {:?}", self.dtype, self.nnz, self.sum.re)?;
+        let sum = self.large_sum().map_or_else(|| format!("{:?}", self.sum.re), |sum| sum.to_string());
+        write!(f, "{shape}, {}, {} nonzeros, sum {sum}", self.dtype, self.nnz)?;
         if self.dtype.is_complex() {
             write!(f, "{:+?}i", self.sum.im)?;
         }
