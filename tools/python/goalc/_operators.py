@@ -7,7 +7,17 @@ from typing import Any
 import numpy as np
 
 from ._engine import Distributed, Value, evaluate, outline
+from ._exporting import dense
 from ._importing import DTYPES, Listed, lend
+
+_COMPARISONS: dict[str, np.ufunc] = {
+    "==": np.equal,
+    "!=": np.not_equal,
+    "<": np.less,
+    "<=": np.less_equal,
+    ">": np.greater,
+    ">=": np.greater_equal,
+}
 
 
 def _broadcast(*shapes: Sequence[int]) -> list[list[str]]:
@@ -31,6 +41,17 @@ def unary(function: str, value: Value) -> Value:
 def binary(symbol: str, a: Value, b: Value) -> Value:
     out, left, right = map(",".join, _broadcast(outline(a).shape, outline(b).shape))
     return evaluate(f"result[{out}] = a[{left}] {symbol} b[{right}]", {"a": a, "b": b})
+
+
+def compare(symbol: str, a: Value, b: Value) -> Value:
+    """Ones and zeros, as integers."""
+    out, left, right = map(",".join, _broadcast(outline(a).shape, outline(b).shape))
+    comparison = f"a[{left}] {symbol} b[{right}]"
+    # The planner sees no values, so it is told when the zeros of a sparse tensor stay zero.
+    thresholds = dense(b) if not outline(a).is_dense and not isinstance(b, Distributed) and b.is_dense else None
+    if thresholds is not None and not _COMPARISONS[symbol](0, thresholds).any():
+        comparison = f"(a[{left}] != 0) * ({comparison})"
+    return evaluate(f"result[{out}] = {comparison}", {"a": a, "b": b})
 
 
 def converted(value: Value, dtype: str) -> Value:

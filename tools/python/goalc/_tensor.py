@@ -313,7 +313,7 @@ class Tensor:
         # NumPy promotes uint64 and int64 to float64, but compares them exactly.
         are_integers = self.dtype.kind in "bi" and other.dtype.kind in "biu"
         a, b = (self._value, value_of(other, 0)) if are_integers else values_of((self, other), 0)
-        return wrap(_operators.binary(symbol, a, b), "bool")
+        return wrap(_operators.compare(symbol, a, b), "bool")
 
     def __eq__(self, other: Operand) -> Any:
         return self._compare("==", other)

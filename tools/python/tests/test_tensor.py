@@ -93,6 +93,7 @@ def test_comparisons_are_exact_and_stay_sparse() -> None:
     huge = goalc.Tensor.from_coo([[0, 10**11], [10**11, 7]], [2.0, -3.0], (10**12, 10**12))
     counts = [mask.nnz for mask in (huge > 0, huge != 0, huge <= -3, huge != huge.T, huge < 2 * huge)]
     assert counts == [1, 2, 1, 4, 1] and ((huge > 0) | (huge < 0)).nnz == 2
+    assert (huge == np.inf).nnz == 0 and ((huge == 2) * np.float32(3)).dtype == np.float32
     with pytest.raises(MemoryError):
         operator.eq(huge, 0)
 
