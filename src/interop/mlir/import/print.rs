@@ -62,9 +62,11 @@ impl Printer<'_> {
                 (Precedence::Comparison, comparison.text(&part(left, Precedence::Sum), &part(right, Precedence::Sum)))
             }
             Binary(left, operator, right) => {
-                // Floating-point arithmetic is not associative, so a right operand keeps its parentheses.
+                // Floating-point arithmetic is not associative, so a right operand keeps its parentheses. The planner
+                // chooses the order of a product of tensors anyway.
                 let (own, tighter) = match operator {
                     '+' | '-' => (Precedence::Sum, Precedence::Product),
+                    '*' if is_product_of_tensors(right) => (Precedence::Product, Precedence::Product),
                     _ => (Precedence::Product, Precedence::Factor),
                 };
                 (own, format!("{} {operator} {}", part(left, own), part(right, tighter)))
@@ -81,6 +83,13 @@ impl Printer<'_> {
                 format!("{} in {start}..{}", index(axis, axes), start + self.extents[axis].unwrap_or(0))
             }
         }
+    }
+}
+
+fn is_product_of_tensors(expression: &Expression) -> bool {
+    match expression {
+        Binary(left, '*', right) => is_product_of_tensors(left) && is_product_of_tensors(right),
+        _ => matches!(expression, Access(..)),
     }
 }
 
