@@ -9,12 +9,28 @@ use goalc_tensor::{DType, Tensor};
 
 use super::block::Block;
 
-/// The most bytes of a number.
+/// Appends the numbers of a header or a control message.
+pub fn put(out: &mut Vec<u8>, numbers: impl IntoIterator<Item = u64>) {
+    for number in numbers {
+        postcard::to_io(&number, &mut *out).expect("a vector has room for a number");
+    }
+}
+
+/// Reads the next number that [`put`] wrote.
+pub fn take(bytes: &mut &[u8]) -> u64 {
+    let (number, rest) = postcard::take_from_bytes(bytes).expect("ranks read as many numbers as they write");
+    *bytes = rest;
+    number
+}
+
+/// The most bytes of a difference between coordinates.
 const LONGEST: usize = 9;
 
-/// Writes a number at the start of `out`, and returns its length, which the trailing zeros of its first byte tell.
+/// Writes a difference at the start of `out`, and returns its length, which the trailing zeros of its first byte tell.
+///
+/// This prefix code needs no branch for each byte, unlike postcard's, which is several times slower on long lists.
 #[inline(always)]
-fn encode(number: u64, out: &mut [u8]) -> usize {
+fn encode_difference(number: u64, out: &mut [u8]) -> usize {
     let len = (((number | 1).ilog2() as usize * 37) >> 8) + 1;
     if len < LONGEST {
         out[..8].copy_from_slice(&((number << 1 | 1) << (len - 1)).to_le_bytes());
@@ -25,16 +41,9 @@ fn encode(number: u64, out: &mut [u8]) -> usize {
     LONGEST
 }
 
-pub fn put(out: &mut Vec<u8>, numbers: impl IntoIterator<Item = u64>) {
-    for number in numbers {
-        let mut bytes = [0; LONGEST];
-        let len = encode(number, &mut bytes);
-        out.extend_from_slice(&bytes[..len]);
-    }
-}
-
+/// Reads what [`encode_difference`] wrote.
 #[inline(always)]
-pub fn take(bytes: &mut &[u8]) -> u64 {
+fn take_difference(bytes: &mut &[u8]) -> u64 {
     let word = |bytes: &[u8]| {
         let padded = || std::array::from_fn(|place| bytes.get(place).copied().unwrap_or(0));
         u64::from_le_bytes(bytes.first_chunk().copied().unwrap_or_else(padded))
@@ -69,7 +78,7 @@ pub fn put_indices(out: &mut Vec<u8>, indices: &[&Indices], shape: &[u64], count
             word.iter().for_each(|&(mode, shift, _)| indices[mode].pack(start, shift, keys));
             let len = keys.iter().fold(0, |len, &key| {
                 let step = key.wrapping_sub(std::mem::replace(&mut last, key)) as i64;
-                len + encode((step << 1 ^ step >> 63) as u64, &mut bytes[len..len + LONGEST])
+                len + encode_difference((step << 1 ^ step >> 63) as u64, &mut bytes[len..len + LONGEST])
             });
             out.extend_from_slice(&bytes[..len]);
         }
@@ -85,7 +94,7 @@ pub fn take_indices(bytes: &mut &[u8], shape: &[u64], count: usize) -> Result<Ve
         for start in (0..count).step_by(BLOCK) {
             let keys = &mut [0; BLOCK][..BLOCK.min(count - start)];
             for key in keys.iter_mut() {
-                let step = take(&mut unread);
+                let step = take_difference(&mut unread);
                 last = last.wrapping_add(step >> 1 ^ (step & 1).wrapping_neg());
                 *key = last;
             }
@@ -155,14 +164,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn numbers_take_a_byte_for_seven_bits_and_read_back() {
+    fn differences_take_a_byte_for_seven_bits_and_read_back() {
         for bits in 1..=64 {
             for number in [1 << (bits - 1), u64::MAX >> (64 - bits)] {
-                let mut bytes = Vec::new();
-                put(&mut bytes, [number, 0]);
-                assert_eq!(bytes.len() - 1, usize::div_ceil(bits, 7).min(LONGEST), "{bits} bits");
-                let mut unread = &bytes[..];
-                assert_eq!((take(&mut unread), take(&mut unread), unread.len()), (number, 0, 0));
+                let mut bytes = [0; LONGEST];
+                let len = encode_difference(number, &mut bytes);
+                assert_eq!(len, usize::div_ceil(bits, 7).min(LONGEST), "{bits} bits");
+                let mut unread = &bytes[..len];
+                assert_eq!((take_difference(&mut unread), unread.len()), (number, 0));
             }
         }
     }
