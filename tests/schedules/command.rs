@@ -117,6 +117,28 @@ fn the_examples_give_the_right_data_on_mpi() {
     }
 }
 
+#[cfg(feature = "mpi")]
+#[test]
+fn ranks_need_neither_a_window_nor_shared_memory() {
+    let folder = tempfile::tempdir().unwrap();
+    let refusing_library = folder.path().join("no_segments.so");
+    let mut compiler = Command::new("cc");
+    compiler.arg("-o").arg(&refusing_library);
+    assert!(output(compiler, "-shared -fPIC tools/mpi/tests/libraries/no_segments.c").status.success());
+
+    for refuses_segments in [false, true] {
+        run_example("ring_allreduce", 2, 100_003, "", |arguments| {
+            let mut mpirun = launcher();
+            // Only this component of Open MPI can make a shared window.
+            mpirun.env("OMPI_MCA_osc", "^sm").args(["-n", "2", GOALC]);
+            mpirun.envs(refuses_segments.then_some(("LD_PRELOAD", &refusing_library)));
+            let output = output(mpirun, arguments);
+            assert_eq!(String::from_utf8_lossy(&output.stderr).contains("a segment was refused"), refuses_segments);
+            output
+        });
+    }
+}
+
 #[test]
 fn run_verifies_every_type_and_reduction() {
     let pairs = [

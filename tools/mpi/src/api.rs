@@ -1,4 +1,6 @@
-//! The functions of `include/goalc.h`, which says what each requires of its caller.
+//! The functions of `include/goalc.h`, by which C programs load and run schedules of their own.
+//!
+//! The header says what each requires of its caller. They share no state with the collectives that are taken over.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -12,7 +14,15 @@ use goalc::schedule::{ElementType, Role};
 use goalc::{Error, ErrorKind, Result};
 use mpi::ffi::{MPI_Comm, PMPI_Comm_test_inter, RSMPI_COMM_NULL};
 
-use crate::{context, settings};
+use crate::settings;
+use crate::stack::on_large_stack;
+
+// The statuses of the header.
+const GOALC_OK: c_int = 0;
+const GOALC_REJECTED: c_int = 1;
+const GOALC_FAILED: c_int = 2;
+const GOALC_USAGE: c_int = 3;
+const GOALC_UNREADABLE: c_int = 4;
 
 #[repr(C)]
 struct Argument {
@@ -38,12 +48,12 @@ impl State {
 }
 
 /// Makes a binding for each run. It owns whatever that borrows.
-type Lender = Box<dyn for<'a> FnMut(&'a str) -> Bind<'a>>;
+type Binder = Box<dyn for<'a> FnMut(&'a str) -> Bind<'a>>;
 
 struct BoundPlan {
-    /// These two borrow from the lenders, and the first from the second.
+    /// These two borrow from the binders, and the first from the second.
     started: Option<(Request<'static, 'static>, *mut Scope<'static>)>,
-    lenders: BTreeMap<String, Lender>,
+    binders: BTreeMap<String, Binder>,
     plan: Plan,
 }
 
@@ -56,13 +66,13 @@ fn usage(message: impl Into<String>) -> Error {
 }
 
 fn status(body: impl FnOnce() -> Result<()>) -> c_int {
-    let Err(error) = body() else { return 0 };
+    let Err(error) = body() else { return GOALC_OK };
     MESSAGE.set(CString::new(error.to_string().replace('\0', " ")).unwrap_or_default());
     match error.kind() {
-        ErrorKind::Rejected => 1,
-        ErrorKind::Usage => 3,
-        ErrorKind::Unreadable => 4,
-        _ => 2,
+        ErrorKind::Rejected => GOALC_REJECTED,
+        ErrorKind::Usage => GOALC_USAGE,
+        ErrorKind::Unreadable => GOALC_UNREADABLE,
+        _ => GOALC_FAILED,
     }
 }
 
@@ -90,7 +100,8 @@ unsafe extern "C" fn goalc_comm_create(ranks: MPI_Comm, comm: Option<&mut *mut C
         if ranks == RSMPI_COMM_NULL || PMPI_Comm_test_inter(ranks, &mut is_inter) != 0 || is_inter != 0 {
             return Err(usage("schedules run on intracommunicators only"));
         }
-        *comm = Box::into_raw(Box::new(context::join(ranks, &settings::options()?)?));
+        let join = || Communicator::from_mpi_handle((&raw const ranks).cast(), &settings::options()?);
+        *comm = Box::into_raw(Box::new(on_large_stack(join)?));
         Ok(())
     })
 }
@@ -112,13 +123,26 @@ unsafe fn instance(definitions: *const *const c_char) -> Result<Instance> {
     })
 }
 
-fn load(comm: Option<&Communicator>, recipe: Result<(Template, Instance)>, plan: Option<&mut *mut BoundPlan>) -> c_int {
+/// Loads the template that `read` gives, with the definitions.
+///
+/// # Safety
+/// As for [`instance`].
+unsafe fn load(
+    comm: Option<&Communicator>,
+    read: impl FnOnce() -> Result<Template>,
+    definitions: *const *const c_char,
+    plan: Option<&mut *mut BoundPlan>,
+) -> c_int {
+    // SAFETY: the caller promises it.
+    let arguments = || Ok((read()?, unsafe { instance(definitions) }?, given(plan)?));
     status(|| {
-        let comm = given(comm)?;
-        let (recipe, slot) = comm.agree(recipe.and_then(|recipe| Ok((recipe, given(plan)?))))?;
-        let plan = comm.load(&recipe.0, &recipe.1, Pass::ALL)?;
-        *slot = Box::into_raw(Box::new(BoundPlan { started: None, lenders: BTreeMap::new(), plan }));
-        Ok(())
+        on_large_stack(|| {
+            let comm = given(comm)?;
+            let (template, instance, result) = comm.agree(arguments())?;
+            let plan = comm.load(&template, &instance, Pass::ALL)?;
+            *result = Box::into_raw(Box::new(BoundPlan { started: None, binders: BTreeMap::new(), plan }));
+            Ok(())
+        })
     })
 }
 
@@ -130,7 +154,7 @@ unsafe extern "C" fn goalc_plan_load(
     plan: Option<&mut *mut BoundPlan>,
 ) -> c_int {
     // SAFETY: the header asks for a string and a list of them.
-    load(comm, unsafe { text(name).and_then(|name| Ok((Template::open(name)?, instance(definitions)?))) }, plan)
+    unsafe { load(comm, || Template::open(text(name)?), definitions, plan) }
 }
 
 #[unsafe(no_mangle)]
@@ -141,11 +165,7 @@ unsafe extern "C" fn goalc_plan_parse(
     plan: Option<&mut *mut BoundPlan>,
 ) -> c_int {
     // SAFETY: the header asks for a string and a list of them.
-    load(
-        comm,
-        unsafe { text(goal).and_then(|goal| Ok((Template::parse("text", goal)?, instance(definitions)?))) },
-        plan,
-    )
+    unsafe { load(comm, || Template::parse("text", text(goal)?), definitions, plan) }
 }
 
 #[unsafe(no_mangle)]
@@ -167,8 +187,8 @@ impl BoundPlan {
         Some(given(plan)?).filter(|plan| plan.started.is_none()).ok_or_else(|| usage("the plan has a started run"))
     }
 
-    fn lend(&mut self, name: String, lender: impl for<'a> FnMut(&'a str) -> Bind<'a> + 'static) {
-        self.lenders.insert(name, Box::new(lender));
+    fn add_binder(&mut self, name: String, binder: impl for<'a> FnMut(&'a str) -> Bind<'a> + 'static) {
+        self.binders.insert(name, Box::new(binder));
     }
 }
 
@@ -192,7 +212,7 @@ unsafe extern "C" fn goalc_bind(
         }
         let data = if length == 0 { ptr::dangling::<u64>().cast() } else { data };
         // SAFETY: the header asks for memory of this length, apart from the other buffers.
-        bound.lend(name, move |name| unsafe { Bind::raw(name, data, element, length, is_written) });
+        bound.add_binder(name, move |name| unsafe { Bind::raw(name, data, element, length, is_written) });
         Ok(())
     })
 }
@@ -216,7 +236,8 @@ unsafe extern "C" fn goalc_bind_kernel(
         };
         // SAFETY: the header asks for a string. The boxed closure is kept, and not called again, while a run has its loan.
         unsafe {
-            BoundPlan::idle(plan)?.lend(text(name)?, move |name| Bind::kernel(name, &mut *ptr::from_mut(&mut call)))
+            BoundPlan::idle(plan)?
+                .add_binder(text(name)?, move |name| Bind::kernel(name, &mut *ptr::from_mut(&mut call)))
         };
         Ok(())
     })
@@ -239,7 +260,9 @@ unsafe extern "C" fn goalc_bind_reduction(
             ElementType::from_name(&element).ok_or_else(|| usage(format!("`{element}` is not an element type")))?;
         let apply = move |left, right, into, count| reduction(state.get(), left, right, into, count);
         let bound = BoundPlan::idle(plan)?;
-        bound.lend(text(name)?, move |name| Bind::raw_reduction(name, element, commutes != 0, &*ptr::from_ref(&apply)));
+        bound.add_binder(text(name)?, move |name| {
+            Bind::raw_reduction(name, element, commutes != 0, &*ptr::from_ref(&apply))
+        });
         Ok(())
     })
 }
@@ -247,19 +270,19 @@ unsafe extern "C" fn goalc_bind_reduction(
 #[unsafe(no_mangle)]
 extern "C" fn goalc_run(plan: Option<&mut BoundPlan>) -> c_int {
     status(|| {
-        let BoundPlan { plan, lenders, .. } = BoundPlan::idle(plan)?;
-        plan.run(lenders.iter_mut().map(|(name, lend)| lend(name)))
+        let BoundPlan { plan, binders, .. } = BoundPlan::idle(plan)?;
+        plan.run(binders.iter_mut().map(|(name, binder)| binder(name)))
     })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn goalc_start(plan: Option<&mut BoundPlan>) -> c_int {
     status(|| {
-        let BoundPlan { plan, lenders, started } = BoundPlan::idle(plan)?;
+        let BoundPlan { plan, binders, started } = BoundPlan::idle(plan)?;
         let scope = Box::into_raw(Box::new(Scope::unbounded()));
-        // SAFETY: until `goalc_wait` has ended the run, the scope is not freed and the lenders do not change.
+        // SAFETY: until `goalc_wait` has ended the run, the scope is not freed and the binders do not change.
         let request = unsafe {
-            (*scope).start(plan, lenders.iter_mut().map(|(name, lend)| lend(&*ptr::from_ref(name.as_str()))))
+            (*scope).start(plan, binders.iter_mut().map(|(name, binder)| binder(&*ptr::from_ref(name.as_str()))))
         };
         *started = Some((request?, scope));
         Ok(())

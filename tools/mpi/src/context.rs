@@ -1,66 +1,90 @@
-//! Runs a call on a communicator that goalc has taken over.
+//! What goalc keeps for one of the program's communicators, and how it runs a job there.
 
 use goalc::collective::{Call, Collectives};
 use goalc::lang::{Instance, Template};
-use goalc::runtime::{Bind, Communicator, Options};
-use goalc::schedule::{Collective, ElementType};
+use goalc::runtime::Communicator;
+use goalc::schedule::{Collective, ElementType, ReduceOp};
 use goalc::{Result, check};
-use mpi::ffi::{MPI_Comm, MPI_Op};
+use mpi::ffi::MPI_Comm;
 
-use crate::datatype::Buffer;
-use crate::economy::{Economy, PrivateCounts, Shape, digest};
+use crate::admission::{OrderDependence, PlanAdmission, Shape, digest};
+use crate::job::{Counts, Job};
 use crate::log::{self, Reason};
+use crate::native;
 use crate::reduction::{self, Reduction};
-use crate::registry::largest;
 use crate::settings::{SETTINGS, Source};
+use crate::stack::on_large_stack;
 
-/// Bytes for each rank.
-pub enum Counts {
-    Equal,
-    /// All ranks know them.
-    Shared(Vec<usize>),
-    /// What this rank sends and receives, which no other knows.
-    Private(Vec<usize>, Vec<usize>),
-}
+/// Bytes from which a reduction is long enough to first ask whether any rank's data is on a GPU. A shorter one is
+/// staged through the host by those ranks.
+const GPU_VOTE_BYTES: usize = 256 << 10;
 
-/// A call whose arguments have been read.
-pub struct Job {
-    pub collective: Collective,
-    pub root: usize,
-    /// Without it, the call is in place.
-    pub src: Option<Buffer>,
-    pub dst: Buffer,
-    /// In place, a rank may only give data.
-    pub has_result: bool,
-    pub op: Option<MPI_Op>,
-    /// The bytes in MPI's count, or in all shared counts.
-    pub bytes: usize,
-    pub counts: Counts,
-}
-
-#[derive(Clone, Copy)]
-enum Route {
+/// Who runs a collective's calls, by the settings.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Route {
     Library,
     Mpi,
-    /// With the type of its buffers, if it has no parameter for that.
-    Own(Option<ElementType>),
+    /// The user's schedule, with the type of its buffers if it has no parameter for that.
+    UserSchedule(Option<ElementType>),
+}
+
+/// Plans, and the decisions on which calls get one.
+pub struct Planner {
+    collectives: Collectives,
+    pub admission: PlanAdmission,
 }
 
 pub struct Context {
     pub rank: usize,
     pub size: usize,
-    collectives: Collectives,
+    /// For the program's calls.
+    planner: Planner,
+    /// For goalc's own calls on envelopes, which users' schedules must not serve.
+    pub envelope_planner: Planner,
     /// In the order of [`Collective::ALL`].
     routes: Vec<Route>,
-    economy: Economy,
-    private: PrivateCounts,
+    /// Whether any process of the job has a CUDA driver.
+    may_have_gpus: bool,
 }
 
-/// # Safety
-/// All ranks of a live intracommunicator must call this.
-pub unsafe fn join(handle: MPI_Comm, options: &Options) -> Result<Communicator> {
-    // SAFETY: the caller vouches for the handle.
-    unsafe { Communicator::from_mpi_handle((&raw const handle).cast(), options) }
+impl Planner {
+    /// Collective, if there is a tuning file.
+    fn new(world: &Communicator) -> Result<Self> {
+        let mut collectives = Collectives::new(world);
+        if let Some(tuning) = &SETTINGS.tuning {
+            collectives.set_tuning(tuning.clone())?;
+        }
+        Ok(Self { collectives, admission: PlanAdmission::default() })
+    }
+
+    /// Runs a call. An error ends the job, since other ranks are already waiting.
+    #[inline(always)]
+    fn run(&self, call: Call) {
+        let run = |call| self.collectives.run(call).unwrap_or_else(|error| log::fail(error));
+        if self.collectives.is_planned(&call) { run(call) } else { on_large_stack(|| run(call)) }
+    }
+
+    /// Runs a call on bytes with equal blocks of that size, unless it is not worth a plan.
+    #[inline(always)]
+    pub fn try_run(&mut self, collective: Collective, root: usize, bytes: usize, call: Call) -> Result<(), Reason> {
+        let shape =
+            Shape { collective, element: ElementType::U8, order: OrderDependence::None, root, bytes, counts: 0 };
+        self.admission.admit(shape, || compare_with_mpi(&self.collectives, &call))?;
+        self.run(call);
+        Ok(())
+    }
+}
+
+/// Fails if MPI's own collective is faster.
+#[cold]
+fn compare_with_mpi(collectives: &Collectives, call: &Call) -> Result<(), Reason> {
+    on_large_stack(|| match collectives.choice(call) {
+        Ok(choice) if choice.mpi_is_faster => match collectives.is_measured(call) {
+            Ok(true) => Err(Reason::MeasuredSlower),
+            _ => Err(Reason::ExpectedSlower),
+        },
+        _ => Ok(()),
+    })
 }
 
 /// Sets up a user's schedule, unless it is for another number of ranks.
@@ -75,124 +99,112 @@ fn install(collectives: &mut Collectives, collective: Collective, template: &Tem
     }
     collectives.set_schedule(collective, template.clone())?;
     log::info(format_args!("{setting} serves on {} ranks, and is proved for each new size", world.size()));
-    let own = Instance::new().hosts(world.hosts().clone()).only_rank(world.rank());
-    Ok(Route::Own(match template.num_ranks(&own.clone().define("T", ElementType::U8)) {
-        Ok(_) => None,
-        Err(_) => template.instantiate(&own)?.buffers().iter().find(|b| b.role.is_input()).map(|buffer| buffer.element),
-    }))
+    let instance = Instance::new().hosts(world.hosts().clone()).only_rank(world.rank());
+    let takes_any_type = template.num_ranks(&instance.clone().define("T", ElementType::U8)).is_ok();
+    if takes_any_type {
+        return Ok(Route::UserSchedule(None));
+    }
+    let part = template.instantiate(&instance)?;
+    let input = part.buffers().iter().find(|buffer| buffer.role.is_input());
+    Ok(Route::UserSchedule(input.map(|buffer| buffer.element)))
 }
 
 impl Context {
-    /// # Safety
-    /// All ranks of a live intracommunicator must call this.
-    pub unsafe fn new(handle: MPI_Comm) -> Result<Self> {
-        // SAFETY: the caller promises it.
-        let world = unsafe { join(handle, &SETTINGS.options) }?;
-        let mut collectives = Collectives::new(&world);
-        SETTINGS.tuning.clone().map_or(Ok(()), |tuning| collectives.set_tuning(tuning))?;
+    /// Collective.
+    pub fn new(world: &Communicator, may_have_gpus: bool) -> Result<Self> {
+        let mut planner = Planner::new(world)?;
         let routes = Collective::ALL.iter().zip(&SETTINGS.sources).map(|(&collective, source)| match source {
             Source::Library => Ok(Route::Library),
             Source::Mpi => Ok(Route::Mpi),
-            Source::Own(template, setting) => install(&mut collectives, collective, template, setting),
+            Source::UserSchedule { template, setting } => {
+                install(&mut planner.collectives, collective, template, setting)
+            }
         });
         let routes = routes.collect::<Result<_>>()?;
-        let (economy, private) = Default::default();
-        Ok(Self { rank: world.rank(), size: world.size(), collectives, routes, economy, private })
+        let envelope_planner = Planner::new(world)?;
+        Ok(Self { rank: world.rank(), size: world.size(), planner, envelope_planner, routes, may_have_gpus })
     }
 
+    /// Roughly the bytes that its plans take.
+    pub fn footprint(&self) -> u64 {
+        self.planner.collectives.footprint() + self.envelope_planner.collectives.footprint()
+    }
+
+    /// Frees the plans of the program's calls. They are made again if they are needed, so other ranks need not know.
+    pub fn forget_plans(&mut self) {
+        self.planner.collectives.forget_plans();
+    }
+
+    /// A user's schedule serves only calls with equal counts.
+    #[inline(always)]
+    pub fn route(&self, collective: Collective, has_equal_counts: bool) -> Route {
+        match self.routes[collective as usize] {
+            Route::UserSchedule(_) if !has_equal_counts => Route::Library,
+            route => route,
+        }
+    }
+
+    /// Runs a job whose counts are equal or shared, or says why all ranks leave it to MPI.
+    ///
     /// # Safety
-    /// All ranks of `handle`, which this is the context of, must be making the call.
-    #[inline]
-    pub unsafe fn run(&mut self, handle: MPI_Comm, job: &Job) -> Result<(), Reason> {
-        let route = match (self.routes[job.collective as usize], &job.counts) {
-            (Route::Mpi, _) => return Err(Reason::Setting),
-            (route, Counts::Equal) => route,
-            _ => Route::Library,
-        };
-        let operand = job.src.as_ref().unwrap_or(&job.dst);
+    /// All ranks of `comm`, which this is the context of, must be making the call.
+    #[inline(always)]
+    pub unsafe fn try_run(&mut self, comm: MPI_Comm, job: &Job) -> Result<(), Reason> {
+        let route = self.route(job.collective, matches!(job.counts, Counts::Equal));
         let (element, reduction) = match (job.op, route) {
-            (Some(op), _) => reduction::of(op, operand).map(|(element, reduction)| (element, Some(reduction)))?,
-            (None, Route::Own(Some(element))) => (element, None),
+            (_, Route::Mpi) => return Err(Reason::Setting),
+            (Some(op), _) => {
+                let (element, reduction) = reduction::of(op, job.src.as_ref().unwrap_or(&job.dst))?;
+                (element, Some(reduction))
+            }
+            (None, Route::UserSchedule(Some(element))) => (element, None),
             (None, _) => (ElementType::U8, None),
         };
-        let run = |call: Call| self.collectives.run(call).unwrap_or_else(|error| log::fail(error));
-        if let Counts::Private(sent, received) = &job.counts {
-            // SAFETY: all ranks are here, and have counted the same calls.
-            self.private.admit(digest(&(sent, received)), |own| unsafe { largest(handle, [own]) }[0])?;
-            return job.lend(element, None, |call| {
-                run(call);
-                Ok(())
-            });
-        } else if job.bytes == 0 && job.collective != Collective::Barrier {
+        let reduction = reduction.as_ref();
+        let has_user_op = matches!(reduction, Some(Reduction::User(_)));
+        if job.bytes == 0 && job.collective != Collective::Barrier {
             return Err(Reason::Empty);
-        } else if let Route::Own(fixed) = route {
-            let is_whole = job.bytes.is_multiple_of(element.size());
-            if !is_whole || fixed.is_some_and(|fixed| fixed != element) || matches!(reduction, Some(Reduction::User(_)))
-            {
-                return Err(Reason::OwnSchedule);
-            }
         }
-        let counts = if let Counts::Shared(counts) = &job.counts { digest(counts) } else { 0 };
-        let shape = Shape { collective: job.collective, element, root: job.root, bytes: job.bytes, counts };
-        job.lend(element, reduction, |call| {
-            if let Route::Library = route {
-                self.economy
-                    .admit(shape, || self.collectives.choice(&call).is_ok_and(|choice| choice.mpi_is_faster))?;
-            }
-            run(call);
-            Ok(())
-        })
-    }
-}
-
-impl Job {
-    /// Makes a call of it, on copies of those buffers that are not plain, aligned and apart.
-    #[inline]
-    fn lend(
-        &self,
-        element: ElementType,
-        reduction: Option<Reduction>,
-        run: impl FnOnce(Call) -> Result<(), Reason>,
-    ) -> Result<(), Reason> {
-        let shift = element.size().trailing_zeros();
-        let alignment = element.size().min(align_of::<u64>());
-        let (mut staged_src, mut staged_dst) = (None, None);
-        let dst = self.dst.direct(alignment).unwrap_or_else(|| {
-            let start = staged_dst.insert(self.dst.stage(self.src.is_none())).as_mut_ptr().cast();
-            start..start
-        });
-        let src = self.src.as_ref().map(|src| {
-            // MPI forbids overlapping buffers, but its libraries let many programs get away with them.
-            let direct = src.direct(alignment).filter(|src| src.end <= dst.start || dst.end <= src.start);
-            let start =
-                direct.map_or_else(|| staged_src.insert(src.stage(true)).as_ptr().cast(), |src| src.start.cast_const());
-            (start, src.bytes >> shift)
-        });
-        // SAFETY: each is a buffer of the program's call or a copy that outlives this, and they do not overlap.
-        let call =
-            unsafe { Call::raw(self.collective, element, src, (dst.start, self.dst.bytes >> shift)) }.root(self.root);
-        let (elements, apply): (Vec<_>, _);
-        let call = match &self.counts {
-            Counts::Equal => call,
-            Counts::Shared(counts) => {
-                elements = counts.iter().map(|bytes| bytes >> shift).collect();
-                call.counts(&elements)
-            }
-            Counts::Private(sent, received) => call.exchanging(sent, received),
-        };
-        run(match reduction {
-            None => call,
-            Some(Reduction::BuiltIn(op)) => call.op(op),
-            Some(Reduction::User(op)) => {
-                let commutes = op.commutes;
-                // SAFETY: the runtime passes regions of `count` elements that are identical or apart.
-                apply = move |left, right, into, count| unsafe { op.apply(left, right, into, count) };
-                call.reduction(Bind::raw_reduction("user", element, commutes, &apply))
-            }
-        })?;
-        if let Some(mut staged) = staged_dst.filter(|_| self.has_result) {
-            self.dst.unstage(&mut staged);
+        // A user's operation may expect the GPU's addresses, so its data is never staged.
+        let asks_about_gpus = self.may_have_gpus && reduction.is_some() && (job.bytes >= GPU_VOTE_BYTES || has_user_op);
+        // SAFETY: all ranks are here, and have the same size and kind of operation.
+        if asks_about_gpus && unsafe { native::largest(comm, [job.is_on_gpu().into()]) } == [1] {
+            return Err(Reason::Gpu);
         }
+        if let Route::UserSchedule(fixed) = route {
+            let fits = job.bytes.is_multiple_of(element.size()) && fixed.is_none_or(|fixed| fixed == element);
+            if !fits || has_user_op {
+                return Err(Reason::UserSchedule);
+            }
+        } else {
+            let counts = if let Counts::Shared(counts) = &job.counts { digest(counts) } else { 0 };
+            let order = self.order_dependence(element, reduction);
+            let shape = Shape { collective: job.collective, element, order, root: job.root, bytes: job.bytes, counts };
+            let Planner { collectives, admission } = &mut self.planner;
+            // SAFETY: the comparison does not run the call.
+            let compare = || unsafe { job.outline(element, reduction, |call| compare_with_mpi(collectives, &call)) };
+            admission.admit(shape, compare)?;
+        }
+        job.lend(element, reduction, |call| self.planner.run(call));
         Ok(())
+    }
+
+    /// Runs a job on bytes with unequal counts, whether or not it is worth a plan.
+    pub fn run(&mut self, job: &Job) {
+        job.lend(ElementType::U8, None, |call| self.planner.run(call));
+    }
+
+    #[inline(always)]
+    fn order_dependence(&self, element: ElementType, reduction: Option<&Reduction>) -> OrderDependence {
+        use ElementType::{C64, C128, F32, F64};
+        match reduction {
+            Some(Reduction::User(op)) if !op.commutes => OrderDependence::RankOrder,
+            Some(Reduction::User(_)) => OrderDependence::Rounding,
+            // There is only one way to add two numbers.
+            Some(Reduction::BuiltIn(ReduceOp::Sum)) if self.size == 2 => OrderDependence::None,
+            // The order also decides what a minimum or a maximum makes of NaN and of the sign of zero.
+            Some(Reduction::BuiltIn(_)) if matches!(element, F32 | F64 | C64 | C128) => OrderDependence::Rounding,
+            _ => OrderDependence::None,
+        }
     }
 }

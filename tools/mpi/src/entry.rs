@@ -1,13 +1,22 @@
-//! The exported MPI functions. Each offers its call to goalc, and otherwise makes it through `PMPI_`.
+//! The exported collectives, for C and Fortran. Each offers its call to goalc, and otherwise passes it on to MPI.
 
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use mpi::ffi::{self, MPI_Comm, MPI_Datatype, MPI_Op};
 
-use crate::context::{Context, Job};
+use crate::arguments::Caller;
+use crate::buffer::List;
+use crate::job::Job;
 use crate::log::{Reason, Tally};
+use crate::native::{SUCCESS, call_mpi, export};
+use crate::pool::State;
 use crate::registry;
+use crate::transfer::{Completion, Transfer};
+
+/// Whether the `PMPI_` names are offered to goalc too, because some rank has a profiler that calls them.
+pub static TAKES_PROFILED_CALLS: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
     static PASSED_ON: Cell<u64> = const { Cell::new(0) };
@@ -19,13 +28,60 @@ pub extern "C" fn goalc_calls_passed_on() -> u64 {
     PASSED_ON.get()
 }
 
-/// Whether goalc has done the call that the program is making.
+/// What `arguments` makes of a call.
+trait Runnable {
+    /// Runs the call, or says why all ranks leave it to MPI.
+    ///
+    /// # Safety
+    /// All ranks of `comm`, which this is the state of, must be making the call.
+    unsafe fn run(&self, state: &mut State, comm: MPI_Comm) -> Result<Completion, Reason>;
+}
+
+impl Runnable for Job {
+    #[inline(always)]
+    unsafe fn run(&self, state: &mut State, comm: MPI_Comm) -> Result<Completion, Reason> {
+        // SAFETY: the caller promises it.
+        unsafe { state.context.try_run(comm, self) }.map(|()| Completion::default())
+    }
+}
+
+impl Runnable for Transfer {
+    #[inline(always)]
+    unsafe fn run(&self, state: &mut State, comm: MPI_Comm) -> Result<Completion, Reason> {
+        // SAFETY: the caller promises it.
+        unsafe { state.transfers.run(&mut state.context, comm, self) }
+    }
+}
+
+/// The status of the call that the program is making, unless it is still to be passed on.
+///
+/// # Safety
+/// The program must be in a collective on the communicator.
 #[inline(always)]
-unsafe fn offer(tally: &'static Tally, handle: MPI_Comm, read: impl FnOnce(&Context) -> Result<Job, Reason>) -> bool {
-    // SAFETY: the program is in a collective on this communicator.
-    let outcome = unsafe { registry::context(handle).and_then(|context| context.run(handle, &read(context)?)) };
-    tally.count(outcome);
-    outcome.inspect_err(|_| PASSED_ON.set(PASSED_ON.get() + 1)).is_ok()
+unsafe fn offer<R: Runnable>(
+    tally: &'static Tally,
+    comm: MPI_Comm,
+    read: impl FnOnce(Caller) -> Result<R, Reason>,
+) -> Option<c_int> {
+    // SAFETY: the caller promises it.
+    let outcome = unsafe {
+        registry::state(comm).and_then(|state| {
+            let caller = Caller { rank: state.context.rank, size: state.context.size };
+            read(caller)?.run(state, comm)
+        })
+    };
+    let passed_on = outcome.map_or_else(Some, |completion| completion.passed_on);
+    tally.count(passed_on.map_or(Ok(()), Err));
+    if passed_on.is_some() {
+        PASSED_ON.set(PASSED_ON.get() + 1);
+    }
+    if !outcome.ok()?.is_truncated {
+        return Some(SUCCESS);
+    }
+    let status = ffi::MPI_ERR_TRUNCATE as c_int;
+    // SAFETY: the communicator is live. Its state is no longer in use, so the handler may call MPI as it likes.
+    unsafe { ffi::PMPI_Comm_call_errhandler(comm, status) };
+    Some(status)
 }
 
 /// The C type of a kind of argument, given those of a count and of a displacement.
@@ -40,36 +96,49 @@ macro_rules! c_type {
     (Root, $($_:ty),*) => { c_int };
 }
 
-/// An argument as `calls` takes it. A missing array reads as invalid.
+/// An argument as `arguments` takes it.
 macro_rules! widen {
     (Count, $value:ident) => {
         $value as i64
     };
     (Counts, $list:ident) => {
-        &|rank| if $list.is_null() { -1 } else { *$list.add(rank) as i64 }
+        List::new($list)
     };
     (Places, $list:ident) => {
-        widen!(Counts, $list)
+        List::new($list)
     };
     ($other:ident, $value:ident) => {
         $value
     };
 }
 
+/// Exports a collective under its `MPI_` and its `PMPI_` name. `$read` is its method of [`Caller`].
 macro_rules! c_function {
     ($name:ident $profiled:ident, $count:ty, $place:ty, $read:ident($($argument:ident: $kind:ident),*)) => {
-        #[unsafe(no_mangle)]
-        #[allow(clippy::unnecessary_cast, reason = "counts have 32 or 64 bits")]
-        unsafe extern "C" fn $name($($argument: c_type!($kind, $count, $place),)* comm: MPI_Comm) -> c_int {
-            static TALLY: Tally = Tally::new(stringify!($name));
-            // SAFETY: the arguments are the program's, to the MPI function of this name.
-            unsafe {
-                match offer(&TALLY, comm, |context| context.$read($(widen!($kind, $argument)),*)) {
-                    true => ffi::MPI_SUCCESS as c_int,
-                    false => ffi::$profiled($($argument,)* comm),
+        #[expect(non_snake_case, reason = "it is named after its function")]
+        mod $name {
+            use super::*;
+
+            #[allow(clippy::unnecessary_cast, reason = "counts have 32 or 64 bits")]
+            #[allow(clippy::too_many_arguments, reason = "they are MPI's")]
+            pub unsafe fn offer_or_pass_on($($argument: c_type!($kind, $count, $place),)* comm: MPI_Comm) -> c_int {
+                static TALLY: Tally = Tally::new(stringify!($name));
+                // SAFETY: the arguments are the program's, to the MPI function of this name.
+                unsafe {
+                    offer(&TALLY, comm, |caller| caller.$read($(widen!($kind, $argument)),*))
+                        .unwrap_or_else(|| call_mpi!($profiled($($argument,)* comm)))
                 }
             }
         }
+
+        export!(
+            $name $profiled($($argument: c_type!($kind, $count, $place),)* comm: MPI_Comm),
+            $name::offer_or_pass_on($($argument,)* comm),
+            match TAKES_PROFILED_CALLS.load(Ordering::Relaxed) {
+                true => $name::offer_or_pass_on($($argument,)* comm),
+                false => call_mpi!($profiled($($argument,)* comm)),
+            }
+        );
     };
 }
 
@@ -97,7 +166,7 @@ mod fortran {
             ]
         });
         match MARKS.iter().position(|marks| !address.is_null() && marks.contains(&address.addr())) {
-            Some(0) => crate::datatype::in_place().cast_mut(),
+            Some(0) => crate::buffer::in_place().cast_mut(),
             Some(_) => std::ptr::null_mut(),
             None => address,
         }
@@ -147,24 +216,28 @@ macro_rules! fortran_functions {
 }
 
 macro_rules! collectives {
-    ($($read:ident $arguments:tt: $name:ident $profiled:ident $upper:ident $($large:ident $large_profiled:ident)?;)*) => {$(
-        c_function!($name $profiled, c_int, c_int, $read $arguments);
+    ($($read:ident $arguments:tt: $name:ident $profiled:ident $upper:ident $($large:ident $large_profiled:ident)?;)*) => {
+        /// The names of the C functions.
+        pub const COLLECTIVES: &[&str] = &[$(stringify!($name),)*];
         $(
-            #[cfg(large_counts)]
-            c_function!($large $large_profiled, ffi::MPI_Count, ffi::MPI_Aint, $read $arguments);
-        )?
-        #[cfg(open_mpi)]
-        fortran_functions!(
-            [
-                concat!("mpi_", stringify!($read)),
-                concat!("mpi_", stringify!($read), "_"),
-                concat!("mpi_", stringify!($read), "__"),
-                concat!("mpi_", stringify!($read), "_f08_"),
-                stringify!($upper)
-            ]
-            $name $arguments
-        );
-    )*};
+            c_function!($name $profiled, c_int, c_int, $read $arguments);
+            $(
+                #[cfg(large_counts)]
+                c_function!($large $large_profiled, ffi::MPI_Count, ffi::MPI_Aint, $read $arguments);
+            )?
+            #[cfg(open_mpi)]
+            fortran_functions!(
+                [
+                    concat!("mpi_", stringify!($read)),
+                    concat!("mpi_", stringify!($read), "_"),
+                    concat!("mpi_", stringify!($read), "__"),
+                    concat!("mpi_", stringify!($read), "_f08_"),
+                    stringify!($upper)
+                ]
+                $name $arguments
+            );
+        )*
+    };
 }
 
 collectives! {

@@ -1,41 +1,46 @@
-//! Counts what was handled and what was passed on, and says so at exit.
+//! Writes the library's messages, counts the calls that were handled and passed on, and reports them at exit.
 
 use std::fmt::{Display, Write as _};
 use std::io::Write;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock};
+use std::time::Duration;
 
 use goalc::Error;
-use mpi::ffi::{PMPI_Abort, PMPI_Comm_rank, RSMPI_COMM_WORLD};
+use mpi::ffi::{MPI_Comm, PMPI_Abort, PMPI_Comm_rank, RSMPI_COMM_NULL, RSMPI_COMM_WORLD};
 
-/// Why a call goes to the MPI library.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Reason {
-    Setting,
-    Invalid,
-    Empty,
-    Alone,
-    Intercommunicator,
-    TooManyCommunicators,
-    Reduction,
-    OwnSchedule,
-    RareShape,
-    Slower,
+/// How long a failing rank waits before it aborts. MPICH's launcher drops the output that it has not forwarded by then.
+const ABORT_DELAY: Duration = Duration::from_millis(200);
+
+macro_rules! reasons {
+    ($($reason:ident: $text:literal,)*) => {
+        /// Why a call goes to the MPI library.
+        #[derive(Clone, Copy, PartialEq, Eq)]
+        pub enum Reason {
+            $($reason,)*
+        }
+
+        /// What the report says of each [`Reason`], in their order.
+        const REASONS: &[&str] = &[$($text,)*];
+    };
 }
 
-/// In the order of [`Reason`].
-const REASONS: [&str; 10] = [
-    "by a setting",
-    "with invalid arguments",
-    "without data",
-    "on one rank",
-    "on an intercommunicator",
-    "beyond the limit on communicators",
-    "for their datatype or operation",
-    "unfit for the given schedule",
-    "too rare to be worth a plan",
-    "measured to be faster in MPI",
-];
+reasons! {
+    Setting: "by a setting",
+    Invalid: "with invalid arguments",
+    Empty: "without data",
+    Alone: "on one rank",
+    Intercommunicator: "on an intercommunicator",
+    OutsideWorld: "with processes of another job",
+    NotInitialized: "outside MPI_Init and MPI_Finalize",
+    TooManyCommunicators: "beyond the limit on communicators",
+    Reduction: "for their datatype or operation",
+    Gpu: "with data on a GPU",
+    UserSchedule: "unfit for the given schedule",
+    RareShape: "too rare to be worth a plan",
+    ExpectedSlower: "expected to be faster in MPI",
+    MeasuredSlower: "measured to be faster in MPI",
+}
 
 /// The calls of one MPI function.
 pub struct Tally {
@@ -71,19 +76,25 @@ impl Tally {
     }
 }
 
-/// `GOALC_LOG=info` makes rank 0 report, and `debug` every rank.
-pub fn start() {
-    let rank = *RANK.get_or_init(|| {
+/// `GOALC_LOG=info` makes rank 0 report, and `debug` every rank. The rank is that in the first communicator given here.
+///
+/// # Safety
+/// The handle must be null or that of a live communicator.
+#[cold]
+pub unsafe fn start(comm: MPI_Comm) {
+    // SAFETY: the caller promises it, and `report` is this library's own, which runs before the library is unloaded.
+    RANK.get_or_init(|| unsafe {
         let mut rank = 0;
-        // SAFETY: a collective has been called, so MPI is running.
-        unsafe { PMPI_Comm_rank(RSMPI_COMM_WORLD, &mut rank) };
+        if comm != RSMPI_COMM_NULL {
+            PMPI_Comm_rank(comm, &mut rank);
+        }
+        let level = std::env::var("GOALC_LOG").unwrap_or_default().to_lowercase();
+        if matches!((level.as_str(), rank), ("info", 0) | ("debug" | "trace", _)) {
+            IS_ON.store(true, Relaxed);
+            libc::atexit(report);
+        }
         rank
     });
-    let level = std::env::var("GOALC_LOG").unwrap_or_default().to_lowercase();
-    if matches!((level.as_str(), rank), ("info", 0) | ("debug" | "trace", _)) && !IS_ON.swap(true, Relaxed) {
-        // SAFETY: the function is this library's own, and runs before the library is unloaded.
-        unsafe { libc::atexit(report) };
-    }
 }
 
 pub fn info(text: impl Display) {
@@ -114,8 +125,7 @@ extern "C" fn report() {
 /// Other ranks may already be waiting, so an error ends the job.
 pub fn fail(error: Error) -> ! {
     say(format_args!("error: {error}"));
-    // MPICH's launcher drops the output that it has not forwarded when the abort reaches it.
-    std::thread::sleep(std::time::Duration::from_millis(200));
+    std::thread::sleep(ABORT_DELAY);
     // SAFETY: it takes no pointers.
     unsafe { PMPI_Abort(RSMPI_COMM_WORLD, 1) };
     std::process::exit(1)

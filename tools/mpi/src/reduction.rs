@@ -1,12 +1,15 @@
-//! MPI's operations as goalc's reductions.
+//! Translates MPI's operations into goalc's reductions. A handle is looked at anew in each call, and never kept.
 
 use std::ffi::c_int;
 
 use goalc::schedule::{ElementType, ReduceOp};
 use mpi::ffi::*;
 
-use crate::datatype::{Buffer, Kind};
+use crate::buffer::{Buffer, Kind};
 use crate::log::Reason;
+
+/// Bytes that a user's operation is given at a time, so that a copy of one operand stays in the first-level cache.
+const CHUNK_BYTES: usize = 16 << 10;
 
 pub enum Reduction {
     BuiltIn(ReduceOp),
@@ -25,7 +28,7 @@ pub struct UserOp {
 unsafe impl Sync for UserOp {}
 
 /// MPI requires all ranks to give the same operation and datatype, so they come to the same verdict.
-#[inline]
+#[inline(always)]
 pub fn of(op: MPI_Op, buffer: &Buffer) -> Result<(ElementType, Reduction), Reason> {
     // SAFETY: they are constants of the MPI library.
     let built_in = unsafe {
@@ -81,21 +84,18 @@ impl UserOp {
     /// # Safety
     /// Each must point to `count` elements, and `into` must be identical to or apart from each of the others.
     pub unsafe fn apply(&self, left: *const u8, right: *const u8, into: *mut u8, count: usize) {
-        let mut block = [const { std::mem::MaybeUninit::<u128>::uninit() }; 1024];
-        let (most, total) = (size_of_val(&block), count * self.size);
-        for offset in (0..total).step_by(most) {
-            let bytes = most.min(total - offset);
-            // SAFETY: the caller promises it, and the block has room.
+        let total = count * self.size;
+        // It is on the heap, as the program's thread may have a small stack.
+        let spare_bytes = if left == into { total.min(CHUNK_BYTES) } else { 0 };
+        let mut spare = Box::<[u128]>::new_uninit_slice(spare_bytes.div_ceil(size_of::<u128>()));
+        for offset in (0..total).step_by(CHUNK_BYTES) {
+            let bytes = CHUNK_BYTES.min(total - offset);
+            let elements = (bytes / self.size) as c_int;
+            // SAFETY: the caller promises it, and the spare memory has room for a chunk where it is used.
             unsafe {
-                let result = if left == into { block.as_mut_ptr().cast() } else { into.add(offset) };
+                let result = if left == into { spare.as_mut_ptr().cast() } else { into.add(offset) };
                 right.add(offset).copy_to(result, bytes);
-                PMPI_Reduce_local(
-                    left.add(offset).cast(),
-                    result.cast(),
-                    (bytes / self.size) as c_int,
-                    self.datatype,
-                    self.op,
-                );
+                PMPI_Reduce_local(left.add(offset).cast(), result.cast(), elements, self.datatype, self.op);
                 result.copy_to(into.add(offset), bytes);
             }
         }

@@ -1,4 +1,4 @@
-//! The environment variables.
+//! Reads the `GOALC_` environment variables, once, while MPI starts.
 
 use std::ffi::OsString;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -13,11 +13,15 @@ use goalc::{Error, ErrorKind, Result};
 
 use crate::log;
 
+/// Where the algorithm of a collective comes from.
 pub enum Source {
     Library,
     Mpi,
-    /// With the variable and its value.
-    Own(Template, String),
+    UserSchedule {
+        template: Template,
+        /// The variable and its value, for messages.
+        setting: String,
+    },
 }
 
 pub struct Settings {
@@ -28,10 +32,7 @@ pub struct Settings {
     pub sources: Vec<Source>,
 }
 
-pub static SETTINGS: LazyLock<Settings> = LazyLock::new(|| {
-    log::start();
-    Settings::read().unwrap_or_else(|error| log::fail(error))
-});
+pub static SETTINGS: LazyLock<Settings> = LazyLock::new(|| Settings::read().unwrap_or_else(|error| log::fail(error)));
 
 fn variable(name: &str) -> Option<OsString> {
     std::env::var_os(name).filter(|value| !value.is_empty())
@@ -51,7 +52,9 @@ fn source(collective: &Collective) -> Result<Source> {
     Ok(match variable(&name) {
         None => Source::Library,
         Some(value) if value.eq_ignore_ascii_case("mpi") => Source::Mpi,
-        Some(value) => Source::Own(Template::open(&value)?, format!("{name}={}", value.display())),
+        Some(value) => {
+            Source::UserSchedule { template: Template::open(&value)?, setting: format!("{name}={}", value.display()) }
+        }
     })
 }
 
@@ -73,11 +76,16 @@ impl Settings {
         })
     }
 
+    pub fn has_user_schedule(&self) -> bool {
+        self.sources.iter().any(|source| matches!(source, Source::UserSchedule { .. }))
+    }
+
     /// Differs between ranks that would not even set up alike. What files hold is compared while they do.
     pub fn digest(&self) -> i64 {
         let mut state = DefaultHasher::new();
         (self.is_on, format!("{:?}", self.options), self.tuning.is_some()).hash(&mut state);
         self.sources.iter().for_each(|source| std::mem::discriminant(source).hash(&mut state));
+        // It must be possible to negate it.
         (state.finish() >> 1) as i64
     }
 }

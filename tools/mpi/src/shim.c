@@ -1,4 +1,4 @@
-/* What only mpi.h's macros can tell. */
+/* Tells the Rust code what only the macros of mpi.h can: the kind of MPI, its constants, and the layout of datatypes. */
 #include <mpi.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -12,11 +12,12 @@ enum { goalc_has_large_counts };
 #endif
 
 void *const goalc_in_place = MPI_IN_PLACE;
+const MPI_Datatype goalc_packed = MPI_PACKED;
 
-/* These two are repeated in datatype.rs. */
+/* These two are repeated in buffer.rs. */
 enum kind { OTHER, SIGNED, UNSIGNED, REAL, COMPLEX, BYTE };
 struct layout {
-    int64_t size, extent;
+    int64_t size, extent, true_lower_bound;
     uint8_t kind;
     bool is_dense;
 };
@@ -57,11 +58,14 @@ static int combiner(MPI_Datatype type) {
     return combiner;
 }
 
+/* Levels of derived types that are looked into. A deeper type is packed, which is right for any. */
+enum { MAX_TYPE_DEPTH = 8 };
+
 /* Whether a type without gaps is sure to list its bytes in the order of their addresses. */
 static bool is_in_order(MPI_Datatype type, int depth) {
     int made_by = combiner(type), count;
     if (made_by == MPI_COMBINER_NAMED) return true;
-    if ((made_by != MPI_COMBINER_DUP && made_by != MPI_COMBINER_CONTIGUOUS) || depth == 8) return false;
+    if ((made_by != MPI_COMBINER_DUP && made_by != MPI_COMBINER_CONTIGUOUS) || depth == MAX_TYPE_DEPTH) return false;
     MPI_Aint none;
     MPI_Datatype inner;
     PMPI_Type_get_contents(type, made_by == MPI_COMBINER_CONTIGUOUS, 0, 1, &count, &none, &inner);
@@ -76,16 +80,17 @@ void goalc_describe(MPI_Datatype type, struct layout *layout) {
         *layout = (struct layout){.size = -1};
         return;
     }
-#define MATCH(handle, kind, c_type)                                          \
-    if (type == handle) {                                                    \
-        *layout = (struct layout){sizeof(c_type), sizeof(c_type), kind, true}; \
-        return;                                                              \
+#define MATCH(handle, kind, c_type)                                               \
+    if (type == handle) {                                                         \
+        *layout = (struct layout){sizeof(c_type), sizeof(c_type), 0, kind, true}; \
+        return;                                                                   \
     }
     C_TYPES(MATCH)
-    MPI_Count size, lower, extent;
+    MPI_Count size, lower, extent, true_lower, true_extent;
     PMPI_Type_size_x(type, &size);
     PMPI_Type_get_extent_x(type, &lower, &extent);
-    *layout = (struct layout){size, extent, fortran_kind(type), size == extent && is_in_order(type, 0)};
+    PMPI_Type_get_true_extent_x(type, &true_lower, &true_extent);
+    *layout = (struct layout){size, extent, true_lower, fortran_kind(type), size == extent && is_in_order(type, 0)};
 }
 
 /* For an operation that goalc does not have built in. */

@@ -2,6 +2,7 @@
 
 import json
 import signal
+import subprocess
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy.sparse
-from support import needs_mpi, python, random_array
+from support import ROOT, needs_mpi, python, random_array
 
 import goalc
 import goalc.opt_einsum
@@ -76,6 +77,23 @@ def test_the_command() -> None:
 @needs_mpi
 def test_on_ranks(tmp_path: Path) -> None:
     assert python(Path(__file__).with_name("on_ranks.py"), tmp_path, ranks=3).stdout == "all is well\n"
+
+
+@needs_mpi
+def test_ranks_need_neither_a_window_nor_shared_memory(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    library = tmp_path / "no_segments.so"
+    source = ROOT / "tools/mpi/tests/libraries/no_segments.c"
+    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", library], check=True)
+    monkeypatch.setenv("LD_PRELOAD", str(library))
+    monkeypatch.setenv("OMPI_MCA_osc", "^sm")
+    script = """if True:
+        import goalc, numpy
+        from mpi4py import MPI
+        own, total = numpy.arange(1000.0), numpy.zeros(1000)
+        goalc.Schedule.load("allreduce/ring", n=1000).run(MPI.COMM_WORLD, src=own, dst=total)
+        assert (total == 2 * own).all()
+    """
+    assert "a segment was refused" in python("-c", script, ranks=2).stderr
 
 
 @needs_mpi

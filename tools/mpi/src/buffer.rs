@@ -1,0 +1,476 @@
+//! The program's buffers as consecutive bytes, which is how ranks with different datatypes agree.
+//!
+//! A buffer is one block of elements, or a block for each rank. Where its memory cannot be used as it is, because it
+//! has gaps, is misaligned or is on a GPU, its data is staged: copied to or from plain memory.
+
+use std::ffi::{c_int, c_void};
+use std::mem::MaybeUninit;
+use std::ops::Range;
+
+use goalc::{Error, ErrorKind};
+use mpi::ffi::*;
+
+use crate::gpu;
+use crate::log::{self, Reason};
+
+/// What MPI's reductions take a type for. It is repeated in `shim.c`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+#[expect(dead_code, reason = "the shim makes them")]
+pub enum Kind {
+    Other,
+    Signed,
+    Unsigned,
+    Real,
+    Complex,
+    Byte,
+}
+
+/// What goalc needs to know of a datatype. It is asked anew in each call, as a freed type's handle is used again.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Layout {
+    /// The bytes of data in an element. Negative if there is no such type.
+    pub size: i64,
+    extent: i64,
+    /// The offset of an element's first byte.
+    true_lower_bound: i64,
+    pub kind: Kind,
+    /// Whether an array of it is its bytes, in order and without gaps.
+    pub is_dense: bool,
+}
+
+impl Layout {
+    /// Whether cutting an array of it at any large power of two cuts between elements.
+    pub fn is_like_bytes(&self) -> bool {
+        self.is_dense && matches!(self.size, 1 | 2 | 4 | 8 | 16)
+    }
+}
+
+unsafe extern "C" {
+    safe static goalc_in_place: *const c_void;
+    safe static goalc_packed: MPI_Datatype;
+    fn goalc_describe(datatype: MPI_Datatype, layout: *mut Layout);
+}
+
+/// `MPI_IN_PLACE`.
+#[inline]
+pub fn in_place() -> *const c_void {
+    goalc_in_place
+}
+
+/// One of the arrays of counts or displacements that MPI takes.
+#[derive(Clone, Copy)]
+pub struct List {
+    start: *const u8,
+    has_64_bits: bool,
+}
+
+impl List {
+    /// # Safety
+    /// While the list is used, the pointer must be null or lead to a signed integer of 32 or 64 bits for each rank.
+    #[inline]
+    pub unsafe fn new<T>(start: *const T) -> Self {
+        Self { start: start.cast(), has_64_bits: size_of::<T>() == 8 }
+    }
+
+    /// A missing array reads as negative numbers, which are invalid counts.
+    ///
+    /// # Safety
+    /// There must be such a rank.
+    #[inline]
+    pub unsafe fn get(self, rank: usize) -> i64 {
+        // SAFETY: `new` was promised an integer of this width for each rank.
+        unsafe {
+            match self.has_64_bits {
+                _ if self.start.is_null() => -1,
+                true => *self.start.cast::<i64>().add(rank),
+                false => (*self.start.cast::<i32>().add(rank)).into(),
+            }
+        }
+    }
+}
+
+/// Where a buffer's blocks lie, in elements.
+#[derive(Clone, Copy)]
+enum Placement {
+    /// Each has this count, and follows the one before.
+    Equal(i64),
+    /// As the lists say, from the entry of rank `first` on.
+    Listed { counts: List, displacements: List, first: usize },
+}
+
+/// Memory that is valid for as long as this is used.
+#[derive(Clone, Copy)]
+pub struct Buffer {
+    start: *mut u8,
+    pub datatype: MPI_Datatype,
+    pub layout: Layout,
+    /// Of the data in all blocks.
+    pub bytes: usize,
+    pub num_blocks: usize,
+    placement: Placement,
+    pub is_on_gpu: bool,
+}
+
+/// Plain memory that stands in for a buffer, aligned for every type that goalc reduces.
+pub type Staging = Vec<u64>;
+
+pub fn staging(bytes: usize) -> Staging {
+    vec![0; bytes.div_ceil(size_of::<u64>())]
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Direction {
+    Pack,
+    Unpack,
+}
+
+impl Buffer {
+    /// A block of `count` elements.
+    ///
+    /// # Safety
+    /// While the buffer is used, the arguments must describe memory as MPI requires of a collective's.
+    #[inline(always)]
+    pub unsafe fn new(start: *const c_void, count: i64, datatype: MPI_Datatype) -> Result<Self, Reason> {
+        // SAFETY: the caller promises it.
+        unsafe { Self::equal_blocks(start, count, datatype, 1) }
+    }
+
+    /// Blocks of `count` elements each.
+    ///
+    /// # Safety
+    /// As for [`Buffer::new`].
+    #[inline(always)]
+    pub unsafe fn equal_blocks(
+        start: *const c_void,
+        count: i64,
+        datatype: MPI_Datatype,
+        num_blocks: usize,
+    ) -> Result<Self, Reason> {
+        let total = count.checked_mul(num_blocks as i64).ok_or(Reason::Invalid)?;
+        // SAFETY: the caller promises it.
+        unsafe { Self { num_blocks, placement: Placement::Equal(count), ..Self::typed(datatype) }.at(start, total) }
+    }
+
+    /// The blocks of a `v` form.
+    ///
+    /// # Safety
+    /// As for [`Buffer::new`].
+    pub unsafe fn listed_blocks(
+        start: *const c_void,
+        counts: List,
+        displacements: List,
+        datatype: MPI_Datatype,
+        num_blocks: usize,
+    ) -> Result<Self, Reason> {
+        // SAFETY: the caller promises it, and the lists have an entry for each block.
+        unsafe {
+            let total = sum_of_counts(counts, num_blocks).filter(|_| !displacements.start.is_null());
+            let placement = Placement::Listed { counts, displacements, first: 0 };
+            Self { num_blocks, placement, ..Self::typed(datatype) }.at(start, total.ok_or(Reason::Invalid)?)
+        }
+    }
+
+    /// A block of `count` elements of this buffer's datatype, somewhere else.
+    ///
+    /// # Safety
+    /// As for [`Buffer::new`].
+    #[inline(always)]
+    pub unsafe fn like(&self, start: *const c_void, count: i64) -> Result<Self, Reason> {
+        // SAFETY: the caller promises it.
+        unsafe { Self { num_blocks: 1, placement: Placement::Equal(count), ..*self }.at(start, count) }
+    }
+
+    /// A block of plain bytes.
+    ///
+    /// # Safety
+    /// They must be valid while the buffer is used.
+    #[inline]
+    pub unsafe fn of_bytes(start: *mut u8, bytes: usize) -> Self {
+        let layout = Layout { size: 1, extent: 1, true_lower_bound: 0, kind: Kind::Other, is_dense: true };
+        // SAFETY: it is a constant of the MPI library.
+        let datatype = unsafe { RSMPI_UINT8_T };
+        let placement = Placement::Equal(bytes as i64);
+        Self { start, datatype, layout, bytes, num_blocks: 1, placement, is_on_gpu: false }
+    }
+
+    /// Stands for a buffer that MPI ignores on this rank.
+    #[inline]
+    pub fn empty() -> Self {
+        // SAFETY: it has no bytes.
+        unsafe { Self::of_bytes(std::ptr::dangling_mut::<u64>().cast(), 0) }
+    }
+
+    /// # Safety
+    /// The handle must be null or that of a live datatype.
+    #[inline(always)]
+    unsafe fn typed(datatype: MPI_Datatype) -> Self {
+        let mut layout = MaybeUninit::uninit();
+        // SAFETY: the shim fills in the layout, for a null handle too.
+        unsafe {
+            goalc_describe(datatype, layout.as_mut_ptr());
+            Self { layout: layout.assume_init(), datatype, ..Self::empty() }
+        }
+    }
+
+    /// Gives it its memory, with `total` elements in all blocks, unless MPI would refuse that.
+    ///
+    /// # Safety
+    /// As for [`Buffer::new`].
+    #[inline(always)]
+    unsafe fn at(mut self, start: *const c_void, total: i64) -> Result<Self, Reason> {
+        // MPICH does not look at the type of no elements, so a rank may leave it out while the others have data.
+        let has_type = self.layout.size >= 0 || (total == 0 && cfg!(not(open_mpi)));
+        let bytes = total.checked_mul(self.layout.size).filter(|_| total >= 0 && has_type).ok_or(Reason::Invalid)?;
+        if start == in_place() || (start.is_null() && self.layout.is_dense && bytes > 0) {
+            return Err(Reason::Invalid);
+        }
+        self.start = start.cast_mut().cast();
+        self.bytes = bytes as usize;
+        self.is_on_gpu = bytes > 0 && gpu::holds(|| self.first_byte());
+        Ok(self)
+    }
+
+    #[inline]
+    fn first_byte(&self) -> *const u8 {
+        let first = (0..self.num_blocks).find(|&block| self.count(block) > 0).unwrap_or(0);
+        self.block_start(first).wrapping_offset(self.layout.true_lower_bound as isize)
+    }
+
+    #[inline(always)]
+    fn count(&self, block: usize) -> i64 {
+        match self.placement {
+            Placement::Equal(count) => count,
+            Placement::Listed { counts, first, .. } => {
+                assert!(block < self.num_blocks);
+                // SAFETY: the list has an entry for each block.
+                unsafe { counts.get(first + block) }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn block_start(&self, block: usize) -> *mut u8 {
+        assert!(block < self.num_blocks);
+        let displacement = match self.placement {
+            Placement::Equal(count) => count * block as i64,
+            // SAFETY: the list has an entry for each block.
+            Placement::Listed { displacements, first, .. } => unsafe { displacements.get(first + block) },
+        };
+        self.start.wrapping_offset(displacement.wrapping_mul(self.layout.extent) as isize)
+    }
+
+    #[inline(always)]
+    pub fn block_bytes(&self, block: usize) -> usize {
+        (self.count(block) * self.layout.size) as usize
+    }
+
+    /// The bytes of each block.
+    pub fn block_sizes(&self) -> Vec<usize> {
+        (0..self.num_blocks).map(|block| self.block_bytes(block)).collect()
+    }
+
+    /// The bytes of the largest block.
+    #[inline(always)]
+    pub fn largest_block(&self) -> usize {
+        match self.placement {
+            Placement::Equal(_) => self.block_bytes(0),
+            Placement::Listed { .. } => (0..self.num_blocks).map(|block| self.block_bytes(block)).max().unwrap_or(0),
+        }
+    }
+
+    /// One block, as a buffer of its own.
+    #[inline(always)]
+    pub fn block(&self, block: usize) -> Self {
+        let placement = Placement::Equal(self.count(block));
+        Self { start: self.block_start(block), bytes: self.block_bytes(block), num_blocks: 1, placement, ..*self }
+    }
+
+    /// One or more consecutive blocks, as a buffer of their own.
+    pub fn blocks(&self, range: Range<usize>) -> Self {
+        assert!(range.start < range.end && range.end <= self.num_blocks);
+        let (start, placement) = match self.placement {
+            Placement::Equal(_) => (self.block_start(range.start), self.placement),
+            Placement::Listed { counts, displacements, first } => {
+                (self.start, Placement::Listed { counts, displacements, first: first + range.start })
+            }
+        };
+        let num_blocks = range.len();
+        Self { start, bytes: range.map(|block| self.block_bytes(block)).sum(), num_blocks, placement, ..*self }
+    }
+
+    /// Its own memory, if that can be used as it is.
+    #[inline(always)]
+    pub fn direct(&self, alignment: usize) -> Option<Range<*mut u8>> {
+        let start = match self.placement {
+            _ if !self.layout.is_dense || self.is_on_gpu => return None,
+            Placement::Equal(_) => self.start,
+            Placement::Listed { .. } => self.start_of_adjacent_blocks()?,
+        };
+        (!start.is_null() && start.addr() & (alignment - 1) == 0).then(|| start..start.wrapping_add(self.bytes))
+    }
+
+    fn start_of_adjacent_blocks(&self) -> Option<*mut u8> {
+        let start = self.first_byte().cast_mut();
+        let mut next = start;
+        for block in (0..self.num_blocks).filter(|&block| self.count(block) > 0) {
+            if self.block_start(block) != next {
+                return None;
+            }
+            next = next.wrapping_add(self.block_bytes(block));
+        }
+        Some(start)
+    }
+
+    /// A copy of its data.
+    #[cold]
+    pub fn stage(&self) -> Staging {
+        let mut staged = staging(self.bytes);
+        let mut rest: &mut [u8] = bytemuck::cast_slice_mut(&mut staged);
+        for block in 0..self.num_blocks {
+            self.read_block(block, rest);
+            rest = &mut rest[self.block_bytes(block)..];
+        }
+        staged
+    }
+
+    /// Fills it with staged data.
+    #[cold]
+    pub fn unstage(&self, staged: &[u64]) {
+        let mut rest: &[u8] = bytemuck::cast_slice(staged);
+        for block in 0..self.num_blocks {
+            let (data, after) = rest.split_at(self.block_bytes(block));
+            self.write_block(block, data);
+            rest = after;
+        }
+    }
+
+    /// Copies a block's data to the start of `into`.
+    #[inline(always)]
+    pub fn read_block(&self, block: usize, into: &mut [u8]) {
+        let (start, into) = (self.block_start(block), &mut into[..self.block_bytes(block)]);
+        // SAFETY: the block is valid, as the constructor was promised, and is as long as the slice.
+        unsafe {
+            if self.layout.is_dense && !self.is_on_gpu {
+                copy_bytes(start, into.as_mut_ptr(), into.len());
+            } else {
+                self.convert(start, into.as_mut_ptr(), into.len(), Direction::Pack);
+            }
+        }
+    }
+
+    /// Copies data to the start of a block, as a receive does, and says whether there was room for all of it.
+    #[inline(always)]
+    pub fn write_block(&self, block: usize, data: &[u8]) -> bool {
+        let (start, room) = (self.block_start(block), self.block_bytes(block));
+        let fitting = &data[..data.len().min(room)];
+        // SAFETY: the block is valid, as the constructor was promised, and is at least as long as the slice.
+        unsafe {
+            if self.layout.is_dense && !self.is_on_gpu {
+                copy_bytes(fitting.as_ptr(), start, fitting.len());
+            } else {
+                self.unpack_prefix(start, fitting);
+            }
+        }
+        data.len() <= room
+    }
+
+    /// Unpacks data that may end inside an element, whose other bytes then stay as they are.
+    ///
+    /// # Safety
+    /// There must be enough elements at `start`.
+    #[cold]
+    unsafe fn unpack_prefix(self, start: *mut u8, data: &[u8]) {
+        if data.is_empty() {
+            return;
+        }
+        let size = self.layout.size as usize;
+        let (whole, rest) = data.split_at(data.len() / size * size);
+        // SAFETY: the caller promises it, and unpacking only reads the plain bytes.
+        unsafe {
+            self.convert(start, whole.as_ptr().cast_mut(), whole.len(), Direction::Unpack);
+            if !rest.is_empty() {
+                let last = start.wrapping_offset((whole.len() / size) as isize * self.layout.extent as isize);
+                let mut element = vec![0_u8; size];
+                self.convert(last, element.as_mut_ptr(), size, Direction::Pack);
+                element[..rest.len()].copy_from_slice(rest);
+                self.convert(last, element.as_mut_ptr(), size, Direction::Unpack);
+            }
+        }
+    }
+
+    /// Has MPI copy between whole elements at `start` and plain bytes.
+    ///
+    /// # Safety
+    /// Both must be valid for that many bytes of data.
+    #[cold]
+    unsafe fn convert(self, start: *mut u8, packed: *mut u8, bytes: usize, direction: Direction) {
+        if bytes == 0 {
+            return;
+        }
+        let Layout { size, extent, .. } = self.layout;
+        // MPI packs at most as many bytes as an `int` counts.
+        let per_call = i64::from(c_int::MAX) / size;
+        if per_call == 0 {
+            let message = "one element of a datatype has 2 GiB or more and must be packed; set GOALC_PRELOAD=off";
+            log::fail(Error::new(ErrorKind::Failed, message));
+        }
+        let total = bytes as i64 / size;
+        for first in (0..total).step_by(per_call as usize) {
+            let count = per_call.min(total - first);
+            let elements = (start.wrapping_offset((first * extent) as isize), count as c_int, self.datatype);
+            let (packed, bytes) = (packed.wrapping_add((first * size) as usize), (count * size) as c_int);
+            // SAFETY: the caller promises it.
+            unsafe {
+                match (self.is_on_gpu, direction) {
+                    (true, Direction::Pack) => gpu::copy(elements, (packed, bytes, goalc_packed)),
+                    (true, Direction::Unpack) => gpu::copy((packed, bytes, goalc_packed), elements),
+                    (false, _) => pack(elements, packed, bytes, direction),
+                }
+            }
+        }
+    }
+}
+
+/// The sum of a list's counts, unless one is negative or it overflows.
+///
+/// # Safety
+/// The list must be one of that many ranks.
+pub unsafe fn sum_of_counts(counts: List, ranks: usize) -> Option<i64> {
+    // SAFETY: the caller promises it.
+    let mut counts = (0..ranks).map(|rank| unsafe { counts.get(rank) });
+    counts.try_fold(0_i64, |sum, count| sum.checked_add(count).filter(|_| count >= 0))
+}
+
+/// # Safety
+/// Both must be valid for that many bytes and apart. For no bytes they may be null.
+#[inline(always)]
+unsafe fn copy_bytes(from: *const u8, to: *mut u8, bytes: usize) {
+    if bytes > 0 {
+        // SAFETY: the caller promises it.
+        unsafe { from.copy_to_nonoverlapping(to, bytes) };
+    }
+}
+
+/// Packs or unpacks elements in the host's memory.
+///
+/// # Safety
+/// The elements must be valid, and have as many bytes of data as `packed` has.
+unsafe fn pack((start, count, datatype): gpu::Elements, packed: *mut u8, bytes: c_int, direction: Direction) {
+    // SAFETY: the caller promises it, and the shifted type names the same addresses.
+    unsafe {
+        if start.is_null() {
+            // MPICH refuses `MPI_BOTTOM` here, so the addresses are counted from somewhere else.
+            let (mut shifted, displacement) = (datatype, -(packed.addr() as MPI_Aint));
+            PMPI_Type_create_hindexed(1, &count, &displacement, datatype, &mut shifted);
+            PMPI_Type_commit(&mut shifted);
+            pack((packed, 1, shifted), packed, bytes, direction);
+            PMPI_Type_free(&mut shifted);
+        } else if direction == Direction::Pack {
+            PMPI_Pack(start.cast(), count, datatype, packed.cast(), bytes, &mut 0, RSMPI_COMM_SELF);
+        } else {
+            PMPI_Unpack(packed.cast(), bytes, &mut 0, start.cast(), count, datatype, RSMPI_COMM_SELF);
+        }
+    }
+}
