@@ -166,3 +166,22 @@ fn stored_samples_open() {
     }
     assert_eq!(written(&Tensor::read(sample("csr.npz")).unwrap(), "t.gtn"), fs::read(sample("version1.gtn")).unwrap());
 }
+
+#[test]
+fn tensors_that_are_written_in_several_pieces_read_back_whole() {
+    let folder = tempfile::tempdir().unwrap();
+    let values = Vec::from_iter((0..2_200_000).map(|place| f64::from(place % 7 / 6 * place)));
+    let dense = Tensor::from_dense(&[2, 1_100_000], values.clone()).unwrap();
+    let (rows, columns): (Vec<u64>, Vec<u64>) = (0..300_000).map(|place| (place % 3, place * 2)).unzip();
+    let with_zeros = Tensor::from_coordinates(&[3, 600_000], &[&rows, &columns], values[..300_000].to_vec()).unwrap();
+    for tensor in [dense.permute(&[1, 0]).unwrap(), with_zeros.permute(&[1, 0]).unwrap(), dense] {
+        for name in ["a.mtx", "a.gtn", "a.npy", "a.npz"] {
+            let path = folder.path().join(name);
+            tensor.write(&path).unwrap();
+            assert!(
+                Tensor::read(&path).unwrap().to_dense::<f64>().unwrap() == tensor.to_dense::<f64>().unwrap(),
+                "{name}"
+            );
+        }
+    }
+}

@@ -62,7 +62,9 @@ pub fn ensure_writable(path: &Path) -> Result<()> {
 }
 
 pub fn cannot_write(path: &Path, cause: &io::Error) -> Error {
-    Error::failed(format!("cannot write {}: {cause}", path.display()))
+    // A writer's own error, such as too little memory, keeps its kind.
+    let own = cause.get_ref().and_then(|inner| inner.downcast_ref::<Error>());
+    Error::new(own.map_or(crate::ErrorKind::Failed, Error::kind), format!("cannot write {}: {cause}", path.display()))
 }
 
 fn replace(path: &Path, fill: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>) -> io::Result<()> {

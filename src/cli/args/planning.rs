@@ -4,6 +4,7 @@ use std::num::NonZeroUsize;
 
 use goalc::tensor::{Device, Engine, Objective};
 use goalc::{Error, ErrorKind, Result};
+use goalc_tensor::storage::memory::budget::ProcessLimit;
 use goalc_tensor::workers::MOST_THREADS;
 
 use super::values::{bytes, not_negative};
@@ -19,7 +20,7 @@ enum ObjectiveName {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Planning")]
 pub struct Planning {
-    /// A hard limit on memory, such as 1GiB or 500MB, met by fusing and slicing
+    /// A hard limit on resident memory, such as 1GiB or 500MB, met by fusing and slicing
     #[arg(long, value_name = "BYTES", value_parser = bytes)]
     pub memory: Option<bytesize::ByteSize>,
     /// Slice until no intermediate has more elements than this, such as 1000000 or 2^30
@@ -74,6 +75,12 @@ impl Planning {
         pool.use_current_thread()
             .build_global()
             .map_err(|cause| Error::new(ErrorKind::Failed, format!("cannot start threads: {cause}")))
+    }
+
+    /// Puts the whole process under `--memory`, for so many ranks of so many threads. On a GPU the limit is the device's.
+    pub fn limit_process(&self, ranks: usize, threads: usize) -> Option<ProcessLimit> {
+        let limit = self.memory.filter(|_| self.device == Device::Cpu)?;
+        Some(ProcessLimit::new(limit.as_u64(), ranks, threads))
     }
 
     pub fn engine(&self) -> Engine {

@@ -82,6 +82,7 @@ impl Running {
             return self.run_on_ranks(program_for, &files, written, &options, output);
         }
         self.planning.start_threads()?;
+        let _limit = self.planning.limit_process(1, rayon::current_num_threads());
         show_progress(true);
         let start = Instant::now();
         let entries = read_all(files, &self.reading)?;
@@ -103,26 +104,30 @@ impl Running {
             slices => engine.run_slices(&plan, inputs, slices),
         };
         let kept = (self.repeat > 0).then(|| inputs.clone());
-        let results = run(inputs)?;
+        let mut results = run(inputs)?;
         let compute = start.elapsed() - read;
+        let (explanation, multiply_adds) = (self.explain.then(|| results.explain()), results.multiply_adds());
         let (mut repeats, mut steps) = (Vec::new(), Vec::new());
         for inputs in kept.iter().cycle().take(self.repeat) {
+            // Each run's results take the place of the last one's, so that repeats need no more memory than one run.
             let start = Instant::now();
-            steps.push(run(inputs.clone())?.seconds());
+            drop(results);
+            results = run(inputs.clone())?;
             repeats.push(start.elapsed());
+            steps.push(results.seconds());
         }
-        drop(engine);
+        drop((engine, kept));
 
         let start = Instant::now();
         written.iter().try_for_each(|(name, path)| results[name].write(path))?;
         let report = Report {
             times: [read, compute, start.elapsed()],
             summaries: results.iter().map(|(name, tensor)| (name.to_owned(), tensor.summary())).collect(),
-            explanation: self.explain.then(|| results.explain()),
+            explanation,
             repeats,
             repeat_steps: steps,
-            multiply_adds: results.multiply_adds(),
-            rank_multiply_adds: vec![results.multiply_adds()],
+            multiply_adds,
+            rank_multiply_adds: vec![multiply_adds],
             bytes_sent: 0,
             repeat_bytes_sent: None,
         };

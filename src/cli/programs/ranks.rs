@@ -2,6 +2,7 @@
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::sync::OnceLock;
 use std::time::Instant;
 
 use goalc::model::Machine;
@@ -88,12 +89,15 @@ impl Running {
             ));
         }
         show_progress(launcher::rank() == Some(0));
+        let limit = OnceLock::new();
         job::on_ranks(
             self.spreading.ranks.map(NonZeroUsize::get),
             || Ok(1),
             options,
             |world| {
-                let _pool = start_threads(world, self.planning.threads)?;
+                let pool = start_threads(world, self.planning.threads)?;
+                let ranks_in_process = if launcher::rank().is_some() { 1 } else { world.size() };
+                limit.get_or_init(|| self.planning.limit_process(ranks_in_process, pool.current_num_threads()));
                 let report = self.run_rank(world, program_for, files, written)?;
                 if world.rank() == 0 { report.print(output) } else { Ok(()) }
             },
@@ -129,16 +133,21 @@ impl Running {
             slices => engine.on(ranks).run_slices(&plan, inputs, slices),
         };
         let kept = (self.repeat > 0).then(|| inputs.clone());
-        let results = run(&mut ranks, inputs)?;
+        let mut results = run(&mut ranks, inputs)?;
+        let (explanation, multiply_adds) = (self.explain.then(|| results.explain()), results.multiply_adds());
         let (compute, bytes_sent, rank_multiply_adds) =
             (ranks.slowest(start.elapsed())?, ranks.bytes_sent(), ranks.multiply_adds());
         let (mut repeats, mut steps) = (Vec::new(), Vec::new());
         for inputs in kept.iter().cycle().take(self.repeat) {
             let start = Instant::now();
-            steps.push(run(&mut ranks, inputs.clone())?.seconds());
+            drop(results);
+            results = run(&mut ranks, inputs.clone())?;
+            steps.push(results.seconds());
             repeats.push(ranks.slowest(start.elapsed())?);
         }
         let repeat_bytes_sent = (ranks.bytes_sent() - bytes_sent).checked_div(self.repeat as u64);
+        drop(kept);
+        let mut ranks = ranks.reuse(false);
 
         let start = Instant::now();
         written.iter().try_for_each(|(name, path)| ranks.write(&results[name], path))?;
@@ -148,11 +157,11 @@ impl Running {
                 .iter()
                 .map(|(name, value)| Ok((name.to_owned(), ranks.summary(value)?)))
                 .collect::<Result<_>>()?,
-            explanation: self.explain.then(|| results.explain()),
+            explanation,
             times: [read, compute, write],
             repeats,
             repeat_steps: steps,
-            multiply_adds: results.multiply_adds(),
+            multiply_adds,
             rank_multiply_adds,
             bytes_sent,
             repeat_bytes_sent,

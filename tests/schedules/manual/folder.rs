@@ -20,12 +20,13 @@ const JAX: &str = "func.func @main(%arg0: tensor<13x13xf64>, %arg1: tensor<13x13
   return %1 : tensor<13x13xf64>
 }";
 
-const TEXTS: [(&str, &str); 8] = [
+const TEXTS: [(&str, &str); 9] = [
     ("classic.goal", "num_ranks 2\nrank 0 {\nl1: send 8b to 1\n}\nrank 1 {\nl1: recv 8b from 0\n}\n"),
     ("cluster.toml", "version = 1\nhosts = [0, 0]\n"),
     ("f.mlir", JAX),
     ("from_jax.mlir", JAX),
     ("msccl.xml", MSCCL),
+    ("similar.ein", "G[i,j] = U[i,f] * U[j,f]\nr[i] = tanh(G[i,j])"),
     ("spgemm.ein", "C[i,k] = A[i,j] * B[j,k]"),
     ("transform.ein", "E[K,i,a] = Maux[K,i] * Mpao[i,a] * I[K,m,n] * C[m,i] * P[n,a]"),
     ("triangles.ein", "t = A[i,j] * A[j,k] * A[k,i]"),
@@ -58,6 +59,7 @@ pub fn prepared() -> tempfile::TempDir {
     MATRICES.split(' ').for_each(|name| matrix.write(path(name)).unwrap());
     Tensor::filled(&[13, 13, 13], 1.0).write(path("water/I.tns")).unwrap();
     Tensor::filled(&[13, 13, 13], 1.0).write(path("A.tns")).unwrap();
+    Tensor::filled(&[20_000, 8], 1.0).write(path("U.npy")).unwrap();
     fs::write(path("edges.tns"), "0 1 1\n1 2 1\n").unwrap();
     fs::write(path("edges.csv"), "source,target\n0,1\n0,2\n1,2\n2,3\n").unwrap();
     fs::write(path("table.csv"), "1,2,3\n4,5,6\n7,8,9\n10,11,12\n").unwrap();

@@ -100,12 +100,10 @@ impl Delivery {
         (places, [sent, even + odd])
     }
 
-    /// The most bytes that a rank's messages take, with two more copies of a stage's: unpacked, and joined.
-    pub fn bytes_held(&self, duties: &Duties) -> u64 {
-        let is_received = |notice: &&Notice| notice.source != duties.rank;
-        let stages = duties.notices.chunk_by(|a, b| a.stage == b.stage);
-        let received = stages.map(|stage| stage.iter().filter(is_received).map(|notice| self.bytes(notice)).sum());
-        self.places(duties).1.iter().sum::<u64>() + 2 * received.max().unwrap_or(0u64)
+    /// The bytes of the buffer in which a rank's messages arrive.
+    pub fn incoming_bytes(&self, duties: &Duties) -> u64 {
+        let (_, [_, incoming]) = self.places(duties);
+        incoming
     }
 
     /// The parts of the ranks that `builder` holds, whose duties are given in the order of the ranks.

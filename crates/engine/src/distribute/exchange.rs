@@ -8,7 +8,7 @@ use std::time::Duration;
 use goalc_base::{Error, Result};
 use goalc_runtime::{Arguments, Bind};
 use goalc_schedule::passes::Pass;
-use goalc_tensor::storage::memory;
+use goalc_tensor::storage::memory::budget::{self, CallLimit};
 use rayon::ThreadPool;
 
 use super::bench::{Arrival, Bench, Kernel};
@@ -24,8 +24,6 @@ use super::wire;
 
 /// How often the network is attended to while a kernel runs.
 const POLLING: Duration = Duration::from_micros(500);
-/// The process has this many bytes to spare under any limit.
-const ALWAYS_FITS: u64 = 1 << 20;
 
 /// Spares each copy of an operand the entries that it will not use.
 pub struct Filters<'a> {
@@ -49,7 +47,7 @@ pub struct Exchange<'a> {
     pub rounds: usize,
     /// If given, the kernel's blocks are added up into one of this window.
     pub window: Option<Window>,
-    /// The bytes that what is in transit may take.
+    /// The bytes that what is in transit is meant to take, under a memory limit.
     pub room: Option<u64>,
 }
 
@@ -120,15 +118,9 @@ impl Exchange<'_> {
 
             let delivery = self.delivery(post, stages, false);
             let notices = announce(post, &delivery, &packed.notices)?;
-            if let Some(room) = self.room {
-                let bytes = delivery.bytes_held(&Duties { rank: post.rank(), notices: &notices, nanoseconds: 0.0 });
-                let fits = bytes <= room.max(ALWAYS_FITS);
-                post.agree(if fits {
-                    Ok(())
-                } else {
-                    Err(memory::too_large("what is in transit", bytes as f64, room))
-                })?;
-            }
+            let incoming = delivery.incoming_bytes(&Duties { rank: post.rank(), notices: &notices, nanoseconds: 0.0 });
+            let claim = self.room.map(|_| post.agree(budget::claim("what is in transit", incoming as usize)));
+            let _claim = claim.transpose()?;
             let compiled = self.compile(post, &delivery, &notices)?;
             bench.patterns = if memo.is_some() { vec![None; notices.len()] } else { Vec::new() };
             self.deliver(post, &compiled, &notices, packed, &mut bench, pool)?;
@@ -307,8 +299,10 @@ fn attending(arguments: &mut Arguments, pool: Option<&ThreadPool>, work: impl Fn
         return Ok(());
     };
     let (running, finished) = mpsc::channel::<()>();
+    let limit = CallLimit::current();
     pool.in_place_scope(|scope| {
         scope.spawn(move |_| {
+            let _entered = limit.enter();
             work();
             drop(running);
         });

@@ -192,10 +192,6 @@ fn write_bodies(
             .try_for_each(|slab| format.elements(out, &slab.tensor).map_err(failed))
             .map(|()| Vec::new());
     }
-    let write = |block: &Block| {
-        let own = block.tensor.coordinates()?.pruned(0.0)?;
-        let entries = own.moved(block.tensor.shape(), &value.shape, &block.origin)?;
-        format.body(out, &entries).map(|()| entries.len() as u64).map_err(failed)
-    };
-    value.originals(rank).iter().map(write).collect()
+    let write = |block: &Block| format.bodies(out, &block.tensor, &block.origin, &value.shape).map_err(failed);
+    Ok(value.originals(rank).iter().map(write).collect::<Result<Vec<_>>>()?.concat())
 }

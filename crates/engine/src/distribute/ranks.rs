@@ -126,6 +126,10 @@ impl Ranks {
         std::mem::take(&mut self.remarks).lines()
     }
 
+    pub(crate) fn stop_reusing(&mut self) {
+        (self.divisions, self.routes) = (None, None);
+    }
+
     pub(crate) fn size(&self) -> usize {
         self.post.size()
     }

@@ -185,6 +185,7 @@ impl Target {
             };
             for (slot, positions) in groups {
                 let Some(to) = address(slot / count) else { continue };
+                let _claim = memory::claim_array::<u32>(filter.map_or(0, |_| offsets.len() * positions.len()))?;
                 match filter.zip(keys.as_ref()).and_then(|(filter, keys)| filter.apply(keys, &positions)) {
                     None => push(to, slot, selection(positions)),
                     Some(wanted) => {
@@ -217,12 +218,14 @@ fn grouped(slots: &[u32], count: usize) -> Result<Vec<(usize, Vec<u32>)>> {
     };
     let all: Vec<Vec<u32>> = if slots.is_sorted() {
         let start = |slot: usize| slots.partition_point(|&own| (own as usize) < slot) as u32;
-        (0..count).map(|slot| (start(slot)..start(slot + 1)).collect()).collect()
+        (0..count).map(|slot| memory::collected(start(slot)..start(slot + 1))).collect::<Result<_>>()?
     } else if count <= FEW_SLOTS {
         (0..count as u32).map(of_slot).collect::<Result<_>>()?
     } else {
-        let sorted = sort::by_small_keys(slots, count, &Vec::from_iter(0..slots.len() as u32), &vec![(); slots.len()])?;
-        sorted.starts.windows(2).map(|span| sorted.tags[span[0] as usize..span[1] as usize].to_vec()).collect()
+        let sorted =
+            sort::by_small_keys(slots, count, &memory::collected(0..slots.len() as u32)?, &vec![(); slots.len()])?;
+        let spans = sorted.starts.windows(2).map(|span| span[0] as usize..span[1] as usize);
+        spans.map(|span| memory::joined(&[&sorted.tags[span]])).collect::<Result<_>>()?
     };
     Ok(all.into_iter().enumerate().filter(|(_, positions)| !positions.is_empty()).collect())
 }

@@ -113,7 +113,7 @@ pub fn take_indices(bytes: &mut &[u8], shape: &[u64], count: usize) -> Result<Ve
 /// Appends a block. Of a sparse one whose pattern the receiver `knows`, only the values.
 pub fn put_block(out: &mut Vec<u8>, Block { origin, tensor }: &Block, knows: bool) -> Result<()> {
     let (shape, count) = (tensor.shape(), tensor.stored() as usize);
-    memory::reserve(out, count * (tensor.dtype().size() + 2))?;
+    let claim = memory::reserve(out, count * (tensor.dtype().size() + 2))?;
     if !knows || tensor.is_dense() {
         put(out, [u64::from(tensor.is_dense()), count as u64].iter().chain(origin).chain(shape).copied());
     }
@@ -124,10 +124,14 @@ pub fn put_block(out: &mut Vec<u8>, Block { origin, tensor }: &Block, knows: boo
             dense.elements::<T>(shape, &dense.layout(), None).map(|all| out.extend_from_slice(bytemuck::cast_slice(&all)))
         });
     }
+    drop(claim);
     let entries = tensor.coordinates()?;
     if !knows {
+        // Indices that are not sorted take about as many bytes here as they do in memory.
+        let _claim = memory::claim_array::<u8>(entries.bytes() - entries.values.as_bytes().len())?;
         put_indices(out, &Vec::from_iter(entries.indices.iter().map(|indices| &**indices)), shape, count);
     }
+    let _claim = memory::reserve(out, entries.values.as_bytes().len())?;
     out.extend_from_slice(entries.values.as_bytes());
     Ok(())
 }

@@ -7,6 +7,9 @@ use goalc_planner::ir::graph::{Graph, NodeId};
 use goalc_tensor::kernel::{Comparison, Support};
 use goalc_tensor::{DType, Function, Label, Tensor};
 
+/// Tensors by name.
+pub(crate) type Named<V> = hashbrown::HashMap<String, V>;
+
 /// A tensor with a label for each mode.
 pub(crate) type Labelled<'a, V> = (&'a V, &'a [Label]);
 
@@ -33,6 +36,8 @@ pub(crate) trait Backend {
     fn nnz(&mut self, value: &Self::Value) -> Result<u64>;
     /// The stored entries in each of `bins` equal ranges of a mode.
     fn histogram(&mut self, value: &Self::Value, mode: usize, bins: usize) -> Result<Vec<u64>>;
+    /// The whole of a small tensor, in this process.
+    fn gather(&mut self, value: &Self::Value) -> Result<Tensor>;
     /// The memory to plan for when the user sets no limit.
     fn free_memory(&mut self) -> Result<u64>;
     /// The multiply-adds done so far.
@@ -42,6 +47,8 @@ pub(crate) trait Backend {
     fn limit(&mut self, bytes: Option<u64>);
     /// Takes a value that the engine has finished with. Its memory may serve again.
     fn release(&mut self, _value: Self::Value) {}
+    /// Frees what is kept only to make later runs faster, and keeps no more.
+    fn drop_caches(&mut self) {}
     /// Lines for `--explain` about the operations since the last call.
     fn remarks(&mut self) -> Vec<String> {
         Vec::new()

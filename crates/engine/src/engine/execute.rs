@@ -1,4 +1,5 @@
-//! Runs a plan stage by stage, and plans the rest again when a tensor proves far from its estimate.
+//! Runs a plan stage by stage. The rest is planned again when a tensor proves far from its estimate, or a stage runs
+//! out of memory.
 
 use std::ops::Range;
 use std::time::Instant;
@@ -6,61 +7,31 @@ use std::time::Instant;
 use goalc_base::{Error, ErrorKind, Result};
 use goalc_planner::ir::graph::{Graph, NodeId, Op};
 use goalc_planner::plan::estimate::Estimate;
-use goalc_planner::plan::{Observed, Plan, Settings, Steps};
+use goalc_planner::plan::{Observed, Plan, Steps, Tried};
 use goalc_tensor::Label;
-use hashbrown::HashMap;
 
-use super::backend::Backend;
-use super::evaluation::Course;
-use super::loops::StageRun;
+use super::backend::{Backend, Named};
+use super::history::{PlanAttempt, RunHistory};
+use super::loops::{Room, StageRun};
+use super::planning;
 
 /// An estimate that is out by more than this factor, either way, is not worth following.
-const SURPRISE: f64 = 6.0;
+const MISESTIMATE_FACTOR: f64 = 6.0;
 /// Tensors with fewer entries cannot make a plan much worse than planning again would.
-const FEWEST_THAT_MATTER: f64 = 20_000.0;
+const FEWEST_ENTRIES_TO_REPLAN: f64 = 20_000.0;
+/// Bounds the time that one run spends on planning for misestimates.
 const MAX_REPLANS: usize = 16;
-/// Each time that a stage outgrows the memory limit, sparse pieces are planned this many times smaller.
-const MORE_CAUTION: f64 = 4.0;
-const MOST_CAUTION: f64 = 200.0;
-const MOST_BINS: u64 = 1 << 16;
 
-/// Tensors by name.
-pub(crate) type Named<V> = HashMap<String, V>;
-
-/// One plan that was followed, what its stages did, and why it was left before its end.
-#[derive(Debug, Clone)]
-pub(crate) struct Leg {
-    pub plan: Plan,
-    pub observed: Vec<Observed>,
-    pub left_because: Option<String>,
-}
-
-/// A run's outputs, in the program's order, and its course.
+/// A run's outputs, in the program's order, and how it got to them.
 pub(crate) struct Finished<V> {
     pub outputs: Vec<(String, V)>,
-    pub course: Course,
+    pub history: RunHistory,
 }
 
-/// The statistics of a graph's inputs. Where there is nothing to choose, they are not worth a pass over the entries.
-pub(super) fn measure<B: Backend>(
-    backend: &mut B,
-    graph: &Graph,
-    inputs: &Named<B::Value>,
-    settings: Settings,
-) -> Result<Named<Estimate>> {
-    let detailed = graph.nodes.iter().map(|node| node.operands.len()).sum::<usize>() > 2 || settings.memory.is_some();
-    let mut estimates = Named::new();
-    for node in &graph.nodes {
-        let Op::Input { name, .. } = &node.op else { continue };
-        let (value, outline) = (&inputs[name], backend.outline(&inputs[name]));
-        let entries = if detailed && outline.dense { backend.nnz(value)? } else { outline.stored };
-        let mut estimate = Estimate::uniform(&outline.shape, entries as f64, outline.dense);
-        for (mode, &extent) in outline.shape.iter().enumerate().filter(|_| detailed && !outline.dense) {
-            estimate.observe(mode, &backend.histogram(value, mode, extent.min(MOST_BINS) as usize)?);
-        }
-        estimates.insert(name.clone(), estimate);
-    }
-    Ok(estimates)
+/// Why a plan is left before its end.
+enum Interruption {
+    Misestimate(String),
+    OutOfMemory(Error),
 }
 
 /// Runs a plan, or only some slices of it. Each input is dropped after its last use.
@@ -70,26 +41,47 @@ pub(crate) fn execute<B: Backend>(
     mut inputs: Named<B::Value>,
     slices: Option<&[Range<u64>]>,
 ) -> Result<Finished<B::Value>> {
-    let (mut plan, mut legs) = (plan.clone(), Vec::new());
+    let (mut plan, mut attempts, mut tried) = (plan.clone(), Vec::new(), Tried::default());
     // The caller may keep the inputs, so they count against the limit to the end.
     let given: u64 = inputs.values().map(|value| backend.outline(value).bytes).sum();
     let mut foreign: Vec<String> = inputs.keys().cloned().collect();
     foreign.sort();
+    let mut has_run_out = false;
     loop {
         let wholes = bind(backend, &plan.0, std::mem::take(&mut inputs))?;
-        let may_replan = slices.is_none() && legs.len() < MAX_REPLANS;
+        // Slices are numbered by one plan. After running out of memory, a first choice of plan would only do so again.
+        let may_replan = slices.is_none() && attempts.len() < MAX_REPLANS && !has_run_out;
         let mut run =
             Run { backend, steps: &plan.0, wholes, observed: Vec::new(), given, foreign: &foreign, may_replan };
-        let Some((reason, settings)) = run.stages(slices)? else {
-            let outputs = run.outputs()?;
-            legs.push(Leg { observed: run.observed, plan: plan.clone(), left_because: None });
-            return Ok(Finished { outputs, course: Course(legs) });
+        let interruption = match run.stages(slices)? {
+            Some(Interruption::OutOfMemory(error)) if slices.is_some() => return Err(error),
+            Some(interruption) => interruption,
+            None => {
+                let outputs = run.outputs()?;
+                attempts.push(PlanAttempt { observed: run.observed, plan: plan.clone(), left_because: None });
+                return Ok(Finished { outputs, history: RunHistory(attempts) });
+            }
+        };
+        let reason = match &interruption {
+            Interruption::Misestimate(reason) => reason.clone(),
+            Interruption::OutOfMemory(error) => error.message().to_owned(),
         };
         tracing::info!(reason, "planning the rest again");
         let (rest, observed);
-        (rest, inputs, observed) = run.rest(legs.len());
-        legs.push(Leg { plan: plan.clone(), observed, left_because: Some(reason) });
-        plan = Plan::new(&rest, &measure(backend, &rest, &inputs, settings)?, settings)?;
+        (rest, inputs, observed) = run.rest(attempts.len());
+        attempts.push(PlanAttempt { plan: plan.clone(), observed, left_because: Some(reason) });
+        let settings = plan.0.settings;
+        plan = match interruption {
+            Interruption::Misestimate(_) => {
+                planning::plan(backend, &rest, &inputs, settings, |request| request.plan())?
+            }
+            Interruption::OutOfMemory(error) => {
+                has_run_out = true;
+                backend.drop_caches();
+                tried.add(&plan.0);
+                planning::plan(backend, &rest, &inputs, settings, |request| request.plan_after(&tried, error))?
+            }
+        };
     }
 }
 
@@ -117,12 +109,13 @@ struct Run<'a, B: Backend> {
     /// The bytes and the sorted names of the caller's inputs.
     given: u64,
     foreign: &'a [String],
+    /// Whether a misestimate is a reason to plan again.
     may_replan: bool,
 }
 
 impl<B: Backend> Run<'_, B> {
-    /// Runs to the end, or until there is a reason to plan again, with these settings.
-    fn stages(&mut self, slices: Option<&[Range<u64>]>) -> Result<Option<(String, Settings)>> {
+    /// Runs to the end, or until there is a reason to plan again.
+    fn stages(&mut self, slices: Option<&[Range<u64>]>) -> Result<Option<Interruption>> {
         let Steps { graph, stages, settings, .. } = self.steps;
         let is_output = graph.is_output();
         let mut last_reader = vec![None; graph.nodes.len()];
@@ -130,29 +123,21 @@ impl<B: Backend> Run<'_, B> {
             stage.fetched().for_each(|node| last_reader[node] = Some(number));
         }
         let mut arrived: Vec<NodeId> = graph.ids().filter(|&id| graph[id].is_input()).collect();
-        let mut held = self.given + arrived.iter().map(|&id| self.own_bytes(id)).sum::<u64>();
+        // A plan that passes its budget is stopped only by the memory that the process really takes, or by the GPU's.
+        let ceiling = settings.ceiling().filter(|_| !self.steps.exceeds_budget() || settings.for_gpu);
+        let mut held = arrived.iter().map(|&id| self.own_bytes(id)).sum::<u64>();
         for (number, stage) in stages.iter().enumerate() {
             for node in arrived.into_iter().filter(|&node| last_reader[node].is_some()) {
-                if let Some(reason) = self.surprise(node)? {
-                    return Ok(Some((reason, *settings)));
+                if let Some(reason) = self.misestimate(node) {
+                    return Ok(Some(Interruption::Misestimate(reason)));
                 }
             }
             let (start, done) = (Instant::now(), self.backend.multiply_adds()?);
-            let room = settings.ceiling().map(|limit| limit.saturating_sub(held));
+            let room = Room { held, free: ceiling.map(|limit| limit.saturating_sub(self.given + held)) };
             let run = StageRun::new(self.backend, self.steps, stage, &self.wholes);
             let (results, mut observed) = match run.run(room, slices.filter(|_| number + 1 == stages.len())) {
-                Err(error)
-                    if error.kind() == ErrorKind::OutOfMemory
-                        && self.may_replan
-                        && settings.fuse
-                        && settings.caution < MOST_CAUTION =>
-                {
-                    let settings = Settings { caution: settings.caution * MORE_CAUTION, ..*settings };
-                    return if stage.tasks.iter().all(|task| self.steps.estimates[task.node].dense) {
-                        Err(error)
-                    } else {
-                        Ok(Some((error.message().to_owned(), settings)))
-                    };
+                Err(error) if error.kind() == ErrorKind::OutOfMemory => {
+                    return Ok(Some(Interruption::OutOfMemory(error)));
                 }
                 outcome => outcome?,
             };
@@ -162,8 +147,7 @@ impl<B: Backend> Run<'_, B> {
             }
             arrived = stage.results().collect();
             for (&node, value) in arrived.iter().zip(results) {
-                self.wholes[node] =
-                    Some(if last_reader[node].is_some() { self.backend.compact(&value)? } else { value });
+                self.wholes[node] = Some(if last_reader[node].is_some() { self.compacted(value)? } else { value });
                 held += self.own_bytes(node);
             }
             observed.multiply_adds = self.backend.multiply_adds()? - done;
@@ -172,6 +156,14 @@ impl<B: Backend> Run<'_, B> {
             self.observed.push(observed);
         }
         Ok(None)
+    }
+
+    /// A value in the form that suits it or, if there is no room for that, as it is.
+    fn compacted(&mut self, value: B::Value) -> Result<B::Value> {
+        match self.backend.compact(&value) {
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => Ok(value),
+            compacted => compacted,
+        }
     }
 
     /// The bytes of a whole value, unless it is the caller's or a view.
@@ -184,15 +176,18 @@ impl<B: Backend> Run<'_, B> {
         }
     }
 
-    fn surprise(&mut self, node: NodeId) -> Result<Option<String>> {
-        let (Some(value), true) = (&self.wholes[node], self.may_replan) else { return Ok(None) };
-        let (estimate, outline) = (&self.steps.estimates[node], self.backend.outline(value));
-        let (expected, actual) =
-            (if estimate.dense { estimate.elements() } else { estimate.entries }, outline.stored as f64);
-        let (smaller, larger) = (expected.min(actual), expected.max(actual));
-        let name = self.steps.graph.name(node);
-        let far = larger > SURPRISE * smaller && larger > FEWEST_THAT_MATTER;
-        Ok(far.then(|| format!("{name} has {actual} entries, not the {expected:.0} estimated")))
+    /// Says so if a whole value is far from an estimate on which the plan rests.
+    fn misestimate(&self, node: NodeId) -> Option<String> {
+        let value = self.wholes[node].as_ref().filter(|_| self.may_replan)?;
+        let actual = self.backend.outline(value).stored as f64;
+        let stored = |estimate: &Estimate| if estimate.dense { estimate.elements() } else { estimate.entries };
+        let is_far = |expected: &f64| {
+            let (smaller, larger) = (expected.min(actual), expected.max(actual));
+            larger > MISESTIMATE_FACTOR * smaller && larger > FEWEST_ENTRIES_TO_REPLAN
+        };
+        let estimates = [stored(&self.steps.estimates[node]), stored(&self.steps.estimate_before_sampling(node))];
+        let expected = estimates.into_iter().find(is_far)?;
+        Some(format!("{} has {actual} entries, not the {expected:.0} estimated", self.steps.graph.name(node)))
     }
 
     fn outputs(&mut self) -> Result<Vec<(String, B::Value)>> {
@@ -209,13 +204,13 @@ impl<B: Backend> Run<'_, B> {
     }
 
     /// What is left to compute, as a graph whose inputs are the values at hand.
-    fn rest(self, leg: usize) -> (Graph, Named<B::Value>, Vec<Observed>) {
+    fn rest(self, attempt: usize) -> (Graph, Named<B::Value>, Vec<Observed>) {
         let (mut graph, mut inputs) = (self.steps.graph.clone(), Named::new());
         let indices = graph.index_names();
         for (id, value) in self.wholes.into_iter().enumerate().filter_map(|(id, value)| Some((id, value?))) {
             let mut name = graph.name(id);
             if !graph[id].is_input() {
-                name += &"'".repeat(if graph.names[id].is_some() { 0 } else { leg + 1 });
+                name += &"'".repeat(if graph.names[id].is_some() { 0 } else { attempt + 1 });
                 let node = &mut graph.nodes[id];
                 node.op = Op::Input { name: name.clone(), indices: indices[id][..node.order].to_vec() };
                 node.operands.clear();

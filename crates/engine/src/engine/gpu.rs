@@ -1,8 +1,7 @@
 //! The backend for one GPU. A step on tensors that a GPU cannot hold runs on the CPU, and says so.
 
-use std::any::Any;
 use std::ops::Range;
-use std::sync::{Mutex, PoisonError, Weak};
+use std::sync::PoisonError;
 
 use goalc_base::Result;
 use goalc_device::Gpu;
@@ -13,23 +12,14 @@ use goalc_tensor::kernel::{Comparison, Support};
 use goalc_tensor::storage::forms::dense::row_major;
 use goalc_tensor::{Context, DType, Function, Label, Tensor};
 
-use super::backend::{Backend, Labelled, Outline};
+use super::backend::{Backend, Labelled, Named, Outline};
 use super::execute::Finished;
 use super::local::Local;
-use super::{Engine, Evaluation, Named, execute};
+use super::resident::Resident;
+use super::{Engine, Evaluation, execute};
 
 /// What a step may take under any limit. The GPU's workspace does not shrink with the tiniest tensors, as plans assume.
 const ALWAYS_ALLOWED: u64 = 1 << 20;
-
-/// The copies of the last run's inputs, for as long as the caller keeps those.
-#[derive(Default)]
-pub(super) struct Resident(Mutex<Vec<(Weak<dyn Any + Send + Sync>, GpuTensor)>>);
-
-impl std::fmt::Debug for Resident {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("Resident")
-    }
-}
 
 #[derive(Clone)]
 enum Placed {
@@ -152,6 +142,10 @@ impl Backend for OnGpu {
             Placed::Host(tensor) => self.host.histogram(tensor, mode, bins),
             Placed::Gpu(tensor) => self.kernels.histogram(tensor, mode, bins),
         }
+    }
+
+    fn gather(&mut self, value: &Placed) -> Result<Tensor> {
+        self.on_host(value)
     }
 
     fn free_memory(&mut self) -> Result<u64> {

@@ -5,7 +5,7 @@ use goalc_planner::Program;
 use goalc_planner::program::GivenShape;
 use goalc_tensor::{DType, Entries, Tensor};
 
-use super::Named;
+use super::backend::Named;
 
 /// Tensors by name, each stored in the form that suits it. Clones share their memory.
 #[derive(Debug, Clone, Default)]

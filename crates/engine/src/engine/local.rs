@@ -48,6 +48,10 @@ impl Backend for Local {
         value.histogram(mode, bins)
     }
 
+    fn gather(&mut self, value: &Tensor) -> Result<Tensor> {
+        Ok(value.clone())
+    }
+
     fn free_memory(&mut self) -> Result<u64> {
         Ok(memory::available())
     }
@@ -61,7 +65,7 @@ impl Backend for Local {
     }
 
     fn release(&mut self, value: Tensor) {
-        self.pool.take_back(value);
+        value.into_dense_array().into_iter().for_each(|array| self.pool.take_back(array));
     }
 
     fn constant(&mut self, value: Tensor) -> Result<Tensor> {

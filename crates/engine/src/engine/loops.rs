@@ -1,52 +1,61 @@
 //! Runs one stage: its loops, the tasks in each, and the putting together of its results.
+//!
+//! The planner sizes blocks for entries that are spread about evenly. An iteration that runs out of memory all the
+//! same, as one with a hub does, is run again in halves.
 
 use std::ops::Range;
 
-use goalc_base::Result;
+use goalc_base::{ErrorKind, Result};
 use goalc_planner::ir::graph::Node;
 use goalc_planner::plan::mirror::symmetry;
 use goalc_planner::plan::stage::{Action, Stage, Task};
 use goalc_planner::plan::{Observed, Steps};
-use goalc_tensor::storage::summation::RUN;
-use hashbrown::HashMap;
+use goalc_tensor::storage::forms::dense::volume;
+use goalc_tensor::storage::memory::budget::CallLimit;
+use goalc_tensor::storage::tensor::SPARSE_BELOW;
 
 use super::backend::Backend;
 use super::operation::perform;
-use super::partial_sums::PartialSums;
+use super::partial_sums::{Filled, PartialSums};
 
 /// Estimates of tiny sparse tensors can be far out, and the process has this much to spare under any limit.
 const ALWAYS_ALLOWED: u64 = 64 << 10;
+/// How often the blocks of one planned iteration may be halved. Past that, planning again is quicker.
+const MAX_HALVINGS: usize = 64;
 
-/// A stage's run. Results that are planned dense are filled in place; the rest are joined as each loop ends.
+/// The memory that a stage starts with.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Room {
+    /// The bytes that earlier stages' results take.
+    pub held: u64,
+    /// The bytes that the stage may take, if the plan has a budget to keep.
+    pub free: Option<u64>,
+}
+
+/// A stage's run. Results that are planned dense, and prove so, are filled in place; the rest are joined as each loop ends.
 pub(super) struct StageRun<'a, B: Backend> {
     backend: &'a mut B,
     steps: &'a Steps,
     stage: &'a Stage,
     wholes: &'a [Option<B::Value>],
-    /// The bytes that the stage may take.
-    room: Option<u64>,
+    room: Room,
     /// The iterations to run, numbered with the innermost loop fastest; all if none.
     slices: Option<&'a [Range<u64>]>,
     ranges: Vec<Range<u64>>,
     /// Each task's value, and the bytes that it adds.
     values: Vec<Option<(B::Value, u64)>>,
+    /// For each root, its dense result, once a piece has been added to that.
     filled: Vec<Option<Filled<B::Value>>>,
+    /// How many pieces have been added to those. An iteration that has added any cannot be run again.
+    pieces_added: u64,
     mirrored_loop: Option<usize>,
     /// Within the outer of two mirrored loops, the one trip that the inner makes.
     inner_trip: u64,
     /// The values of mirrored tasks, kept for the opposite pair of blocks.
     images: Vec<(usize, B::Value)>,
+    /// The bytes of the values and of the pieces that wait to be joined.
     held: u64,
     observed: Observed,
-}
-
-/// A dense result into which pieces are added in place.
-struct Filled<V> {
-    whole: V,
-    /// For a sum over loops, the terms that `whole` has at each origin.
-    terms: HashMap<Vec<u64>, usize>,
-    /// What `whole` held each time that a block of it reached [`RUN`] terms.
-    earlier: PartialSums<V>,
 }
 
 /// For each root, its part within the current blocks. None means zeros, or that it is filled in place.
@@ -61,11 +70,12 @@ impl<'a, B: Backend> StageRun<'a, B> {
             steps,
             stage,
             wholes,
-            room: None,
+            room: Room::default(),
             slices: None,
             ranges: Vec::new(),
             values,
             filled,
+            pieces_added: 0,
             mirrored_loop: stage.mirrored_loop(),
             inner_trip: 0,
             images: Vec::new(),
@@ -75,27 +85,14 @@ impl<'a, B: Backend> StageRun<'a, B> {
     }
 
     /// The value of each root.
-    pub fn run(mut self, room: Option<u64>, slices: Option<&'a [Range<u64>]>) -> Result<(Vec<B::Value>, Observed)> {
+    pub fn run(mut self, room: Room, slices: Option<&'a [Range<u64>]>) -> Result<(Vec<B::Value>, Observed)> {
         (self.room, self.slices) = (room, slices);
-        for root in 0..self.filled.len() {
-            let (task, node) = self.root(root);
-            if task.depth > 0 && self.steps.estimates[task.node].dense {
-                self.set_limit();
-                let zeros = self.backend.zeros(node.shape(), node.dtype, true)?;
-                self.held += self.backend.outline(&zeros).bytes;
-                self.filled[root] = Some(Filled { whole: zeros, terms: HashMap::new(), earlier: PartialSums::new() });
-            }
-        }
         let mut results = Vec::new();
         for (root, part) in self.body(0)?.into_iter().enumerate() {
             let (task, node) = self.root(root);
-            let value = match (part, self.filled[root].take()) {
-                (Some(value), _) => Some(value),
-                (None, Some(Filled { whole, mut earlier, .. })) => {
-                    earlier.add(self.backend, whole)?;
-                    earlier.total(self.backend)?
-                }
-                (None, None) => None,
+            let value = match self.filled[root].take() {
+                Some(filled) => filled.total(self.backend, part)?,
+                None => part,
             };
             let value = value.map_or_else(|| self.backend.zeros(node.shape(), node.dtype, false), Ok)?;
             results.push(if node.drops && self.is_partial(task) { self.backend.prune(&value)? } else { value });
@@ -114,7 +111,10 @@ impl<'a, B: Backend> StageRun<'a, B> {
     }
 
     fn set_limit(&mut self) {
-        self.backend.limit(self.room.map(|room| room.saturating_sub(self.held).max(ALWAYS_ALLOWED)));
+        let filled_bytes: u64 = self.filled.iter().flatten().map(|filled| filled.bytes(self.backend)).sum();
+        let held = self.held + filled_bytes;
+        CallLimit::report_held(self.room.held + held);
+        self.backend.limit(self.room.free.map(|free| free.saturating_sub(held).max(ALWAYS_ALLOWED)));
     }
 
     /// Where a task's piece lies in its node, given the loops that have been entered.
@@ -142,35 +142,55 @@ impl<'a, B: Backend> StageRun<'a, B> {
                 parts = self.repeat(first_slice)?;
             }
             for (root, &number) in self.stage.roots.iter().enumerate().filter(|(_, number)| own.contains(number)) {
-                let origin: Vec<u64> = self.block(&tasks[number]).map(|range| range.start).collect();
-                let (piece, _) = self.values[number].as_ref().expect("a root is not freed within its iteration");
-                match self.filled[root] {
-                    Some(_) => self.fill(root, origin, piece.clone())?,
-                    None => parts[root] = Some(piece.clone()),
-                }
+                parts[root] = self.place_piece(root, number)?;
             }
         }
         own.rev().for_each(|number| self.free(number));
         Ok(parts)
     }
 
-    /// Adds a piece to a root that is filled in place.
-    fn fill(&mut self, root: usize, origin: Vec<u64>, piece: B::Value) -> Result<()> {
+    /// Adds a root's piece to its dense result, or else returns it to be joined.
+    ///
+    /// The dense result is made only when a piece bears the estimate out, unless mirrored loops need it.
+    fn place_piece(&mut self, root: usize, number: usize) -> Result<Option<B::Value>> {
         let (task, node) = self.root(root);
-        let is_partial = self.is_partial(task);
-        let Some(Filled { whole, terms, earlier }) = &mut self.filled[root] else { return Ok(()) };
-        if terms.get(&origin) == Some(&RUN) {
-            terms.clear();
-            self.held -= earlier.bytes(self.backend);
-            let full = std::mem::replace(whole, self.backend.zeros(node.shape(), node.dtype, true)?);
-            earlier.add(self.backend, full)?;
-            self.held += earlier.bytes(self.backend);
+        let piece = self.values[number].as_ref().expect("a root is not freed within its iteration").0.clone();
+        if self.filled[root].is_none() {
+            let outline = self.backend.outline(&piece);
+            let is_dense = outline.stored as f64 >= SPARSE_BELOW * volume(&outline.shape);
+            let is_planned_dense = task.depth > 0 && self.steps.estimates[task.node].dense;
+            if !(is_planned_dense && (is_dense || self.mirrored_loop.is_some())) {
+                return Ok(Some(piece));
+            }
         }
-        self.backend.add_block(whole, &origin, &piece)?;
-        if is_partial {
-            *terms.entry(origin).or_default() += 1;
+        self.pieces_added += 1;
+        self.set_limit();
+        let mut filled = match self.filled[root].take() {
+            Some(filled) => filled,
+            None => Filled::new(self.backend.zeros(node.shape(), node.dtype, true)?, self.is_partial(task)),
+        };
+        let origin = self.block(task).map(|range| range.start).collect();
+        filled.add(self.backend, origin, &piece)?;
+        self.filled[root] = Some(filled);
+        Ok(None)
+    }
+
+    /// Runs the next loop's body on one block. `None` if it ran out of memory, and may be run again in halves.
+    fn try_block(&mut self, block: Range<u64>, first_slice: u64, may_halve: bool) -> Result<Option<Parts<B::Value>>> {
+        let (depth, held, pieces_added) = (self.ranges.len(), self.held, self.pieces_added);
+        self.ranges.push(block);
+        let outcome = self.body(first_slice);
+        self.ranges.truncate(depth);
+        match outcome {
+            Err(error) if error.kind() == ErrorKind::OutOfMemory && may_halve && self.pieces_added == pieces_added => {
+                tracing::debug!(depth, cause = error.message(), "halving a block");
+                let stage = self.stage;
+                (0..stage.tasks.len()).filter(|&task| stage.tasks[task].depth > depth).for_each(|task| self.free(task));
+                self.held = held;
+                Ok(None)
+            }
+            outcome => outcome.map(Some),
         }
-        Ok(())
     }
 
     /// Runs the next loop inwards.
@@ -192,17 +212,29 @@ impl<'a, B: Backend> StageRun<'a, B> {
             if self.slices.is_some_and(|wanted| wanted.iter().all(|w| w.end <= first || w.start >= first + span)) {
                 continue;
             }
-            self.ranges.push(range.range(trip));
-            let parts = self.body(first)?;
-            self.ranges.pop();
-            for (root, part) in parts.into_iter().enumerate().filter_map(|(root, part)| Some((root, part?))) {
-                if mode_of(self.root(root)).is_some() {
-                    self.held += self.backend.outline(&part).bytes;
-                    pieces[root].push((range.range(trip), part));
-                } else {
-                    self.held -= sums[root].bytes(self.backend);
-                    sums[root].add(self.backend, part)?;
-                    self.held += sums[root].bytes(self.backend);
+            let (mut blocks, mut halvings) = (vec![range.range(trip)], 0);
+            while let Some(block) = blocks.pop() {
+                // Joining pieces takes as much again, so once they fill half of the room, smaller ones cannot help.
+                let is_hopeless = self.room.free.is_some_and(|free| self.held - held_before > free / 2);
+                let may_halve = block.end - block.start > 1
+                    && halvings < MAX_HALVINGS
+                    && self.mirrored_loop.is_none()
+                    && !is_hopeless;
+                let Some(parts) = self.try_block(block.clone(), first, may_halve)? else {
+                    let middle = block.start.midpoint(block.end);
+                    blocks.extend([middle..block.end, block.start..middle]);
+                    halvings += 1;
+                    continue;
+                };
+                for (root, part) in parts.into_iter().enumerate().filter_map(|(root, part)| Some((root, part?))) {
+                    if mode_of(self.root(root)).is_some() {
+                        self.held += self.backend.outline(&part).bytes;
+                        pieces[root].push((block.clone(), part));
+                    } else {
+                        self.held -= sums[root].bytes(self.backend);
+                        sums[root].add(self.backend, part)?;
+                        self.held += sums[root].bytes(self.backend);
+                    }
                 }
             }
         }

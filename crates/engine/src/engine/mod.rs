@@ -1,4 +1,8 @@
 //! Joins programs, plans and kernels. The engine runs on a backend, and knows neither ranks nor devices.
+//!
+//! [`Engine`] holds the options. It plans through `planning`, which measures the inputs and lets `sample` compute parts
+//! of large results. It runs through `execute`, which takes a plan stage by stage; `loops` runs one stage, and
+//! `operation` one node. The backends are `local`, `gpu` and `ranks`.
 
 pub(crate) mod backend;
 mod device;
@@ -6,20 +10,25 @@ mod evaluation;
 mod execute;
 #[cfg(feature = "cuda")]
 mod gpu;
+mod history;
 mod inputs;
 mod local;
 mod loops;
 mod operation;
 mod partial_sums;
+mod planning;
 mod ranks;
+#[cfg(feature = "cuda")]
+mod resident;
+mod sample;
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use backend::Backend;
+use backend::{Backend, Named};
 pub use device::Device;
 pub use evaluation::Evaluation;
-pub(crate) use execute::{Named, execute};
+use execute::execute;
 pub use inputs::Inputs;
 use local::Local;
 pub use operation::tensor_of;
@@ -30,8 +39,12 @@ use goalc_planner::ir::graph::Graph;
 use goalc_planner::plan::{Settings, Steps, checksum, layout};
 use goalc_planner::program::InputTypes;
 use goalc_planner::{Network, NetworkPlan, Objective, Plan, Program};
+use goalc_tensor::storage::memory::budget::{CallLimit, Entered};
 use goalc_tensor::storage::memory::pool::Pool;
 use goalc_tensor::{DType, Label, Tensor};
+
+/// Autotuning keeps a change only if it brings the time down to this share, so that noise alone changes no plan.
+const AUTOTUNE_GAIN: f64 = 0.97;
 
 /// Plans and runs tensor programs on the current rayon pool. It keeps workspace from one run for the next.
 ///
@@ -55,7 +68,7 @@ pub struct Engine {
     pool: Arc<Pool>,
     device: Device,
     #[cfg(feature = "cuda")]
-    resident: Arc<gpu::Resident>,
+    resident: Arc<resident::Resident>,
 }
 
 impl Default for Engine {
@@ -67,20 +80,8 @@ impl Default for Engine {
 impl Engine {
     /// An engine that fuses, plans for the least time, and may use the machine's free memory.
     pub fn new() -> Self {
-        let objective = Objective::Time;
-        let settings = Settings {
-            memory: None,
-            peers: 0,
-            machine: 0,
-            fuse: true,
-            objective,
-            max_elements: None,
-            seed: 0,
-            caution: 2.0,
-            for_gpu: false,
-        };
         Self {
-            settings,
+            settings: Settings::default(),
             drop_below: 0.0,
             pool: Arc::default(),
             device: Device::Cpu,
@@ -89,7 +90,8 @@ impl Engine {
         }
     }
 
-    /// Keeps inputs, results and workspace within this many bytes, or refuses to plan and says what would do.
+    /// Keeps the inputs, and all that the process grows by during a call, within this many bytes. A call that cannot
+    /// fails with [`ErrorKind::OutOfMemory`](goalc_base::ErrorKind::OutOfMemory), and names a limit that would do.
     pub fn memory(mut self, bytes: u64) -> Self {
         self.settings.memory = Some(bytes);
         self
@@ -136,6 +138,13 @@ impl Engine {
         Local::new(self.drop_below, &self.pool, plan)
     }
 
+    /// Puts this thread under the memory limit, unless there is none or it is a GPU's.
+    fn enter_limit<B: Backend>(backend: &B, settings: Settings, inputs: &Named<B::Value>) -> Option<Entered> {
+        let limit = settings.memory.filter(|_| !settings.for_gpu)?;
+        let on_all_ranks: u64 = inputs.values().map(|value| backend.outline(value).bytes).sum();
+        Some(CallLimit::new(limit, on_all_ranks / (settings.peers + 1) as u64).enter())
+    }
+
     fn lower(&self, program: &Program, input: InputTypes) -> Result<Graph> {
         program.lower(input, self.drop_below > 0.0)
     }
@@ -162,7 +171,8 @@ impl Engine {
     ) -> Result<Plan> {
         let graph = self.lower(program, &types(backend, inputs))?;
         let settings = self.settings_on(backend)?;
-        Plan::new(&graph, &execute::measure(backend, &graph, inputs, settings)?, settings)
+        let _limit = Self::enter_limit(backend, settings, inputs);
+        planning::plan(backend, &graph, inputs, settings, |request| request.plan())
     }
 
     /// Plans a program for inputs like these. The same program, inputs and options give the same plan.
@@ -194,7 +204,7 @@ impl Engine {
         let number = |name: &String| product.labels.iter().position(|known| known == name).map(|label| label as Label);
         let sliced: Vec<Label> = given.sliced().iter().filter_map(number).collect();
         let settings = self.settings_on(backend)?;
-        let estimates = execute::measure(backend, &product.graph, inputs, settings)?;
+        let estimates = planning::measure(backend, &product.graph, inputs, settings)?;
         Plan::along(&product.graph, source, given.path(), &sliced, &estimates, settings)
     }
 
@@ -245,6 +255,7 @@ impl Engine {
             return self.run_on_gpu(&plan, inputs.tensors, slices);
         }
         let mut backend = self.local(Some(&plan));
+        let _limit = Self::enter_limit(&backend, plan.0.settings, &inputs.tensors);
         Ok(Evaluation::new(execute(&mut backend, &plan, inputs.tensors, slices)?))
     }
 
@@ -284,13 +295,12 @@ impl Engine {
         // The first run warms the caches and the pool.
         self.run(plan, inputs)?;
         let mut best = (time(plan)?, plan.clone());
-        for step in layout::worth_timing(&plan.0) {
+        for step in layout::worth_timing(&plan.0.graph, &plan.0.estimates, plan.0.settings) {
             let other =
                 Plan(Arc::new(Steps { reversed: layout::toggled(&best.1.0.reversed, step), ..(*plan.0).clone() }));
             let seconds = time(&other)?;
             tracing::debug!(step, seconds, best = best.0, "timed with the operands reversed");
-            // Noise alone should not change a plan.
-            if seconds < 0.97 * best.0 {
+            if seconds < AUTOTUNE_GAIN * best.0 {
                 best = (seconds, other);
             }
         }

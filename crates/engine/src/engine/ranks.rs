@@ -12,8 +12,8 @@ use goalc_planner::{Plan, Program};
 use goalc_tensor::kernel::{Comparison, Support};
 use goalc_tensor::{DType, Function, Label, Tensor};
 
-use super::backend::{Backend, Labelled, Outline};
-use super::{Device, Engine, Evaluation, Inputs, Named, execute};
+use super::backend::{Backend, Labelled, Named, Outline};
+use super::{Device, Engine, Evaluation, Inputs, execute};
 use crate::{Distributed, FileShare, Ranks};
 
 /// How many steps ahead a layout is chosen for.
@@ -138,7 +138,9 @@ impl DistributedEngine<'_> {
         let plan = self.engine.limited(plan)?;
         self.backend.ranks.compute_on(self.backend.device)?;
         self.backend.ranks.explain();
-        let finished = execute(&mut self.backend, &plan, inputs.into_iter().collect(), slices);
+        let inputs = inputs.into_iter().collect();
+        let _limit = Engine::enter_limit(&self.backend, plan.0.settings, &inputs);
+        let finished = execute(&mut self.backend, &plan, inputs, slices);
         self.backend.limit(None);
         finished.map(Evaluation::new)
     }
@@ -186,6 +188,10 @@ impl Backend for OnRanks<'_> {
         self.ranks.histogram(value, mode, bins)
     }
 
+    fn gather(&mut self, value: &Distributed) -> Result<Tensor> {
+        self.ranks.gather(value)
+    }
+
     fn free_memory(&mut self) -> Result<u64> {
         let share = if self.ranks.size() > 1 { Settings::PLANNED_SHARE } else { 1.0 };
         Ok((self.ranks.free_memory()? as f64 * share * self.ranks.size() as f64) as u64)
@@ -197,6 +203,10 @@ impl Backend for OnRanks<'_> {
 
     fn limit(&mut self, bytes: Option<u64>) {
         self.ranks.limit(bytes.map(|bytes| bytes / self.ranks.size() as u64 + self.reserve));
+    }
+
+    fn drop_caches(&mut self) {
+        self.ranks.stop_reusing();
     }
 
     fn remarks(&mut self) -> Vec<String> {

@@ -1,9 +1,10 @@
 //! The price of a step in time, multiply-adds and memory. Times are nanoseconds on one core, good for ranking only.
 
 use goalc_tensor::DType;
+use goalc_tensor::storage::forms::indices::Indices;
 
 use super::estimate::{self, Estimate, product};
-use super::planner::Settings;
+use super::settings::Settings;
 use super::stage::Stage;
 use crate::ir::graph::{Graph, Node, Op};
 use crate::network::Objective;
@@ -25,8 +26,7 @@ const ENTRY_SCAN: f64 = 1.0;
 const ENTRY_GROUP: f64 = 8.0;
 const FUNCTION: f64 = 4.0;
 
-/// The kernels' own thresholds: for storing densely, and for making a sparse operand dense for one product.
-const DENSE_FROM: f64 = 0.4;
+/// The kernels' own threshold for making a sparse operand dense for one product.
 const DENSIFIED_FROM: f64 = 0.04;
 /// What a kernel holds for each entry of a sparse operand, beside the operand.
 const ENTRY_WORKSPACE: f64 = 16.0;
@@ -42,20 +42,8 @@ pub(super) struct Price {
     pub workspace: f64,
 }
 
-pub(super) fn is_stored_densely(density: f64) -> bool {
-    density >= DENSE_FROM
-}
-
 fn entry_bytes(tensor: &Estimate, dtype: DType) -> f64 {
-    let index = |extent: f64| {
-        if extent <= 65536.0 {
-            2.0
-        } else if extent <= 4294967296.0 {
-            4.0
-        } else {
-            8.0
-        }
-    };
+    let index = |extent: f64| Indices::width_for(extent as u64) as f64;
     dtype.size() as f64 + tensor.modes.iter().map(|mode| index(mode.extent)).sum::<f64>()
 }
 
@@ -101,6 +89,10 @@ pub(super) struct Prices {
 }
 
 impl Prices {
+    pub fn new(settings: Settings) -> Self {
+        Self { settings, largest: None }
+    }
+
     fn call(&self) -> f64 {
         if self.settings.for_gpu { GPU_CALL } else { CALL }
     }

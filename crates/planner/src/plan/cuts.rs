@@ -1,4 +1,6 @@
 //! Searches for the loops of a stage: which indices to run over, and in blocks of what size.
+//!
+//! It is a greedy descent. Each move adds a loop or halves a block, and the one that saves most memory for its time wins.
 
 use goalc_tensor::Label;
 use hashbrown::HashSet;
@@ -8,6 +10,7 @@ use super::pieces::{Anchor, Cut, Group, Priced};
 use super::stage::{Loop, Stage};
 use crate::ir::graph::{NodeId, Op};
 
+/// Loops are numbered in a byte, and 60 of two trips each are more than any run could finish.
 const MAX_LOOPS: usize = 60;
 /// How many indices are tried for each new loop.
 const CANDIDATES: usize = 16;
@@ -15,6 +18,12 @@ const CANDIDATES: usize = 16;
 const MAX_DETOURS: usize = 3;
 /// Below this predicted time, a stage that fits is not worth improving.
 const NEGLIGIBLE_NANOSECONDS: f64 = 2e7;
+/// A stage that fits takes further moves only while they keep its cost within this factor of the best.
+const TOLERATED_SLOWDOWN: f64 = 1.002;
+/// A move must shrink the pieces by this share to count as a saving.
+const LEAST_SAVING: f64 = 1e-3;
+/// Added to each move's relative slowdown, so that of the moves that cost nothing the one that saves most wins.
+const SLOWDOWN_OFFSET: f64 = 0.01;
 
 /// An index that a loop could run over for one root, and the modes of the stage's nodes that it would cut.
 struct Reach {
@@ -190,9 +199,10 @@ impl Search<'_> {
             let scored = |cuts: Vec<Cut>| {
                 let next: Priced = self.group.stage(&cuts, hoist)?;
                 let (saved, slowdown) = ((current.volume / next.volume).ln(), (self.cost(&next.stage) / cost).ln());
-                let affordable = !fits || self.cost(&next.stage) <= 1.002 * self.cost(&best);
+                let affordable = !fits || self.cost(&next.stage) <= TOLERATED_SLOWDOWN * self.cost(&best);
                 // A stage that does not fit may need one loop that saves nothing before the next can save much.
-                let rank = if saved > 1e-3 { (false, (slowdown + 0.01) / saved) } else { (true, -saved) };
+                let rank =
+                    if saved > LEAST_SAVING { (false, (slowdown + SLOWDOWN_OFFSET) / saved) } else { (true, -saved) };
                 (affordable && (!rank.0 || !fits && detours < MAX_DETOURS)).then_some((rank, cuts, next))
             };
             let moves = self.moves(&cuts, &current).into_iter().filter_map(scored);

@@ -1,11 +1,14 @@
 //! How many entries each tensor will have, from statistics of the inputs.
+//!
+//! As in a database's estimates of joins, entries are taken to lie at random on the occupied positions of each mode.
+//! That is quick enough to price every order of a product, and `sampling` corrects it for the order that is chosen.
 
 use goalc_tensor::Label;
 use goalc_tensor::kernel::Comparison;
+use goalc_tensor::storage::tensor::DENSE_FROM;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::cost;
 use crate::ir::graph::{Graph, Literal, Node, Op, Operand};
 
 /// What is known or expected of one mode.
@@ -34,6 +37,10 @@ const HUGE: f64 = 1e150;
 
 pub(super) fn product(factors: impl Iterator<Item = f64>) -> f64 {
     factors.fold(1.0, |product, factor| (product * factor).min(HUGE))
+}
+
+pub(super) fn is_stored_densely(density: f64) -> bool {
+    density >= DENSE_FROM
 }
 
 impl Estimate {
@@ -75,6 +82,25 @@ impl Estimate {
         self.entries = self.entries.min(self.occupied());
         self.modes.iter_mut().for_each(|mode| mode.occupied = mode.occupied.min(self.entries).max(1.0));
         self
+    }
+
+    /// The same tensor, now that its entries have been counted.
+    pub(super) fn with_entries(mut self, entries: f64) -> Self {
+        if entries > self.occupied() {
+            self.modes.iter_mut().for_each(|mode| mode.occupied = mode.extent);
+        }
+        self.entries = entries;
+        self.dense = is_stored_densely(self.density());
+        self.settled()
+    }
+
+    /// The most entries that the product with `other` can have, wherever theirs lie.
+    pub(super) fn most_entries_with(&self, other: &Self, result: &Self) -> f64 {
+        let by_factor = |factor: &Self| {
+            let added = result.modes.iter().filter(|mode| factor.mode(mode.label).is_none());
+            factor.entries * product(added.map(|mode| mode.extent))
+        };
+        by_factor(self).min(by_factor(other)).min(self.entries * other.entries).min(result.elements())
     }
 
     /// Under an operand's labels. A repeated label takes the diagonal, which is assumed to be full.
@@ -124,7 +150,7 @@ impl Estimate {
             result.entries = positions * -((-chance.min(1.0)).ln_1p() * (self.occupied() / positions)).exp_m1();
             result.entries = factors.iter().map(|factor| factor.bound_on(&result.modes)).fold(result.entries, f64::min);
         }
-        result.dense |= cost::is_stored_densely(result.density());
+        result.dense |= is_stored_densely(result.density());
         result.settled()
     }
 
@@ -176,7 +202,7 @@ pub(super) fn of_node(node: &Node, estimates: &[Estimate]) -> Estimate {
         Op::CompareTo(..) => operands[0].clone(),
         Op::Sum(_) | Op::Compare(_) => {
             let density = operands.iter().map(Estimate::density).sum::<f64>().min(1.0);
-            let dense = operands.iter().any(|operand| operand.dense) || cost::is_stored_densely(density);
+            let dense = operands.iter().any(|operand| operand.dense) || is_stored_densely(density);
             let mut sum = Estimate::uniform(node.shape(), density * full.elements(), dense);
             for mode in &mut sum.modes {
                 mode.skew = operands.iter().filter_map(|o| o.mode(mode.label)).map(|m| m.skew).fold(1.0, f64::max);

@@ -4,8 +4,8 @@ use std::fmt::{self, Write};
 
 use indicatif::HumanBytes;
 
-use super::planner::{Plan, Steps};
 use super::stage::{Action, Stage, Task};
+use super::steps::{Plan, Steps};
 use crate::ir::graph::{Literal, NodeId, Op, Operand};
 use crate::ir::number::Number;
 

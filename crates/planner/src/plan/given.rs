@@ -4,13 +4,14 @@ use goalc_base::{Error, Result};
 use goalc_tensor::Label;
 use hashbrown::HashMap;
 
-use super::cost;
+use super::cost::{self, Prices};
 use super::estimate::{self, Estimate};
 use super::order::along;
 use super::pieces::{Cut, Group};
-use super::planner::{Plan, Settings};
-use super::schedule::{Schedule, Scheduler};
+use super::sequence::{StageSequence, StageSequencer};
+use super::settings::Settings;
 use super::stage::Loop;
+use super::steps::Plan;
 use crate::ir::builder::rewrite_in_order;
 use crate::ir::graph::{Graph, NodeId, Op};
 
@@ -46,20 +47,20 @@ impl Plan {
             (range.extent > 1).then(|| Cut { anchors: vec![Some((node, own))], range })
         };
         let cuts: Vec<Cut> = sliced.iter().filter_map(cut).collect();
-        let schedule = if cuts.is_empty() {
-            Scheduler::new(&graph, &estimates, settings.prices(), settings.budget()).unfused()
+        let sequence = if cuts.is_empty() {
+            StageSequencer::new(&graph, &estimates, Prices::new(settings), settings.budget()).unfused()
         } else {
             let available: Vec<bool> = graph.nodes.iter().map(|node| node.is_input()).collect();
             let mut fused: Vec<NodeId> = graph.ids().filter(|&id| !available[id]).collect();
             let (roots, needs) = (Vec::from_iter(fused.pop()), vec![Vec::new(); available.len()]);
-            let (graph, estimates, prices) = (&graph, &estimates[..], settings.prices());
+            let (graph, estimates, prices) = (&graph, &estimates[..], Prices::new(settings));
             let group = Group { graph, estimates, needs: &needs, prices, available: &available, roots, fused };
             let stage = group.stage(&cuts, -1.0).expect("a tree has one piece of each node").stage;
             let held: f64 =
                 graph.ids().filter(|&id| available[id]).map(|id| cost::held(&graph[id], &estimates[id])).sum();
-            Schedule { peak: held + stage.bytes, cost: prices.of_stage(&stage), stages: vec![stage] }
+            StageSequence { peak: held + stage.bytes, cost: prices.of_stage(&stage), stages: vec![stage] }
         };
-        let plan = Self::from_parts(checksum, graph, estimates, schedule, settings);
+        let plan = Self::from_parts(checksum, graph, estimates, sequence, settings);
         settings.memory.map_or(Ok(plan.clone()), |limit| plan.within(limit, settings.peers))
     }
 }

@@ -5,8 +5,9 @@
 
 use goalc_tensor::Label;
 
+use super::cost::Prices;
 use super::estimate::{self, Estimate};
-use super::planner::Steps;
+use super::settings::Settings;
 use crate::ir::graph::{Graph, Node, NodeId, Op, Operand};
 
 /// Autotuning times at most this many steps.
@@ -74,10 +75,9 @@ pub(super) fn reversed_steps(graph: &Graph, estimates: &[Estimate]) -> Vec<NodeI
 }
 
 /// The pairwise steps whose order is most likely to matter.
-pub fn worth_timing(Steps { graph, estimates, settings, .. }: &Steps) -> Vec<NodeId> {
+pub fn worth_timing(graph: &Graph, estimates: &[Estimate], settings: Settings) -> Vec<NodeId> {
     let time = |id: NodeId| {
-        settings
-            .prices()
+        Prices::new(settings)
             .step(&graph[id], &estimate::of_operands(&graph[id].operands, estimates), &estimates[id])
             .nanoseconds
     };

@@ -13,6 +13,8 @@ const DENSEST_MASK: f64 = 0.7;
 const DENSEST_ENTRY_MASK: f64 = 0.1;
 /// If each entry of a mask covers more elements than this, skipping whole blocks in a loop is better.
 const LARGEST_ENTRY_BLOCK: f64 = 256.0;
+/// A node is restricted to a mask's entries only if it is this many times as dense, which repays listing them.
+const LEAST_MASK_GAIN: f64 = 4.0;
 const MASKS_PER_NODE: usize = 4;
 
 /// The operands of a node that zero its result wherever they are zero.
@@ -56,7 +58,7 @@ pub(super) fn restrict(graph: &Graph, estimates: &[Estimate]) -> Graph {
         let worthwhile = |mask: &&Operand| {
             let density = estimates[mask.node].density();
             density < DENSEST_ENTRY_MASK
-                && 4.0 * density < estimates[id].density()
+                && LEAST_MASK_GAIN * density < estimates[id].density()
                 && graph[id].elements() <= LARGEST_ENTRY_BLOCK * graph[mask.node].elements()
         };
         needs[id].iter().find(worthwhile).filter(|_| !matches!(graph[id].op, Op::Window(_)))

@@ -1,7 +1,18 @@
-//! Planning: from a network or a program to the steps that compute it. Nothing here touches a tensor's values.
+//! Planning: from a program's graph to the stages that compute it. Nothing here touches a tensor's values.
 //!
-//! A program's graph goes through `join`, `masks`, `order`, `schedule` and `layout`, which `planner` calls in turn.
+//! `planner` is the entry, and decides what to do about a memory limit. It calls `passes`, which takes the graph through
+//!
+//! | Module | What it does |
+//! |---|---|
+//! | `join` | Joins chains of products into single ones |
+//! | `masks` | Restricts nodes to the entries that a sparse factor further on needs |
+//! | `order` | Turns each product into pairwise steps and fused passes |
+//! | `sampling` | Corrects the `estimate` of large sparse results by samples, which the engine computes |
+//! | `sequence` | Groups the steps into stages, for each of which `cuts` finds the loops and `pieces` the tasks |
+//!
+//! `cost` prices all of these. The result is a [`Plan`], in `steps`, whose orders of modes `layout` chooses.
 
+mod advice;
 mod cost;
 mod cuts;
 pub mod estimate;
@@ -9,14 +20,21 @@ mod explain;
 mod given;
 mod join;
 pub mod layout;
+mod lower_bound;
 mod masks;
 pub mod mirror;
 mod order;
+mod passes;
 mod pieces;
 mod planner;
-mod schedule;
+mod sampling;
+mod sequence;
+mod settings;
 pub mod stage;
+mod steps;
 
 pub use explain::Observed;
-pub use planner::Plan;
-pub use planner::{Settings, Steps, checksum};
+pub use planner::{Request, Tried};
+pub use sampling::Sampler;
+pub use settings::Settings;
+pub use steps::{Plan, Steps, checksum};

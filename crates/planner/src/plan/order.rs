@@ -152,7 +152,7 @@ impl Product<'_> {
                     parts.push(dense);
                     let operands: SmallVec<[&Estimate; 4]> = parts.iter().map(|&part| &best[part].estimate).collect();
                     let mut result = whole.summed(keep, &operands);
-                    result.dense = super::cost::is_stored_densely(result.density());
+                    result.dense = estimate::is_stored_densely(result.density());
                     let step = self.prices.fused(&operands, &result, dtype);
                     let cost = cost_of_parts + self.prices.cost(step, &result, dtype);
                     if parts.len() > 2 {

@@ -7,6 +7,7 @@ use super::cost::{self, Prices};
 use super::estimate::Estimate;
 use super::masks::own_masks;
 use super::mirror;
+use super::settings::Settings;
 use super::stage::{Action, Binding, Loop, Stage, Task, depth_of};
 use crate::ir::graph::{Graph, NodeId, Operand};
 
@@ -135,7 +136,7 @@ impl Group<'_> {
             }
             depth = task.depth;
             let (node, piece) = (&self.graph[task.node], self.piece(task.node, &task.binding, &stage.loops));
-            let (price, size) = match &task.action {
+            let (mut price, size) = match &task.action {
                 Action::Fetch => (cost::Price::default(), 0.0),
                 Action::Slice { of, .. } => cost::slice(&pieces[*of], &piece, node.dtype),
                 Action::Compute(sources) => {
@@ -147,7 +148,13 @@ impl Group<'_> {
             // Entries are not spread evenly, and it is the fullest piece that must fit.
             let whole = cost::bytes(&self.estimates[task.node], node.dtype);
             let caution = self.prices.settings.caution;
-            let mut size = if piece.dense { size } else { (size * caution).min(whole * caution / 2.0) };
+            let extra_caution = caution / Settings::USUAL_CAUTION;
+            let mut size = if piece.dense { size } else { (size * caution).min(whole * extra_caution) };
+            // After a run has run out of memory, all that loops can shrink is planned smaller.
+            price.workspace *= extra_caution;
+            if piece.dense && !self.roots.contains(&task.node) {
+                size *= extra_caution;
+            }
             if matches!(task.action, Action::Compute(_)) && !self.is_output(task.node) {
                 size += self.prices.surcharge(if self.roots.contains(&task.node) {
                     &self.estimates[task.node]

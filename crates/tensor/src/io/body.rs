@@ -4,7 +4,7 @@
 //! so the entries, and the first fault, are the same on any number of threads.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use goalc_base::Result;
 use rayon::prelude::*;
@@ -15,12 +15,17 @@ use super::tally::IndexRange;
 use super::{Fault, Reading, Share, fields};
 use crate::DType;
 use crate::storage::forms::indices::{Index, Indices, each_width};
+use crate::storage::memory::budget::{self, CallLimit, Claim};
 use crate::storage::{memory, simd};
 
 /// A file is read to its end, for a better message, unless its header's count is out by more than this.
 pub const MOST_MISCOUNTED: u64 = 1 << 20;
 /// A number of this many decimal digits always fits `i64`. Longer ones take the slow path.
 const MOST_PLAIN_DIGITS: usize = 18;
+/// The pieces that may wait for an earlier one, for each thread. Threads of about one speed never have as many.
+const WAITING_PIECES_PER_THREAD: usize = 3;
+/// The bytes that a thread takes for its block, its piece and those that wait, where lines are short.
+const THREAD_BYTES: usize = 4 << 20;
 
 /// All entries, with their indices as the file has them unless its base is stated.
 pub struct Body {
@@ -90,12 +95,15 @@ struct Collector {
     next: usize,
     /// Pieces that were finished before an earlier one.
     waiting: BTreeMap<usize, Piece>,
+    most_waiting: usize,
+    /// Whether so many have waited. No block is then taken until all threads have handed theirs in.
+    is_paused: bool,
     /// Appended pieces, whose memory is used again.
     spare: Vec<Piece>,
 }
 
 impl Collector {
-    /// Takes a block's piece and returns one to fill next, or none after a fault.
+    /// Takes a block's piece and returns one to fill next, or none after a fault or if too many wait for a slow thread.
     fn exchange(&mut self, number: usize, piece: Piece, header: &Header) -> Option<Piece> {
         self.waiting.insert(number, piece);
         while let Some(mut ready) = self.waiting.remove(&self.next) {
@@ -107,7 +115,8 @@ impl Collector {
             self.spare.push(ready);
             self.next += 1;
         }
-        self.body.is_ok().then(|| self.spare.pop().unwrap_or_default())
+        self.is_paused |= self.waiting.len() >= self.most_waiting;
+        (self.body.is_ok() && !self.is_paused).then(|| self.spare.pop().unwrap_or_default())
     }
 }
 
@@ -171,18 +180,33 @@ impl<'a> Parser<'a> {
         };
         body.reserve(expected, self.numbers_per_entry)?;
         let blocks = Mutex::new(Blocks { lines, next: 0, has_ended: false });
-        let collector = Mutex::new(Collector { body: Ok(body), next: 0, waiting: BTreeMap::new(), spare: Vec::new() });
-        (0..rayon::current_num_threads()).into_par_iter().for_each(|_| {
+        let threads = budget::affordable_threads(THREAD_BYTES);
+        let _claim = budget::claim("reading text", threads * THREAD_BYTES)?;
+        let most_waiting = WAITING_PIECES_PER_THREAD * threads;
+        let collector = Mutex::new(Collector {
+            body: Ok(body),
+            next: 0,
+            waiting: BTreeMap::new(),
+            most_waiting,
+            is_paused: false,
+            spare: Vec::new(),
+        });
+        let limit = CallLimit::current();
+        let parse_until_paused = |_| {
+            let _entered = limit.enter();
             let mut block = Vec::new();
             let mut empty = Some(Piece::default());
             while let Some(mut piece) = empty {
-                let taken = blocks.lock().unwrap_or_else(PoisonError::into_inner).take(&mut block);
-                let Some((number, read_fault)) = taken else { return };
+                let Some((number, read_fault)) = locked(&blocks).take(&mut block) else { return };
                 self.parse_block(&block, number % share.count == share.index, &mut piece);
                 piece.fault = piece.fault.or(read_fault);
-                empty = collector.lock().unwrap_or_else(PoisonError::into_inner).exchange(number, piece, self.header);
+                empty = locked(&collector).exchange(number, piece, self.header);
             }
-        });
+        };
+        while !locked(&blocks).has_ended && locked(&collector).body.is_ok() {
+            (0..threads).into_par_iter().for_each(parse_until_paused);
+            locked(&collector).is_paused = false;
+        }
         collector.into_inner().unwrap_or_else(PoisonError::into_inner).body
     }
 
@@ -377,11 +401,14 @@ fn digits(text: &[u8]) -> Option<(u64, usize)> {
 }
 
 impl Body {
-    fn reserve(&mut self, entries: usize, numbers_per_entry: usize) -> Result<()> {
-        memory::reserve(&mut self.numbers, entries * numbers_per_entry)?;
+    fn reserve(&mut self, entries: usize, numbers_per_entry: usize) -> Result<Vec<Claim>> {
+        let of_mode =
+            |indices: &mut Indices| each_width!(Indices, indices, indices => memory::reserve(indices, entries));
         self.indices
             .iter_mut()
-            .try_for_each(|indices| each_width!(Indices, indices, indices => memory::reserve(indices, entries)))
+            .map(of_mode)
+            .chain([memory::reserve(&mut self.numbers, entries * numbers_per_entry)])
+            .collect()
     }
 
     fn append(&mut self, piece: &mut Piece, header: &Header) -> Reading<()> {
@@ -400,11 +427,11 @@ impl Body {
                 *all = all.resized(range.largest + 1, 0)?;
             }
         }
-        self.reserve(piece.entries as usize, header.numbers_per_entry())?;
+        let _claims = self.reserve(piece.entries as usize, header.numbers_per_entry())?;
         for (all, new) in self.indices.iter_mut().zip(&piece.indices) {
             each_width!(Indices, all, all => extend_narrowed(all, new));
         }
-        memory::reserve(&mut self.large_integers, piece.large_integers.len())?;
+        let _claim = memory::reserve(&mut self.large_integers, piece.large_integers.len())?;
         for LargeInteger { position, value } in piece.large_integers.drain(..) {
             self.large_integers.push(LargeInteger { position: self.numbers.len() + position, value });
         }
@@ -412,6 +439,10 @@ impl Body {
         self.entries += piece.entries;
         Ok(())
     }
+}
+
+fn locked<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
+    shared.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn extend_narrowed<I: Index>(all: &mut Vec<I>, new: &[u64]) {

@@ -15,6 +15,7 @@ mod lines;
 mod npy;
 mod npz;
 mod options;
+mod pieces;
 pub mod read;
 mod slab;
 mod source;

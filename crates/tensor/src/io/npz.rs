@@ -4,9 +4,11 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::ops::RangeInclusive;
 
+use goalc_base::ErrorKind;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
+use super::pieces::Nonzeros;
 use super::source::{DEFLATE_RATIO, ensure_within};
 use super::{Fault, Reading, npy};
 use crate::storage::assembly::entries::narrowed;
@@ -16,7 +18,7 @@ use crate::storage::forms::dense::volume;
 use crate::storage::memory;
 use crate::storage::ordering::groups;
 use crate::storage::tensor::MOST_MODES;
-use crate::{Entries, Tensor};
+use crate::{DType, Entries, Tensor};
 
 /// The names of an archive's members that a message lists.
 const MOST_NAMES_SHOWN: usize = 20;
@@ -74,7 +76,7 @@ impl Archive {
 
     fn integers(&mut self, name: &str, sizes: RangeInclusive<u64>) -> Reading<Vec<i64>> {
         match self.array(name, sizes)? {
-            array if array.dtype() == crate::DType::I64 => Ok(array.to_dense()?),
+            array if array.dtype() == DType::I64 => Ok(array.to_dense()?),
             _ => Err(Fault::whole(format!("array `{name}` does not hold integers"))),
         }
     }
@@ -83,14 +85,15 @@ impl Archive {
     fn compressed(&mut self, count: u64, majors: u64) -> Reading<[Vec<i64>; 2]> {
         let minor = self.integers("indices", count..=count)?;
         let starts = self.integers("indptr", 1..=majors.saturating_add(1))?;
-        let starts: Vec<u32> = starts.into_iter().map(u32::try_from).collect::<Result<_, _>>().unwrap_or_default();
+        // No tensor has as many entries as the start that stands for an impossible one.
+        let starts = memory::collected(starts.iter().map(|&start| u32::try_from(start).unwrap_or(u32::MAX)))?;
         if starts.first() != Some(&0)
             || !starts.is_sorted()
             || starts.last().map(|&last| last as usize) != Some(minor.len())
         {
             return Err(Fault::whole("`indptr` does not rise from 0 to the length of `indices`"));
         }
-        Ok([groups::owners(&starts)?.into_iter().map(i64::from).collect(), minor])
+        Ok([memory::collected(groups::owners(&starts)?.into_iter().map(i64::from))?, minor])
     }
 
     /// The indices of pydata/sparse's GCXS: a CSR matrix whose rows number the positions in the compressed modes, and
@@ -112,7 +115,7 @@ impl Archive {
             let Some((&slowest, others)) = modes.split_first() else { continue };
             for &mode in others.iter().rev() {
                 let extent = shape[mode].max(1) as i64;
-                indices[mode] = positions.iter().map(|position| position % extent).collect();
+                indices[mode] = memory::collected(positions.iter().map(|position| position % extent))?;
                 positions.iter_mut().for_each(|position| *position /= extent);
             }
             // It is not reduced by its extent, so that a position outside the shape is refused.
@@ -169,7 +172,8 @@ pub fn read(file: File) -> Reading<Entries> {
         ("coo", [0], _) => vec![Vec::new(); shape.len()],
         ("coo", &[count], _) if archive.has("coords") => {
             let size = count.saturating_mul(shape.len() as u64);
-            archive.integers("coords", size..=size)?.chunks(count as usize).map(<[i64]>::to_vec).collect()
+            let all = archive.integers("coords", size..=size)?;
+            all.chunks(count as usize).map(|mode| memory::joined(&[mode])).collect::<Result<_, _>>()?
         }
         ("coo", &[count], _) => vec![archive.integers("row", count..=count)?, archive.integers("col", count..=count)?],
         ("csr", &[count], _) => archive.compressed(count, longest)?.into(),
@@ -177,7 +181,9 @@ pub fn read(file: File) -> Reading<Entries> {
         ("gcxs", &[count], _) => archive.gcxs(count, &shape)?,
         ("bsr", &[count, height, width], _) => {
             memory::ensure_room("the indices", 16.0 * volume(&stored), None)?;
-            blocks(archive.compressed(count, longest)?, height as i64, width as i64)
+            let corners = archive.compressed(count, longest)?;
+            let _claim = memory::claim_array::<[i64; 2]>(volume(&stored) as usize)?;
+            blocks(corners, height as i64, width as i64)
         }
         ("dia", &[count, length], &[rows, columns]) => {
             let (indices, inside) = diagonals(&archive.integers("offsets", count..=count)?, length, [rows, columns])?;
@@ -196,7 +202,12 @@ pub fn read(file: File) -> Reading<Entries> {
         indices.remove(0);
     }
     let indices =
-        narrowed(&shape, &indices.iter().map(Vec::as_slice).collect::<Vec<_>>(), values.len()).map_err(Fault::whole)?;
+        narrowed(&shape, &indices.iter().map(Vec::as_slice).collect::<Vec<_>>(), values.len()).map_err(|error| {
+            match error.kind() {
+                ErrorKind::OutOfMemory => Fault::Other(error),
+                _ => Fault::whole(error),
+            }
+        })?;
     let entries = Entries::from_list(shape, Coordinates::new(indices, values), true);
     if is_boolean { without_repeated_truths(entries) } else { Ok(entries) }
 }
@@ -205,7 +216,7 @@ pub fn read(file: File) -> Reading<Entries> {
 fn without_repeated_truths(entries: Entries) -> Reading<Entries> {
     let counts = entries.assemble()?;
     let list = counts.coordinates()?;
-    let truths = i64::view(&list.values).iter().map(|&count| count.min(1)).collect();
+    let truths = memory::collected(i64::view(&list.values).iter().map(|&count| count.min(1)))?;
     Ok(Entries::from_list(counts.shape().to_vec(), list.with_values(Values::I64(truths)), true))
 }
 
@@ -230,14 +241,15 @@ fn diagonals(offsets: &[i64], length: u64, [rows, columns]: [u64; 2]) -> Reading
             .zip(keep)
             .for_each(|(at, keep)| *keep = (row(at) as u64) < rows && (column(at) as u64) < columns);
     })?;
-    Ok((vec![kept.iter().map(|&at| row(at)).collect(), kept.iter().map(|&at| column(at)).collect()], kept))
+    let rows = memory::collected(kept.iter().map(|&at| row(at)))?;
+    let columns = memory::collected(kept.iter().map(|&at| column(at)))?;
+    Ok((vec![rows, columns], kept))
 }
 
 /// Writes a COO array that both `scipy.sparse.load_npz` and pydata/sparse's `load_npz` read. The latter takes the
 /// entries to be sorted, the last index fastest, so they must be.
-pub fn write(out: &mut dyn Write, shape: &[u64], entries: &Coordinates) -> io::Result<()> {
-    let (mut archive, count) = (ZipWriter::new_stream(out), entries.len() as u64);
-    let dtype = entries.values.dtype();
+pub fn write(out: &mut dyn Write, shape: &[u64], dtype: DType, nonzeros: &Nonzeros) -> io::Result<()> {
+    let (mut archive, count) = (ZipWriter::new_stream(out), nonzeros.count());
     let width = if shape.iter().all(|&extent| extent <= i32::MAX as u64) { 4 } else { 8 };
     let mut member = |name: &str, type_name: &str, shape: &[u64], fill: &dyn Fn(&mut dyn Write) -> io::Result<()>| {
         let options =
@@ -249,8 +261,11 @@ pub fn write(out: &mut dyn Write, shape: &[u64], entries: &Coordinates) -> io::R
     };
     let write_modes = |out: &mut dyn Write, modes: std::ops::Range<usize>| {
         let mut out = io::BufWriter::with_capacity(1 << 16, out);
-        for indices in &entries.indices[modes] {
-            (0..indices.len()).try_for_each(|entry| out.write_all(&indices.get(entry).to_le_bytes()[..width]))?;
+        for mode in modes {
+            nonzeros.for_each(&mut |entries| {
+                let indices = &entries.indices[mode];
+                (0..indices.len()).try_for_each(|entry| out.write_all(&indices.get(entry).to_le_bytes()[..width]))
+            })?;
         }
         out.flush()
     };
@@ -268,6 +283,8 @@ pub fn write(out: &mut dyn Write, shape: &[u64], entries: &Coordinates) -> io::R
     member("shape", "<i8", &[shape.len() as u64], &|out| {
         shape.iter().try_for_each(|extent| out.write_all(&extent.to_le_bytes()))
     })?;
-    member("data", &npy::type_name(dtype), &[count], &|out| out.write_all(entries.values.as_bytes()))?;
+    member("data", &npy::type_name(dtype), &[count], &|out| {
+        nonzeros.for_each(&mut |entries| out.write_all(entries.values.as_bytes()))
+    })?;
     archive.finish().map(drop).map_err(io::Error::from)
 }

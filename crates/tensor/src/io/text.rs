@@ -259,7 +259,7 @@ fn mirrored(list: Coordinates, shape: &[u64], symmetry: Symmetry) -> Result<Coor
         (start..).zip(keep).for_each(|(entry, keep)| *keep = list.indices[0].get(entry) != list.indices[1].get(entry));
     })?;
     let images = with_type!(other.values.dtype(), T => {
-        T::wrap(T::view(&other.values).iter().map(|&value| mirror_image(value, symmetry)).collect())
+        T::wrap(memory::collected(T::view(&other.values).iter().map(|&value| mirror_image(value, symmetry)))?)
     });
     Coordinates::joined(shape, &[(&list, &[0, 0]), (&other.with_values(images), &[0, 0])])
 }

@@ -11,18 +11,20 @@ use flate2::write::GzEncoder;
 use goalc_base::{Error, Result, files};
 use rayon::prelude::*;
 
-use super::{Share, binary, npy, npz};
+use super::pieces::{self, Nonzeros};
+use super::{binary, npy, npz};
 use crate::progress::Progress;
 use crate::storage::element::{Scalar, Values, with_type};
 use crate::storage::forms::coordinates::Coordinates;
 use crate::storage::forms::dense::volume;
-use crate::storage::memory::{self, CHUNK};
+use crate::storage::memory::{self, budget};
 use crate::{DType, Tensor};
 
-/// In bytes. A dense file is written slab by slab, and smaller ones would save no memory worth a pass.
-const SMALLEST_SLAB: f64 = 2e6;
-/// Each slab of a sparse tensor takes a pass over its entries.
-const MOST_SLABS: f64 = 32.0;
+/// The lines that one thread formats at a time, and that make one gzip member: enough to compress well.
+const LINES_AT_A_TIME: usize = 1 << 13;
+/// The most bytes of a line's value, and of each of its indices.
+const LONGEST_VALUE: usize = 50;
+const LONGEST_INDEX: usize = 21;
 /// It is below gzip's default of 6, and gives up a little size for speed.
 const GZIP_LEVEL: u32 = 4;
 
@@ -83,7 +85,7 @@ impl FileFormat {
     #[doc(hidden)]
     pub fn ensure_room(self, shape: &[u64], dtype: DType, ranks: usize) -> Result<()> {
         let bytes = if self.is_dense() { volume(shape) * dtype.size() as f64 / ranks as f64 } else { 0.0 };
-        memory::ensure_room("the dense tensor of an .npy file", bytes, None)
+        memory::ensure_free("the dense tensor of an .npy file", bytes)
     }
 
     /// Whether a file is a header and then any number of bodies, end to end.
@@ -101,12 +103,39 @@ impl FileFormat {
     /// Writes one body of a dense format. A tensor that does not lie in that order is converted slab by slab.
     #[doc(hidden)]
     pub fn elements(self, out: &mut dyn Write, tensor: &Tensor) -> io::Result<()> {
-        let (rows, bytes) = (tensor.shape().first().copied(), volume(tensor.shape()) * tensor.dtype().size() as f64);
-        let count = (bytes / SMALLEST_SLAB).clamp(1.0, MOST_SLABS) as usize;
-        (0..count).try_for_each(|index| {
-            let slab = rows.map_or(Ok(tensor.clone()), |rows| tensor.slice(0, Share { index, count }.of(rows)));
-            let slab = slab.and_then(|slab| slab.row_major()).map_err(io::Error::other)?;
+        pieces::for_row_major_slabs(tensor, pieces::affordable_size(), &mut |slab| {
+            let slab = slab.row_major().map_err(io::Error::other)?;
             self.stream(out, &|out| out.write_all(bytes_of(&slab)))
+        })
+    }
+
+    /// Writes the nonzeros of a block that lies at `origin` within `shape`, and returns the entries of each body.
+    #[doc(hidden)]
+    pub fn bodies(self, out: &mut dyn Write, block: &Tensor, origin: &[u64], shape: &[u64]) -> io::Result<Vec<u64>> {
+        self.write_nonzeros(out, &Nonzeros::new(block, origin, shape).map_err(io::Error::other)?)
+    }
+
+    fn write_nonzeros(self, out: &mut dyn Write, nonzeros: &Nonzeros) -> io::Result<Vec<u64>> {
+        let (progress, mut counts) = (Progress::new("writing", nonzeros.count()), Vec::new());
+        nonzeros.for_each(&mut |entries| {
+            counts.push(entries.len() as u64);
+            self.body(out, entries, &progress)
+        })?;
+        Ok(counts)
+    }
+
+    /// Writes a whole `.gtn` file whose parts are consecutive elements.
+    fn dense_binary(self, out: &mut dyn Write, tensor: &Tensor) -> io::Result<()> {
+        let (shape, dtype, mut parts) = (tensor.shape().to_vec(), tensor.dtype(), Vec::new());
+        let size = pieces::affordable_size();
+        pieces::for_row_major_slabs(tensor, size, &mut |slab| {
+            parts.extend(binary::parts_of(slab.stored()));
+            Ok(())
+        })?;
+        out.write_all(&self.packed(binary::Header { shape, dtype, dense: true, parts }.to_bytes())?)?;
+        pieces::for_row_major_slabs(tensor, size, &mut |slab| {
+            let slab = slab.row_major().map_err(io::Error::other)?;
+            self.stream(out, &|out| binary::write_parts(out, &[], bytes_of(&slab), dtype))
         })
     }
 
@@ -161,22 +190,29 @@ impl FileFormat {
     }
 
     /// Writes one body of a joinable file.
-    #[doc(hidden)]
-    pub fn body(self, out: &mut dyn Write, entries: &Coordinates) -> io::Result<()> {
+    fn body(self, out: &mut dyn Write, entries: &Coordinates, progress: &Progress) -> io::Result<()> {
         if self.kind == Kind::Binary {
             let indices: Vec<_> = entries.indices.iter().map(|indices| &**indices).collect();
+            progress.advance(entries.len() as u64);
             return self.stream(out, &|out| {
                 binary::write_parts(out, &indices, entries.values.as_bytes(), entries.values.dtype())
             });
         }
-        let (progress, round) =
-            (Progress::new("writing", entries.len() as u64), 2 * rayon::current_num_threads() * CHUNK);
+        // Each thread has two pieces of text in a round, so that it seldom waits for the others.
+        let thread_bytes = 2 * LINES_AT_A_TIME * (LONGEST_VALUE + LONGEST_INDEX * entries.indices.len());
+        let threads = budget::affordable_threads(thread_bytes);
+        let round = 2 * threads * LINES_AT_A_TIME;
+        let _claim = budget::claim("writing text", threads * thread_bytes).map_err(io::Error::other)?;
         for first in (0..entries.len()).step_by(round) {
             let end = entries.len().min(first + round);
             let text = |start: usize| {
-                self.packed(lines(entries, start..end.min(start + CHUNK), self.padding(entries.indices.len())))
+                self.packed(lines(
+                    entries,
+                    start..end.min(start + LINES_AT_A_TIME),
+                    self.padding(entries.indices.len()),
+                ))
             };
-            let texts: Vec<_> = (first..end).into_par_iter().step_by(CHUNK).map(text).collect();
+            let texts: Vec<_> = (first..end).into_par_iter().step_by(LINES_AT_A_TIME).map(text).collect();
             texts.into_iter().try_for_each(|text| out.write_all(&text?))?;
             progress.advance((end - first) as u64);
         }
@@ -223,23 +259,27 @@ impl Tensor {
                 out.write_all(&format.header(shape, dtype, &[])?).and_then(|()| format.elements(out, self))
             });
         } else if format.kind == Kind::Binary && self.is_dense() {
-            let dense = self.row_major()?;
-            return files::write_atomically(path, |out| {
-                let parts = binary::parts_of(dense.stored()).collect();
-                out.write_all(
-                    &format.packed(binary::Header { shape: shape.to_vec(), dtype, dense: true, parts }.to_bytes())?,
-                )?;
-                format.stream(out, &|out| binary::write_parts(out, &[], bytes_of(&dense), dtype))
-            });
+            pieces::ensure_not_endless(self, dtype.size())?;
+            return files::write_atomically(path, |out| format.dense_binary(out, self));
         }
-        let entries = self.coordinates()?.pruned(0.0)?;
+        let origin = vec![0; shape.len()];
+        let nonzeros = Nonzeros::new(self, &origin, shape)?;
         if format.kind == Kind::Npz {
-            let entries = entries.sorted(shape)?;
-            return files::write_atomically(path, |out| npz::write(out, shape, &entries));
+            let nonzeros = nonzeros.sorted()?;
+            return files::write_atomically(path, |out| npz::write(out, shape, dtype, &nonzeros));
         }
         files::write_atomically(path, |out| {
-            out.write_all(&format.header(shape, dtype, &[entries.len() as u64])?)?;
-            format.body(out, &entries)
+            // Only a binary header says where each body ends.
+            let mut bodies = Vec::new();
+            match format.kind {
+                Kind::Binary => nonzeros.for_each(&mut |entries| {
+                    bodies.push(entries.len() as u64);
+                    Ok(())
+                })?,
+                _ => bodies.push(nonzeros.count()),
+            }
+            out.write_all(&format.header(shape, dtype, &bodies)?)?;
+            format.write_nonzeros(out, &nonzeros).map(drop)
         })
     }
 }

@@ -62,6 +62,11 @@ impl<T: Scalar> Carries<T> {
     }
 }
 
+/// The levels that a sum over so many inner indices uses.
+pub fn levels(inners: usize) -> usize {
+    std::iter::successors(Some(RUN), |span| Some(span * FAN_IN)).take_while(|&span| span < inners).count()
+}
+
 /// The first `len` places of a level, which grows if it has fewer.
 fn at_least<T: Scalar, const LANES: usize>(level: &mut Vec<T>, len: usize) -> &mut [[T; LANES]] {
     level.resize(level.len().max(len * LANES), T::ZERO);

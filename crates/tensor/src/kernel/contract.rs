@@ -6,6 +6,7 @@ use super::operand::{Operand, Roles, result_of};
 use super::{Context, Label, Labelled, Method, fused, gemm, loops, sparse};
 use crate::Tensor;
 use crate::storage::memory;
+use crate::storage::tensor::SPARSE_BELOW;
 
 /// Rough nanoseconds on one core, which only need to rank the kernels.
 mod cost {
@@ -22,6 +23,8 @@ const LEAST_DENSITY: f64 = 0.04;
 const LEAST_REUSE: f64 = 16.0;
 /// Nor if a sample of its elements has this share of them.
 const SURELY_DENSE: f64 = 0.7;
+/// Before sparse operands get a dense result of this many times their entries, a sample must show that it pays.
+const SAMPLED_FROM_GROWTH: f64 = 8.0;
 
 impl Context {
     /// The einsum of two tensors. Labels that `out` lacks are summed over, and a label repeated within an operand takes
@@ -85,7 +88,17 @@ impl Context {
                 && (dense != [true; 2] || dense == is_dense || fits(batch * m * n))
         });
         let time = |dense: &[bool; 2]| estimated_time(volumes, densities, is_dense, *dense);
-        let dense = choices.min_by(|x, y| time(x).total_cmp(&time(y))).unwrap_or(is_dense);
+        let mut dense = choices.min_by(|x, y| time(x).total_cmp(&time(y))).unwrap_or(is_dense);
+        // In bands and blocks, terms fall on few elements. A dense result would then be mostly zeros.
+        let entries = (a.tensor.stored() + b.tensor.stored()) as f64;
+        if is_dense == [false; 2] && dense != is_dense && batch * m * n > SAMPLED_FROM_GROWTH * entries {
+            let size = sparse::sample(self, &a, &b, out)?;
+            let sparse_time =
+                size.multiply_adds * cost::SCALAR_MULTIPLY_ADD + (size.entries + entries) * cost::SPARSE_ENTRY;
+            if sparse_time < time(&dense) || size.entries < SPARSE_BELOW * batch * m * n {
+                dense = is_dense;
+            }
+        }
         let convert = |x: Operand, dense: bool, free: &[Label]| match dense {
             true if x.tensor.is_dense() => Ok(x),
             true => x.packed(&[&roles.batch, &roles.summed, free].concat(), self.limit),

@@ -85,7 +85,7 @@ impl Context {
         let layout = dense.layout();
         with_type!(dtype, T => {
             if Arc::get_mut(&mut dense.values).is_none() || !dense.is_packed(&shape, &layout) {
-                let copy = dense.elements::<T>(&shape, &layout, self.limit)?.into_owned();
+                let copy = dense.copy_elements::<T>(&shape, &layout, self.limit)?;
                 *dense = Dense::packed(T::wrap(copy), &shape, &layout);
             }
             let values = Arc::get_mut(&mut dense.values).expect("the values have just been made unique");

@@ -19,7 +19,7 @@ use crate::storage::forms::indices::Indices;
 use crate::storage::memory::{self, pool};
 use crate::storage::ordering::grouped::Grouped;
 use crate::storage::simd;
-use crate::storage::summation::{Compensated, FAN_IN, RUN, add_pairwise};
+use crate::storage::summation::{Compensated, FAN_IN, RUN, add_pairwise, partial_arrays};
 use crate::workers;
 
 /// The entries whose offsets into the factors are computed at a time.
@@ -271,6 +271,10 @@ impl Pass<'_> {
         let starts = || first_rows.iter().map(|&row| row as usize * fibre_len);
         let lengths = Vec::from_iter(starts().zip(starts().skip(1).chain([len])).map(|(start, end)| end - start));
         cuts.push(self.groups);
+        let longest_task = cuts.windows(2).map(|cut| self.start(cut[1]) - self.start(cut[0])).max().unwrap_or(0);
+        let partial_sums = partial_arrays(longest_task, FAN_IN * RUN) * fibre_len
+            + partial_arrays(self.summed_loops.points(), FAN_IN) * lengths.iter().max().unwrap_or(&0);
+        let _claim = memory::claim_array::<T>(partial_sums * lengths.len().min(rayon::current_num_threads()))?;
         memory::filled_in_parts(pool::spare(len), &lengths, &|task, out| {
             let groups = cuts[task]..cuts[task + 1];
             self.add_groups(groups.clone(), first_rows[task], &data, out);

@@ -1,6 +1,6 @@
 //! Dense times dense, as matrix products on the operands' own strides wherever those allow it.
 
-use goalc_base::Result;
+use goalc_base::{Error, Result};
 use rayon::prelude::*;
 
 use super::matrix::{self, Matrix, Options, TASK};
@@ -9,8 +9,9 @@ use super::{Context, Label};
 use crate::Tensor;
 use crate::storage::element::{Scalar, with_type};
 use crate::storage::forms::dense::{self, row_major, volume};
+use crate::storage::memory;
 use crate::storage::strided::{Axis, offsets_of};
-use crate::storage::summation::add_pairwise;
+use crate::storage::summation::{add_pairwise, partial_arrays};
 
 /// A side of this length makes a product efficient, so the rest of that side can be an outer loop instead of a copy.
 const LONG_ENOUGH: usize = 48;
@@ -100,19 +101,24 @@ pub fn multiply(cx: &Context, a: &Operand, b: &Operand, out: &[Label]) -> Result
             });
         };
         let all = |values: &mut [T], finite: [bool; 2]| {
-            let options = Options { adds: false, threads: false, finite };
-            if values.len() / (m * n) >= 4 * rayon::current_num_threads() || m * n * k < TASK {
+            let (matrices, threads) = (values.len() / (m * n), rayon::current_num_threads());
+            let is_batched = matrices >= 4 * threads || m * n * k < TASK;
+            let options = Options { adds: false, threads: !is_batched, finite };
+            let each = matrix::workspace::<T>(sizes, options) + m * n * partial_arrays(pass_count, matrix::fan_in(m * n));
+            let _claim = memory::claim_array::<T>(each * if is_batched { matrices.min(threads) } else { 1 })?;
+            if is_batched {
                 let matrices = values.par_chunks_mut(m * n).with_min_len(TASK / (m * n * k * pass_count) + 1);
                 matrices.enumerate().for_each(|matrix| one(matrix, options));
             } else {
-                values.chunks_mut(m * n).enumerate().for_each(|matrix| one(matrix, Options { threads: true, ..options }));
+                values.chunks_mut(m * n).enumerate().for_each(|matrix| one(matrix, options));
             }
+            Ok::<_, Error>(())
         };
         // A value that is not finite shows in the result. Where that is much smaller than the operands and a second
         // product would cost about as much as searching them, it is the cheaper place to look.
         let is_thin = 4.0 * (values.len() as f64) < a.volume() + b.volume() && m.min(n) <= THIN;
         if is_thin {
-            all(&mut values, [true; 2]);
+            all(&mut values, [true; 2])?;
         }
         if !is_thin || !values.iter().all(|value| value.finite()) {
             let finite = [a.tensor.is_finite(), b.tensor.is_finite()];
@@ -120,7 +126,7 @@ pub fn multiply(cx: &Context, a: &Operand, b: &Operand, out: &[Label]) -> Result
             let meets_no_zero = |other: &Operand| !T::DTYPE.is_complex() && other.tensor.nnz() == other.tensor.stored();
             let plain = [finite[0] || meets_no_zero(&b), finite[1] || meets_no_zero(&a)];
             if !is_thin || plain != [true; 2] {
-                all(&mut values, plain);
+                all(&mut values, plain)?;
             }
         }
         T::wrap(values)

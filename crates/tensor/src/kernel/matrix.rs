@@ -5,7 +5,7 @@
 use rayon::prelude::*;
 
 use crate::storage::element::Scalar;
-use crate::storage::summation::{FAN_IN, RUN, add_pairwise};
+use crate::storage::summation::{FAN_IN, RUN, add_pairwise, partial_arrays};
 use crate::{DType, workers};
 
 /// The multiply-adds that are worth handing to another thread.
@@ -15,6 +15,10 @@ pub const TASK: usize = 1 << 18;
 const DOUBLE_DEPTH: usize = 320;
 /// A result of up to this many elements is cheap to hold several partial sums of.
 const SMALL_RESULT: usize = 1 << 20;
+/// The elements of the block that the crate packs for each thread's second-level cache.
+const PACKED_BLOCK: usize = 1 << 17;
+/// On one thread, it packs at most about so many such blocks, however long the operands are.
+const BLOCKS_ON_ONE_THREAD: usize = 4;
 
 /// A matrix within an array.
 #[derive(Clone, Copy)]
@@ -84,6 +88,23 @@ pub fn fan_in(len: usize) -> usize {
     if len <= SMALL_RESULT { FAN_IN } else { RUN }
 }
 
+/// The terms that one call of the crate takes.
+fn block_depth<T: Scalar>() -> usize {
+    if matches!(T::DTYPE, DType::F32 | DType::C64) { RUN } else { DOUBLE_DEPTH }
+}
+
+/// About the elements that [`multiply`] holds beside its operands and result: the crate's packed panels, partial sums,
+/// and copies of the panels that are not finite.
+pub fn workspace<T: Scalar>([m, n, k]: [usize; 3], options: Options) -> usize {
+    let panels = (m + n) * k.min(block_depth::<T>());
+    let packed = match rayon::current_num_threads() {
+        threads @ 2.. if options.threads => panels + threads * panels.min(PACKED_BLOCK),
+        _ => panels.min(BLOCKS_ON_ONE_THREAD * PACKED_BLOCK),
+    };
+    let partial_sums = m * n * partial_arrays(k.div_ceil(block_depth::<T>()), fan_in(m * n));
+    packed + partial_sums + if options.finite == [true; 2] { 0 } else { panels }
+}
+
 /// `out = a * b` or `out += a * b`, where `out` has `m` packed rows of `n` and the sums have `k` terms.
 pub fn multiply<T: Scalar>(out: &mut [T], a: Matrix<T>, b: Matrix<T>, [m, n, k]: [usize; 3], options: Options) {
     if m == 0 || n == 0 || k == 0 {
@@ -92,7 +113,7 @@ pub fn multiply<T: Scalar>(out: &mut [T], a: Matrix<T>, b: Matrix<T>, [m, n, k]:
     if T::DTYPE == DType::I64 {
         return multiply_integers(out, a, b, [n, k], options.adds);
     }
-    let blocks = k.div_ceil(if matches!(T::DTYPE, DType::F32 | DType::C64) { RUN } else { DOUBLE_DEPTH });
+    let blocks = k.div_ceil(block_depth::<T>());
     add_pairwise(out, 0..blocks, fan_in(m * n), &mut |some_blocks, out| {
         for block in some_blocks {
             workers::poll();

@@ -68,7 +68,9 @@ impl<'a> Numbering<'a> {
             return Ok(Self { numbers, legend: Legend { count: space, tables: vec![None; modes.len()] } });
         }
         // Tables are needed anyway, so unused coordinates may as well be left out of the accumulators.
+        let claim = memory::claim_array::<AtomicU8>(space)?;
         let used: Vec<AtomicU8> = (0..space).map(|_| AtomicU8::new(0)).collect();
+        drop(claim);
         memory::map_chunks(len, &|entries| {
             for flag in numbers[entries].iter().map(|&number| &used[number as usize]) {
                 if flag.load(Ordering::Relaxed) == 0 {
@@ -106,7 +108,9 @@ pub fn jointly(a: &[Mode], a_len: usize, b: &[Mode], b_len: usize) -> Result<(Ve
     let both = a.iter().zip(b).map(|(a, b)| Indices::joined(a.1, &[(a.0, 0), (b.0, 0)])).collect::<Result<Vec<_>>>()?;
     let groups = Groups::of(&Keys::new(&both.iter().zip(shape).collect::<Vec<_>>(), a_len + b_len)?)?;
     let mut numbers = groups.numbers()?;
-    let of_b = numbers.split_off(a_len);
+    let of_b = memory::joined(&[&numbers[a_len..]])?;
+    numbers.truncate(a_len);
+    numbers.shrink_to_fit();
     Ok((numbers, of_b, groups.len()))
 }
 

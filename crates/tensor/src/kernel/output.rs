@@ -1,10 +1,11 @@
 //! Collects a sparse result of unknown size, in the order of its tasks, without a counting pass or a second copy.
 //!
 //! The result's arrays are reserved at an upper bound, which costs only address space. Each task fills a small buffer.
-//! Once all earlier tasks have finished, its place is known, and whichever thread sees that writes it out.
+//! Once all earlier tasks have finished, its place is known, and whichever thread sees that writes it out. Memory is
+//! claimed as it is written, and the buffers that wait for an earlier task are bounded.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use goalc_base::Result;
 
@@ -12,7 +13,11 @@ use super::numbering::Legend;
 use crate::storage::element::Scalar;
 use crate::storage::forms::coordinates::Coordinates;
 use crate::storage::forms::indices::{Indices, IndicesMut, each_width};
-use crate::storage::memory::{self, Pages};
+use crate::storage::memory::budget::{self, Claim};
+use crate::storage::memory::{self, HUGE_PAGE, Pages};
+
+/// Under a memory limit, a result gets huge pages only if the room is this many times what their rounding may waste.
+const ROOM_FOR_HUGE_PAGES: usize = 16;
 
 /// The entries of some consecutive rows.
 pub struct Piece<T> {
@@ -44,6 +49,16 @@ impl<T: Scalar> Piece<T> {
         }
     }
 
+    /// The bytes that the buffer has grown to.
+    fn bytes(&self) -> usize {
+        size_of_val(&*self.columns) + size_of_val(&*self.values) + self.rows.capacity() * size_of::<(u32, usize)>()
+    }
+
+    /// The most bytes by which the buffer grows to take so many entries.
+    pub fn growth(&self, entries: usize) -> usize {
+        (entries + entries / 4).saturating_sub(self.values.len()) * (size_of::<u32>() + size_of::<T>())
+    }
+
     #[cold]
     fn grow(&mut self, len: usize) {
         self.columns.resize(len + len / 4, 0);
@@ -55,22 +70,43 @@ impl<T: Scalar> Piece<T> {
 pub struct Arrays<T> {
     indices: Vec<Indices>,
     values: Vec<T>,
+    has_huge_pages: bool,
 }
 
 impl<T: Scalar> Arrays<T> {
     pub fn reserve(shape: &[u64], entries: usize) -> Result<Self> {
-        let indices = shape.iter().map(|&extent| Indices::zeroed(extent, entries)).collect::<Result<_>>()?;
-        Ok(Self { indices, values: memory::zeroed(entries)? })
+        let indices = shape.iter().map(|&extent| Indices::reserved(extent, entries)).collect::<Result<_>>()?;
+        let mut arrays = Self { indices, values: memory::reserved(entries)?, has_huge_pages: false };
+        let wanted = (ROOM_FOR_HUGE_PAGES * arrays.bytes_ahead_with_huge_pages()) as u64;
+        let is_large = size_of_val(&*arrays.values) >= 2 * HUGE_PAGE;
+        if is_large && budget::room_for(wanted).is_none_or(|room| room >= wanted) {
+            arrays.has_huge_pages = true;
+            arrays.indices.iter_mut().for_each(|indices| memory::prefer_huge_pages(indices.as_bytes_mut()));
+            memory::prefer_huge_pages(&mut arrays.values);
+        }
+        Ok(arrays)
     }
 
-    pub fn capacity(&self) -> usize {
-        self.values.len()
+    /// The most that becomes resident beyond what has been written.
+    fn bytes_ahead_with_huge_pages(&self) -> usize {
+        (self.indices.len() + 1) * 2 * HUGE_PAGE
     }
 
-    pub fn writer<'a>(&'a mut self, rows: &'a Legend, columns: &'a Legend) -> Writer<'a, T> {
+    /// Once the pieces that wait for an earlier one take `most_waiting` bytes, the writer asks for a pause.
+    pub fn writer<'a>(&'a mut self, rows: &'a Legend, columns: &'a Legend, most_waiting: usize) -> Writer<'a, T> {
+        let entry_bytes = size_of::<T>() + self.indices.iter().map(Indices::width).sum::<usize>();
+        let bytes_ahead = if self.has_huge_pages { self.bytes_ahead_with_huge_pages() } else { 0 };
         let free = Part { indices: self.indices.iter_mut().map(Indices::as_mut).collect(), values: &mut self.values };
-        let queue = Queue { free, next: 0, waiting: BTreeMap::new(), spare: Vec::new(), written: 0, overflowed: false };
-        Writer { rows, columns, queue: Mutex::new(queue) }
+        let queue = Queue {
+            free,
+            next: 0,
+            waiting: BTreeMap::new(),
+            waiting_bytes: 0,
+            spare: Vec::new(),
+            written: 0,
+            state: State::Running,
+        };
+        Writer { rows, columns, entry_bytes, bytes_ahead, most_waiting, queue: Mutex::new(queue) }
     }
 
     pub fn finish(mut self, entries: usize) -> Coordinates {
@@ -86,56 +122,100 @@ struct Part<'a, T> {
     values: &'a mut [T],
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Running,
+    /// Too much waits for a slow task. No task starts until those that run have ended.
+    Paused,
+    /// The arrays or the memory limit have no room for the next piece.
+    Full,
+}
+
 struct Queue<'a, T> {
     free: Part<'a, T>,
+    /// The task whose piece is written next.
     next: usize,
     waiting: BTreeMap<usize, Piece<T>>,
+    /// The bytes of those, and of the pieces that are being written.
+    waiting_bytes: usize,
     spare: Vec<Piece<T>>,
     written: usize,
-    overflowed: bool,
+    state: State,
 }
 
 pub struct Writer<'a, T> {
     rows: &'a Legend<'a>,
     columns: &'a Legend<'a>,
+    entry_bytes: usize,
+    /// The bytes that may become resident beyond those that are written.
+    bytes_ahead: usize,
+    most_waiting: usize,
     queue: Mutex<Queue<'a, T>>,
 }
 
-impl<T: Scalar> Writer<'_, T> {
-    /// Takes a task's piece, and returns an empty one for the next task; `None` once the arrays are full.
+impl<'a, T: Scalar> Writer<'a, T> {
+    fn queue(&self) -> MutexGuard<'_, Queue<'a, T>> {
+        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Takes a task's piece, and returns an empty one for the next task; `None` if no task should start now.
     pub fn submit(&self, task: usize, piece: Piece<T>) -> Option<Piece<T>> {
-        let lock = || self.queue.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut queue = lock();
+        let mut queue = self.queue();
+        queue.waiting_bytes += piece.bytes();
         queue.waiting.insert(task, piece);
         let (mut placed, mut pages) = (Vec::new(), Vec::new());
         while let Some(piece) = {
             let next = queue.next;
             queue.waiting.remove(&next)
         } {
-            if rayon::current_num_threads() > 1 {
+            let has_room = piece.len() <= queue.free.values.len();
+            let Some(claim) = has_room.then(|| self.claim(queue.written, piece.len())).flatten() else {
+                queue.state = State::Full;
+                break;
+            };
+            if self.bytes_ahead > 0 && rayon::current_num_threads() > 1 {
                 let Part { indices, values } = &queue.free;
                 pages.extend(
                     indices.iter().map(|free| each_width!(IndicesMut, free, free => Pages::ahead(free, piece.len()))),
                 );
                 pages.push(Pages::ahead(values, piece.len()));
             }
-            let Some(values) = queue.free.values.split_off_mut(..piece.len()) else {
-                queue.overflowed = true;
-                break;
-            };
+            let values = queue.free.values.split_off_mut(..piece.len()).expect("there is room for the piece");
             let indices = queue.free.indices.iter_mut().map(|free| free.split_off(piece.len())).collect();
             queue.next += 1;
             queue.written += piece.len();
-            placed.push((piece, Part { indices, values }));
+            placed.push((piece, Part { indices, values }, claim));
         }
         if !placed.is_empty() {
             drop(queue);
             pages.into_iter().for_each(Pages::fault_in);
-            let emptied: Vec<_> = placed.into_iter().map(|(piece, part)| self.write(piece, part)).collect();
-            queue = lock();
+            let emptied: Vec<_> = placed.into_iter().map(|(piece, part, _claim)| self.write(piece, part)).collect();
+            queue = self.queue();
+            queue.waiting_bytes -= emptied.iter().map(Piece::bytes).sum::<usize>();
             queue.spare.extend(emptied);
         }
-        (!queue.overflowed).then(|| queue.spare.pop().unwrap_or_else(Piece::new))
+        if queue.state == State::Running && queue.waiting_bytes > self.most_waiting {
+            queue.state = State::Paused;
+        }
+        (queue.state == State::Running).then(|| queue.spare.pop().unwrap_or_else(Piece::new))
+    }
+
+    /// Claims so many entries after those `written`, if the memory limit allows.
+    fn claim(&self, written: usize, entries: usize) -> Option<Claim> {
+        // Huge pages come all at once, so there must be room for them whenever the widest array may reach a new one.
+        let step = HUGE_PAGE / size_of::<T>() / 2;
+        let ahead = if written == 0 || written / step != (written + entries) / step { self.bytes_ahead } else { 0 };
+        budget::claim("a sparse result", entries * self.entry_bytes + ahead).ok()
+    }
+
+    /// Ends a pause, once no task is running. Says whether there is room to go on.
+    pub fn resume(&self) -> bool {
+        let mut queue = self.queue();
+        queue.spare.clear();
+        if queue.state == State::Paused {
+            queue.state = State::Running;
+        }
+        queue.state == State::Running
     }
 
     fn write(&self, mut piece: Piece<T>, part: Part<T>) -> Piece<T> {
@@ -151,7 +231,7 @@ impl<T: Scalar> Writer<'_, T> {
         piece
     }
 
-    /// The entries written, and the tasks that they came from: all, unless the arrays were too small.
+    /// The entries written, and the tasks that they came from: all, unless there was no room.
     pub fn finish(self) -> (usize, usize) {
         let queue = self.queue.into_inner().unwrap_or_else(PoisonError::into_inner);
         (queue.written, queue.next)

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use goalc_base::Result;
+use goalc_base::{Error, Result};
 use rayon::prelude::*;
 
 use super::accumulate::Accumulators;
@@ -12,19 +12,24 @@ use super::operand::{Operand, Roles};
 use super::output::{Arrays, Piece};
 use super::rows::{Product, Rows};
 use super::tiles::{PANEL_ROWS, TILE_ROWS, Tiles, share_enough};
-use super::{Context, Label, Method};
+use super::{Context, Label, Method, carry};
 use crate::Tensor;
 use crate::progress::Progress;
 use crate::storage::element::{Scalar, with_type};
 use crate::storage::forms::coordinates::{Coordinates, entry_bytes};
 use crate::storage::memory;
+use crate::storage::memory::budget::{self, CallLimit, WORKSPACE_DIVISOR};
 use crate::storage::ordering::keys;
 
 /// A task ends once it may have this many entries, so that its buffer stays in the cache, or this much work.
 const TASK_ENTRIES: usize = 1 << 14;
 const TASK_WORK: usize = 1 << 22;
-/// The rows that are computed to estimate the size of a result that may not fit.
+/// The rows that are computed to estimate the size of a result.
 const SAMPLED_ROWS: usize = 256;
+/// The bytes of finished tasks that may wait for an earlier one, for each thread, where memory is plentiful.
+const WAITING_BYTES_PER_THREAD: usize = 16 << 20;
+/// The bytes that a thread takes for tiles and panels, however narrow the product is.
+const THREAD_BYTES: usize = 1 << 20;
 
 /// The product of two sparse operands.
 pub fn multiply(cx: &Context, a: &Operand, b: &Operand, out: &[Label]) -> Result<Operand> {
@@ -33,6 +38,44 @@ pub fn multiply(cx: &Context, a: &Operand, b: &Operand, out: &[Label]) -> Result
     let has_zeros = |x: &Operand| x.tensor.nnz() < x.tensor.stored();
     let prepared = |x: &Operand| if !finite && has_zeros(x) { x.without_zeros() } else { Ok(x.clone()) };
     let (a, b) = (&prepared(a)?, &prepared(b)?);
+    with_type!(a.tensor.dtype(), T => with_job::<T, _>(cx, a, b, out, finite, |job, result| {
+        let entries = job.run(cx, &result.shape, &result.rows, &result.columns)?;
+        Ok(Operand { tensor: Tensor::sparse(result.shape, entries), labels: result.labels })
+    }))
+}
+
+/// The size of a sparse product.
+pub struct ProductSize {
+    pub multiply_adds: f64,
+    pub entries: f64,
+}
+
+/// The exact work of the product of two sparse operands, and its entries as estimated from a sample of its rows.
+pub fn sample(cx: &Context, a: &Operand, b: &Operand, out: &[Label]) -> Result<ProductSize> {
+    with_type!(a.tensor.dtype(), T => with_job::<T, _>(cx, a, b, out, true, |job, _| {
+        let tasks = job.tasks();
+        let multiply_adds = tasks.iter().map(|task| task.work as f64).sum();
+        Ok(ProductSize { multiply_adds, entries: job.estimate(most_entries(&tasks))? })
+    }))
+}
+
+/// What turns the rows and columns of a product of matrices back into a tensor.
+struct Modes<'a> {
+    shape: Vec<u64>,
+    labels: Vec<Label>,
+    rows: Legend<'a>,
+    columns: Legend<'a>,
+}
+
+/// Turns both operands into matrices, and hands their product to `finish`.
+fn with_job<T: Scalar, R>(
+    cx: &Context,
+    a: &Operand,
+    b: &Operand,
+    out: &[Label],
+    finite: bool,
+    finish: impl FnOnce(&Job<T>, Modes) -> Result<R>,
+) -> Result<R> {
     let roles = Roles::new(a, b, out);
     let row_labels = a.labels_where(|label| out.contains(&label));
     let inner_labels = a.labels_where(|label| b.has(label));
@@ -43,14 +86,12 @@ pub fn multiply(cx: &Context, a: &Operand, b: &Operand, out: &[Label]) -> Result
     let (a_inner, b_inner, depth) =
         numbering::jointly(&in_a(&inner_labels), left.len(), &in_b(&inner_labels), right.len())?;
     let shape = [a.extents(&row_labels), b.extents(&roles.right)].concat();
-    let entries = with_type!(a.tensor.dtype(), T => {
-        let Numbering { numbers, legend: rows } = Numbering::new(&in_a(&row_labels), left.len())?;
-        let a = Rows::new(numbers, rows.count, a_inner, T::view(&left.values))?;
-        let Numbering { numbers, legend: columns } = Numbering::new(&in_b(&roles.right), right.len())?;
-        let b = Rows::new(b_inner, depth, numbers, T::view(&right.values))?;
-        Job::new(Product::new(a, b, columns.count, cx.least, finite)?, cx.method)?.run(cx, &shape, &rows, &columns)?
-    });
-    Ok(Operand { tensor: Tensor::sparse(shape, entries), labels: [row_labels, roles.right].concat() })
+    let Numbering { numbers, legend: rows } = Numbering::new(&in_a(&row_labels), left.len())?;
+    let a = Rows::new(numbers, rows.count, a_inner, T::view(&left.values))?;
+    let Numbering { numbers, legend: columns } = Numbering::new(&in_b(&roles.right), right.len())?;
+    let b = Rows::new(b_inner, depth, numbers, T::view(&right.values))?;
+    let job = Job::new(Product::new(a, b, columns.count, cx.least, finite)?, cx.method)?;
+    finish(&job, Modes { shape, labels: [row_labels, roles.right].concat(), rows, columns })
 }
 
 struct Job<'a, T: Clone> {
@@ -64,6 +105,10 @@ struct Task {
     rows: Range<usize>,
     most_entries: usize,
     work: usize,
+}
+
+fn most_entries(tasks: &[Task]) -> usize {
+    tasks.iter().map(|task| task.most_entries).sum()
 }
 
 impl<'a, T: Scalar> Job<'a, T> {
@@ -112,7 +157,8 @@ impl<'a, T: Scalar> Job<'a, T> {
     }
 
     /// The entries of the result, from rows sampled in proportion to the entries that they may have.
-    fn estimate(&self, most_entries: usize) -> f64 {
+    fn estimate(&self, most_entries: usize) -> Result<f64> {
+        let _claim = budget::claim("the workspace of a product", self.accumulator_bytes())?;
         let (mut accumulators, mut piece) = (Accumulators::new(), Piece::new());
         let step = (most_entries / SAMPLED_ROWS).max(1);
         let (mut passed, mut estimate) = (step / 2, 0.0);
@@ -126,7 +172,24 @@ impl<'a, T: Scalar> Job<'a, T> {
                 piece.rows.clear();
             }
         }
-        estimate
+        Ok(estimate)
+    }
+
+    /// The bytes of one thread's arrays that have a place for each column or inner index.
+    fn accumulator_bytes(&self) -> usize {
+        let Product { b, width, long_columns, .. } = &self.product;
+        let carried = if long_columns.listed.is_empty() { 0 } else { carry::levels(b.count()) };
+        (1 + carried) * width * size_of::<T>() + (2 * width + b.count()) * size_of::<u32>()
+    }
+
+    /// How many threads work, and how many bytes of finished tasks may wait, so that most memory is left for the result.
+    fn workspace(&self, tasks: &[Task]) -> (usize, usize) {
+        let largest_task = tasks.iter().map(|task| task.most_entries).max().unwrap_or(0);
+        let each = THREAD_BYTES + self.accumulator_bytes() + Piece::<T>::new().growth(largest_task);
+        let threads = if tasks.len() > 1 { budget::affordable_threads(each).min(tasks.len()) } else { 1 };
+        let wanted = (threads * WAITING_BYTES_PER_THREAD) as u64;
+        let room = (threads > 1).then(|| budget::room_for(wanted * WORKSPACE_DIVISOR)).flatten();
+        (threads, room.map_or(wanted, |room| wanted.min(room / WORKSPACE_DIVISOR)) as usize)
     }
 
     fn reserve(&self, cx: &Context, shape: &[u64], most_entries: usize, entry_bytes: f64) -> Result<Arrays<T>> {
@@ -138,7 +201,7 @@ impl<'a, T: Scalar> Job<'a, T> {
             return Ok(arrays);
         }
         // A result within the sample's error of the limit gets its chance.
-        let estimate = self.estimate(most_entries);
+        let estimate = self.estimate(most_entries)?;
         if 0.9 * estimate > fitting as f64 {
             return Err(memory::too_large(&describe(estimate), estimate * entry_bytes, room));
         }
@@ -149,31 +212,39 @@ impl<'a, T: Scalar> Job<'a, T> {
 
     fn run(&self, cx: &Context, shape: &[u64], rows: &Legend, columns: &Legend) -> Result<Coordinates> {
         let (tasks, entry_bytes) = (self.tasks(), entry_bytes(shape, T::DTYPE) as f64);
-        let most_entries = |tasks: &[Task]| tasks.iter().map(|task| task.most_entries).sum::<usize>();
+        let (threads, most_waiting) = self.workspace(&tasks);
         let mut arrays = self.reserve(cx, shape, most_entries(&tasks), entry_bytes)?;
-        let (capacity, next) = (arrays.capacity(), AtomicUsize::new(0));
         let progress = Progress::new("multiplying", tasks.iter().map(|task| task.work as u64).sum());
-        let writer = arrays.writer(rows, columns);
-        (0..rayon::current_num_threads().min(tasks.len())).into_par_iter().for_each(|_| {
+        let (writer, next, limit) =
+            (arrays.writer(rows, columns, most_waiting), AtomicUsize::new(0), CallLimit::current());
+        let work_until_paused = |_| {
+            let _entered = limit.enter();
+            let _claim = budget::claim("the workspace of a product", self.accumulator_bytes())?;
             let (mut accumulators, mut tiles, mut spare) = (Accumulators::new(), Tiles::new(), Some(Piece::new()));
             while let Some(mut piece) = spare {
                 let number = next.fetch_add(1, Ordering::Relaxed);
                 let Some(task) = tasks.get(number) else { break };
+                let claim = budget::claim("the workspace of a product", piece.growth(task.most_entries));
+                // Without this task the result cannot be finished, so no thread need start another.
+                let claim = claim.inspect_err(|_| next.store(tasks.len(), Ordering::Relaxed))?;
                 let of_band = |band| self.band(band, &mut accumulators, &mut tiles, &mut piece) as u64;
                 cx.count(bands(task.rows.clone(), TILE_ROWS).map(of_band).sum());
+                drop(claim);
                 spare = writer.submit(number, piece);
                 progress.advance(task.work as u64);
             }
-        });
+            Ok::<_, Error>(())
+        };
+        while next.load(Ordering::Relaxed) < tasks.len() && writer.resume() {
+            (0..threads).into_par_iter().try_for_each(work_until_paused)?;
+        }
         let (written, finished) = writer.finish();
         if finished < tasks.len() {
             let share = most_entries(&tasks[..finished]) as f64 / most_entries(&tasks) as f64;
-            let estimate = (written as f64 / share).max(capacity as f64 * 1.05 + 1.0);
-            return Err(memory::too_large(
-                &describe(estimate),
-                estimate * entry_bytes,
-                (capacity as f64 * entry_bytes) as u64,
-            ));
+            let fitted = written + tasks[finished].most_entries;
+            let estimate = (written as f64 / share).max(fitted as f64);
+            let room = written as f64 * entry_bytes;
+            return Err(memory::too_large(&describe(estimate), estimate * entry_bytes, room as u64));
         }
         Ok(arrays.finish(written))
     }

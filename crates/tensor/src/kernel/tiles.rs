@@ -7,13 +7,14 @@ use std::ops::Range;
 
 use super::Method;
 use super::accumulate::keep;
-use super::carry::{Carries, Sums};
+use super::carry::{self, Carries, Sums};
 use super::matrix::{self, Matrix, Options};
 use super::output::Piece;
 use super::rows::Product;
 use crate::storage::element::Scalar;
+use crate::storage::memory;
 use crate::storage::simd::vectorised;
-use crate::storage::summation::{RUN, add_pairwise};
+use crate::storage::summation::{RUN, add_pairwise, partial_arrays};
 
 pub const TILE_ROWS: usize = 32;
 pub const PANEL_ROWS: usize = 8;
@@ -21,6 +22,7 @@ pub const PANEL_ROWS: usize = 8;
 const SLAB: usize = 1 << 17;
 /// A tile's dense result has at most this many columns.
 const WIDEST: usize = 1 << 16;
+const CACHE_LINE_BYTES: usize = 64;
 
 /// Rough cycles on one core.
 mod cost {
@@ -63,7 +65,7 @@ impl Set {
         lanes: &'a mut Vec<T>,
     ) -> Sums<'a, T, impl Fn(u32) -> Option<usize>, PANEL_ROWS> {
         let place_of = |column: u32| (self.numbers[column as usize] as usize).checked_sub(1);
-        Sums { values: with_room(lanes, self.members.len(), 0), place_of }
+        Sums { values: aligned(lanes, self.members.len()), place_of }
     }
 }
 
@@ -131,9 +133,15 @@ impl<T: Scalar> Tiles<T> {
             }
         }
         let width = self.columns.members.len();
+        let step = (SLAB / width.max(1)).max(16);
+        let partial_sums = height * width * partial_arrays(depth.div_ceil(step), matrix::fan_in(height * width));
+        let growth = growth(&self.left, depth * height)
+            + growth(&self.right, step.min(depth) * width)
+            + growth(&self.sums, height * width);
+        // Where memory is short, rows are summed one by one instead.
+        let _claim = memory::claim_array::<T>(growth + partial_sums).ok()?;
         self.pack_left(product, rows.clone(), height);
         clear(&mut self.sums, height * width);
-        let step = (SLAB / width.max(1)).max(16);
         let Self { inner, columns: Set { numbers, .. }, left, right, sums, .. } = self;
         add_pairwise(sums, 0..depth.div_ceil(step), matrix::fan_in(height * width), &mut |slabs, sums| {
             for slab in slabs {
@@ -175,16 +183,21 @@ impl<T: Scalar> Tiles<T> {
         if method != Method::Panels && !share_enough(work, reach) {
             return None;
         }
+        let (depth, has_long_sums) = (self.inner.members.len(), rows.clone().any(|row| product.has_long_sums(row)));
+        let carried = if has_long_sums { carry::levels(depth) * reach.min(product.width) * PANEL_ROWS } else { 0 };
+        let _claim = memory::claim_array::<T>(growth(&self.left, depth * PANEL_ROWS) + carried).ok()?;
         self.pack_left(product, rows.clone(), PANEL_ROWS);
         self.columns.reset(product.width);
-        let has_long_sums = rows.clone().any(|row| product.has_long_sums(row));
         let Self { inner: Set { members: inners, .. }, columns: found, left, lanes, carries, .. } = self;
         for (added, (&inner, &factors)) in inners.iter().zip(left.as_chunks::<PANEL_ROWS>().0).enumerate() {
             if has_long_sums && added > 0 && added.is_multiple_of(RUN) {
                 carries.carry(product, &inners[..added], found.sums_in(lanes));
             }
             let row = product.b.row(inner as usize);
-            let sums = with_room(lanes, found.members.len(), row.0.len());
+            let Some(sums) = with_room(lanes, found.members.len(), row.0.len()) else {
+                *carries = Carries::new();
+                return None;
+            };
             match product.is_finite_at(inner) {
                 true => add_to_panel(sums, found, factors, row, T::times),
                 false => add_to_panel(sums, found, factors, row, T::annihilating_times),
@@ -193,7 +206,7 @@ impl<T: Scalar> Tiles<T> {
         if has_long_sums {
             carries.finish(product, inners, found.sums_in(lanes));
         }
-        let sums = with_room(lanes, found.members.len(), 0);
+        let sums = aligned(lanes, found.members.len());
         for (lane, row) in (0..PANEL_ROWS).zip(rows) {
             let entries = found.members.iter().zip(&*sums).map(|(&column, sums)| (column, sums[lane]));
             piece.push_row(row, sums.len(), |columns, values| keep(entries, product.least, columns, values));
@@ -202,21 +215,21 @@ impl<T: Scalar> Tiles<T> {
     }
 }
 
-/// The sums of a panel's `used` columns and places for `more`, each within as few cache lines as it can be.
-fn with_room<T: Scalar>(lanes: &mut Vec<T>, used: usize, more: usize) -> &mut [[T; PANEL_ROWS]] {
-    const LINE_BYTES: usize = 64;
-    let start = |lanes: &[T]| lanes.as_ptr().addr().wrapping_neg() % LINE_BYTES / size_of::<T>();
-    let needed = (used + more) * PANEL_ROWS + LINE_BYTES / size_of::<T>();
+/// The sums of a panel's first columns, each within as few cache lines as it can be.
+fn aligned<T: Scalar>(lanes: &mut [T], columns: usize) -> &mut [[T; PANEL_ROWS]] {
+    let start = lanes.as_ptr().addr().wrapping_neg() % CACHE_LINE_BYTES / size_of::<T>();
+    &mut lanes.get_mut(start..).unwrap_or_default().as_chunks_mut().0[..columns]
+}
+
+/// The sums of a panel's `used` columns and places for `more`, if there is memory for them.
+fn with_room<T: Scalar>(lanes: &mut Vec<T>, used: usize, more: usize) -> Option<&mut [[T; PANEL_ROWS]]> {
+    let needed = (used + more) * PANEL_ROWS + CACHE_LINE_BYTES / size_of::<T>();
     if lanes.len() < needed {
-        let mut larger = vec![T::ZERO; needed.max(2 * lanes.len())];
-        if used > 0 {
-            let (from, to) = (start(lanes), start(&larger));
-            larger[to..][..used * PANEL_ROWS].copy_from_slice(&lanes[from..][..used * PANEL_ROWS]);
-        }
+        let mut larger = memory::zeroed(needed.max(2 * lanes.len())).ok()?;
+        aligned(&mut larger, used).copy_from_slice(aligned(lanes, used));
         *lanes = larger;
     }
-    let start = start(lanes);
-    &mut lanes[start..].as_chunks_mut().0[..used + more]
+    Some(aligned(lanes, used + more))
 }
 
 /// Adds a row of the second operand, times one factor for each row of the panel. New columns join `found`.
@@ -252,6 +265,11 @@ fn add_to_panel<T: Scalar>(
 /// Whether rows that take `work` multiply-adds with `reach` different entries may be faster together than one by one.
 pub fn share_enough(work: usize, reach: usize) -> bool {
     reach as f64 * cost::PANEL_ENTRY <= work as f64 * cost::SCALAR_MULTIPLY_ADD * 0.8
+}
+
+/// The elements that an array needs beyond those that it has ever had, to reach this length.
+fn growth<T>(array: &Vec<T>, len: usize) -> usize {
+    len.saturating_sub(array.capacity())
 }
 
 fn clear<T: Scalar>(array: &mut Vec<T>, len: usize) {

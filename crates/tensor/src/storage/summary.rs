@@ -178,7 +178,7 @@ impl Tensor {
         }
         each_width!(Indices, &*self.coordinates()?.indices[mode], indices => {
             if extent <= indices.len() as u128 {
-                let mut each = vec![0; extent as usize];
+                let mut each = memory::zeroed::<u64>(extent as usize)?;
                 indices.iter().for_each(|index| each[index.wide() as usize] += 1);
                 (0..).zip(each).for_each(|(index, count)| counts[(index * bins as u128 / extent) as usize] += count);
             } else {

@@ -54,6 +54,11 @@ pub fn add_pairwise<T: Scalar>(
     }
 }
 
+/// The most arrays as long as its output that [`add_pairwise`] holds at once, for so many parts.
+pub fn partial_arrays(parts: usize, most_at_once: usize) -> usize {
+    parts.div_ceil(most_at_once).next_power_of_two().ilog2() as usize
+}
+
 /// A running sum that carries its rounding error over to the next term (Kahan's method, with Knuth's exact error).
 #[derive(Debug, Clone, Copy)]
 pub struct Compensated<T> {

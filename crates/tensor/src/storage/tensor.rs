@@ -174,6 +174,13 @@ impl Tensor {
         &self.0.storage
     }
 
+    /// The array of a dense tensor that has no clones.
+    #[doc(hidden)]
+    pub fn into_dense_array(self) -> Option<Arc<Values>> {
+        let Storage::Dense(dense) = Arc::into_inner(self.0)?.storage else { return None };
+        Some(dense.values)
+    }
+
     /// The storage to change in place. What was known of the values is forgotten.
     pub(crate) fn storage_mut(&mut self) -> &mut Storage {
         if Arc::get_mut(&mut self.0).is_none() {
@@ -234,7 +241,7 @@ impl Tensor {
 
     /// All elements, the last index fastest.
     pub fn to_dense<T: Element>(&self) -> Result<Vec<T>> {
-        Ok(self.cast(T::DTYPE)?.dense()?.elements(self.shape(), &row_major(self.order()), None)?.into_owned())
+        self.cast(T::DTYPE)?.dense()?.copy_elements(self.shape(), &row_major(self.order()), None)
     }
 
     /// The indices, one array a mode, and the values of the entries that are not zero, in any order.

@@ -70,6 +70,7 @@ fn finish<T: Scalar>(
     method: Assembly,
 ) -> Result<Coordinates> {
     let Partition { mut items, lengths, low_bits } = partition;
+    let spares = sort::claim_spare_buckets::<T>(&lengths)?;
     let buckets: Vec<&[(u64, T)]> = memory::split(&mut items, lengths)
         .into_par_iter()
         .map_init(Workspace::default, |workspace, bucket| {
@@ -77,6 +78,7 @@ fn finish<T: Scalar>(
             &bucket[..distinct]
         })
         .collect();
+    drop(spares);
 
     let total = buckets.iter().map(|bucket| bucket.len()).sum();
     let mut values = memory::zeroed::<T>(total)?;

@@ -14,6 +14,7 @@ use crate::storage::element::{Scalar, with_type};
 use crate::storage::forms::coordinates::Coordinates;
 use crate::storage::forms::fibres::{Fibres, Level};
 use crate::storage::forms::indices::Indices;
+use crate::storage::memory::budget::CallLimit;
 use crate::storage::memory::{self, CHUNK};
 use crate::storage::ordering::sort;
 use crate::storage::simd;
@@ -55,6 +56,8 @@ pub fn assemble(shape: &[u64], list: &Coordinates) -> Result<Fibres> {
 
 /// Where each row's runs start, and the first entry and the length of each run.
 fn runs_by_row(rows: &[u32], count: usize) -> Result<(Vec<u32>, Vec<[u32; 2]>)> {
+    // A key and a start for each run, of which there are at most half as many as entries where this method suits.
+    let claim = memory::claim_array::<u32>(rows.len())?;
     let pieces = memory::map_chunks(rows.len(), &|chunk| {
         let (mut starts, first, end) = (Vec::with_capacity(CHUNK / 4), chunk.start as u32, chunk.end as u32);
         starts.push(first);
@@ -74,6 +77,7 @@ fn runs_by_row(rows: &[u32], count: usize) -> Result<(Vec<u32>, Vec<[u32; 2]>)> 
         starts.push(end);
         (keys, starts)
     });
+    drop(claim);
     sort::pieces_by_small_keys(&Vec::from_iter(pieces.iter().map(|(keys, _)| &keys[..])), count, |piece, run| {
         [pieces[piece].1[run], pieces[piece].1[run + 1] - pieces[piece].1[run]]
     })
@@ -100,13 +104,19 @@ impl<T: Scalar> Input<'_, T> {
         let edge = |share: usize| {
             self.row_starts.partition_point(|&start| (start as usize) < share * self.runs.len() / shares)
         };
-        let of_share = |share: usize| self.share(edge(share)..edge(share + 1), shape[1] as usize);
+        let limit = CallLimit::current();
+        let of_share = |share: usize| {
+            let _entered = limit.enter();
+            self.share(edge(share)..edge(share + 1), shape[1] as usize)
+        };
         let mut parts: Vec<Merged<T>> = (0..shares).into_par_iter().map(of_share).collect::<Result<_>>()?;
 
+        let row_lists = memory::claim_array::<[u32; 4]>(parts.iter().map(|part| part.rows.len()).sum())?;
         let rows: Vec<(u32, u32)> = parts.iter().flat_map(|part| &part.rows).copied().collect();
         let mut starts: Vec<u32> = rows.iter().map(|row| row.1).chain([0]).collect();
         sort::counts_to_starts(&mut starts);
         let indices = Indices::U32(rows.iter().map(|row| row.0).collect()).resized(shape[0], 0)?;
+        drop(row_lists);
         let (columns, values) = match &mut parts[..] {
             [only] => (std::mem::take(&mut only.columns), std::mem::take(&mut only.values)),
             _ => (
@@ -129,7 +139,11 @@ impl<T: Scalar> Input<'_, T> {
         let runs_of = |rows: Range<usize>| self.row_starts[rows.start] as usize..self.row_starts[rows.end] as usize;
         let entries_of = |runs: Range<usize>| self.runs[runs].iter().map(|run| run[1] as usize).sum::<usize>();
         let most = entries_of(runs_of(rows.clone()));
-        let mut out = Merged { rows: Vec::new(), columns: memory::zeroed(most)?, values: memory::zeroed(most)? };
+        let mut out = Merged { rows: Vec::new(), columns: memory::reserved(most)?, values: memory::reserved(most)? };
+        memory::prefer_huge_pages(&mut out.columns);
+        memory::prefer_huge_pages(&mut out.values);
+        // The arrays are claimed as they are written. A claim need not be kept, since it is for this much at a time.
+        let (mut claimed, step) = (0, most.min(memory::HUGE_PAGE / size_of::<T>()));
         let (mut places, mut columns, mut sums, mut written) =
             (memory::zeroed::<u32>(width)?, Vec::new(), Vec::new(), 0);
         for row in rows.filter(|&row| !runs_of(row..row + 1).is_empty()) {
@@ -147,6 +161,10 @@ impl<T: Scalar> Input<'_, T> {
                 sums.resize(room, T::ZERO.negated());
             }
             let count = self.add_row(runs, written as u32 + 1, &mut places, &mut columns, &mut sums);
+            if written + count > claimed {
+                drop(memory::claim_array::<(u32, T)>(count + step)?);
+                claimed = written + count + step;
+            }
             let (to_columns, to_values) = (&mut out.columns[written..][..count], &mut out.values[written..][..count]);
             simd::vectorised(
                 #[inline(always)]

@@ -1,10 +1,11 @@
 //! The coordinate list: one index array a mode, and one array of values.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use goalc_base::Result;
 
-use super::indices::Indices;
+use super::indices::{Index, Indices, each_width};
 use crate::storage::element::{Scalar, Values, with_type};
 use crate::storage::memory;
 use crate::storage::ordering::groups::{self, Groups};
@@ -55,6 +56,14 @@ impl Coordinates {
     pub fn gathered(&self, positions: &[u32]) -> Result<Self> {
         let indices = self.indices.iter().map(|indices| indices.gathered(positions)).collect::<Result<_>>()?;
         let values = with_type!(self.values.dtype(), T => T::wrap(memory::gathered(T::view(&self.values), positions)?));
+        Ok(Self::new(indices, values))
+    }
+
+    /// A copy of some consecutive entries.
+    pub fn copied(&self, entries: Range<usize>) -> Result<Self> {
+        let of_mode = |indices: &Arc<Indices>| each_width!(Indices, &**indices, all => memory::joined(&[&all[entries.clone()]]).map(Index::wrap));
+        let indices = self.indices.iter().map(of_mode).collect::<Result<_>>()?;
+        let values = with_type!(self.values.dtype(), T => T::wrap(memory::joined(&[&T::view(&self.values)[entries]])?));
         Ok(Self::new(indices, values))
     }
 

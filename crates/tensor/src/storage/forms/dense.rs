@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use super::coordinates::{Coordinates, entry_bytes};
 use super::indices::{BLOCK, Indices, IndicesMut, each_width};
 use crate::storage::element::{Scalar, Values, with_type};
-use crate::storage::memory::{self, CHUNK};
+use crate::storage::memory::{self, CHUNK, pool};
 use crate::storage::strided::{self, Axis};
 
 /// A view whose shape is kept by its tensor. A stride of 0 repeats values along a mode.
@@ -28,19 +28,19 @@ pub fn volume(shape: &[u64]) -> f64 {
 
 /// A dense array of zeros, if there is room for it.
 pub fn allocate<T: Scalar>(shape: &[u64], limit: Option<u64>) -> Result<Vec<T>> {
-    memory::ensure_room("a dense tensor", volume(shape) * size_of::<T>() as f64, limit)?;
-    let Some(mut array) = crate::storage::memory::pool::spare(volume(shape) as usize) else {
-        return memory::zeroed(volume(shape) as usize);
-    };
+    let Some(mut array) = pool::spare(volume(shape) as usize) else { return allocate_fresh(shape, limit) };
     memory::for_chunks(&mut array, &|_, chunk| chunk.fill(T::ZERO));
     Ok(array)
 }
 
 /// As [`allocate`], but a spare array keeps what it holds.
 pub fn allocate_to_overwrite<T: Scalar>(shape: &[u64], limit: Option<u64>) -> Result<Vec<T>> {
+    pool::spare(volume(shape) as usize).map_or_else(|| allocate_fresh(shape, limit), Ok)
+}
+
+fn allocate_fresh<T: Scalar>(shape: &[u64], limit: Option<u64>) -> Result<Vec<T>> {
     memory::ensure_room("a dense tensor", volume(shape) * size_of::<T>() as f64, limit)?;
-    crate::storage::memory::pool::spare(volume(shape) as usize)
-        .map_or_else(|| memory::zeroed(volume(shape) as usize), Ok)
+    memory::zeroed(volume(shape) as usize)
 }
 
 /// The strides of a packed array whose modes lie in the order `layout`, the slowest first.
@@ -105,6 +105,14 @@ impl Dense {
             strided::map_row(out, &data[from..], axis, |_, value| value);
         });
         Ok(Cow::Owned(copy))
+    }
+
+    /// A copy of the elements in the order `layout`.
+    pub fn copy_elements<T: Scalar>(&self, shape: &[u64], layout: &[usize], limit: Option<u64>) -> Result<Vec<T>> {
+        match self.elements::<T>(shape, layout, limit)? {
+            Cow::Owned(copy) => Ok(copy),
+            Cow::Borrowed(elements) => memory::claim_array::<T>(elements.len()).map(|_claim| elements.to_vec()),
+        }
     }
 
     /// The same tensor, packed in the order `layout`.

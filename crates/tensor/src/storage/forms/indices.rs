@@ -78,6 +78,16 @@ impl Indices {
         Self::of_width(Self::width_for(extent), len)
     }
 
+    /// As [`memory::reserved`].
+    pub fn reserved(extent: u64, len: usize) -> Result<Self> {
+        Ok(match Self::width_for(extent) {
+            1 => Self::U8(memory::reserved(len)?),
+            2 => Self::U16(memory::reserved(len)?),
+            4 => Self::U32(memory::reserved(len)?),
+            _ => Self::U64(memory::reserved(len)?),
+        })
+    }
+
     pub fn of_width(width: usize, len: usize) -> Result<Self> {
         Ok(match width {
             1 => Self::U8(memory::zeroed(len)?),

@@ -1,9 +1,13 @@
 //! Large arrays: where they come from, whether they fit, and how threads write to one at once.
+//!
+//! Every array that grows with the data must come from here or be [claimed](budget::claim), so that memory limits hold.
 
 #![allow(unsafe_code)]
 
 mod align;
+pub mod budget;
 pub mod pool;
+pub mod system;
 
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
@@ -13,6 +17,8 @@ use goalc_base::{Error, Result};
 use indicatif::HumanBytes;
 use rayon::prelude::*;
 
+pub use self::budget::too_large;
+pub use self::system::available;
 use super::simd::prefetch_address;
 use crate::workers;
 
@@ -21,38 +27,17 @@ pub const CHUNK: usize = 1 << 15;
 
 /// Below this many bytes, asking the system how much memory is free costs more than it protects.
 const ALWAYS_FITS: u64 = 64 << 20;
-const HUGE_PAGE: usize = 2 << 20;
+/// The bytes of a huge page, and of an ordinary one, on x86-64 and most other machines.
+pub const HUGE_PAGE: usize = 2 << 20;
 const PAGE: usize = 4096;
 /// From this size on, the allocator takes every array straight from the system.
 const ALWAYS_FRESH: usize = 32 << 20;
 
-pub fn too_large(what: &str, bytes: f64, limit: u64) -> Error {
-    let size = if bytes < 1e18 { HumanBytes(bytes as u64).to_string() } else { format!("{bytes:.1e} bytes") };
-    Error::too_large(format!("{what} needs about {size}, and {} is available", HumanBytes(limit)))
-}
-
-/// The bytes that this process can still take, by the machine's count and its control group's.
-pub fn available() -> u64 {
-    let read = |path: &str| std::fs::read_to_string(path).ok();
-    let field = |text: &str, name: &str| -> Option<u64> {
-        text.lines().find_map(|line| line.strip_prefix(name))?.split_whitespace().next()?.parse().ok()
-    };
-    let machine = read("/proc/meminfo").and_then(|text| field(&text, "MemAvailable:")).map(|kib| kib << 10);
-    let group = read("/proc/self/cgroup").and_then(|text| {
-        let own = format!("/sys/fs/cgroup{}", text.lines().find_map(|line| line.strip_prefix("0::"))?);
-        let room = |folder: &std::path::Path| {
-            let limit: u64 = read(folder.join("memory.max").to_str()?)?.trim().parse().ok()?;
-            Some(limit.saturating_sub(field(&read(folder.join("memory.stat").to_str()?)?, "anon ")?))
-        };
-        std::path::Path::new(&own).ancestors().filter_map(room).min()
-    });
-    machine.into_iter().chain(group).min().unwrap_or(isize::MAX as u64)
-}
-
 /// The room there is for something of `bytes`: exact when it may not fit, and otherwise at least `bytes`.
+///
+/// It is the least of the free memory, what the current [`budget`] leaves, and `limit`.
 pub fn room_for(bytes: f64, limit: Option<u64>) -> u64 {
-    let free = if bytes <= ALWAYS_FITS as f64 { ALWAYS_FITS } else { available() };
-    limit.map_or(free, |limit| limit.min(free))
+    [limit, budget::room_for(bytes.ceil() as u64)].into_iter().flatten().fold(free_for(bytes), u64::min)
 }
 
 /// Refuses what would not fit under `limit` or in the free memory.
@@ -61,12 +46,55 @@ pub fn ensure_room(what: &str, bytes: f64, limit: Option<u64>) -> Result<()> {
     if bytes > room as f64 { Err(too_large(what, bytes, room)) } else { Ok(()) }
 }
 
-/// An array of zeros. Its pages cost nothing until they are written, and are huge where the system allows.
+/// Refuses what would not fit in the free memory, whatever limit applies.
+pub fn ensure_free(what: &str, bytes: f64) -> Result<()> {
+    let free = free_for(bytes);
+    if bytes > free as f64 { Err(too_large(what, bytes, free)) } else { Ok(()) }
+}
+
+/// The free memory, or only a lower bound if so many bytes surely fit.
+fn free_for(bytes: f64) -> u64 {
+    if bytes <= ALWAYS_FITS as f64 { ALWAYS_FITS } else { available() }
+}
+
+/// An array of zeros, in huge pages where the system allows. Without a memory limit they cost nothing until written.
 #[doc(hidden)]
 pub fn zeroed<T: Zeroable>(len: usize) -> Result<Vec<T>> {
-    let mut array: Vec<T> = bytemuck::try_zeroed_vec(len).map_err(|()| refused::<T>(len))?;
+    let claim = claim_array::<T>(len)?;
+    let mut array = reserved(len)?;
     prefer_huge_pages(&mut array);
+    if claim.is_limited() {
+        make_resident(&mut array);
+    }
     Ok(array)
+}
+
+/// An array of zeros that may be mostly left unwritten. The caller claims the parts that it writes.
+pub fn reserved<T: Zeroable>(len: usize) -> Result<Vec<T>> {
+    bytemuck::try_zeroed_vec(len).map_err(|()| refused::<T>(len))
+}
+
+/// Claims `len` elements that are about to be written.
+pub fn claim_array<T>(len: usize) -> Result<budget::Claim> {
+    budget::claim("an array", len.saturating_mul(size_of::<T>()))
+}
+
+/// Writes to each page of an array of zeros, so that the next reading of resident memory includes it.
+fn make_resident<T: Zeroable>(zeros: &mut [T]) {
+    // SAFETY: the bytes are those of the array, which is borrowed exclusively, and any byte is a valid `MaybeUninit`.
+    let bytes: &mut [MaybeUninit<u8>] =
+        unsafe { std::slice::from_raw_parts_mut(zeros.as_mut_ptr().cast(), size_of_val(zeros)) };
+    let write_pages = |part: &mut [MaybeUninit<u8>]| {
+        for byte in part.iter_mut().step_by(PAGE) {
+            // SAFETY: the place is a valid reference, and it holds zero already. A plain write could be left out.
+            unsafe { byte.as_mut_ptr().write_volatile(0) };
+        }
+    };
+    if bytes.len() <= HUGE_PAGE {
+        write_pages(bytes)
+    } else {
+        bytes.par_chunks_mut(2 * HUGE_PAGE).for_each(write_pages)
+    }
 }
 
 fn refused<T>(len: usize) -> Error {
@@ -92,6 +120,7 @@ pub fn filled_in_parts<T: Zeroable + Copy + Send>(
         return Ok(array);
     }
     let mut array = spare.unwrap_or_default();
+    let _claim = claim_array::<T>(len.saturating_sub(array.len()))?;
     array.clear();
     array.try_reserve_exact(len).map_err(|_| refused::<T>(len))?;
     prefer_huge_pages(array.spare_capacity_mut());
@@ -128,19 +157,26 @@ impl Pages {
     }
 }
 
-/// Makes room for `more` elements in an array that grows, if the memory is there.
-pub fn reserve<T>(array: &mut Vec<T>, more: usize) -> Result<()> {
+/// Makes room for `more` elements of an array, if the memory is there. They must be appended while the claim lives.
+pub fn reserve<T>(array: &mut Vec<T>, more: usize) -> Result<budget::Claim> {
+    let claim = claim_array::<T>(more)?;
     if array.capacity() - array.len() >= more {
-        return Ok(());
+        return Ok(claim);
     }
     let more = more.max(array.len() / 2);
-    ensure_room("growing an array", more as f64 * size_of::<T>() as f64, None)?;
+    if !claim.is_limited() {
+        ensure_free("growing an array", more as f64 * size_of::<T>() as f64)?;
+    }
     array.try_reserve_exact(more).map_err(Error::too_large)?;
-    prefer_huge_pages(array.spare_capacity_mut());
-    Ok(())
+    // A huge page is resident as a whole, also the part that has not been claimed.
+    if !claim.is_limited() {
+        prefer_huge_pages(array.spare_capacity_mut());
+    }
+    Ok(claim)
 }
 
-fn prefer_huge_pages<T>(array: &mut [T]) {
+/// Asks for huge pages, which take fewer faults to fill and fewer lookups to read.
+pub fn prefer_huge_pages<T>(array: &mut [T]) {
     #[cfg(target_os = "linux")]
     if size_of_val(array) >= 2 * HUGE_PAGE {
         let start = array.as_mut_ptr().cast::<u8>();
@@ -170,6 +206,14 @@ pub fn for_chunks<T: Send>(array: &mut [T], visit: &(dyn Fn(usize, &mut [T]) + S
 pub fn map_chunks<R: Send>(len: usize, map: &(dyn Fn(std::ops::Range<usize>) -> R + Sync)) -> Vec<R> {
     let chunks = (0..len.div_ceil(CHUNK)).into_par_iter().inspect(|_| workers::poll());
     chunks.map(|chunk| map(chunk * CHUNK..len.min((chunk + 1) * CHUNK))).collect()
+}
+
+/// An iterator's items as an array.
+pub fn collected<T>(items: impl ExactSizeIterator<Item = T>) -> Result<Vec<T>> {
+    let mut array = Vec::new();
+    let _claim = reserve(&mut array, items.len())?;
+    array.extend(items);
+    Ok(array)
 }
 
 /// The pieces end to end.

@@ -6,7 +6,6 @@ use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::storage::element::{Scalar, Values};
-use crate::storage::tensor::{Storage, Tensor};
 
 /// The allocator reuses smaller arrays well enough by itself.
 const SMALLEST_KEPT: usize = 128 << 10;
@@ -19,8 +18,12 @@ struct Spares {
 }
 
 impl Spares {
+    fn bytes(&self) -> usize {
+        self.arrays.iter().map(|array| array.as_bytes().len()).sum()
+    }
+
     fn trim(&mut self) {
-        let mut bytes: usize = self.arrays.iter().map(|array| array.as_bytes().len()).sum();
+        let mut bytes = self.bytes();
         while bytes > self.most_bytes {
             bytes -= self.arrays.pop_front().map_or(bytes, |array| array.as_bytes().len());
         }
@@ -53,10 +56,9 @@ impl Pool {
 }
 
 impl Loan {
-    /// Keeps the tensor's array, if it is dense and nothing else shares it.
-    pub fn take_back(&self, tensor: Tensor) {
-        let Some(Storage::Dense(dense)) = Arc::into_inner(tensor.0).map(|inner| inner.storage) else { return };
-        let own = Arc::into_inner(dense.values).filter(|array| !matches!(array, Values::Lent(_)));
+    /// Keeps an array, if nothing else shares it.
+    pub fn take_back(&self, array: Arc<Values>) {
+        let own = Arc::into_inner(array).filter(|array| !matches!(array, Values::Lent(_)));
         if let Some(array) = own.filter(|array| array.as_bytes().len() >= SMALLEST_KEPT) {
             LENT.with_borrow_mut(|spares| {
                 if array.as_bytes().len() <= spares.most_bytes {
@@ -87,4 +89,14 @@ pub fn spare<T: Scalar>(len: usize) -> Option<Vec<T>> {
         let place = arrays.iter().rposition(|array| array.dtype() == T::DTYPE && array.len() == len)?;
         Some(std::mem::take(T::view_mut(&mut arrays.remove(place)?)))
     })
+}
+
+/// The bytes of this thread's spare arrays.
+pub(super) fn spare_bytes() -> u64 {
+    LENT.with_borrow(Spares::bytes) as u64
+}
+
+/// Frees this thread's spare arrays.
+pub(super) fn drop_spares() {
+    LENT.with_borrow_mut(|spares| spares.arrays.clear());
 }

@@ -6,9 +6,10 @@ use goalc_base::Result;
 
 use crate::storage::forms::coordinates::Coordinates;
 use crate::storage::forms::indices::Indices;
+use crate::storage::memory::budget::{self, WORKSPACE_DIVISOR};
 use crate::storage::tensor::Tensor;
 
-/// No memory limit counts the groupings that a tensor keeps, so together they stay below this many bytes.
+/// Plans do not count the groupings that a tensor keeps, so together they stay below this many bytes.
 const KEPT_BYTES: usize = 16 << 20;
 
 pub struct Grouped {
@@ -39,7 +40,9 @@ impl Tensor {
             + if shares_entries { 0 } else { entries.bytes() };
         let grouped = Arc::new(Grouped { modes: modes.to_vec(), own_bytes, entries, starts: groups.starts, heads });
         let mut kept = kept();
-        if own_bytes + kept.iter().map(|grouped| grouped.own_bytes).sum::<usize>() <= KEPT_BYTES {
+        let all_bytes = own_bytes + kept.iter().map(|grouped| grouped.own_bytes).sum::<usize>();
+        let wanted = all_bytes as u64 * WORKSPACE_DIVISOR;
+        if all_bytes <= KEPT_BYTES && budget::room_for(wanted).is_none_or(|room| room >= wanted) {
             kept.push(grouped.clone());
         }
         Ok(grouped)

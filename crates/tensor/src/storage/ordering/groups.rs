@@ -1,6 +1,7 @@
 //! Entries grouped by their coordinates in some modes.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use goalc_base::Result;
 use rayon::prelude::*;
@@ -8,6 +9,7 @@ use rayon::prelude::*;
 use super::keys::{Keys, Order};
 use super::sort::{self, Partition};
 use crate::storage::memory;
+use crate::storage::memory::budget::CallLimit;
 
 /// Groups of entries with equal keys, in increasing order of key. Within a group, entries keep their order.
 #[derive(Debug)]
@@ -25,9 +27,11 @@ impl Groups {
             return Ok(Self { order: None, starts });
         }
         let Partition { mut items, lengths, low_bits } = sort::partition(keys, 0, |entry| entry as u32)?;
+        let spares = sort::claim_spare_buckets::<u32>(&lengths)?;
         memory::split(&mut items, lengths)
             .into_par_iter()
             .for_each_init(Vec::new, |spare, bucket| sort::radix_sort(bucket, low_bits, spare));
+        drop(spares);
         let starts = starts_of_runs(items.len(), &|entries, run_keys| {
             run_keys.iter_mut().zip(&items[entries]).for_each(|(key, item)| *key = item.0);
         })?;
@@ -74,6 +78,7 @@ pub fn owners(starts: &[u32]) -> Result<Vec<u32>> {
 
 /// Where the key changes, and then `len`.
 fn starts_of_runs(len: usize, keys_of: &(dyn Fn(Range<usize>, &mut [u64]) + Sync)) -> Result<Vec<u32>> {
+    let claim = memory::claim_array::<u32>(len)?;
     let mut pieces = memory::map_chunks(len, &|entries| {
         const STEP: usize = 1024;
         let mut starts = if entries.start == 0 { vec![0] } else { Vec::new() };
@@ -90,6 +95,7 @@ fn starts_of_runs(len: usize, keys_of: &(dyn Fn(Range<usize>, &mut [u64]) + Sync
         }
         starts
     });
+    drop(claim);
     pieces.push(vec![len as u32]);
     memory::joined(&pieces.iter().map(Vec::as_slice).collect::<Vec<_>>())
 }
@@ -97,6 +103,7 @@ fn starts_of_runs(len: usize, keys_of: &(dyn Fn(Range<usize>, &mut [u64]) + Sync
 /// The entries that `mark` keeps. It gets the position of a block of flags, all true, and clears those to leave out.
 pub fn select(len: usize, mark: &(dyn Fn(usize, &mut [bool]) + Sync)) -> Result<Vec<u32>> {
     super::keys::ensure_countable(len)?;
+    let (limit, failure) = (CallLimit::current(), OnceLock::new());
     let pieces = memory::map_chunks(len, &|entries| {
         let mut flags = vec![true; entries.len()];
         mark(entries.start, &mut flags);
@@ -105,9 +112,10 @@ pub fn select(len: usize, mark: &(dyn Fn(usize, &mut [bool]) + Sync)) -> Result<
             kept[count] = entry as u32;
             count += usize::from(keep);
         }
-        kept.truncate(count);
-        kept.shrink_to_fit();
-        kept
+        let _entered = limit.enter();
+        let claim = memory::claim_array::<u32>(count).map_err(|error| failure.set(error));
+        if claim.is_ok() && failure.get().is_none() { kept[..count].to_vec() } else { Vec::new() }
     });
+    failure.into_inner().map_or(Ok(()), Err)?;
     memory::joined(&pieces.iter().map(Vec::as_slice).collect::<Vec<_>>())
 }

@@ -9,6 +9,7 @@ use goalc_base::Result;
 use rayon::prelude::*;
 
 use super::keys::Keys;
+use crate::storage::memory::budget::Claim;
 use crate::storage::memory::{self, CHUNK, Scattered};
 use crate::storage::simd;
 
@@ -31,12 +32,9 @@ impl Places {
     fn new(len: usize, buckets: usize, count: &(dyn Fn(Range<usize>, &mut [u32]) + Sync)) -> Result<Self> {
         // Each share has a counter a bucket, which must not outweigh the items.
         let shares = rayon::current_num_threads().min(len / CHUNK).min(4 * len / buckets.max(1)).max(1);
-        let counted = (0..shares).into_par_iter().map(|share| {
-            let (items, mut counts) = (share * len / shares..(share + 1) * len / shares, memory::zeroed(buckets)?);
-            count(items.clone(), &mut counts);
-            Ok((items, counts))
-        });
-        let mut shares: Vec<(Range<usize>, Vec<u32>)> = counted.collect::<Result<_>>()?;
+        let of_share = |share: usize| Ok((share * len / shares..(share + 1) * len / shares, memory::zeroed(buckets)?));
+        let mut shares: Vec<(Range<usize>, Vec<u32>)> = (0..shares).map(of_share).collect::<Result<_>>()?;
+        shares.par_iter_mut().for_each(|(items, counts)| count(items.clone(), counts));
 
         let totals = memory::map_chunks(buckets, &|chunk| {
             shares.iter().map(|(_, counts)| counts[chunk.clone()].iter().sum::<u32>()).sum::<u32>()
@@ -148,6 +146,13 @@ pub struct Partition<P> {
     pub lengths: Vec<usize>,
     /// The keys of one bucket differ only in this many low bits.
     pub low_bits: u32,
+}
+
+/// Claims the copies that sorting takes, if all threads sort the longest of these buckets at once.
+pub fn claim_spare_buckets<P>(lengths: &[usize]) -> Result<Claim> {
+    let mut lengths = lengths.to_vec();
+    lengths.sort_unstable();
+    memory::claim_array::<(u64, P)>(lengths.iter().rev().take(rayon::current_num_threads()).sum())
 }
 
 /// Cuts entries into buckets that fit the cache, leaving at least `unsplit_bits` low bits of the keys out of the choice.

@@ -1,4 +1,6 @@
 //! Chooses which nodes exist only in pieces, groups the rest into stages, and puts the stages in order.
+//!
+//! Nodes are fused from the largest down: each of a few thresholds on their size gives a sequence, and the best wins.
 
 use std::collections::BTreeSet;
 
@@ -13,21 +15,45 @@ use super::pieces::Group;
 use super::stage::Stage;
 use crate::ir::graph::{Graph, NodeId, Op, Operand};
 
-/// Smaller results stay in cache, so fusing them gains nothing unless memory is short.
+/// Results of fewer bytes stay in cache, so fusing them gains nothing unless memory is short.
 const SMALLEST_WORTH_FUSING: f64 = 16e6;
+/// Memory is not short for a result that is smaller than the limit over this.
+const NEGLIGIBLE_SIZE_DIVISOR: f64 = 64.0;
 /// Sizes closer than this ratio are not told apart when choosing what to fuse.
 const THRESHOLD_RATIO: f64 = 1.5;
+/// The same for the second half of the thresholds, which must reach down to the small results.
+const COARSE_THRESHOLD_RATIO: f64 = 4.0;
+/// Each threshold takes a search for all stages.
 const MAX_THRESHOLDS: usize = 12;
+/// How many waiting roots are looked at for one whose partners are all ready, which keeps long programs linear.
+const LEADER_CANDIDATES: usize = 64;
 
 /// Stages in the order to run them.
-pub(super) struct Schedule {
+pub(super) struct StageSequence {
     pub stages: Vec<Stage>,
     /// The most bytes held at once, inputs included.
     pub peak: f64,
     pub cost: f64,
 }
 
-pub(super) struct Scheduler<'a> {
+impl StageSequence {
+    /// Lower is better: first by how far it passes the budget, and then by cost.
+    pub fn rank(&self, budget: f64) -> (f64, f64) {
+        (self.peak.max(budget), self.cost)
+    }
+
+    pub fn nanoseconds(&self) -> f64 {
+        self.stages.iter().map(|stage| stage.nanoseconds).sum()
+    }
+
+    pub fn has_loops_slower_than(&self, nanoseconds: f64) -> bool {
+        let looping = self.stages.iter().filter(|stage| !stage.loops.is_empty());
+        looping.map(|stage| stage.nanoseconds).sum::<f64>() > nanoseconds
+    }
+}
+
+/// Searches for the sequence of stages of one graph.
+pub(super) struct StageSequencer<'a> {
     graph: &'a Graph,
     estimates: &'a [Estimate],
     needs: Vec<Vec<Operand>>,
@@ -38,7 +64,7 @@ pub(super) struct Scheduler<'a> {
     searched: HashMap<(Vec<NodeId>, Vec<NodeId>), (f64, Stage)>,
 }
 
-impl<'a> Scheduler<'a> {
+impl<'a> StageSequencer<'a> {
     pub fn new(graph: &'a Graph, estimates: &'a [Estimate], prices: Prices, limit: f64) -> Self {
         let (needs, uses) = (needs(graph, estimates), graph.uses());
         Self { graph, estimates, needs, uses, prices, limit, searched: HashMap::new() }
@@ -49,15 +75,15 @@ impl<'a> Scheduler<'a> {
     }
 
     /// One stage for each node, without loops.
-    pub fn unfused(&mut self) -> Schedule {
+    pub fn unfused(&mut self) -> StageSequence {
         let limit = std::mem::replace(&mut self.limit, f64::INFINITY);
-        let schedule = self.with_fused(&vec![false; self.uses.len()]).expect("a single step always has a stage");
+        let sequence = self.with_fused(&vec![false; self.uses.len()]).expect("a single step always has a stage");
         self.limit = limit;
-        schedule
+        sequence
     }
 
-    /// The fastest schedule within the limit or, if none is found, the smallest.
-    pub fn best(&mut self) -> Schedule {
+    /// The fastest sequence within the limit or, if none is found, the smallest.
+    pub fn best(&mut self) -> StageSequence {
         let mut fusible: Vec<bool> = self.graph.is_output().iter().map(|output| !output).collect();
         for (id, node) in self.graph.nodes.iter().enumerate() {
             if matches!(node.op, Op::Input { .. } | Op::Constant(_) | Op::Window(_)) {
@@ -69,7 +95,7 @@ impl<'a> Scheduler<'a> {
         sizes.sort_by(|a, b| b.total_cmp(a));
         let mut thresholds = vec![f64::INFINITY];
         for size in sizes {
-            let ratio = if thresholds.len() < MAX_THRESHOLDS / 2 { THRESHOLD_RATIO } else { 4.0 };
+            let ratio = if thresholds.len() < MAX_THRESHOLDS / 2 { THRESHOLD_RATIO } else { COARSE_THRESHOLD_RATIO };
             if size * ratio < thresholds[thresholds.len() - 1] && thresholds.len() < MAX_THRESHOLDS {
                 thresholds.push(size / THRESHOLD_RATIO.sqrt());
             }
@@ -77,12 +103,11 @@ impl<'a> Scheduler<'a> {
         thresholds.push(0.0);
         let mut best = self.unfused();
         for threshold in thresholds {
-            if best.peak <= self.limit && threshold < SMALLEST_WORTH_FUSING.min(self.limit / 64.0) {
+            if best.peak <= self.limit && threshold < SMALLEST_WORTH_FUSING.min(self.limit / NEGLIGIBLE_SIZE_DIVISOR) {
                 break;
             }
             let fused: Vec<bool> = self.graph.ids().map(|id| fusible[id] && self.bytes(id) >= threshold).collect();
-            let key = |schedule: &Schedule, limit: f64| (schedule.peak.max(limit), schedule.cost);
-            if let Some(other) = self.with_fused(&fused).filter(|other| key(other, self.limit) < key(&best, self.limit))
+            if let Some(other) = self.with_fused(&fused).filter(|other| other.rank(self.limit) < best.rank(self.limit))
             {
                 best = other;
             }
@@ -105,7 +130,7 @@ impl<'a> Scheduler<'a> {
         (inner.into_iter().collect(), read)
     }
 
-    fn with_fused(&mut self, fused: &[bool]) -> Option<Schedule> {
+    fn with_fused(&mut self, fused: &[bool]) -> Option<StageSequence> {
         let graph = self.graph;
         let mut available: Vec<bool> = graph.nodes.iter().map(|node| node.is_input()).collect();
         let mut waiting: BTreeSet<NodeId> = graph.ids().filter(|&id| !fused[id] && !available[id]).collect();
@@ -121,13 +146,14 @@ impl<'a> Scheduler<'a> {
             graph.is_output().iter().zip(&available).map(|(a, b)| usize::from(a | b)).collect();
         reads.values().flatten().for_each(|&node| readers[node] += 1);
         let mut live: f64 = graph.ids().filter(|&id| available[id]).map(|id| self.bytes(id)).sum();
-        let mut schedule = Schedule { stages: Vec::new(), peak: live, cost: 0.0 };
+        let mut sequence = StageSequence { stages: Vec::new(), peak: live, cost: 0.0 };
         while let Some(&first) = waiting.first() {
             // Roots that share fused nodes wait for one another if they can, so that the pieces are made once.
             let ready = |root: &NodeId| reads[root].iter().all(|&node| available[node]);
             let together =
                 |&root: &NodeId| partners[&sharing.find(root)].iter().filter(|&other| waiting.contains(other));
-            let leader = waiting.iter().take(64).find(|root| together(root).all(ready)).unwrap_or(&first);
+            let leader =
+                waiting.iter().take(LEADER_CANDIDATES).find(|root| together(root).all(ready)).unwrap_or(&first);
             let mut batches = vec![together(leader).copied().filter(ready).collect::<Vec<_>>()];
             while let Some(roots) = batches.pop() {
                 let stage = self.stage(&roots, fused, &available, self.limit - live);
@@ -136,9 +162,9 @@ impl<'a> Scheduler<'a> {
                     continue;
                 }
                 let stage = stage?;
-                schedule.peak = schedule.peak.max(live + stage.bytes);
-                schedule.cost += self.prices.of_stage(&stage);
-                schedule.stages.push(stage);
+                sequence.peak = sequence.peak.max(live + stage.bytes);
+                sequence.cost += self.prices.of_stage(&stage);
+                sequence.stages.push(stage);
                 for root in roots {
                     waiting.remove(&root);
                     available[root] = true;
@@ -153,7 +179,7 @@ impl<'a> Scheduler<'a> {
                 }
             }
         }
-        Some(schedule)
+        Some(sequence)
     }
 
     fn stage(&mut self, roots: &[NodeId], fused: &[bool], available: &[bool], budget: f64) -> Option<Stage> {

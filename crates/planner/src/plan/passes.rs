@@ -1,0 +1,115 @@
+//! The planner's passes, in order, for one memory budget.
+
+use hashbrown::HashMap;
+
+use super::cost::Prices;
+use super::estimate::{self, Estimate};
+use super::sampling::Samples;
+use super::sequence::{StageSequence, StageSequencer};
+use super::settings::Settings;
+use super::{join, masks, order};
+use crate::ir::graph::{Graph, NodeId};
+
+/// Computing a shared product again in each of its users is considered only in programs predicted to take this long.
+const RECOMPUTE_THRESHOLD_NS: f64 = 5e7;
+/// It is considered for this many of the largest shared products, since each takes a search of its own.
+const MAX_RECOMPUTE_CANDIDATES: usize = 6;
+/// It must bring the cost down to this share, to be sure of a gain.
+const RECOMPUTE_COST_SHARE: f64 = 0.8;
+/// If loops make the steps this many times dearer, an order with smaller results is tried too.
+const LOOP_OVERHEAD_FOR_REORDERING: f64 = 2.0;
+/// That order avoids results of more than the budget over this.
+const LARGEST_RESULT_DIVISOR: f64 = 8.0;
+/// Nodes are put in order by their density in this many classes, so that those of about one density keep their order.
+const DENSITY_CLASSES: f64 = 16.0;
+
+/// A graph of steps, and the estimate of each.
+struct Ordered {
+    graph: Graph,
+    estimates: Vec<Estimate>,
+}
+
+/// A way to compute a program, which may or may not fit the budget that it was made for.
+pub(super) struct Candidate {
+    pub graph: Graph,
+    pub estimates: Vec<Estimate>,
+    /// The nodes whose size follows from the shapes or from a sample.
+    pub reliable: Vec<bool>,
+    pub sequence: StageSequence,
+}
+
+pub(super) struct Passes<'a> {
+    pub inputs: &'a HashMap<String, Estimate>,
+    pub settings: Settings,
+}
+
+impl Passes<'_> {
+    /// The fastest candidate within the budget or, if none is found, the smallest.
+    pub fn best(&self, graph: &Graph, samples: &mut Samples) -> Candidate {
+        let (prices, budget) = (Prices::new(self.settings), self.settings.budget());
+        let mut ordered = self.ordered(graph, &[], prices);
+        let recomputed = self.recomputed(graph, &mut ordered);
+        let best = self.sequenced(ordered.graph, samples);
+        let cost_without_loops = prices.of_graph(&best.graph, &best.estimates);
+        if best.sequence.peak <= budget && best.sequence.cost <= LOOP_OVERHEAD_FOR_REORDERING * cost_without_loops {
+            return best;
+        }
+        // When memory binds, an order with smaller results may beat the loops that the fastest order needs.
+        let by_elements =
+            self.settings.max_elements.map_or(f64::INFINITY, |most| most as f64 * size_of::<f64>() as f64);
+        let largest = by_elements.min(budget / LARGEST_RESULT_DIVISOR);
+        let other = self.ordered(graph, &recomputed, Prices { largest: Some(largest), ..prices }).graph;
+        if other == best.graph {
+            return best;
+        }
+        let other = self.sequenced(other, samples);
+        if other.sequence.rank(budget) < best.sequence.rank(budget) { other } else { best }
+    }
+
+    fn estimated(&self, graph: Graph) -> Ordered {
+        Ordered { estimates: estimate::of_graph(&graph, &|name| self.inputs[name].clone()), graph }
+    }
+
+    /// Masks are computed first, so that they can spare the rest some work.
+    fn masks_first(&self, graph: Graph) -> Ordered {
+        let Ordered { graph, estimates } = self.estimated(graph);
+        self.estimated(graph.reachable(|node| (estimates[node].density() * DENSITY_CLASSES) as u64))
+    }
+
+    fn ordered(&self, graph: &Graph, recomputed: &[NodeId], prices: Prices) -> Ordered {
+        let mut graph = graph.clone();
+        if self.settings.fuse {
+            let joined = self.masks_first(join::join(&graph, recomputed));
+            graph = masks::restrict(&joined.graph, &joined.estimates);
+        }
+        self.masks_first(order::order(&graph, &|name| self.inputs[name].clone(), prices))
+    }
+
+    fn sequenced(&self, graph: Graph, samples: &mut Samples) -> Candidate {
+        let (estimates, reliable) = samples.estimates(&graph, self.inputs);
+        let mut sequencer = StageSequencer::new(&graph, &estimates, Prices::new(self.settings), self.settings.budget());
+        let sequence = if self.settings.fuse { sequencer.best() } else { sequencer.unfused() };
+        Candidate { graph, estimates, reliable, sequence }
+    }
+
+    /// The shared products that are cheaper to leave to each user, which may never need them whole.
+    fn recomputed(&self, graph: &Graph, best: &mut Ordered) -> Vec<NodeId> {
+        let prices = Prices::new(self.settings);
+        let cost = |ordered: &Ordered| prices.of_graph(&ordered.graph, &ordered.estimates);
+        let mut recomputed = Vec::new();
+        if self.settings.fuse && cost(best) > RECOMPUTE_THRESHOLD_NS {
+            let (uses, outputs) = (graph.uses(), graph.is_output());
+            let mut shared: Vec<_> =
+                graph.ids().filter(|&id| uses[id] > 1 && !outputs[id] && graph[id].op.is_product()).collect();
+            shared.sort_by(|&a, &b| graph[b].elements().total_cmp(&graph[a].elements()));
+            for id in shared.into_iter().take(MAX_RECOMPUTE_CANDIDATES) {
+                let other = self.ordered(graph, &[&recomputed[..], &[id]].concat(), prices);
+                if cost(&other) < RECOMPUTE_COST_SHARE * cost(best) {
+                    *best = other;
+                    recomputed.push(id);
+                }
+            }
+        }
+        recomputed
+    }
+}

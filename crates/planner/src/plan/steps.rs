@@ -1,0 +1,151 @@
+//! A finished plan: its steps, what can be asked of it, and how it is saved.
+
+use std::sync::Arc;
+
+use goalc_base::{Error, Result, files};
+use goalc_tensor::FileFormat;
+use serde::{Deserialize, Serialize};
+
+use super::estimate::{self, Estimate};
+use super::layout;
+use super::sequence::StageSequence;
+use super::settings::Settings;
+use super::stage::Stage;
+use crate::ir::graph::{Graph, NodeId};
+use crate::stored;
+
+/// Version 2 only adds operations and numbers to the graph, so a plan of version 1 is read as it is.
+const FORMAT: stored::Format = stored::Format { name: "goalc program plan", version: 2 };
+
+/// The steps that compute a program, their loops, and their estimated sizes.
+///
+/// A plan fits any inputs of the shapes and types that it was made for. Clones share their memory.
+/// `Display` shows the steps.
+#[derive(Debug, Clone)]
+pub struct Plan(#[doc(hidden)] pub Arc<Steps>);
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Steps {
+    pub graph: Graph,
+    pub estimates: Vec<Estimate>,
+    pub stages: Vec<Stage>,
+    /// The pairwise steps whose operands go to the kernel in reverse, which reverses the order of their result's modes.
+    pub reversed: Vec<NodeId>,
+    pub peak_bytes: f64,
+    pub settings: Settings,
+    /// A checksum of the program's graph before planning.
+    pub source: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    #[serde(flatten)]
+    header: stored::Header,
+    checksum: u32,
+    plan: Steps,
+}
+
+pub fn checksum(value: &impl Serialize) -> u32 {
+    crc32fast::hash(&serde_json::to_vec(value).expect("plans hold only what JSON can"))
+}
+
+impl Steps {
+    /// Whether the estimates, which allow for uneven pieces and for workspace, pass the memory that there is. Such a
+    /// plan is run in the hope that they are too high.
+    pub fn exceeds_budget(&self) -> bool {
+        self.peak_bytes > self.settings.budget()
+    }
+
+    /// The estimate on which the order of the products rests. A sample may have corrected it since.
+    pub fn estimate_before_sampling(&self, node: NodeId) -> Estimate {
+        match &self.graph[node] {
+            input if input.is_input() => self.estimates[node].clone(),
+            computed => estimate::of_node(computed, &self.estimates),
+        }
+    }
+}
+
+impl Plan {
+    /// `source` is the checksum of the graph before planning.
+    pub(super) fn from_parts(
+        source: u32,
+        graph: Graph,
+        estimates: Vec<Estimate>,
+        sequence: StageSequence,
+        settings: Settings,
+    ) -> Self {
+        let StageSequence { stages, peak: peak_bytes, .. } = sequence;
+        let reversed = layout::reversed_steps(&graph, &estimates);
+        Self(Arc::new(Steps { graph, estimates, stages, reversed, peak_bytes, settings, source }))
+    }
+
+    /// The estimated multiply-adds.
+    pub fn multiply_adds(&self) -> f64 {
+        self.0.stages.iter().map(|stage| stage.multiply_adds).sum()
+    }
+
+    /// The estimated time on one core.
+    pub fn seconds(&self) -> f64 {
+        self.0.stages.iter().map(|stage| stage.nanoseconds).sum::<f64>() / 1e9
+    }
+
+    /// The most memory that inputs, results and workspace are expected to take at once.
+    pub fn peak_bytes(&self) -> u64 {
+        self.0.peak_bytes as u64
+    }
+
+    /// How many parts of the work can be run alone: the iterations of the last stage, if that makes every output.
+    pub fn slices(&self) -> u64 {
+        let Some(stage) = self.0.stages.last() else { return 1 };
+        let innermost = |node| {
+            stage.roots.iter().any(|&r| stage.tasks[r].node == node && stage.tasks[r].depth == stage.loops.len())
+        };
+        let whole =
+            self.0.graph.outputs.iter().all(|(_, output)| innermost(output.node) && !self.0.graph[output.node].drops);
+        let count = stage.loops.iter().try_fold(1u64, |count, range| count.checked_mul(range.trips()));
+        count.filter(|_| whole).unwrap_or(1)
+    }
+
+    /// Finds out, before the run, whether so many ranks could write an output to a file: whether its folder takes new
+    /// files, its format holds the shape and, if that format is dense, the elements fit in memory.
+    #[doc(hidden)]
+    pub fn ensure_writable(&self, output: &str, path: &std::path::Path, ranks: usize) -> Result<()> {
+        let (graph, format) = (&self.0.graph, FileFormat::of(path)?);
+        let known = graph.outputs.iter().find(|(name, _)| name == output);
+        let node = &graph[known.ok_or_else(|| Error::usage(format!("the plan has no output `{output}`")))?.1.node];
+        format.ensure_holds(node.shape())?;
+        format.ensure_room(node.shape(), node.dtype, ranks)?;
+        files::ensure_writable(path)
+    }
+
+    fn stored(&self) -> Stored {
+        Stored { header: stored::Header::new(FORMAT), checksum: checksum(&*self.0), plan: (*self.0).clone() }
+    }
+
+    fn checked(stored: Stored, name: &str) -> Result<Self> {
+        if checksum(&stored.plan) != stored.checksum {
+            return Err(Error::unreadable(format!("{name} has been changed since it was written")));
+        }
+        Ok(Self(Arc::new(stored.plan)))
+    }
+
+    /// The plan as JSON, to keep or to send to another process.
+    pub fn to_json(&self) -> String {
+        serde_json::to_string(&self.stored()).expect("plans hold only what JSON can")
+    }
+
+    /// The inverse of [`Plan::to_json`].
+    pub fn from_json(text: &str) -> Result<Self> {
+        Self::checked(stored::parse(text, "the text", FORMAT)?, "the plan")
+    }
+
+    /// Writes the plan as JSON.
+    pub fn write(&self, path: &std::path::Path) -> Result<()> {
+        stored::write(path, &self.stored())
+    }
+
+    /// Reads what [`Plan::write`] wrote.
+    pub fn read(path: &std::path::Path) -> Result<Self> {
+        Self::checked(stored::read(path, FORMAT)?, &path.display().to_string())
+    }
+}
