@@ -25,12 +25,6 @@ use std::process::Command;
 use goalc::runtime::{Communicator, Options};
 use goalc::tensor::{Engine, Evaluation, Inputs, Program, Ranks, Tensor};
 
-/// Says why a test does less than it could. Writing to the handle gets past the harness, which hides what passes print.
-fn skip<T>(reason: &str) -> Option<T> {
-    std::io::Write::write_all(&mut std::io::stderr(), format!("skipped: {reason}\n").as_bytes()).unwrap();
-    None
-}
-
 fn own_file(name: &str) -> PathBuf {
     PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("tests/programs").join(name)
 }

@@ -105,9 +105,6 @@ impl Module {
 
 /// For tests: compiles for an old and a new architecture, which needs no GPU.
 pub fn assert_compiles(modules: impl IntoIterator<Item = Module>) {
-    if nvrtc_version().is_err() {
-        return std::io::stderr().write_all(b"skipped: NVRTC is not installed\n").unwrap();
-    }
     for (module, architecture) in modules.into_iter().zip([90, 75].into_iter().cycle()) {
         assert!(module.compile(architecture).unwrap().starts_with(b"\x7fELF"), "{}", module.name);
     }

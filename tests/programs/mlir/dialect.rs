@@ -53,6 +53,7 @@ fn survives(name: &str, schedule: &Schedule, stocks: &[Stock], form: &[&str]) {
 }
 
 #[test]
+#[ignore = "needs MLIR 19, which tools/test installs"]
 fn every_library_schedule_comes_back_from_mlir_opt_and_proves_its_claim() {
     let stocks = Stock::installed();
     for (name, _) in library() {
@@ -64,6 +65,7 @@ fn every_library_schedule_comes_back_from_mlir_opt_and_proves_its_claim() {
 }
 
 #[test]
+#[ignore = "needs MLIR 19, which tools/test installs"]
 fn every_kind_of_operation_comes_back_and_the_stored_sample_opens() {
     let schedule = Template::parse("everything", EVERYTHING).unwrap().instantiate(&Instance::new()).unwrap();
     survives("everything", &schedule, &Stock::installed(), &["--mlir-print-op-generic", "--mlir-print-debuginfo"]);
@@ -71,6 +73,7 @@ fn every_kind_of_operation_comes_back_and_the_stored_sample_opens() {
 }
 
 #[test]
+#[ignore = "needs MLIR 19, which tools/test installs"]
 fn malformed_schedules_are_refused_here_and_by_mlir_opt() {
     let (text, stocks) = (text_of("schedule-v1.mlir"), Stock::installed());
     for (from, to, cause, is_structural) in [

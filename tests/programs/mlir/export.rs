@@ -71,6 +71,7 @@ fn agrees_under(stock: &Stock, program: &Program, tensors: &[(&str, Tensor)]) {
 }
 
 #[test]
+#[ignore = "needs MLIR 19, which tools/test installs"]
 fn kernels_run_under_stock_mlir() {
     for stock in Stock::installed() {
         KERNELS
@@ -92,6 +93,7 @@ fn kernels_stay_sparse_and_import_again() {
 }
 
 #[test]
+#[ignore = "needs MLIR 19, which tools/test installs"]
 fn constants_and_mixed_types_run_under_stock_mlir() {
     let text = "const S[6, 2, 3] = identity; const w[2, 3] = [1, 2, 3, 4, 5, 1e-7]; const ones[2] = 1
                 R[i,k] = abs(c[n] * S[n,i,j] * w[i,j] / 4) * ones[k] + real(conj(c[n]) * f[n] * z[n]) + nonzero(n[m])";
@@ -107,6 +109,7 @@ fn constants_and_mixed_types_run_under_stock_mlir() {
 }
 
 #[test]
+#[ignore = "needs MLIR 19, which tools/test installs"]
 fn comparisons_and_conversions_run_under_stock_mlir_and_import_again() {
     let text = "R[i,j] = (A[i,j] >= 2) + 2 * (A[i,j] < x[j]) + 4 * not (A[i,j] > A[j,i]) + 8 * (i < j) * (n[i] != 1)
                 S[i] = sigmoid(x[i]) * (x[i] < inf) + f32(x[i] / 3) * (n[i] <= 0) + not x[i]";
@@ -125,6 +128,7 @@ fn comparisons_and_conversions_run_under_stock_mlir_and_import_again() {
 
 /// MLIR replaces such a step by its operand or by a constant, which must then not be freed as if it were new.
 #[test]
+#[ignore = "needs MLIR 19, which tools/test installs"]
 fn steps_that_change_nothing_run_under_stock_mlir() {
     let text = "const ones[6] = 1; const listed[6] = [1, 1, 1, 1, 1, 1]; const w[2, 3] = [1, 2, 3, 4, 5, 6]
                 a[i] = abs(x[i]) * ones[i]; b[i] = relu(x[i]) * listed[i]; c[i] = abs(s[i]) * ones[i]
@@ -143,6 +147,7 @@ fn steps_that_change_nothing_run_under_stock_mlir() {
 
 /// `GOALC_CASES` asks for a longer run.
 #[test]
+#[ignore = "needs MLIR 19, which tools/test installs"]
 fn random_programs_run_under_stock_mlir() {
     let count = std::env::var("GOALC_CASES").map_or(4, |count| count.parse().unwrap());
     for (stock, case) in

@@ -8,7 +8,7 @@ use tempfile::TempDir;
 
 use super::{Stock, sample, text_of};
 use crate::command::{fields, goalc};
-use crate::{elements, own_file, skip};
+use crate::{elements, own_file};
 
 fn dense(shape: &[u64], values: &[f64]) -> Tensor {
     Tensor::from_dense(shape, values.to_vec()).unwrap()
@@ -45,6 +45,7 @@ fn samples() -> Vec<Sample> {
 }
 
 #[test]
+#[ignore = "needs MLIR 19, which tools/test installs"]
 fn samples_give_their_results_in_every_form_that_mlir_prints() {
     let forms: [&[&str]; 3] = [
         &["--mlir-print-debuginfo"],
@@ -113,11 +114,9 @@ fn agree(got: &Tensor, wanted: &Tensor) -> bool {
 }
 
 #[test]
+#[ignore = "needs JAX, which tools/test installs"]
 fn what_jax_lowers_gives_what_jax_computes() {
     let python = || Command::new(std::env::var_os("GOALC_PYTHON").unwrap_or("python3".into()));
-    if !python().args(["-c", "import jax"]).output().is_ok_and(|probe| probe.status.success()) {
-        return skip("JAX is not installed for GOALC_PYTHON or python3").unwrap_or_default();
-    }
     let folder = TempDir::new().unwrap();
     assert!(python().arg(own_file("mlir/lower_with_jax.py")).arg(folder.path()).status().unwrap().success());
     let cases: Vec<_> = std::fs::read_dir(&folder).unwrap().map(|case| case.unwrap().path()).collect();

@@ -9,7 +9,7 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use crate::{own_file, skip};
+use crate::own_file;
 
 fn sample(name: &str) -> PathBuf {
     own_file("mlir/samples").join(name)
@@ -32,7 +32,13 @@ impl Stock {
             let root =
                 std::env::var_os(format!("GOALC_MLIR_{version}")).unwrap_or(format!("/usr/lib/llvm-{version}").into());
             let stock = Self { version, root: root.into() };
-            stock.support_library().map(|_| stock).or_else(|| skip(&format!("MLIR {version} is not installed")))
+            if stock.support_library().is_none() {
+                assert_ne!(version, 19, "MLIR 19 is not installed");
+                // Writing to the handle gets past the harness, which hides what passing tests print.
+                writeln!(std::io::stderr(), "skipped in part: MLIR {version} is not installed").unwrap();
+                return None;
+            }
+            Some(stock)
         };
         [19, 22].into_iter().filter_map(find).collect()
     }

@@ -121,6 +121,7 @@ impl Streams {
 }
 
 #[test]
+#[ignore = "needs NVRTC, which tools/test installs"]
 fn reductions_compile() {
     goalc_device::compile::assert_compiles(["u8", "i64", "f32", "c128"].map(|element| REDUCE.of(element)));
 }
