@@ -88,7 +88,7 @@ fn clear_lists_need_no_option() {
 fn ambiguous_files_are_refused_and_an_option_settles_them() {
     let read_as = |kind| ReadOptions::new().read_as(kind);
     let toolbox = "matrix\n2\n2 3\n1\n4\n2\n5\n3\n6\n";
-    let cases: [(&str, &str, ReadOptions, &[u64], &[f64]); 17] = [
+    let cases: [(_, _, _, &[u64], &[f64]); 17] = [
         ("dag.tns", "0 1 1\n0 2 1\n1 2 1\n", ReadOptions::new().index_base(0), &[2, 3], &[0., 1., 1., 0., 0., 1.]),
         ("splatt.tns", "1 0 1.5\n2 1 2.5\n", ReadOptions::new().index_bases(&[1, 0]), &[2, 2], &[1.5, 0., 0., 2.5]),
         ("size.tns", "2 2 2\n1 1 1.5\n1 2 2.5\n", read_as(ReadAs::Sized), &[2, 2], &[1.5, 2.5, 0., 0.]),
