@@ -7,7 +7,7 @@ use goalc::{Error, ErrorKind, Result};
 
 use crate::cli::args::kind::Kind;
 use crate::cli::process::output::Output;
-use crate::cli::programs::evaluate::Running;
+use crate::cli::programs::options::RunArgs;
 
 /// Contract any number of tensors, written as an einsum
 #[derive(clap::Args)]
@@ -24,7 +24,7 @@ pub struct Arguments {
     #[arg(short = 'o', long = "output", value_name = "FILE")]
     result: Option<PathBuf>,
     #[command(flatten)]
-    running: Running,
+    running: RunArgs,
 }
 
 pub fn run(Arguments { subscripts, operands, result, running }: Arguments, output: Output) -> Result<()> {

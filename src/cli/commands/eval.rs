@@ -7,8 +7,8 @@ use goalc::Result;
 use crate::cli::args::paths::{Paths, of_bindings};
 use crate::cli::args::values::binding;
 use crate::cli::process::output::Output;
-use crate::cli::programs::evaluate::Running;
 use crate::cli::programs::operands::Operands;
+use crate::cli::programs::options::RunArgs;
 
 /// Run a tensor program
 #[derive(clap::Args)]
@@ -24,7 +24,7 @@ pub struct Arguments {
     #[arg(short, long = "output", value_name = "NAME[=FILE]", value_parser = wanted)]
     outputs: Vec<(String, Option<PathBuf>)>,
     #[command(flatten)]
-    running: Running,
+    running: RunArgs,
 }
 
 fn wanted(text: &str) -> Result<(String, Option<PathBuf>), &'static str> {

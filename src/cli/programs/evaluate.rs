@@ -1,69 +1,23 @@
-//! What `eval` and `contract` share: reading the operands, running the program, and writing its results.
+//! Reads the operands, runs the program and writes its results in one process, or hands all that to `ranks`.
 
-use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Instant;
 
 use goalc::Result;
-use goalc::tensor::{Entries, FileFormat, Inputs, Program, show_progress};
+use goalc::tensor::{Entries, FileFormat, Inputs, show_progress};
 
-use super::ranks::Spreading;
+use super::options::{ProgramFor, RunArgs};
 use super::report::Report;
 use crate::cli::args::kind::Kind;
 use crate::cli::args::paths::{Paths, of_bindings};
-use crate::cli::args::planning::Planning;
 use crate::cli::args::reading::Reading;
 use crate::cli::process::output::Output;
-
-/// Makes the program for inputs with these numbers of modes, on which an einsum's `...` depends.
-pub type ProgramFor<'a> = &'a (dyn Fn(&[usize]) -> Result<Program> + Sync);
-
-#[derive(clap::Args)]
-pub struct Running {
-    /// Show the steps on standard error, with estimated and actual sizes
-    #[arg(long)]
-    pub explain: bool,
-    /// Run the kept plan this many more times, and report their median time
-    #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true, value_parser = runs())]
-    pub repeat: usize,
-    #[command(flatten)]
-    pub reading: Reading,
-    #[command(flatten)]
-    pub planning: Planning,
-    /// Follow a saved plan: a program's, or a network's path and slicing
-    #[arg(long, value_name = "PLAN.json")]
-    pub plan: Option<PathBuf>,
-    /// Save the plan
-    #[arg(long, value_name = "PLAN.json")]
-    pub save_plan: Option<PathBuf>,
-    /// Choose the order of modes by timing, with this many runs of each
-    #[arg(long, value_name = "RUNS", num_args = 0..=1, require_equals = true, default_missing_value = "3")]
-    #[arg(value_parser = runs())]
-    pub autotune: Option<usize>,
-    /// Run only these slices of the plan, such as 0..8,12; the results of all slices add up to the whole
-    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = slice_range)]
-    pub slices: Vec<Range<u64>>,
-    #[command(flatten)]
-    pub spreading: Spreading,
-}
-
-fn runs() -> clap::builder::RangedU64ValueParser<usize> {
-    (0..=10_000_000).into()
-}
-
-fn slice_range(text: &str) -> Result<Range<u64>, &'static str> {
-    let number = |text: &str| text.trim().parse::<u64>().map_err(|_| "expected numbers and ranges, such as 0..8,12");
-    match text.split_once("..") {
-        Some((start, end)) => Ok(number(start)?..number(end)?),
-        None => number(text).map(|slice| slice..slice.saturating_add(1)),
-    }
-}
 
 pub fn read_all(files: Vec<(String, PathBuf)>, reading: &Reading) -> Result<Vec<(String, Entries)>> {
     files.into_iter().map(|(name, path)| Ok((name, reading.read(&path)?))).collect()
 }
 
-impl Running {
+impl RunArgs {
     /// Runs a program on the named files, and writes some of its outputs.
     pub fn run(
         &self,
@@ -72,13 +26,13 @@ impl Running {
         written: &[(String, PathBuf)],
         output: Output,
     ) -> Result<()> {
-        let paths = Paths::default().reads(of_bindings(&files)).reads(&self.plan).reads(&self.spreading.machine);
+        let paths = Paths::default().reads(of_bindings(&files)).reads(&self.plan).reads(&self.rank_args.machine);
         paths.writes(of_bindings(written)).writes(&self.save_plan).ensure_separate()?;
         self.planning.device.ensure_usable()?;
         written.iter().try_for_each(|(_, path)| FileFormat::of(path).map(drop))?;
         files.iter().try_for_each(|(_, path)| Kind::Tensor.expect(path))?;
-        let options = self.spreading.options()?;
-        if self.spreading.is_wanted() {
+        let options = self.rank_args.options()?;
+        if self.rank_args.is_wanted() {
             return self.run_on_ranks(program_for, &files, written, &options, output);
         }
         self.planning.start_threads()?;

@@ -2,5 +2,6 @@
 
 pub mod evaluate;
 pub mod operands;
+pub mod options;
 pub mod ranks;
 pub mod report;

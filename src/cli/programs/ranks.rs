@@ -5,60 +5,14 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::time::Instant;
 
-use goalc::model::Machine;
 use goalc::runtime::{Communicator, Options};
 use goalc::tensor::{Ranks, show_progress};
 use goalc::{Error, ErrorKind, Result};
 
-use super::evaluate::{ProgramFor, Running};
+use super::options::{ProgramFor, RunArgs};
 use super::report::Report;
-use crate::cli::args::values;
 use crate::cli::process::output::Output;
 use crate::cli::process::{job, launcher};
-
-#[derive(clap::Args)]
-#[command(next_help_heading = "Ranks")]
-pub struct Spreading {
-    /// Run on this many ranks, as threads [default: the processes of mpirun or srun, or one]
-    #[arg(long, value_name = "N", value_parser = values::at_least_one)]
-    ranks: Option<NonZeroUsize>,
-    /// Run schedules as they are generated, without the optimiser
-    #[arg(long)]
-    no_optimize: bool,
-    /// Write each schedule into this folder, as GOAL
-    #[arg(long, value_name = "DIR")]
-    emit_goal: Option<PathBuf>,
-    /// Instead, write the schedules of each product for this many ranks, for `goalc simulate`
-    #[arg(long, value_name = "N", requires = "emit_goal", value_parser = clap::value_parser!(u32).range(1..=1 << 16))]
-    plan_ranks: Option<u32>,
-    /// A machine file, as `goalc calibrate` writes it
-    #[arg(long, value_name = "FILE")]
-    pub machine: Option<PathBuf>,
-    #[command(flatten)]
-    timeout: job::TimeoutArgs,
-}
-
-impl Spreading {
-    pub fn is_wanted(&self) -> bool {
-        self.ranks.is_some_and(|ranks| ranks.get() > 1) || self.emit_goal.is_some() || launcher::rank().is_some()
-    }
-
-    pub fn options(&self) -> Result<Options> {
-        let machine = self.machine.as_ref().map(Machine::open).transpose()?;
-        let mut options = self.timeout.options();
-        options.machine = machine;
-        Ok(options)
-    }
-
-    fn ranks_of(&self, world: &Communicator) -> Ranks {
-        let ranks = Ranks::new(world).optimize(!self.no_optimize);
-        match (&self.emit_goal, self.plan_ranks) {
-            (Some(folder), Some(planned)) => ranks.emit_goal_for(folder, planned as usize),
-            (Some(folder), None) => ranks.emit_goal(folder),
-            (None, _) => ranks,
-        }
-    }
-}
 
 /// Gives this rank a pool of its own, by default with its share of the host's cores.
 fn start_threads(world: &Communicator, wanted: Option<NonZeroUsize>) -> Result<rayon::ThreadPool> {
@@ -73,7 +27,7 @@ fn start_threads(world: &Communicator, wanted: Option<NonZeroUsize>) -> Result<r
         .map_err(|cause| Error::new(ErrorKind::Failed, format!("cannot start threads: {cause}")))
 }
 
-impl Running {
+impl RunArgs {
     pub fn run_on_ranks(
         &self,
         program_for: ProgramFor,
@@ -91,7 +45,7 @@ impl Running {
         show_progress(launcher::rank() == Some(0));
         let limit = OnceLock::new();
         job::on_ranks(
-            self.spreading.ranks.map(NonZeroUsize::get),
+            self.rank_args.ranks.map(NonZeroUsize::get),
             || Ok(1),
             options,
             |world| {
@@ -111,7 +65,7 @@ impl Running {
         files: &[(String, PathBuf)],
         written: &[(String, PathBuf)],
     ) -> Result<Report> {
-        let (mut ranks, engine, start) = (self.spreading.ranks_of(world), self.planning.engine(), Instant::now());
+        let (mut ranks, engine, start) = (self.rank_args.ranks_of(world), self.planning.engine(), Instant::now());
         let read = |(name, path): &(String, PathBuf)| {
             Ok((name.clone(), ranks.read_share(path, &self.reading.options(path)?)?))
         };
