@@ -12,12 +12,13 @@ use std::time::Duration;
 use goalc_base::{Error, Result};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-const BETWEEN_QUESTIONS: Duration = Duration::from_millis(50);
+/// How often the calling thread asks whether to interrupt: too quick for a person to notice.
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// How long interrupted work has to free its memory and files. After that it is left to end by itself.
 const GRACE: Duration = Duration::from_millis(500);
 /// More than any host has cores. Starting far more takes minutes.
 pub const MOST_THREADS: usize = 4096;
-/// As much as a main thread usually has.
+/// The stack of a worker, as large as a main thread's usually is.
 const STACK_BYTES: usize = 8 << 20;
 
 thread_local! {
@@ -75,7 +76,7 @@ impl Workers {
         let (sender, receiver) = mpsc::channel();
         pool.spawn(move || drop(sender.send(catch_unwind(AssertUnwindSafe(work)))));
         loop {
-            if let Ok(outcome) = receiver.recv_timeout(BETWEEN_QUESTIONS) {
+            if let Ok(outcome) = receiver.recv_timeout(POLL_INTERVAL) {
                 self.started = Some((pool, stop));
                 return outcome.unwrap_or_else(|panic| resume_unwind(panic));
             } else if is_interrupted() {

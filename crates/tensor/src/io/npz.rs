@@ -11,7 +11,7 @@ use zip::{CompressionMethod, ZipArchive, ZipWriter};
 use super::pieces::Nonzeros;
 use super::source::{DEFLATE_RATIO, ensure_within};
 use super::{Fault, Reading, npy};
-use crate::storage::assembly::entries::narrowed;
+use crate::storage::assembly::validate::narrowed;
 use crate::storage::element::{Scalar, Values, with_type};
 use crate::storage::forms::coordinates::Coordinates;
 use crate::storage::forms::dense::volume;
@@ -93,7 +93,7 @@ impl Archive {
         {
             return Err(Fault::whole("`indptr` does not rise from 0 to the length of `indices`"));
         }
-        Ok([memory::collected(groups::owners(&starts)?.into_iter().map(i64::from))?, minor])
+        Ok([memory::collected(groups::range_of_each(&starts)?.into_iter().map(i64::from))?, minor])
     }
 
     /// The indices of pydata/sparse's GCXS: a CSR matrix whose rows number the positions in the compressed modes, and

@@ -1,4 +1,5 @@
-//! One row of a sparse product, summed in an array or a hash table. Either adds a result's terms in the same order.
+//! The accumulators of Gustavson's algorithm: one row of a sparse product is summed in a dense array or in a hash
+//! table. Both add a result's terms in the same order, so the choice changes no bit.
 
 use std::ops::Range;
 
@@ -10,12 +11,14 @@ use crate::storage::element::Scalar;
 use crate::storage::forms::coordinates::is_negligible;
 use crate::storage::summation::RUN;
 
-/// An array of sums up to this size is faster than hashing, since it needs no branches.
+/// An array of sums up to this many bytes stays in the cache, and is then faster than hashing, which needs branches.
 const LARGEST_CACHED_ARRAY: usize = 4 << 20;
 
+/// One thread's accumulators, which grow when they are first used.
 pub struct Accumulators<T> {
     /// A sum for each column, all zero between rows.
     sums: Vec<T>,
+    /// The columns that the current row has added to.
     touched: Vec<u32>,
     /// For each slot, one more than its column's place in the row; all zero between rows.
     table: Vec<u32>,
@@ -48,7 +51,7 @@ impl<T: Scalar> Accumulators<T> {
         if work >= width { self.scanned(product, row, piece) } else { self.listed(product, row, work, piece) }
     }
 
-    /// For rows that fill much of the array, which is then read through.
+    /// For rows with as many products as columns: sums into the array, and then scans all of it.
     fn scanned(&mut self, product: &Product<T>, row: usize, piece: &mut Piece<T>) {
         let sums = &mut self.sums[..];
         in_runs(product, row, sums, &mut self.carries, |entries, sums| Self::add_terms(product, entries, sums));
@@ -72,7 +75,8 @@ impl<T: Scalar> Accumulators<T> {
         });
     }
 
-    /// Lists each column whose sum was zero when a term came. One listed twice is zero again at its second turn.
+    /// For sparser rows: sums into the array, and lists a column whenever a term finds its sum zero. After cancellation
+    /// a column may be listed twice, but its sum is taken and zeroed the first time, so the second is dropped.
     fn listed(&mut self, product: &Product<T>, row: usize, work: usize, piece: &mut Piece<T>) {
         if self.touched.len() < work {
             self.touched.resize(work, 0);
@@ -97,6 +101,7 @@ impl<T: Scalar> Accumulators<T> {
         });
     }
 
+    /// For sparse rows of a wide result: Fibonacci hashing with linear probing, in a table at most a quarter full.
     fn hashed(&mut self, product: &Product<T>, row: usize, most: usize, piece: &mut Piece<T>) {
         let bits = (4 * most).next_power_of_two().ilog2().max(6);
         self.table.resize(self.table.len().max(1 << bits), 0);
@@ -129,7 +134,7 @@ impl<T: Scalar> Accumulators<T> {
     }
 }
 
-/// Has `add` add a row's entries into an array of sums: all at once or, if sums may be long, a run at a time.
+/// Calls `add` on a row's entries: all at once or, if sums may be long, [`RUN`] at a time with a carry after each.
 #[inline(always)]
 fn in_runs<T: Scalar>(
     product: &Product<T>,

@@ -17,7 +17,7 @@ pub struct Carries<T> {
     levels: Vec<Vec<T>>,
 }
 
-/// Running sums, `LANES` to a column, and where a column's lie if it has any.
+/// Running sums, `LANES` for each column. `place_of` says where a column's sums are, if it has any.
 pub struct Sums<'a, T, P, const LANES: usize> {
     pub values: &'a mut [[T; LANES]],
     pub place_of: P,
@@ -73,8 +73,9 @@ fn at_least<T: Scalar, const LANES: usize>(level: &mut Vec<T>, len: usize) -> &m
     &mut level.as_chunks_mut().0[..len]
 }
 
-/// Adds `from` to `to` and zeroes it, at least in the long columns that these inner indices reach. It takes the cheapest
-/// of three ways, and for more inner indices never one that moves fewer columns.
+/// Adds `from` to `to` and zeroes it, at least in the long columns that these inner indices reach. It moves the
+/// cheapest of three sets: the long columns reached, all long columns, or all columns. More inner indices never choose
+/// a smaller set, so a later move always covers an earlier one.
 fn move_long_sums<T: Scalar, const LANES: usize>(
     product: &Product<T>,
     inners: &[u32],

@@ -1,4 +1,7 @@
-//! Pairwise contraction: brings any einsum of two tensors to a standard form, and picks its kernel.
+//! The contraction of two tensors: brings any einsum to a standard form, and picks its kernel.
+//!
+//! Diagonals are taken, and each operand is summed over the labels that it alone has. What remains is a batch of matrix
+//! products. Each operand is then made dense or sparse by estimated time, and the pair of forms decides the kernel.
 
 use goalc_base::Result;
 
@@ -21,7 +24,7 @@ mod cost {
 const LEAST_DENSITY: f64 = 0.04;
 /// A dense operand is not searched for its nonzeros unless each element takes part in this many multiply-adds.
 const LEAST_REUSE: f64 = 16.0;
-/// Nor if a sample of its elements has this share of them.
+/// Nor is it searched if this share of a sample of its elements is nonzero.
 const SURELY_DENSE: f64 = 0.7;
 /// Before sparse operands get a dense result of this many times their entries, a sample must show that it pays.
 const SAMPLED_FROM_GROWTH: f64 = 8.0;
@@ -108,7 +111,8 @@ impl Context {
     }
 }
 
-/// The time to convert two operands from the forms they have to those wanted, and multiply them, if entries lie evenly.
+/// The time to convert two operands from the forms that they have (`is_dense`) to those wanted (`dense`), and to
+/// multiply them, if their entries are spread evenly.
 fn estimated_time([batch, m, n, k]: [f64; 4], densities: [f64; 2], is_dense: [bool; 2], dense: [bool; 2]) -> f64 {
     let elements = [batch * m * k, batch * n * k];
     let reading = (0..2).map(|side| {

@@ -1,7 +1,9 @@
-//! One sparse operand times any number of dense ones, in one pass over its entries.
+//! One sparse operand times any number of dense ones, the factors, in one pass over its entries. This covers sparse
+//! times dense (SpMM), MTTKRP, TTM, SDDMM and masking.
 //!
-//! This is sparse times dense, MTTKRP, TTM, SDDMM and masking. Entries are grouped by the result's sparse indices. The
-//! labels that only the dense factors have are looped over for each entry, one run of them in vectors.
+//! Entries are grouped by the sparse indices that the result keeps. Each group adds to one fibre of the result: a dense
+//! block over the kept labels that only the factors have. For each entry, the factors' own labels are looped over. The
+//! innermost of them form the vector, a contiguous run that the loops of `vectors` handle.
 
 use std::ops::Range;
 
@@ -22,7 +24,7 @@ use crate::storage::simd;
 use crate::storage::summation::{Compensated, FAN_IN, RUN, add_pairwise, partial_arrays};
 use crate::workers;
 
-/// The entries whose offsets into the factors are computed at a time.
+/// The entries whose offsets into the factors are computed at a time, so that those stay in the first-level cache.
 const BATCH: usize = 1024;
 /// The most entries from one cut between tasks to the next, before the cuts move to the starts of groups.
 const LONGEST_STEP: usize = 2 * BATCH;
@@ -78,11 +80,12 @@ struct Nest {
     labels: Vec<Label>,
     extents: Vec<u64>,
     vector_labels: usize,
-    /// Whether the vectors are summed over.
-    dots: bool,
+    /// Whether the vector is summed over, as in SDDMM, and not kept, as in SpMM.
+    sums_vector: bool,
 }
 
 impl Nest {
+    /// Labels that have the same role in all operands can form a vector. The set that fills registers best is chosen.
     fn new(sparse: &Operand, factors: &[Operand], out: &[Label]) -> Self {
         let mut by_size: Vec<&Operand> = factors.iter().collect();
         by_size.sort_by(|a, b| b.volume().total_cmp(&a.volume()));
@@ -106,11 +109,12 @@ impl Nest {
             kept: labels.iter().copied().filter(|label| out.contains(label)).collect(),
             extents: extents(&labels),
             vector_labels: vector.len(),
-            dots: vector.first().is_none_or(|label| !out.contains(label)),
+            sums_vector: vector.first().is_none_or(|label| !out.contains(label)),
             labels,
         }
     }
 
+    /// The number of labels outside the vector.
     fn outer(&self) -> usize {
         self.labels.len() - self.vector_labels
     }
@@ -154,7 +158,7 @@ pub fn multiply(cx: &Context, sparse: &Operand, factors: &[Operand], out: &[Labe
         grouped.as_ref().map_or_else(|| sparse.tensor.coordinates(), |grouped| Ok(grouped.entries.clone()))?;
     let groups = grouped.as_ref().map_or(entries.len(), |grouped| grouped.starts.len() - 1);
     let row_strides = is_dense(groups as f64).then(|| strides_for(&row_shape, &row_major(row_shape.len())));
-    let pass = Pass {
+    let product = FusedProduct {
         nest: &nest,
         sparse,
         factors: &factors,
@@ -169,13 +173,13 @@ pub fn multiply(cx: &Context, sparse: &Operand, factors: &[Operand], out: &[Labe
         finite: factors.iter().chain([sparse]).all(|operand| operand.tensor.is_finite()),
     };
 
-    let (dtype, is_whole) = (sparse.tensor.dtype(), pass.row_strides.is_some());
+    let (dtype, is_whole) = (sparse.tensor.dtype(), product.row_strides.is_some());
     let len = if is_whole { volume(&shape) } else { groups as f64 * volume(&fibre) };
     let (what, indexed) = if is_whole { ("a dense tensor", &[][..]) } else { ("a sparse result", &shape[..]) };
     memory::ensure_room(what, len * entry_bytes(indexed, dtype) as f64, cx.limit)?;
-    let values = with_type!(dtype, T => T::wrap(pass.run(len as usize)?));
+    let values = with_type!(dtype, T => T::wrap(product.run(len as usize)?));
     cx.count((entries.len() as f64 * volume(&nest.extents)) as u64 * factors.len() as u64);
-    let tensor = match (&pass.row_strides, &grouped) {
+    let tensor = match (&product.row_strides, &grouped) {
         (Some(_), _) => Tensor::packed(shape, &row_major(labels.len()), values),
         (None, None) if fibre.is_empty() => Tensor::sparse(shape, entries.with_values(values)),
         (None, _) => {
@@ -190,7 +194,7 @@ pub fn multiply(cx: &Context, sparse: &Operand, factors: &[Operand], out: &[Labe
     Ok(Operand { tensor, labels })
 }
 
-/// The coordinates of a dense fibre under each of some heads.
+/// The indices of a sparse result that has a whole dense fibre for each group. `heads` are the groups' indices.
 fn fibre_indices(heads: &[&Indices], groups: usize, fibre: &[u64]) -> Result<Vec<Indices>> {
     let len = volume(fibre) as usize;
     let repeated = heads.iter().map(|heads| heads.repeated(len, 1));
@@ -203,7 +207,8 @@ fn fibre_indices(heads: &[&Indices], groups: usize, fibre: &[u64]) -> Result<Vec
     repeated.chain(digits).collect()
 }
 
-struct Pass<'a> {
+/// One product, ready to run.
+struct FusedProduct<'a> {
     nest: &'a Nest,
     sparse: &'a Operand,
     factors: &'a [Operand],
@@ -215,11 +220,12 @@ struct Pass<'a> {
     row_modes: Vec<usize>,
     /// Where the result is dense, its strides in fibres. Otherwise the groups' fibres lie end to end.
     row_strides: Option<Vec<usize>>,
+    /// The shape of the dense block that each group adds to.
     fibre: &'a [u64],
     /// The loops outside the vectors.
     kept_loops: Loops,
     summed_loops: Loops,
-    /// Whether all operands are.
+    /// Whether no operand has an infinity or NaN.
     finite: bool,
 }
 
@@ -228,13 +234,14 @@ struct Pass<'a> {
 struct Part {
     /// The fibre of the result at which the part starts.
     first_row: u64,
-    /// Whether to add entry by entry, instead of summing each group in registers.
-    streams: bool,
+    /// Whether to add each entry straight into the result, instead of summing each group in registers.
+    adds_directly: bool,
     /// Whether a group has more than [`RUN`] entries.
     has_long_groups: bool,
 }
 
-impl Pass<'_> {
+impl FusedProduct<'_> {
+    /// The first entry of a group.
     fn start(&self, group: usize) -> usize {
         self.grouped.map_or(group, |grouped| grouped.starts[group] as usize)
     }
@@ -293,7 +300,7 @@ impl Pass<'_> {
             let (mut row, fibre_len) = ([0], volume(self.fibre) as usize);
             self.rows(groups.start, &mut row);
             let fibre = &mut out[(row[0] - first_row) as usize * fibre_len..][..fibre_len];
-            let part = Part { first_row: row[0], streams: false, has_long_groups: true };
+            let part = Part { first_row: row[0], adds_directly: false, has_long_groups: true };
             add_pairwise(fibre, entries, FAN_IN * RUN, &mut |entries, fibre| {
                 self.add_entries(entries, part, data, &mut scratch, fibre);
             });
@@ -305,8 +312,14 @@ impl Pass<'_> {
             starts.iter().zip(&starts[1..]).fold(0, |longest, (start, end)| longest.max(end - start)) as usize
         });
         let has_short_sums = longest * self.summed_loops.points().min(FAN_IN) <= RUN;
-        let streams = has_short_sums && self.streams(entries.len(), groups.len());
-        self.add_entries(entries, Part { first_row, streams, has_long_groups: longest > RUN }, data, &mut scratch, out);
+        let adds_directly = has_short_sums && self.adds_directly(entries.len(), groups.len());
+        self.add_entries(
+            entries,
+            Part { first_row, adds_directly, has_long_groups: longest > RUN },
+            data,
+            &mut scratch,
+            out,
+        );
     }
 
     fn add_entries<T: Scalar>(
@@ -325,8 +338,8 @@ impl Pass<'_> {
         });
     }
 
-    /// Computes again, term by term, each result that is not finite. The vector loops let zeros meet infinities, and
-    /// take factors out of sums, but whatever that changes they leave infinite or NaN.
+    /// Recomputes, term by term, each result that is not finite. The vector loops multiply zeros by infinities, and
+    /// take factors out of sums. Any result that this changes comes out infinite or NaN, so the finite ones are right.
     #[cold]
     fn redo_nonfinite<T: Scalar>(&self, groups: Range<usize>, first_row: u64, data: &[&[T]], out: &mut [T]) {
         if out.iter().fold(true, |all, value| all & value.finite()) {
@@ -382,11 +395,13 @@ impl Pass<'_> {
     }
 
     /// Whether to add entry by entry into the result, because the groups are too short to sum in registers.
-    fn streams(&self, entries: usize, groups: usize) -> bool {
+    fn adds_directly(&self, entries: usize, groups: usize) -> bool {
         let vector = &self.nest.labels[self.nest.outer()..];
         let holders = self.factors.iter().filter(|factor| vector.iter().any(|&label| factor.has(label))).count();
         let len = volume(&self.nest.extents[self.nest.outer()..]) as usize;
-        !self.nest.dots && self.row_strides.is_some() && vectors::has_short_segments(entries, groups, holders, len)
+        !self.nest.sums_vector
+            && self.row_strides.is_some()
+            && vectors::has_short_segments(entries, groups, holders, len)
     }
 
     /// Where the fibre of each entry starts in a dense result, counted from the fibre `first_row`.
@@ -438,7 +453,7 @@ impl Pass<'_> {
         &self,
         entries: Range<usize>,
         summed_points: Range<usize>,
-        part @ Part { first_row, streams, .. }: Part,
+        part @ Part { first_row, adds_directly, .. }: Part,
         data: &[&[T]],
         scratch: &mut Scratch<T>,
         out: &mut [T],
@@ -446,14 +461,14 @@ impl Pass<'_> {
         let Scratch { rows, segments, offsets, weights } = scratch;
         let nest = self.nest;
         let has_own_results = self.grouped.is_none() && nest.kept.is_empty() && nest.outer() == 0;
-        match streams {
+        match adds_directly {
             true => self.places(entries.clone(), first_row, rows),
             false if has_own_results => {}
             false => self.segments(entries.clone(), part, rows, segments),
         }
         self.offsets(entries.clone(), offsets);
 
-        // The next batch's indices arrive while this one computes.
+        // The next batch's indices are prefetched while this one computes.
         let is_needed = |label: &Label| self.factors.iter().any(|factor| factor.has(*label));
         for (indices, _) in self.entries.indices.iter().zip(&self.sparse.labels).filter(|(_, label)| is_needed(label)) {
             let next = entries.end * indices.width()..(entries.end + BATCH) * indices.width();
@@ -466,8 +481,9 @@ impl Pass<'_> {
         let factor = |number: usize, start: usize| {
             Factor::new(&data[number][start..], &offsets[number * entries.len()..], entries.len())
         };
+        // Two factors that each give the fibre one mode, as in TTMc, have a loop of their own for the outer product.
         if let (true, &[label], [a, b]) =
-            (streams && outer.len() + vector.len() == nest.kept.len(), outer, self.factors)
+            (adds_directly && outer.len() + vector.len() == nest.kept.len(), outer, self.factors)
             && a.has(label) != b.has(label)
             && a.has(label) != a.has(vector[0])
             && b.has(label) != b.has(vector[0])
@@ -483,10 +499,11 @@ impl Pass<'_> {
                 segments.iter_mut().for_each(|segment| segment.adds = true);
             }
             // The result's fibre has the kept loops first, and then the vector if that is kept.
-            let out_start = if nest.dots { kept_point } else { kept_point * len };
+            let out_start = if nest.sums_vector { kept_point } else { kept_point * len };
             let starts = self.factor_starts([(&self.kept_loops, kept_point), (&self.summed_loops, summed_point)]);
             let (products, places);
             let mut vectors: SmallVec<[Factor<T>; 4]> = SmallVec::new();
+            // Factors without the vector's labels give one number for each entry, which goes into its weight.
             weights.clear();
             for (number, &start) in starts.iter().enumerate() {
                 let factor @ Factor { data, offsets, .. } = factor(number, start);
@@ -508,13 +525,13 @@ impl Pass<'_> {
                 vectors.push(Factor::new(&products, &places, entries.len()));
             }
             let (out, given) = (&mut out[out_start..], if weights.is_empty() { values } else { &*weights });
-            if streams {
+            if adds_directly {
                 vectors::add_each(out, rows, given, &vectors, len);
             } else if has_own_results {
                 let terms = &mut out[entries.start - first_row as usize..][..entries.len()];
                 terms.copy_from_slice(given);
                 vectors::scale_by_dots(terms, &vectors, len);
-            } else if nest.dots {
+            } else if nest.sums_vector {
                 let mut terms = given.to_vec();
                 vectors::scale_by_dots(&mut terms, &vectors, len);
                 vectors::sums(out, segments, &terms);
@@ -525,6 +542,7 @@ impl Pass<'_> {
     }
 }
 
+/// A task's buffers, which serve one batch after another.
 struct Scratch<T> {
     rows: Vec<u64>,
     segments: Vec<Segment>,

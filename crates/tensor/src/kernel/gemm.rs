@@ -1,4 +1,7 @@
-//! Dense times dense, as matrix products on the operands' own strides wherever those allow it.
+//! Dense times dense, as loops over matrix products.
+//!
+//! Labels that act as one stride become a dimension of the matrices, and the others are looped over, so usually nothing
+//! is copied. An operand is transposed first only if its matrices would be short or not contiguous.
 
 use goalc_base::{Error, Result};
 use rayon::prelude::*;
@@ -13,14 +16,16 @@ use crate::storage::memory;
 use crate::storage::strided::{Axis, offsets_of};
 use crate::storage::summation::{add_pairwise, partial_arrays};
 
-/// A side of this length makes a product efficient, so the rest of that side can be an outer loop instead of a copy.
+/// A dimension of this length makes GEMM efficient, so its other labels can be an outer loop instead of forcing a copy.
 const LONG_ENOUGH: usize = 48;
-/// With a side no longer than this, a product takes little more time than reading its operands.
+/// If the result has no more rows or columns than this, a product takes little more time than reading its operands.
 const THIN: usize = 32;
 
-/// One side of the matrices: labels that act as a single stride, and the others of their role, which are looped over.
-struct Side {
+/// One dimension of the matrices (rows, columns or terms).
+struct Dimension {
+    /// The labels that act as the single stride of `axis`.
     fused: Vec<Label>,
+    /// The other labels of this role, which are looped over.
     looped: Vec<Label>,
     axis: Axis,
 }
@@ -29,7 +34,7 @@ fn axis_of(a: &Operand, b: &Operand, label: Label) -> Axis {
     Axis { len: extent_in(&[a, b], label) as usize, strides: [0, a.stride(label), b.stride(label)] }
 }
 
-impl Side {
+impl Dimension {
     fn new(a: &Operand, b: &Operand, labels: &[Label]) -> Self {
         let mut runs: Vec<(Vec<Label>, Axis)> = Vec::new();
         for (label, axis) in labels.iter().map(|&label| (label, axis_of(a, b, label))).filter(|(_, axis)| axis.len > 1)
@@ -47,16 +52,18 @@ impl Side {
         Self { looped: labels.iter().copied().filter(|label| !fused.contains(label)).collect(), fused, axis }
     }
 
+    /// Whether the dimension is too short for GEMM, and packing the operands would lengthen it.
     fn is_cut_short(&self, a: &Operand, b: &Operand) -> bool {
         self.axis.len < LONG_ENOUGH && self.looped.iter().any(|&label| extent_in(&[a, b], label) > 1)
     }
 }
 
-/// Repacks whichever operands would make for short or scattered matrices.
+/// Repacks whichever operands would make for short or strided matrices.
 fn arrange(cx: &Context, mut a: Operand, mut b: Operand, roles: &mut Roles) -> Result<(Operand, Operand)> {
     let suits = |x: &Operand, free: &[Label], summed: &[Label]| {
-        let sides = [Side::new(x, x, free), Side::new(x, x, summed)];
-        sides.iter().all(|side| !side.is_cut_short(x, x)) && sides.iter().any(|side| side.axis.strides[1] == 1)
+        let dimensions = [Dimension::new(x, x, free), Dimension::new(x, x, summed)];
+        dimensions.iter().all(|dimension| !dimension.is_cut_short(x, x))
+            && dimensions.iter().any(|dimension| dimension.axis.strides[1] == 1)
     };
     if b.volume() > a.volume() {
         roles.summed = b.labels_where(|label| roles.summed.contains(&label));
@@ -68,7 +75,7 @@ fn arrange(cx: &Context, mut a: Operand, mut b: Operand, roles: &mut Roles) -> R
     if !suits(&b, &roles.right, &roles.summed) {
         b = pack(&b, &roles.right)?;
     }
-    if Side::new(&a, &b, &roles.summed).is_cut_short(&a, &b) {
+    if Dimension::new(&a, &b, &roles.summed).is_cut_short(&a, &b) {
         (a, b) = (pack(&a, &roles.left)?, pack(&b, &roles.right)?);
     }
     Ok((a, b))
@@ -78,7 +85,8 @@ fn arrange(cx: &Context, mut a: Operand, mut b: Operand, roles: &mut Roles) -> R
 pub fn multiply(cx: &Context, a: &Operand, b: &Operand, out: &[Label]) -> Result<Operand> {
     let mut roles = Roles::new(a, b, out);
     let (a, b) = arrange(cx, a.clone(), b.clone(), &mut roles)?;
-    let [rows, columns, terms] = [&roles.left, &roles.right, &roles.summed].map(|labels| Side::new(&a, &b, labels));
+    let [rows, columns, terms] =
+        [&roles.left, &roles.right, &roles.summed].map(|labels| Dimension::new(&a, &b, labels));
     let outer = [&roles.batch[..], &rows.looped, &columns.looped].concat();
     let labels = [&outer[..], &rows.fused, &columns.fused].concat();
     let shape: Vec<u64> = labels.iter().map(|&label| extent_in(&[&a, &b], label)).collect();
@@ -114,8 +122,8 @@ pub fn multiply(cx: &Context, a: &Operand, b: &Operand, out: &[Label]) -> Result
             }
             Ok::<_, Error>(())
         };
-        // A value that is not finite shows in the result. Where that is much smaller than the operands and a second
-        // product would cost about as much as searching them, it is the cheaper place to look.
+        // An infinity or NaN in an operand shows in the result. If the result is much smaller than the operands, and a
+        // second product costs about as much as scanning them, the plain product goes first and its result is scanned.
         let is_thin = 4.0 * (values.len() as f64) < a.volume() + b.volume() && m.min(n) <= THIN;
         if is_thin {
             all(&mut values, [true; 2])?;

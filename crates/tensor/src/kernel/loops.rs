@@ -51,6 +51,7 @@ pub fn multiply(cx: &Context, a: &Operand, b: &Operand, out: &[Label]) -> Result
     })
 }
 
+/// Runs `row` over the loops of `nest`, the outermost first, into a new tensor with the labels `kept`.
 fn run<T: Scalar>(
     cx: &Context,
     operands: [&Operand; 2],
@@ -99,7 +100,7 @@ fn in_runs<T: Scalar>(x: &[T], y: &[T], axis: Axis, sum: impl Fn(&[T], &[T], Axi
     total.sum
 }
 
-/// A zero that met an infinity would leave NaN, so the plain sum is right if it is finite.
+/// A dot product in which zero annihilates. Zero times an infinity would leave NaN, so a finite plain sum is right.
 #[inline(always)]
 fn annihilating_dot<T: Scalar>(x: &[T], y: &[T], axis: Axis) -> T {
     let plain = dot(x, y, axis, T::times);

@@ -1,4 +1,7 @@
-//! The product of two strided matrices, by the `gemm` crate, with short running sums and with zero annihilating.
+//! The product of two strided matrices, by the `gemm` crate.
+//!
+//! Two things are added to it. A long sum is cut into blocks that are added pairwise, for accuracy. And infinities and
+//! NaN are multiplied apart from the finite elements, so that a zero annihilates them.
 
 #![allow(unsafe_code)]
 
@@ -61,7 +64,7 @@ impl<'a, T: Scalar> Matrix<'a, T> {
         if places.is_empty() {
             return self;
         }
-        // The copy is made along the grain of the original.
+        // The copy keeps the original's layout, so that both are accessed contiguously.
         let by_rows = self.strides[0] >= self.strides[1];
         let (source, lines, len) = if by_rows { (self, rows, columns) } else { (self.transposed(), columns, rows) };
         array.clear();

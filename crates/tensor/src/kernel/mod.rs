@@ -1,4 +1,14 @@
-//! Arithmetic on tensors within one process. Every kernel gives the same bits on any number of threads.
+//! Arithmetic on tensors within one process. Every CPU kernel gives the same bits on any number of threads.
+//!
+//! The operations are methods of [`Context`]. `contract` estimates which form of the operands is fastest, and calls:
+//!
+//! - for two dense operands, `gemm` (on `matrix`), or `loops` where there is too little reuse;
+//! - for one sparse operand, `fused`, whose inner loops are in `vectors`;
+//! - for two, `sparse`. It makes matrices of them (`numbering`, `rows`), sums each row (`accumulate`, `tiles`,
+//!   `carry`), and collects the result (`output`).
+//!
+//! `elementwise`, `function` and `reduce` do the operations that are not products. In all kernels a zero, stored or
+//! not, annihilates an infinity or NaN, so that a result does not depend on the form of its operands.
 
 mod accumulate;
 mod carry;
@@ -71,7 +81,9 @@ pub enum Method {
 /// ```
 #[derive(Debug, Clone, Default)]
 pub struct Context {
+    /// Results of a smaller magnitude are dropped.
     least: f64,
+    /// The most bytes of a result, or of a copy of an operand.
     limit: Option<u64>,
     method: Method,
     multiply_adds: Arc<AtomicU64>,
@@ -111,7 +123,7 @@ impl Context {
         self.multiply_adds.fetch_add(multiply_adds, Ordering::Relaxed);
     }
 
-    /// For partial sums, of which nothing may be dropped.
+    /// The same context without a threshold for dropping, for partial sums.
     pub(crate) fn exact(&self) -> Self {
         self.clone().drop_below(0.0)
     }

@@ -1,4 +1,8 @@
-//! Numbers the coordinates that a tensor's entries have in some modes, which turns a tensor into a matrix.
+//! Matricisation: gives a number to each coordinate that a tensor's entries have in some modes, to serve as a row or
+//! column index.
+//!
+//! A small index space is simply flattened. In a large one, the coordinates that occur are sorted and counted, so the
+//! matrix is no larger than its entries need, however large the extents are.
 
 use std::borrow::Cow;
 use std::sync::atomic::{AtomicU8, Ordering};
@@ -11,15 +15,16 @@ use crate::storage::memory;
 use crate::storage::ordering::groups::{self, Groups};
 use crate::storage::ordering::keys::{Keys, Mode};
 
-/// Numbers that rise with the coordinates, and are at most a few times as many as the entries.
+/// A number for each entry. Numbers rise with the coordinates, and their range is at most a few times the entries.
 pub struct Numbering<'a> {
     /// The number of each entry.
     pub numbers: Vec<u32>,
-    pub legend: Legend<'a>,
+    pub decoder: Decoder<'a>,
 }
 
-/// The way back from numbers to coordinates.
-pub struct Legend<'a> {
+/// The inverse of a numbering: the coordinates that each number stands for.
+pub struct Decoder<'a> {
+    /// All numbers are below this.
     pub count: usize,
     /// For each mode, the index of each number. `None` where the index is the number.
     pub tables: Vec<Option<Cow<'a, Indices>>>,
@@ -50,22 +55,23 @@ impl<'a> Numbering<'a> {
         if !is_small(&shape, len) {
             let groups = Groups::of(&Keys::new(modes, len)?)?;
             let firsts = groups.firsts()?;
-            // Sorted entries that rarely share coordinates can be their own tables, under the position of the first.
+            // If the entries are sorted and nearly all distinct, a group's number is the position of its first entry.
+            // The index arrays then serve as the tables, without a copy.
             if groups.order.is_none() && 8 * groups.len() >= 7 * len {
                 let mut numbers = groups.numbers()?;
                 memory::for_chunks(&mut numbers, &|_, chunk| chunk.iter_mut().for_each(|n| *n = firsts[*n as usize]));
                 let tables = modes.iter().map(|&(indices, _)| Some(Cow::Borrowed(indices))).collect();
-                return Ok(Self { numbers, legend: Legend { count: len, tables } });
+                return Ok(Self { numbers, decoder: Decoder { count: len, tables } });
             }
             let tables = modes
                 .iter()
                 .map(|(indices, _)| indices.gathered(&firsts).map(|table| Some(Cow::Owned(table))))
                 .collect::<Result<_>>()?;
-            return Ok(Self { numbers: groups.numbers()?, legend: Legend { count: groups.len(), tables } });
+            return Ok(Self { numbers: groups.numbers()?, decoder: Decoder { count: groups.len(), tables } });
         }
         let (mut numbers, space) = (flattened(modes, len)?, volume(&shape) as usize);
         if modes.len() <= 1 {
-            return Ok(Self { numbers, legend: Legend { count: space, tables: vec![None; modes.len()] } });
+            return Ok(Self { numbers, decoder: Decoder { count: space, tables: vec![None; modes.len()] } });
         }
         // Tables are needed anyway, so unused coordinates may as well be left out of the accumulators.
         let claim = memory::claim_array::<AtomicU8>(space)?;
@@ -95,7 +101,7 @@ impl<'a> Numbering<'a> {
         };
         let tables =
             shape.iter().zip(strides_for(&shape, &row_major(shape.len()))).map(table).collect::<Result<_>>()?;
-        Ok(Self { numbers, legend: Legend { count: points.len(), tables } })
+        Ok(Self { numbers, decoder: Decoder { count: points.len(), tables } })
     }
 }
 
@@ -114,7 +120,7 @@ pub fn jointly(a: &[Mode], a_len: usize, b: &[Mode], b_len: usize) -> Result<(Ve
     Ok((numbers, of_b, groups.len()))
 }
 
-impl Legend<'_> {
+impl Decoder<'_> {
     /// Writes one mode's index of each number.
     pub fn write(&self, mode: usize, numbers: &[u32], out: IndicesMut) {
         each_width!(IndicesMut, out, out => match &self.tables[mode] {
@@ -133,7 +139,8 @@ impl Legend<'_> {
             let mut start = 0;
             for &(number, end) in runs {
                 let index = table.map_or(Index::narrowed(number.into()), |table| table[number as usize]);
-                // A short run is overwritten at a fixed length, which needs no branch on its own.
+                // A short run is written at a fixed length, so that no branch depends on its own. The next run
+                // overwrites the excess.
                 match out[start..].first_chunk_mut::<16>() {
                     Some(ahead) if end - start <= 16 => *ahead = [index; 16],
                     _ => out[start..end].fill(index),

@@ -143,7 +143,8 @@ impl Operand {
         })
     }
 
-    /// Sparse, and without stored zeros, which a plain product would let meet infinities and NaN.
+    /// The operand in sparse form and without stored zeros, which a plain product would turn into NaN where they meet
+    /// an infinity or NaN.
     pub fn without_zeros(&self) -> Result<Self> {
         Ok(self.with(Tensor::sparse(self.tensor.shape().to_vec(), self.tensor.coordinates()?.pruned(0.0)?)))
     }

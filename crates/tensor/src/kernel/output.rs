@@ -9,7 +9,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use goalc_base::Result;
 
-use super::numbering::Legend;
+use super::numbering::Decoder;
 use crate::storage::element::Scalar;
 use crate::storage::forms::coordinates::Coordinates;
 use crate::storage::forms::indices::{Indices, IndicesMut, each_width};
@@ -19,7 +19,7 @@ use crate::storage::memory::{self, HUGE_PAGE, Pages};
 /// Under a memory limit, a result gets huge pages only if the room is this many times what their rounding may waste.
 const ROOM_FOR_HUGE_PAGES: usize = 16;
 
-/// The entries of some consecutive rows.
+/// One task's part of the result: the entries of some consecutive rows.
 pub struct Piece<T> {
     /// Each row that has entries, and where they end.
     pub rows: Vec<(u32, usize)>,
@@ -93,7 +93,7 @@ impl<T: Scalar> Arrays<T> {
     }
 
     /// Once the pieces that wait for an earlier one take `most_waiting` bytes, the writer asks for a pause.
-    pub fn writer<'a>(&'a mut self, rows: &'a Legend, columns: &'a Legend, most_waiting: usize) -> Writer<'a, T> {
+    pub fn writer<'a>(&'a mut self, rows: &'a Decoder, columns: &'a Decoder, most_waiting: usize) -> Writer<'a, T> {
         let entry_bytes = size_of::<T>() + self.indices.iter().map(Indices::width).sum::<usize>();
         let bytes_ahead = if self.has_huge_pages { self.bytes_ahead_with_huge_pages() } else { 0 };
         let free = Part { indices: self.indices.iter_mut().map(Indices::as_mut).collect(), values: &mut self.values };
@@ -117,6 +117,7 @@ impl<T: Scalar> Arrays<T> {
     }
 }
 
+/// A range of the result's arrays.
 struct Part<'a, T> {
     indices: Vec<IndicesMut<'a>>,
     values: &'a mut [T],
@@ -144,8 +145,8 @@ struct Queue<'a, T> {
 }
 
 pub struct Writer<'a, T> {
-    rows: &'a Legend<'a>,
-    columns: &'a Legend<'a>,
+    rows: &'a Decoder<'a>,
+    columns: &'a Decoder<'a>,
     entry_bytes: usize,
     /// The bytes that may become resident beyond those that are written.
     bytes_ahead: usize,

@@ -1,4 +1,4 @@
-//! Sparse matrices by rows, as the sparse product reads its operands.
+//! The operands of a sparse product as CSR matrices, and the loop over the terms of a row of their product.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -11,6 +11,7 @@ use crate::storage::ordering::sort;
 use crate::storage::summation::RUN;
 use crate::storage::{memory, simd};
 
+/// A CSR matrix, whose rows need not be sorted.
 pub struct Rows<'a, T: Clone> {
     pub starts: Vec<u32>,
     pub columns: Vec<u32>,
@@ -90,10 +91,11 @@ impl LongColumns {
     }
 }
 
-/// The two operands of a product, and the columns of its result.
+/// The product of `a` and `b`. An inner index is a column of `a`, and so a row of `b`.
 pub struct Product<'a, T: Clone> {
     pub a: Rows<'a, T>,
     pub b: Rows<'a, T>,
+    /// The number of columns of `b` and of the result.
     pub width: usize,
     /// Results of a smaller magnitude are dropped.
     pub least: f64,
@@ -129,21 +131,23 @@ impl<'a, T: Scalar> Product<'a, T> {
         !self.long_columns.listed.is_empty() && self.a.row_len(row as u32) > RUN
     }
 
-    /// Calls `visit` with each of some entries of `a` and the row of `b` that it multiplies, loading later ones meanwhile.
+    /// Calls `visit` with each of some entries of `a` and the row of `b` that it multiplies, and prefetches later ones.
     #[inline(always)]
     pub fn for_terms(&self, entries: Range<usize>, visit: impl FnMut(T, &[u32], &[T])) {
         self.for_fetched_terms::<false>(entries, visit);
     }
 
-    /// As [`Product::for_terms`]. Loading `WHOLE_ROWS` ahead pays where they are long and lie beyond the cache.
+    /// As [`Product::for_terms`]. With `WHOLE_ROWS` it prefetches all of a row, which pays where rows are long and not
+    /// cached.
     #[inline(always)]
     pub fn for_fetched_terms<const WHOLE_ROWS: bool>(
         &self,
         entries: Range<usize>,
         mut visit: impl FnMut(T, &[u32], &[T]),
     ) {
-        // Along a longer row the processor loads ahead by itself.
+        // In entries. Along a longer row the hardware prefetcher takes over.
         const LONGEST_FETCHED: usize = 512;
+        // How many entries of `a` ahead the start of a row is prefetched.
         const AHEAD: usize = 6;
         let (Self { a, b, .. }, a_values, b_values) = (self, &*self.a.values, &*self.b.values);
         for entry in entries {

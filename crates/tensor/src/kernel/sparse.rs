@@ -1,4 +1,8 @@
-//! Sparse times sparse: both operands become matrices, and the result is formed row by row (Gustavson's algorithm).
+//! Sparse times sparse (SpGEMM). Both operands become matrices, and the result is formed row by row, by Gustavson's
+//! algorithm ("Two fast algorithms for sparse matrices", 1978).
+//!
+//! Rows are cut into tasks by their work. Within a task, each band of rows takes the cheapest of dense tiles, panels
+//! and single rows. There is no symbolic pass: `output` collects the tasks' entries in order as they finish.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -7,7 +11,7 @@ use goalc_base::{Error, Result};
 use rayon::prelude::*;
 
 use super::accumulate::Accumulators;
-use super::numbering::{self, Legend, Numbering};
+use super::numbering::{self, Decoder, Numbering};
 use super::operand::{Operand, Roles};
 use super::output::{Arrays, Piece};
 use super::rows::{Product, Rows};
@@ -21,8 +25,9 @@ use crate::storage::memory;
 use crate::storage::memory::budget::{self, CallLimit, WORKSPACE_DIVISOR};
 use crate::storage::ordering::keys;
 
-/// A task ends once it may have this many entries, so that its buffer stays in the cache, or this much work.
+/// A task ends once it may have this many entries, so that its buffer stays in the cache.
 const TASK_ENTRIES: usize = 1 << 14;
+/// A task also ends at this many multiply-adds, so that threads finish at about the same time.
 const TASK_WORK: usize = 1 << 22;
 /// The rows that are computed to estimate the size of a result.
 const SAMPLED_ROWS: usize = 256;
@@ -63,8 +68,8 @@ pub fn sample(cx: &Context, a: &Operand, b: &Operand, out: &[Label]) -> Result<P
 struct Modes<'a> {
     shape: Vec<u64>,
     labels: Vec<Label>,
-    rows: Legend<'a>,
-    columns: Legend<'a>,
+    rows: Decoder<'a>,
+    columns: Decoder<'a>,
 }
 
 /// Turns both operands into matrices, and hands their product to `finish`.
@@ -86,14 +91,15 @@ fn with_job<T: Scalar, R>(
     let (a_inner, b_inner, depth) =
         numbering::jointly(&in_a(&inner_labels), left.len(), &in_b(&inner_labels), right.len())?;
     let shape = [a.extents(&row_labels), b.extents(&roles.right)].concat();
-    let Numbering { numbers, legend: rows } = Numbering::new(&in_a(&row_labels), left.len())?;
+    let Numbering { numbers, decoder: rows } = Numbering::new(&in_a(&row_labels), left.len())?;
     let a = Rows::new(numbers, rows.count, a_inner, T::view(&left.values))?;
-    let Numbering { numbers, legend: columns } = Numbering::new(&in_b(&roles.right), right.len())?;
+    let Numbering { numbers, decoder: columns } = Numbering::new(&in_b(&roles.right), right.len())?;
     let b = Rows::new(b_inner, depth, numbers, T::view(&right.values))?;
     let job = Job::new(Product::new(a, b, columns.count, cx.least, finite)?, cx.method)?;
     finish(&job, Modes { shape, labels: [row_labels, roles.right].concat(), rows, columns })
 }
 
+/// A product of two matrices, ready to run.
 struct Job<'a, T: Clone> {
     product: Product<'a, T>,
     method: Method,
@@ -101,9 +107,12 @@ struct Job<'a, T: Clone> {
     work: Vec<u32>,
 }
 
+/// Consecutive rows that one thread computes.
 struct Task {
     rows: Range<usize>,
+    /// An upper bound on their entries.
     most_entries: usize,
+    /// Their multiply-adds.
     work: usize,
 }
 
@@ -192,6 +201,8 @@ impl<'a, T: Scalar> Job<'a, T> {
         (threads, room.map_or(wanted, |room| wanted.min(room / WORKSPACE_DIVISOR)) as usize)
     }
 
+    /// The result's arrays: for the upper bound on its entries if that fits, and otherwise for as many as do. It
+    /// refuses a result that a sample shows to be too large.
     fn reserve(&self, cx: &Context, shape: &[u64], most_entries: usize, entry_bytes: f64) -> Result<Arrays<T>> {
         let room = memory::room_for(most_entries as f64 * entry_bytes, cx.limit);
         let fitting = (room as f64 / entry_bytes) as usize;
@@ -200,7 +211,7 @@ impl<'a, T: Scalar> Job<'a, T> {
         {
             return Ok(arrays);
         }
-        // A result within the sample's error of the limit gets its chance.
+        // The estimate may be a tenth too high, so a result that close to the limit is tried.
         let estimate = self.estimate(most_entries)?;
         if 0.9 * estimate > fitting as f64 {
             return Err(memory::too_large(&describe(estimate), estimate * entry_bytes, room));
@@ -210,7 +221,7 @@ impl<'a, T: Scalar> Job<'a, T> {
             .or_else(|_| Arrays::reserve(shape, fitting.min((1.2 * estimate) as usize)))
     }
 
-    fn run(&self, cx: &Context, shape: &[u64], rows: &Legend, columns: &Legend) -> Result<Coordinates> {
+    fn run(&self, cx: &Context, shape: &[u64], rows: &Decoder, columns: &Decoder) -> Result<Coordinates> {
         let (tasks, entry_bytes) = (self.tasks(), entry_bytes(shape, T::DTYPE) as f64);
         let (threads, most_waiting) = self.workspace(&tasks);
         let mut arrays = self.reserve(cx, shape, most_entries(&tasks), entry_bytes)?;
@@ -259,7 +270,8 @@ impl<'a, T: Scalar> Job<'a, T> {
     ) -> usize {
         let Self { product, method, .. } = self;
         let work = |rows: &Range<usize>| self.work[rows.clone()].iter().map(|&work| work as usize).sum::<usize>();
-        // Looking for shared rows costs a few cycles for each entry, and only repeated sums can repay it.
+        // Tiles and panels pay only if rows of `a` share rows of `b`. Finding out costs a few cycles for each entry, so
+        // it is done only where rows have several entries, each with many products.
         let worth_trying = |rows: &Range<usize>, wanted: Method| match method {
             Method::Automatic | Method::AsStored => {
                 let entries = product.a.span(rows.clone()).len();

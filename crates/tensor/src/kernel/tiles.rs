@@ -16,11 +16,13 @@ use crate::storage::memory;
 use crate::storage::simd::vectorised;
 use crate::storage::summation::{RUN, add_pairwise, partial_arrays};
 
+/// The rows of a tile: enough for GEMM to be efficient, and few enough to share most of their inner indices.
 pub const TILE_ROWS: usize = 32;
+/// The rows of a panel, whose sums for one column fill a cache line in double precision.
 pub const PANEL_ROWS: usize = 8;
-/// The elements of the second operand that are made dense at a time.
+/// The elements of the second operand that are made dense at a time, so that they stay in the second-level cache.
 const SLAB: usize = 1 << 17;
-/// A tile's dense result has at most this many columns.
+/// The most columns of a tile's dense result, which bounds its memory.
 const WIDEST: usize = 1 << 16;
 const CACHE_LINE_BYTES: usize = 64;
 
@@ -33,15 +35,15 @@ mod cost {
     pub const TILE_ELEMENT: f64 = 1.0;
 }
 
-/// Numbers the members of a set of small integers in the order of their arrival.
+/// A set of small integers, numbered in the order of their insertion. Clearing it takes time only for its members.
 #[derive(Default)]
-struct Set {
+struct NumberedSet {
     /// One more than each member's number.
     numbers: Vec<u32>,
     members: Vec<u32>,
 }
 
-impl Set {
+impl NumberedSet {
     fn reset(&mut self, bound: usize) {
         if self.numbers.is_empty() {
             self.numbers = vec![0; bound];
@@ -69,11 +71,17 @@ impl Set {
     }
 }
 
+/// One thread's buffers for tiles and panels.
 pub struct Tiles<T> {
-    inner: Set,
-    columns: Set,
+    /// The inner indices that the current rows have.
+    inner: NumberedSet,
+    /// The columns that their results have.
+    columns: NumberedSet,
+    /// The rows of the first operand, made dense.
     left: Vec<T>,
+    /// A slab of the second operand, made dense.
     right: Vec<T>,
+    /// A tile's dense result.
     sums: Vec<T>,
     /// A panel's sums, [`PANEL_ROWS`] for each of its columns, from the first whole cache line on.
     lanes: Vec<T>,
@@ -104,8 +112,8 @@ impl<T: Scalar> Tiles<T> {
         }
     }
 
-    /// Appends rows that take `work` multiply-adds one by one, if GEMM is faster, and returns those it executed.
-    /// [`Tiles::reach`] has just been called for them.
+    /// Appends some rows as one tile, if GEMM is faster than their `work` of scalar multiply-adds. Returns the
+    /// multiply-adds that it executed. `reach` is what [`Tiles::reach`] has just returned for these rows.
     pub fn tile(
         &mut self,
         product: &Product<T>,
@@ -125,7 +133,8 @@ impl<T: Scalar> Tiles<T> {
             WIDEST.min(((otherwise - reach as f64 * cost::TILE_ENTRY) / per_column) as usize)
         };
         self.columns.reset(product.width);
-        // Rows far apart share the fewest columns, so taking them in turn shows soonest that a tile is too wide.
+        // Rows far apart share the fewest columns, so visiting them with a stride shows soonest that a tile is too
+        // wide.
         for &inner in (0..16).flat_map(|phase| self.inner.members.iter().skip(phase).step_by(16)) {
             product.b.row(inner as usize).0.iter().for_each(|&column| _ = self.columns.insert(column));
             if self.columns.members.len() > affordable {
@@ -142,7 +151,7 @@ impl<T: Scalar> Tiles<T> {
         let _claim = memory::claim_array::<T>(growth + partial_sums).ok()?;
         self.pack_left(product, rows.clone(), height);
         clear(&mut self.sums, height * width);
-        let Self { inner, columns: Set { numbers, .. }, left, right, sums, .. } = self;
+        let Self { inner, columns: NumberedSet { numbers, .. }, left, right, sums, .. } = self;
         add_pairwise(sums, 0..depth.div_ceil(step), matrix::fan_in(height * width), &mut |slabs, sums| {
             for slab in slabs {
                 let inners = &inner.members[slab * step..depth.min((slab + 1) * step)];
@@ -188,7 +197,7 @@ impl<T: Scalar> Tiles<T> {
         let _claim = memory::claim_array::<T>(growth(&self.left, depth * PANEL_ROWS) + carried).ok()?;
         self.pack_left(product, rows.clone(), PANEL_ROWS);
         self.columns.reset(product.width);
-        let Self { inner: Set { members: inners, .. }, columns: found, left, lanes, carries, .. } = self;
+        let Self { inner: NumberedSet { members: inners, .. }, columns: found, left, lanes, carries, .. } = self;
         for (added, (&inner, &factors)) in inners.iter().zip(left.as_chunks::<PANEL_ROWS>().0).enumerate() {
             if has_long_sums && added > 0 && added.is_multiple_of(RUN) {
                 carries.carry(product, &inners[..added], found.sums_in(lanes));
@@ -236,7 +245,7 @@ fn with_room<T: Scalar>(lanes: &mut Vec<T>, used: usize, more: usize) -> Option<
 #[inline(always)]
 fn add_to_panel<T: Scalar>(
     sums: &mut [[T; PANEL_ROWS]],
-    found: &mut Set,
+    found: &mut NumberedSet,
     factors: [T; PANEL_ROWS],
     (columns, values): (&[u32], &[T]),
     times: impl Fn(T, T) -> T,
@@ -262,7 +271,8 @@ fn add_to_panel<T: Scalar>(
     );
 }
 
-/// Whether rows that take `work` multiply-adds with `reach` different entries may be faster together than one by one.
+/// Whether rows that take `work` multiply-adds, with `reach` distinct entries of the second operand, may be faster
+/// together than one by one.
 pub fn share_enough(work: usize, reach: usize) -> bool {
     reach as f64 * cost::PANEL_ENTRY <= work as f64 * cost::SCALAR_MULTIPLY_ADD * 0.8
 }

@@ -9,21 +9,21 @@
 use std::ops::Range;
 
 use crate::storage::element::Scalar;
-use crate::storage::simd::{Runs, prefetch, with_fused_arithmetic};
+use crate::storage::simd::{Windows, prefetch, with_fused_arithmetic};
 use crate::storage::summation::{Compensated, RUN};
 
-/// How many entries ahead vectors are fetched.
+/// How many entries ahead vectors are prefetched, which covers a cache miss.
 pub const AHEAD: usize = 12;
-/// The most factors that a loop takes.
+/// The most factors that a loop takes. Each number of them is compiled separately.
 pub const MOST_FACTORS: usize = 3;
 /// With fewer entries than this to a segment, the branch that ends each costs more than storing every partial sum.
 const SHORT_SEGMENT: usize = 6;
-/// Longer vectors repay that branch.
+/// The longest vector, in elements, for which that holds. With longer ones the branch is negligible.
 const SHORT_VECTOR: usize = 32;
 
 /// The sums of this many lanes fill half of the registers.
 const LONG_BLOCK: usize = 32;
-/// A factor of this size stays in the second-level cache.
+/// A factor of up to this many bytes stays in the second-level cache.
 const CACHED_BYTES: usize = 384 << 10;
 
 /// A dense factor, and where each entry's vector starts in it. [`AHEAD`] more offsets follow, of any value.
@@ -36,7 +36,7 @@ pub struct Factor<'a, T> {
 }
 
 impl<'a, T> Factor<'a, T> {
-    /// For `count` entries. A few of them show whether vectors come again soon, as those of a mesh's neighbours do.
+    /// For `count` entries. It samples a few to see whether vectors are soon reused, as a mesh's neighbours reuse them.
     pub fn new(data: &'a [T], offsets: &'a [u64], count: usize) -> Self {
         const RECENT: usize = 64;
         const PROBES: usize = 6;
@@ -49,7 +49,9 @@ impl<'a, T> Factor<'a, T> {
 /// Consecutive entries, at most [`RUN`], that add to one place of the result.
 #[derive(Clone, Copy)]
 pub struct Segment {
+    /// Where that place starts.
     pub out: usize,
+    /// One past the last entry. The first is the previous segment's `end`.
     pub end: usize,
     /// Whether that place may hold a sum already. Otherwise it is overwritten.
     pub adds: bool,
@@ -87,7 +89,7 @@ macro_rules! for_blocks {
 /// One block of a factor's vectors, for a known number of entries, which lets the compiler drop most checks of bounds.
 #[derive(Clone, Copy)]
 struct Block<'a, T, const N: usize> {
-    runs: Runs<'a, T, N>,
+    windows: Windows<'a, T, N>,
     offsets: &'a [u64],
     later: &'a [u64],
     is_cached: bool,
@@ -97,7 +99,7 @@ impl<'a, T: Scalar, const N: usize> Block<'a, T, N> {
     #[inline(always)]
     fn new(Factor { data, offsets, is_cached }: Factor<'a, T>, from: usize, count: usize) -> Self {
         Self {
-            runs: Runs::new(&data[from..]),
+            windows: Windows::new(&data[from..]),
             offsets: &offsets[..count],
             later: &offsets[AHEAD..][..count],
             is_cached,
@@ -107,9 +109,9 @@ impl<'a, T: Scalar, const N: usize> Block<'a, T, N> {
     #[inline(always)]
     fn of(&self, entry: usize) -> &'a [T; N] {
         if N >= 4 && !self.is_cached {
-            self.runs.prefetch(self.later[entry] as usize);
+            self.windows.prefetch(self.later[entry] as usize);
         }
-        self.runs.at(self.offsets[entry] as usize)
+        self.windows.at(self.offsets[entry] as usize)
     }
 }
 
@@ -155,7 +157,8 @@ fn place<T, const N: usize>(out: &mut [T], start: usize) -> &mut [T; N] {
     out[start..].first_chunk_mut().expect("a fibre lies within the result")
 }
 
-/// How many elements of a vector are handled at once, on average, counting one step for setting out.
+/// The elements of a vector of this length that one step of `for_blocks` handles, on average. The loop's setup counts
+/// as a step.
 pub fn lanes_per_step(len: f64) -> f64 {
     len / (1.0 + (len / 16.0).floor() + (len % 16.0 / 4.0).floor() + len % 4.0)
 }

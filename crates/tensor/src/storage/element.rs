@@ -1,12 +1,12 @@
-//! The types of a tensor's values.
+//! The types of a tensor's values: [`DType`] names one at run time, [`Values`] is an array of any, and [`Scalar`] is
+//! the arithmetic that generic kernels use. [`with_type`] goes from the first to the last.
 
 use std::fmt;
+use std::marker::PhantomData;
 use std::str::FromStr;
 
 use goalc_base::{Error, Result};
 use num_complex::{Complex32, Complex64};
-
-use super::foreign::Lent;
 
 /// The type of a tensor's values.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
@@ -115,7 +115,7 @@ pub enum Values {
     F64(Vec<f64>),
     C64(Vec<Complex32>),
     C128(Vec<Complex64>),
-    Lent(Lent),
+    External(External),
 }
 
 impl Values {
@@ -126,7 +126,7 @@ impl Values {
             Self::F64(_) => DType::F64,
             Self::C64(_) => DType::C64,
             Self::C128(_) => DType::C128,
-            Self::Lent(lent) => lent.dtype,
+            Self::External(external) => external.dtype,
         }
     }
 
@@ -136,6 +136,36 @@ impl Values {
 
     pub fn as_bytes(&self) -> &[u8] {
         with_type!(self.dtype(), T => bytemuck::cast_slice(T::view(self)))
+    }
+}
+
+/// Values in memory that another library owns.
+pub struct External {
+    pub dtype: DType,
+    owner: Box<dyn AsRef<[u8]> + Send + Sync>,
+}
+
+impl External {
+    pub fn new<T: Scalar>(owner: impl AsRef<[T]> + Send + Sync + 'static) -> Self {
+        Self { dtype: T::DTYPE, owner: Box::new(AsBytes(owner, PhantomData)) }
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        (*self.owner).as_ref()
+    }
+}
+
+impl fmt::Debug for External {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "External({}, {} bytes)", self.dtype, self.as_bytes().len())
+    }
+}
+
+struct AsBytes<O, T>(O, PhantomData<T>);
+
+impl<O: AsRef<[T]>, T: Scalar> AsRef<[u8]> for AsBytes<O, T> {
+    fn as_ref(&self) -> &[u8] {
+        bytemuck::cast_slice(self.0.as_ref())
     }
 }
 
@@ -162,7 +192,7 @@ pub trait Scalar: bytemuck::Pod + PartialEq + Send + Sync + fmt::Debug {
     fn wrap(values: Vec<Self>) -> Values;
     /// Panics if `values` has another type.
     fn view(values: &Values) -> &[Self];
-    /// Panics if `values` has another type. Lent values are copied first.
+    /// Panics if `values` has another type. External values are copied first.
     fn view_mut(values: &mut Values) -> &mut Vec<Self>;
 
     #[inline(always)]
@@ -213,13 +243,13 @@ macro_rules! element {
             fn view(values: &Values) -> &[Self] {
                 match values {
                     Values::$variant(values) => values,
-                    Values::Lent(lent) if lent.dtype == Self::DTYPE => bytemuck::cast_slice(lent.as_bytes()),
+                    Values::External(external) if external.dtype == Self::DTYPE => bytemuck::cast_slice(external.as_bytes()),
                     _ => unreachable!("values are cast before they are used"),
                 }
             }
 
             fn view_mut(values: &mut Values) -> &mut Vec<Self> {
-                if let Values::Lent(_) = values {
+                if let Values::External(_) = values {
                     *values = Self::wrap(Self::view(values).to_vec());
                 }
                 let Values::$variant(values) = values else { unreachable!("values are cast before they are used") };
@@ -252,7 +282,8 @@ element!(i64, I64, 0, 1, |x, y, z| {
     to_complex: Complex64::new(x as f64, 0.0), from_complex: z.re as i64,
 });
 
-/// Complex division that neither overflows on the way nor turns a division by zero into NaN.
+/// Complex division. The operands are scaled first, so that nothing overflows on the way, and a division by zero gives
+/// an infinity.
 fn quotient(x: Complex64, y: Complex64) -> Complex64 {
     if y.im == 0.0 {
         let part = |part: f64| if part == 0.0 { 0.0 } else { part / y.re };

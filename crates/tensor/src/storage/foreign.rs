@@ -1,41 +1,13 @@
-//! Exchanges arrays with other libraries without copying them.
+//! Shares arrays with other libraries, such as NumPy, without copying them.
 
-use std::fmt;
-use std::marker::PhantomData;
 use std::sync::Arc;
 
 use goalc_base::{Error, Result};
 
-use super::element::{DType, Element, Scalar, Values, with_type};
+use super::element::{Element, External, Values, with_type};
 use super::forms::dense::Dense;
 use super::forms::indices::Indices;
 use super::tensor::{Storage, Tensor, ensure_order};
-
-/// Values that stay where their owner keeps them.
-pub struct Lent {
-    pub dtype: DType,
-    owner: Box<dyn AsRef<[u8]> + Send + Sync>,
-}
-
-impl Lent {
-    pub fn as_bytes(&self) -> &[u8] {
-        (*self.owner).as_ref()
-    }
-}
-
-impl fmt::Debug for Lent {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Lent({}, {} bytes)", self.dtype, self.as_bytes().len())
-    }
-}
-
-struct AsBytes<O, T>(O, PhantomData<T>);
-
-impl<O: AsRef<[T]>, T: Scalar> AsRef<[u8]> for AsBytes<O, T> {
-    fn as_ref(&self) -> &[u8] {
-        bytemuck::cast_slice(self.0.as_ref())
-    }
-}
 
 /// The indices of one mode as they are stored, which is as narrow as its extent allows.
 #[derive(Debug, Clone, Copy)]
@@ -73,7 +45,7 @@ impl Tensor {
         if strides.len() != shape.len() || last >= len as u64 && !shape.contains(&0) {
             return Err(Error::usage(format!("{len} values do not fill the shape {shape:?} with strides {strides:?}")));
         }
-        let values = Values::Lent(Lent { dtype: T::DTYPE, owner: Box::new(AsBytes(owner, PhantomData)) });
+        let values = Values::External(External::new(owner));
         let dense = Dense { values: Arc::new(values), offset: 0, strides: strides.to_vec() };
         Ok(Self::new(shape.to_vec(), Storage::Dense(dense)))
     }
@@ -81,7 +53,9 @@ impl Tensor {
     /// The same tensor in memory of its own. Only one that reads what [`Tensor::from_strided`] was given is copied.
     pub fn into_owned(self) -> Result<Self> {
         match self.values() {
-            Values::Lent(_) => with_type!(self.dtype(), T => self.mapped::<T, T>(&|from, to| to.copy_from_slice(from))),
+            Values::External(_) => {
+                with_type!(self.dtype(), T => self.mapped::<T, T>(&|from, to| to.copy_from_slice(from)))
+            }
             _ => Ok(self),
         }
     }

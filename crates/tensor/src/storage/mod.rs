@@ -1,4 +1,9 @@
-//! How tensors are held in memory, and how they are put together.
+//! How tensors are held in memory, and how they are built.
+//!
+//! - `tensor` is the type that users see: a shape, and values of some `element` type in one of the `forms`.
+//! - `assembly` turns unsorted entries with duplicates into a tensor, with the sorts of `ordering`.
+//! - `views`, `summary` and `foreign` rearrange a tensor, measure it, and share its arrays with other libraries.
+//! - `memory`, `strided`, `summation` and `simd` are what these and the kernels build their loops from.
 
 pub mod assembly;
 pub mod element;

@@ -1,4 +1,4 @@
-//! What inner loops need: hints to the cache, cheap checks of bounds, and the processor's own vector instructions.
+//! Support for inner loops: prefetching, cheap bounds checks, and dispatch to the processor's vector instructions.
 
 #![allow(unsafe_code)]
 
@@ -40,14 +40,14 @@ pub fn with_fused_arithmetic<R>(body: impl FnOnce(bool) -> R) -> R {
     body(cfg!(target_arch = "aarch64"))
 }
 
-/// The runs of `N` elements in an array, each found with one comparison.
+/// The windows of `N` consecutive elements of an array, each with a bounds check of one comparison.
 #[derive(Clone, Copy)]
-pub struct Runs<'a, T, const N: usize> {
+pub struct Windows<'a, T, const N: usize> {
     array: &'a [T],
     last: usize,
 }
 
-impl<'a, T, const N: usize> Runs<'a, T, N> {
+impl<'a, T, const N: usize> Windows<'a, T, N> {
     #[inline(always)]
     pub fn new(array: &'a [T]) -> Self {
         Self { array, last: array.len().checked_sub(N).expect("the array holds a run") }

@@ -1,4 +1,7 @@
-//! Loops over strided arrays, in parallel and in an order that suits the cache.
+//! Nested loops over an output and two inputs with any strides, for the dense kernels.
+//!
+//! The loops are halved recursively: first among threads, then until sums are short enough to be accurate, and then
+//! until a transposed block fits the cache. The caller supplies only the innermost loop.
 
 use smallvec::SmallVec;
 
@@ -7,7 +10,8 @@ use super::memory::CHUNK;
 use super::summation::{RUN, add_pairwise};
 use crate::workers;
 
-/// In a block of this many points, a line of a transposed array stays in the first-level cache until it is used up.
+/// The points of a block. With this many, a line of a transposed array stays in the first-level cache until it is used
+/// up.
 const CACHED_POINTS: usize = 8192;
 /// A long sum into at most this many elements is split between threads.
 const FEW_OUTPUTS: usize = 4096;
@@ -47,7 +51,7 @@ pub fn for_rows<T: Scalar>(out: &mut [T], offsets: [usize; 2], axes: impl IntoIt
         axes.push(Axis { len: 1, strides: [1; 3] });
     }
     if points(&axes) > 0 {
-        share_out(out, offsets, axes, row);
+        in_parallel(out, offsets, axes, row);
     }
 }
 
@@ -63,7 +67,8 @@ fn halves(axes: &Axes, cut: usize, [a, b]: [usize; 2]) -> (Axes, Axes, usize, [u
     (first, second, half * strides[0], [a + half * strides[1], b + half * strides[2]])
 }
 
-fn share_out<T: Scalar>(out: &mut [T], offsets: [usize; 2], axes: Axes, row: Row<T>) {
+/// Divides the loops among threads: along the output, or along a long sum if the output is small.
+fn in_parallel<T: Scalar>(out: &mut [T], offsets: [usize; 2], axes: Axes, row: Row<T>) {
     workers::poll();
     let long = || (0..axes.len()).filter(|&axis| axes[axis].len > 1);
     let span = output_span(&axes);
@@ -78,19 +83,19 @@ fn share_out<T: Scalar>(out: &mut [T], offsets: [usize; 2], axes: Axes, row: Row
         (Some(cut), _) if span <= FEW_OUTPUTS && kept.is_none_or(|kept| cut < kept) => {
             let (first, second, _, later) = halves(&axes, cut, offsets);
             let mut partial = vec![T::ZERO; span];
-            rayon::join(|| share_out(out, offsets, first, row), || share_out(&mut partial, later, second, row));
+            rayon::join(|| in_parallel(out, offsets, first, row), || in_parallel(&mut partial, later, second, row));
             out.iter_mut().zip(partial).for_each(|(sum, part)| *sum = sum.plus(part));
         }
         (_, Some(cut)) => {
             let (first, second, middle, later) = halves(&axes, cut, offsets);
             let (head, tail) = out.split_at_mut(middle);
-            rayon::join(|| share_out(head, offsets, first, row), || share_out(tail, later, second, row));
+            rayon::join(|| in_parallel(head, offsets, first, row), || in_parallel(tail, later, second, row));
         }
         _ => in_short_sums(out, offsets, axes, row),
     }
 }
 
-/// How far the output elements of some loops reach.
+/// The length of the part of the output that some loops reach.
 fn output_span(axes: &[Axis]) -> usize {
     1 + axes.iter().map(|axis| (axis.len - 1) * axis.strides[0]).sum::<usize>()
 }
@@ -120,12 +125,13 @@ fn in_short_sums<T: Scalar>(out: &mut [T], offsets: [usize; 2], axes: Axes, row:
     });
 }
 
-/// Whether the loops read or write against the grain of an array, and have too many points for the cache.
+/// Whether the innermost loop is strided in some array, and the loops have too many points for the cache.
 fn needs_blocks(axes: &[Axis]) -> bool {
     let transposed = axes[axes.len() - 1].strides.iter().any(|&stride| stride > 1);
     transposed && axes.len() > 1 && points(axes) > CACHED_POINTS
 }
 
+/// Cache-oblivious blocking: halves the longest loop until the block is small.
 fn in_blocks<T>(out: &mut [T], offsets: [usize; 2], axes: Axes, row: Row<T>) {
     if !needs_blocks(&axes) {
         return nest(out, offsets, &axes, row);
@@ -138,6 +144,7 @@ fn in_blocks<T>(out: &mut [T], offsets: [usize; 2], axes: Axes, row: Row<T>) {
     in_blocks(&mut out[middle..], later, second, row);
 }
 
+/// Runs the loops as they are.
 fn nest<T>(out: &mut [T], [a, b]: [usize; 2], axes: &[Axis], row: Row<T>) {
     match axes {
         [] => {}

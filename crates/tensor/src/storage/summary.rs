@@ -57,7 +57,8 @@ pub enum Norm {
 }
 
 impl Tensor {
-    /// Maps the values in chunks that depend on the storage alone. Also returns how often each value stands in the tensor.
+    /// Maps the stored values in chunks, which do not depend on the number of threads. Also returns how many elements
+    /// each value stands for, which is above 1 in a broadcast tensor.
     fn over_values<T: Scalar, R: Send>(&self, map: &(dyn Fn(&[T]) -> R + Sync)) -> (Vec<R>, f64) {
         let of_array = |values: &[T]| memory::map_chunks(values.len(), &|chunk| map(&values[chunk]));
         match self.storage() {
@@ -89,16 +90,21 @@ impl Tensor {
         }
     }
 
-    /// The entries that are not zero. They are counted once.
+    /// The number of entries that are not zero. It is computed once, and kept.
     pub fn nnz(&self) -> u64 {
-        if let Some(&known) = self.0.facts.nonzeros.get() {
+        if let Some(&known) = self.0.properties.nonzeros.get() {
             return known;
         }
         let (counts, repeats) = with_type!(self.dtype(), T => self.over_values::<T, _>(&count_nonzeros));
-        *self.0.facts.nonzeros.get_or_init(|| (counts.into_iter().sum::<usize>() as u64).saturating_mul(repeats as u64))
+        *self
+            .0
+            .properties
+            .nonzeros
+            .get_or_init(|| (counts.into_iter().sum::<usize>() as u64).saturating_mul(repeats as u64))
     }
 
-    /// The share of nonzeros among a few scattered elements of a dense tensor that has any.
+    /// An estimate of the share of nonzeros, from a fixed sample of a dense tensor's elements. The tensor must not be
+    /// empty.
     pub(crate) fn sampled_density(&self) -> f64 {
         const SAMPLES: usize = 128;
         let Storage::Dense(dense) = self.storage() else { return self.stored() as f64 / volume(self.shape()) };
@@ -110,19 +116,20 @@ impl Tensor {
         found as f64 / SAMPLES as f64
     }
 
-    /// Whether no value is infinite or NaN. They are looked at once.
+    /// Whether no value is infinite or NaN. It is computed once, and kept.
     pub(crate) fn is_finite(&self) -> bool {
-        if let Some(&known) = self.0.facts.finite.get() {
+        if let Some(&known) = self.0.properties.finite.get() {
             return known;
         }
         let (chunks, _) = with_type!(self.dtype(), T => self.over_values::<T, _>(&|values| {
             simd::vectorised(#[inline(always)] || values.iter().fold(true, |all, value| all & value.finite()))
         }));
-        *self.0.facts.finite.get_or_init(|| chunks.into_iter().all(|finite| finite))
+        *self.0.properties.finite.get_or_init(|| chunks.into_iter().all(|finite| finite))
     }
 
+    /// Whether [`Tensor::is_finite`] has already found that to hold.
     pub(crate) fn known_finite(&self) -> bool {
-        self.0.facts.finite.get() == Some(&true)
+        self.0.properties.finite.get() == Some(&true)
     }
 
     /// The sum of all values, in double precision.

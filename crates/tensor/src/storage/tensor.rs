@@ -1,26 +1,30 @@
-//! The tensor: a shape, and values in one of several forms.
+//! The tensor: a shape, and values in one of several forms. This file has its constructors and changes of form. Other
+//! modules add methods for their own jobs.
 
 use std::fmt;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use goalc_base::{Error, Result};
 
-use super::assembly::entries::Entries;
 use super::element::{DType, Element, Scalar, Values, with_type};
 use super::forms::coordinates::Coordinates;
 use super::forms::dense::{self, Dense, row_major, volume};
 use super::forms::fibres::Fibres;
 use super::forms::indices::Indices;
 use super::memory;
+use super::memory::budget::{self, WORKSPACE_DIVISOR};
 use super::ordering::grouped::Grouped;
 
-/// The most modes that a tensor may have.
+/// The most modes that a tensor may have, as in NumPy.
 pub const MOST_MODES: usize = 64;
 
 /// From this share of nonzeros on, dense storage is about as small, and its kernels are much faster.
 pub const DENSE_FROM: f64 = 0.4;
 /// Below this share a dense tensor becomes sparse. The gap keeps tensors from changing back and forth.
 pub const SPARSE_BELOW: f64 = 0.1;
+
+/// Plans do not count the groupings that a tensor keeps, so together they stay below this many bytes.
+const KEPT_GROUPING_BYTES: usize = 16 << 20;
 
 /// How a tensor is stored. Results never depend on it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -41,17 +45,19 @@ pub enum Storage {
     Dense(Dense),
 }
 
-/// What has been learnt about a tensor's values. It holds for any order of the modes.
+/// Properties of a tensor's values, each computed at most once. They hold for any order of the modes.
 #[derive(Clone, Default)]
-pub(super) struct Facts {
+pub(super) struct Properties {
     pub nonzeros: OnceLock<u64>,
     pub finite: OnceLock<bool>,
 }
 
+/// What the clones of a tensor share.
 pub(super) struct Inner {
     pub shape: Vec<u64>,
     pub storage: Storage,
-    pub facts: Facts,
+    pub properties: Properties,
+    /// The groupings of its entries that products have needed so far.
     pub groupings: Mutex<Vec<Arc<Grouped>>>,
 }
 
@@ -69,11 +75,11 @@ pub struct Tensor(pub(super) Arc<Inner>);
 
 impl Tensor {
     pub(crate) fn new(shape: Vec<u64>, storage: Storage) -> Self {
-        Self::with_facts(shape, storage, Facts::default())
+        Self::with_properties(shape, storage, Properties::default())
     }
 
-    pub(super) fn with_facts(shape: Vec<u64>, storage: Storage, facts: Facts) -> Self {
-        Self(Arc::new(Inner { shape, storage, facts, groupings: Mutex::default() }))
+    pub(super) fn with_properties(shape: Vec<u64>, storage: Storage, properties: Properties) -> Self {
+        Self(Arc::new(Inner { shape, storage, properties, groupings: Mutex::default() }))
     }
 
     /// From entries that have no duplicates.
@@ -113,15 +119,6 @@ impl Tensor {
             return Err(Error::usage(format!("{} values do not fill the shape {shape:?}", values.len())));
         }
         Ok(Self::packed(shape.to_vec(), &row_major(shape.len()), T::wrap(values)))
-    }
-
-    /// From one array of indices a mode, counted from 0, in any order. Duplicates add.
-    pub fn from_coordinates<I, T>(shape: &[u64], indices: &[&[I]], values: Vec<T>) -> Result<Self>
-    where
-        I: Copy + Sync + TryInto<u64>,
-        T: Element,
-    {
-        Entries::new(shape, indices, values)?.assemble()
     }
 
     /// The extent of each mode.
@@ -187,7 +184,7 @@ impl Tensor {
             *self = Self::new(self.shape().to_vec(), self.storage().clone());
         }
         let inner = Arc::get_mut(&mut self.0).expect("the tensor has just been made unique");
-        (inner.facts, inner.groupings) = Default::default();
+        (inner.properties, inner.groupings) = Default::default();
         &mut inner.storage
     }
 
@@ -226,6 +223,23 @@ impl Tensor {
         }
     }
 
+    /// The entries grouped by some modes. A small grouping is kept for the next call.
+    pub(crate) fn grouped(&self, modes: &[usize]) -> Result<Arc<Grouped>> {
+        let kept = || self.0.groupings.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+        if let Some(known) = kept().iter().find(|grouped| grouped.modes == modes) {
+            return Ok(known.clone());
+        }
+        let is_stored = self.form() == Form::Coordinates;
+        let grouped = Arc::new(Grouped::new(&self.coordinates()?, self.shape(), modes, is_stored)?);
+        let mut kept = kept();
+        let all_bytes = grouped.own_bytes + kept.iter().map(|grouped| grouped.own_bytes).sum::<usize>();
+        let wanted = all_bytes as u64 * WORKSPACE_DIVISOR;
+        if all_bytes <= KEPT_GROUPING_BYTES && budget::room_for(wanted).is_none_or(|room| room >= wanted) {
+            kept.push(grouped.clone());
+        }
+        Ok(grouped)
+    }
+
     /// The same tensor, dense and packed with the last index fastest.
     pub(crate) fn row_major(&self) -> Result<Self> {
         let dense = self.dense()?.repacked(self.shape(), &row_major(self.order()), None)?;
@@ -260,7 +274,7 @@ impl Tensor {
             }
             _ => Storage::Coordinates(self.coordinates()?),
         };
-        Ok(Self::with_facts(self.shape().to_vec(), storage, self.0.facts.clone()))
+        Ok(Self::with_properties(self.shape().to_vec(), storage, self.0.properties.clone()))
     }
 
     /// The same tensor, dense or sparse as suits its share of nonzeros.

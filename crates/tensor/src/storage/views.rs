@@ -10,7 +10,7 @@ use super::forms::coordinates::Coordinates;
 use super::forms::dense::{self, Dense, strides_for, volume};
 use super::forms::indices::{Index, Indices, each_width};
 use super::strided;
-use super::tensor::{Storage, Tensor};
+use super::tensor::{DENSE_FROM, Storage, Tensor};
 
 impl Tensor {
     /// The tensor whose mode `i` is this one's `modes[i]`. Coordinate lists and dense tensors are not copied.
@@ -23,7 +23,7 @@ impl Tensor {
             Storage::Dense(dense) => Storage::Dense(Dense { strides: picked(&dense.strides, modes), ..dense.clone() }),
             _ => Storage::Coordinates(self.coordinates()?.with_modes(modes)),
         };
-        Ok(Self::with_facts(picked(self.shape(), modes), storage, self.0.facts.clone()))
+        Ok(Self::with_properties(picked(self.shape(), modes), storage, self.0.properties.clone()))
     }
 
     /// The part within a range of one mode, counted from its start. A dense tensor is not copied.
@@ -38,7 +38,7 @@ impl Tensor {
             let view = Dense { offset: dense.offset + range.start as usize * dense.strides[mode], ..dense.clone() };
             let slice = Self::new(shape, Storage::Dense(view));
             if self.known_finite() {
-                slice.0.facts.finite.get_or_init(|| true);
+                slice.0.properties.finite.get_or_init(|| true);
             }
             return Ok(slice);
         }
@@ -87,7 +87,7 @@ impl Tensor {
         let dtype = blocks.iter().fold(first.dtype(), |dtype, (block, _)| dtype.promote(block.dtype()));
         let covered: f64 =
             blocks.iter().filter(|(block, _)| block.is_dense()).map(|(block, _)| volume(block.shape())).sum();
-        if covered > 0.4 * volume(shape) {
+        if covered > DENSE_FROM * volume(shape) {
             let layout =
                 blocks.iter().find(|(block, _)| block.is_dense()).map_or(first, |block| block.0).dense()?.layout();
             let strides = strides_for(shape, &layout);

@@ -1,4 +1,5 @@
-//! Brings any einsum to a standard form, and picks its kernel.
+//! Contraction on a GPU, by the same steps as on the CPU: takes diagonals, sums each operand over the labels that it
+//! alone has, makes it dense or sparse by estimated time, and calls the kernel for those forms.
 
 use goalc_base::Result;
 
@@ -20,7 +21,7 @@ pub mod cost {
     pub const SPARSE_ENTRY: f64 = 100.0;
 }
 
-/// Asking how much memory is free takes longer than working on this much.
+/// Up to this many bytes are taken to fit, since asking how much memory is free takes longer than working on them.
 const ALWAYS_FITS: f64 = 64e3;
 
 impl Kernels {
@@ -60,6 +61,7 @@ impl Kernels {
         }
     }
 
+    /// Takes the diagonal of modes that share a label.
     fn diagonal(&self, tensor: &GpuTensor, labels: &[Label]) -> Result<Operand> {
         let first = |mode: usize| labels.iter().position(|&label| label == labels[mode]).unwrap_or(mode);
         let (kept, repeats): (Vec<usize>, Vec<usize>) = (0..labels.len()).partition(|&mode| first(mode) == mode);
@@ -140,7 +142,7 @@ impl Kernels {
         self.sum_to(&self.pair(a, b, &[&a.labels[..], &b.labels].concat())?, |label| out.contains(&label))
     }
 
-    /// Whether so many elements leave as much room again.
+    /// Whether so many elements take at most half of the free memory.
     pub(super) fn has_room_for(&self, elements: f64, dtype: DType) -> Result<bool> {
         Ok(elements < ALWAYS_FITS / 8.0 || 2.0 * elements * dtype.size() as f64 <= self.gpu.room()? as f64)
     }
@@ -173,7 +175,7 @@ impl Kernels {
         Ok(if best == stored || self.has_room_for(written, operands[0].dtype)? { best } else { stored })
     }
 
-    /// A dense operand, with its modes in their own order if it was not.
+    /// The operand in dense form. A sparse one becomes row-major.
     pub(super) fn dense_operand(&self, operand: &Operand) -> Result<Operand> {
         Ok(operand.with(self.densified(&operand.tensor, &row_major(operand.labels.len()))?))
     }

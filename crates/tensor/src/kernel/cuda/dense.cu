@@ -63,16 +63,16 @@ KERNEL __launch_bounds__(THREADS) map(CONSTANT Loops loops, u64 op, f64 number, 
 
 // Counts the values that are not zero, and those that are not finite.
 KERNEL __launch_bounds__(THREADS) survey(CONSTANT Loops loops, const T* a, u64* counts) {
-    u32 nonzero = 0, wild = 0;
+    u32 nonzero = 0, nonfinite = 0;
     u64 out[ITEMS], threads = gridDim.x * (u64)THREADS;
     T x[ITEMS], y[ITEMS];
     for (u64 first = THREAD; first < loops.volume; first += ITEMS * threads) {
         load(loops, first, threads, loops.volume, a, nullptr, out, x, y);
-        UNROLLED(k, ITEMS) nonzero += x[k] != 0, wild += !isfinite(x[k]);
+        UNROLLED(k, ITEMS) nonzero += x[k] != 0, nonfinite += !isfinite(x[k]);
     }
     block_exclusive_sum(nonzero, nonzero);
     if (threadIdx.x == 0) atomicAdd(counts, (u64)nonzero);
-    if (wild) atomicAdd(counts + 1, (u64)wild);
+    if (nonfinite) atomicAdd(counts + 1, (u64)nonfinite);
 }
 
 // Sums of `a`, or of its products with `b`. A team of lanes takes one kept point and `span` of the summed ones, and the

@@ -15,9 +15,9 @@ type Loops = Axes<3, 36>;
 
 /// The points that a block of `map` takes.
 const TILE: usize = 4 * THREADS;
-/// So many threads fill the largest GPUs twice.
+/// Long sums are split until there are this many threads, which fill the largest GPUs twice.
 const ENOUGH_THREADS: usize = 1 << 19;
-/// A lane that has fewer terms to add is not worth a layer of partial sums.
+/// The fewest terms for each lane of a split sum. With fewer, adding the partial sums would cost more than it saves.
 const FEWEST_TERMS: usize = 64;
 
 /// As in `dense.cu`.
@@ -75,7 +75,7 @@ impl Kernels {
         )
     }
 
-    /// The result lies as the operand with more distinct elements does.
+    /// An elementwise operation. The result has the layout of the operand with more distinct elements.
     pub(super) fn map(&self, op: (Map, f64), a: &GpuTensor, b: Option<&GpuTensor>) -> Result<GpuTensor> {
         let larger = b.filter(|b| b.distinct().stored() > a.distinct().stored()).unwrap_or(a);
         let result = self.dense(&a.shape, a.dtype, &larger.layout(), false)?;
@@ -93,7 +93,7 @@ impl Kernels {
         Ok(GpuTensor { properties: tensor.properties.clone(), ..copy })
     }
 
-    /// Waits for the GPU.
+    /// The number of nonzeros, and whether all values are finite. This waits for the GPU, and keeps both.
     fn survey(&self, tensor: &GpuTensor) -> Result<(u64, bool)> {
         let (distinct, counts) = (tensor.distinct(), self.gpu.zeroed::<u64>(2)?);
         let loops = Loops::new(&loops_over([None, Some(&distinct), None], &distinct))?;

@@ -105,7 +105,7 @@ impl Kernels {
         Ok(values)
     }
 
-    /// Adds a block from `origin` on, in place, to a dense tensor of which nothing else has a view or knows a fact.
+    /// Adds a block from `origin` on, in place, to a dense tensor that has no other views and no cached properties.
     pub fn add_block(&self, sum: &GpuTensor, origin: &[u64], block: &GpuTensor) -> Result<()> {
         let offset = origin.iter().zip(sum.strides()).map(|(&start, stride)| start as usize * stride).sum();
         let (window, count) = (sum.view(&block.shape, offset, sum.strides().to_vec()), block.stored() as usize);

@@ -6,8 +6,8 @@
 use crate::storage::element::Scalar;
 use crate::storage::summation::{RUN, pairwise};
 
-/// Whether one of a row's columns may come more than [`RUN`] times. Columns are counted by a hash, so it may err on
-/// the side of yes.
+/// Whether one of a row's columns may occur more than [`RUN`] times. Columns are counted by a hash, so there are false
+/// positives, but no false negatives.
 #[inline(never)]
 pub fn may_have_long_sum(columns: impl Iterator<Item = u32>) -> bool {
     let mut counts = [0u32; 256];

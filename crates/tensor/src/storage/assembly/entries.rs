@@ -1,21 +1,20 @@
-//! A tensor before assembly.
+//! A list of entries before assembly, as readers of files and users give it.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
-use goalc_base::{Error, Result};
+use goalc_base::Result;
 
+use super::validate::narrowed;
 use crate::storage::assembly::{self, Assembly};
 use crate::storage::element::{DType, Element, Values};
 use crate::storage::forms::coordinates::Coordinates;
-use crate::storage::forms::indices::{Index, Indices, each_width};
-use crate::storage::tensor::{Form, Tensor, ensure_order};
-use crate::storage::{memory, simd};
+use crate::storage::forms::indices::Indices;
+use crate::storage::tensor::{Form, Tensor};
 
 /// Entries as a file or a program gives them: in any order, and perhaps with duplicates.
 #[derive(Clone)]
 pub struct Entries {
-    /// Alone among tensors, this one may repeat coordinates.
+    /// Unlike any other tensor, this one may have duplicate coordinates.
     raw: Tensor,
     shape_is_stated: bool,
 }
@@ -81,7 +80,8 @@ impl Entries {
         Ok(Self { raw: self.raw.cast(dtype)?, ..self })
     }
 
-    /// Sorts the entries and adds duplicates, in the order given.
+    /// Sorts the entries and adds duplicates. Up to 128 values of one coordinate are added in the order given, and more
+    /// are added pairwise.
     pub fn assemble(self) -> Result<Tensor> {
         if self.raw.is_dense() { Ok(self.raw) } else { self.assemble_as(Form::Coordinates, Assembly::Automatic) }
     }
@@ -105,34 +105,13 @@ impl From<Tensor> for Entries {
     }
 }
 
-/// Checks a user's index arrays, and copies them at the width of their extents.
-pub fn narrowed<I: Copy + Sync + TryInto<u64>>(shape: &[u64], indices: &[&[I]], len: usize) -> Result<Vec<Indices>> {
-    ensure_order(shape.len())?;
-    if indices.len() != shape.len() || indices.iter().any(|indices| indices.len() != len) {
-        let lengths: Vec<usize> = indices.iter().map(|indices| indices.len()).collect();
-        return Err(Error::usage(format!(
-            "{len} entries of a tensor of order {} need as many index arrays of that length, not {lengths:?}",
-            shape.len()
-        )));
+impl Tensor {
+    /// From one array of indices a mode, counted from 0, in any order. Duplicates add.
+    pub fn from_coordinates<I, T>(shape: &[u64], indices: &[&[I]], values: Vec<T>) -> Result<Self>
+    where
+        I: Copy + Sync + TryInto<u64>,
+        T: Element,
+    {
+        Entries::new(shape, indices, values)?.assemble()
     }
-    let of_mode = |(mode, (indices, &extent)): (usize, (&&[I], &u64))| {
-        let (mut narrow, any_outside) = (Indices::zeroed(extent, len)?, AtomicBool::new(false));
-        let wide = |index: &I| (*index).try_into().unwrap_or(u64::MAX);
-        each_width!(Indices, &mut narrow, narrow => memory::for_chunks(narrow, &|start, chunk| {
-            let outside = simd::vectorised(#[inline(always)] || {
-                chunk.iter_mut().zip(&indices[start..]).fold(false, |outside, (slot, index)| {
-                    *slot = Index::narrowed(wide(index));
-                    outside | (wide(index) >= extent)
-                })
-            });
-            any_outside.fetch_or(outside, Ordering::Relaxed);
-        }));
-        match any_outside.into_inner().then(|| indices.iter().position(|index| wide(index) >= extent)).flatten() {
-            None => Ok(narrow),
-            Some(entry) => {
-                Err(Error::usage(format!("the index of entry {entry} in mode {mode} is outside 0..{extent}")))
-            }
-        }
-    };
-    indices.iter().zip(shape).enumerate().map(of_mode).collect()
 }

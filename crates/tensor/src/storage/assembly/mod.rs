@@ -1,11 +1,14 @@
-//! Sorting entries and adding their duplicates.
+//! Assembly: sorting entries and adding their duplicates, as in converting COO to CSR.
 //!
-//! One pass cuts the entries into buckets that fit the cache. Each bucket is then finished on its own, by either method.
+//! [`assemble`] chooses the method. Sorted entries stay where they are. A matrix whose neighbouring entries share rows
+//! goes to `runs`. Other entries are cut into buckets that fit the cache, and each bucket is either radix-sorted or, if
+//! its rows are short, merged row by row. All methods give the same bits: see `duplicates`.
 
 mod duplicates;
 pub mod entries;
 pub mod pattern;
 mod runs;
+pub(crate) mod validate;
 
 use goalc_base::Result;
 use rayon::prelude::*;
@@ -36,7 +39,8 @@ pub enum Assembly {
     MergeRows,
 }
 
-/// Merging pays while ranking a row's distinct columns, in quadratic time, is cheaper than a radix pass over its entries.
+/// The most distinct columns of a row that is merged. Beyond this, their quadratic rank sort is slower than a radix
+/// sort.
 const LONGEST_RANKED_ROW: usize = 96;
 
 /// Entries in increasing order, without duplicates: compressed if that is how the method yields them.
@@ -63,6 +67,7 @@ pub fn assemble(shape: &[u64], list: Coordinates, method: Assembly) -> Result<St
     })
 }
 
+/// Sorts and reduces each bucket, and unpacks the keys into arrays of indices.
 fn finish<T: Scalar>(
     partition: Partition<T>,
     shape: &[u64],
@@ -103,22 +108,24 @@ fn finish<T: Scalar>(
     Ok(Coordinates::new(indices, T::wrap(values)))
 }
 
+/// One thread's buffers, which serve one bucket after another.
 struct Workspace<T> {
     spare: Vec<(u64, T)>,
     row_ends: Vec<u32>,
-    hints: Hints,
+    column_cache: ColumnCache,
     /// Whether the last bucket that was merged had rows too long for it.
     rows_are_long: bool,
 }
 
-/// For each hash of a column, where such a column last stood, counting from the `base` of its row.
-struct Hints {
+/// A direct-mapped cache from a column to its place in the row that is being merged. Places are stored plus the row's
+/// `base`, so the table need not be cleared between rows.
+struct ColumnCache {
     places: Box<[u32; 1 << 12]>,
     base: u32,
 }
 
-impl Hints {
-    /// A base above all places so far.
+impl ColumnCache {
+    /// Starts a row, and returns a base above all places so far.
     fn next_row(&mut self) -> u32 {
         if self.base >= 1 << 30 {
             self.places.fill(0);
@@ -134,7 +141,7 @@ impl<T> Default for Workspace<T> {
         Self {
             spare: Vec::new(),
             row_ends: Vec::new(),
-            hints: Hints { places: Box::new([0; 1 << 12]), base: 0 },
+            column_cache: ColumnCache { places: Box::new([0; 1 << 12]), base: 0 },
             rows_are_long: false,
         }
     }
@@ -157,6 +164,7 @@ impl<T: Scalar> Workspace<T> {
         }
     }
 
+    /// A counting sort by row, and then each row on its own. Returns the number of distinct entries.
     fn merge_rows(&mut self, bucket: &mut [(u64, T)], rows: usize, column_bits: u32) -> usize {
         let row_of = |item: &(u64, T)| (item.0 >> column_bits) as usize & (rows - 1);
         self.row_ends.clear();
@@ -177,7 +185,7 @@ impl<T: Scalar> Workspace<T> {
             let out = &mut bucket[written..];
             written += simd::vectorised(
                 #[inline(always)]
-                || merge_short_row(row, &mut self.hints, out),
+                || merge_short_row(row, &mut self.column_cache, out),
             )
             .unwrap_or_else(|| {
                 in_long_rows += row.len();
@@ -194,7 +202,7 @@ impl<T: Scalar> Workspace<T> {
 
 /// Adds a row's duplicates and writes it in order, unless it has too many different columns or a long sum.
 #[inline(always)]
-fn merge_short_row<T: Scalar>(row: &[(u64, T)], hints: &mut Hints, out: &mut [(u64, T)]) -> Option<usize> {
+fn merge_short_row<T: Scalar>(row: &[(u64, T)], column_cache: &mut ColumnCache, out: &mut [(u64, T)]) -> Option<usize> {
     let Some(&(first, _)) = row.first() else { return Some(0) };
     if row.len() > RUN && may_have_long_sum(row.iter().map(|item| item.0 as u32)) {
         return None;
@@ -203,17 +211,17 @@ fn merge_short_row<T: Scalar>(row: &[(u64, T)], hints: &mut Hints, out: &mut [(u
     const COLUMN: u64 = i32::MAX as u64;
     // Adding to a negative zero changes no value's bits.
     let (mut columns, mut sums, mut count) = ([i32::MAX; 128], [T::ZERO.negated(); 128], 0);
-    let base = hints.next_row();
+    let base = column_cache.next_row();
     for &(key, value) in row {
         let column = (key & COLUMN) as i32;
-        let hint = &mut hints.places[((column as u32).wrapping_mul(0x9e37_79b1) >> 20) as usize];
+        let cached = &mut column_cache.places[((column as u32).wrapping_mul(0x9e37_79b1) >> 20) as usize];
         // A hint from an earlier row gives the next free place, so only a collision branches.
-        let mut place = (hint.wrapping_sub(base) as usize).min(count) % 128;
+        let mut place = (cached.wrapping_sub(base) as usize).min(count) % 128;
         columns[count % 128] = column;
         if columns[place] != column {
             place = columns.iter().position(|&known| known == column).unwrap_or(count) % 128;
         }
-        *hint = base + place as u32;
+        *cached = base + place as u32;
         count += usize::from(place == count);
         sums[place] = sums[place].plus(value);
         if count > LONGEST_RANKED_ROW {

@@ -1,10 +1,10 @@
-//! The places of entries, kept so that new values are assembled without sorting again.
+//! A sparsity pattern that is kept, so that new values for the same coordinates are assembled without sorting again.
 
 use std::sync::Arc;
 
 use goalc_base::{Error, Result};
 
-use super::entries::narrowed;
+use super::validate::narrowed;
 use crate::storage::element::{Element, Scalar, Values, with_type};
 use crate::storage::forms::coordinates::Coordinates;
 use crate::storage::forms::indices::Indices;

@@ -20,9 +20,11 @@ use crate::storage::ordering::sort;
 use crate::storage::simd;
 use crate::storage::summation::RUN;
 
-/// A row's distinct columns are ranked in vectors, in quadratic time, up to this many.
+/// The most distinct columns of a row that are ordered by a rank sort, which takes quadratic time.
 const LONGEST_RANKED_ROW: usize = 128;
+/// The consecutive entries of one sample: enough for the local matrices of a few elements.
 const WINDOW: usize = 128;
+/// The samples, spread evenly over the list, that decide whether this method suits it.
 const WINDOWS: usize = 16;
 
 /// Whether this is a matrix in which, by a sample, most entries follow shortly after another of their row.
@@ -40,6 +42,7 @@ pub fn suits(shape: &[u64], list: &Coordinates) -> bool {
     2 * (0..WINDOWS).map(distinct).sum::<usize>() <= WINDOW * WINDOWS
 }
 
+/// Assembles a matrix that [`suits`] this method.
 pub fn assemble(shape: &[u64], list: &Coordinates) -> Result<Fibres> {
     // Both modes are handled at one width, which keeps the number of compiled loops small.
     let widened = |indices: &Arc<Indices>| match indices.width() {
@@ -83,6 +86,7 @@ fn runs_by_row(rows: &[u32], count: usize) -> Result<(Vec<u32>, Vec<[u32; 2]>)> 
     })
 }
 
+/// The unsorted entries, and their runs grouped by row, as [`runs_by_row`] gives them.
 struct Input<'a, T> {
     columns: &'a [u32],
     values: &'a [T],
@@ -90,14 +94,16 @@ struct Input<'a, T> {
     runs: &'a [[u32; 2]],
 }
 
-/// Some consecutive rows: each that has entries and how many, and the entries.
+/// The result for some consecutive rows.
 struct Merged<T> {
+    /// The index and the length of each row that has entries.
     rows: Vec<(u32, u32)>,
     columns: Vec<u32>,
     values: Vec<T>,
 }
 
 impl<T: Scalar> Input<'_, T> {
+    /// Divides the rows among threads, and joins their results.
     fn merged(&self, shape: &[u64]) -> Result<Fibres> {
         // Each share has a place for every column, which must not outweigh the entries.
         let shares = rayon::current_num_threads().min(self.values.len() / CHUNK.max(shape[1] as usize)).max(1);
@@ -135,6 +141,7 @@ impl<T: Scalar> Input<'_, T> {
         })
     }
 
+    /// Merges one thread's rows. `width` is the number of columns.
     fn share(&self, rows: Range<usize>, width: usize) -> Result<Merged<T>> {
         let runs_of = |rows: Range<usize>| self.row_starts[rows.start] as usize..self.row_starts[rows.end] as usize;
         let entries_of = |runs: Range<usize>| self.runs[runs].iter().map(|run| run[1] as usize).sum::<usize>();
@@ -199,7 +206,9 @@ impl<T: Scalar> Input<'_, T> {
         count
     }
 
-    /// Sums a row, and returns its distinct columns. A column's place counts from `first` if this row has met it.
+    /// Sums a row with a sparse accumulator (Gilbert, Moler and Schreiber), and returns the number of distinct columns.
+    /// `places` holds `first` plus the place of each column that this row has had, and less than `first` for any other,
+    /// so it is never cleared.
     #[inline(never)]
     fn add_row(
         &self,
@@ -209,6 +218,7 @@ impl<T: Scalar> Input<'_, T> {
         columns: &mut [u32],
         sums: &mut [T],
     ) -> usize {
+        // How many runs ahead the entries are prefetched.
         const AHEAD: usize = 16;
         let (sums, mut count) = (&mut sums[..columns.len()], 0u32);
         for run in runs {
@@ -231,7 +241,8 @@ impl<T: Scalar> Input<'_, T> {
     }
 }
 
-/// Writes the first entries in the order of their columns, which differ and have 16 more after them to read.
+/// Writes as many entries as `to_columns` holds, sorted by column. The columns are distinct, and 16 more of any value
+/// follow them, so that whole vectors can be read.
 #[inline(always)]
 fn write_sorted<T: Copy>(columns: &[u32], sums: &[T], to_columns: &mut [u32], to_values: &mut [T]) {
     let count = to_columns.len();

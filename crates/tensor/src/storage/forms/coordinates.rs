@@ -1,4 +1,5 @@
-//! The coordinate list: one index array a mode, and one array of values.
+//! The coordinate list (COO): one array of indices for each mode, and one of values. The arrays are shared, so dropping
+//! or permuting modes copies nothing.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -31,6 +32,7 @@ impl Coordinates {
         self.values.as_bytes().len() + self.indices.iter().map(|indices| indices.as_bytes().len()).sum::<usize>()
     }
 
+    /// Some modes' indices with their extents, as sort keys take them.
     pub fn modes<'a>(&'a self, shape: &[u64], modes: &[usize]) -> Vec<Mode<'a>> {
         modes.iter().map(|&mode| (&*self.indices[mode], shape[mode])).collect()
     }
@@ -39,6 +41,7 @@ impl Coordinates {
         self.indices.iter().map(|indices| &**indices).zip(shape.iter().copied()).collect()
     }
 
+    /// The groups of entries that agree in some modes.
     pub fn groups(&self, shape: &[u64], modes: &[usize]) -> Result<Groups> {
         Groups::of(&Keys::new(&self.modes(shape, modes), self.len())?)
     }
@@ -104,7 +107,8 @@ impl Coordinates {
         Ok(Self::new(indices.collect::<Result<_>>()?, values))
     }
 
-    /// The same entries from `origin` on within a larger shape. Arrays that do not change are shared.
+    /// The same entries, of the shape `own`, moved to `origin` within a larger `shape`. Arrays that do not change are
+    /// shared.
     pub fn moved(&self, own: &[u64], shape: &[u64], origin: &[u64]) -> Result<Self> {
         let of_mode = |(mode, indices): (usize, &Arc<Indices>)| match own[mode] == shape[mode] {
             true => Ok(indices.clone()),

@@ -21,7 +21,7 @@ pub struct Dense {
     pub strides: Vec<usize>,
 }
 
-/// The product of extents, which may pass every integer type.
+/// The product of extents, as a float because it may be too large for any integer type.
 pub fn volume(shape: &[u64]) -> f64 {
     if shape.contains(&0) { 0.0 } else { shape.iter().map(|&extent| extent as f64).product() }
 }
@@ -33,7 +33,7 @@ pub fn allocate<T: Scalar>(shape: &[u64], limit: Option<u64>) -> Result<Vec<T>> 
     Ok(array)
 }
 
-/// As [`allocate`], but a spare array keeps what it holds.
+/// As [`allocate`], for a caller that writes every element: an array from the pool is not zeroed.
 pub fn allocate_to_overwrite<T: Scalar>(shape: &[u64], limit: Option<u64>) -> Result<Vec<T>> {
     pool::spare(volume(shape) as usize).map_or_else(|| allocate_fresh(shape, limit), Ok)
 }
@@ -53,6 +53,7 @@ pub fn strides_for(shape: &[u64], layout: &[usize]) -> Vec<usize> {
     strides
 }
 
+/// The layout in which the last mode is fastest.
 pub fn row_major(order: usize) -> Vec<usize> {
     (0..order).collect()
 }
@@ -62,17 +63,19 @@ impl Dense {
         Self { values: Arc::new(values), offset: 0, strides: strides_for(shape, layout) }
     }
 
+    /// The elements from the view's first on.
     pub fn data<T: Scalar>(&self) -> &[T] {
         T::view(&self.values).get(self.offset..).unwrap_or_default()
     }
 
-    /// The modes as they lie in memory, the slowest first. Repeated modes count as slowest.
+    /// The modes as they lie in memory, the slowest first. Broadcast modes, of stride 0, count as slowest.
     pub fn layout(&self) -> Vec<usize> {
         let mut modes = row_major(self.strides.len());
         modes.sort_by_key(|&mode| Reverse(self.strides[mode].wrapping_sub(1)));
         modes
     }
 
+    /// Whether the elements are contiguous, in the order `layout`.
     pub fn is_packed(&self, shape: &[u64], layout: &[usize]) -> bool {
         let packed = strides_for(shape, layout);
         shape.contains(&0) || (0..shape.len()).all(|mode| shape[mode] == 1 || self.strides[mode] == packed[mode])
@@ -173,7 +176,7 @@ pub fn count_nonzeros<T: Scalar>(values: &[T]) -> usize {
     values.iter().map(|value| usize::from(!value.is_zero())).sum()
 }
 
-/// Writes `(base + place) / stride % extent` for increasing places, dividing only where they jump.
+/// Writes one mode's index, `(base + place) / stride % extent`, for increasing places. It divides only where they jump.
 fn write_digits(out: IndicesMut, base: usize, places: &[u32], stride: u64, extent: u64) {
     let (mut digit, mut next) = (0, 0);
     each_width!(IndicesMut, out, out => for (slot, &place) in out.iter_mut().zip(places) {

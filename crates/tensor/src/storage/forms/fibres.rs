@@ -1,4 +1,5 @@
-//! Compressed sparse fibres: a tree with a level for each mode. For a matrix this is CSR without its empty rows.
+//! Compressed sparse fibres (CSF, of Smith and Karypis): a tree with a level for each mode. For a matrix this is CSR
+//! without its empty rows, also called DCSR.
 
 use std::sync::Arc;
 
@@ -26,6 +27,7 @@ pub struct Fibres {
 }
 
 impl Fibres {
+    /// Sorts the entries, and builds the levels from the leaves up.
     pub fn compress(entries: &Coordinates, shape: &[u64]) -> Result<Self> {
         let Coordinates { mut indices, values } = entries.sorted(shape)?;
         let leaves = indices.pop().expect("a scalar has no fibres");
@@ -43,6 +45,7 @@ impl Fibres {
         Ok(Self { levels: levels.into(), leaves, values })
     }
 
+    /// The same entries as a sorted coordinate list.
     pub fn expand(&self) -> Result<Coordinates> {
         let mut indices: Vec<Indices> = Vec::new();
         for level in self.levels.iter() {

@@ -65,7 +65,7 @@ macro_rules! each_width {
 }
 pub use each_width;
 
-/// The indices that pass through the stack at a time when widths change.
+/// The indices that are widened to 64 bits at a time, in a buffer on the stack that stays in the first-level cache.
 pub const BLOCK: usize = 512;
 
 impl Indices {
@@ -134,6 +134,7 @@ impl Indices {
         each_width!(Indices, self, array => array.len())
     }
 
+    /// The bytes of one index.
     pub fn width(&self) -> usize {
         match self {
             Self::U8(_) => 1,
@@ -177,7 +178,7 @@ impl Indices {
         each_width!(Indices, self, array => memory::gathered(array, positions).map(Index::wrap))
     }
 
-    /// Index `i` in all places from `starts[i]` up to `starts[i + 1]`.
+    /// Run-length decoding: index `i` fills the places from `starts[i]` up to `starts[i + 1]`.
     pub fn spread(&self, starts: &[u32]) -> Result<Self> {
         each_width!(Indices, self, array => memory::filled(starts[array.len()] as usize, |first, chunk| {
             let (node, mut done) = (starts.partition_point(|&start| start as usize <= first) - 1, 0);

@@ -1,4 +1,5 @@
-//! The forms in which a tensor holds its entries.
+//! The forms in which a tensor holds its entries: a coordinate list (COO), compressed fibres (CSF), a strided dense
+//! array, and a hash table. The sparse forms store their indices as `indices` does.
 
 pub mod coordinates;
 pub mod dense;

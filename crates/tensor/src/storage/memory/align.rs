@@ -1,4 +1,4 @@
-//! Puts the rows of a dense matrix on cache lines, so that a kernel that picks rows at random loads fewer lines.
+//! Aligns the rows of a dense matrix with cache lines, so that a kernel that reads rows at random loads fewer lines.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -8,8 +8,10 @@ use crate::storage::forms::dense::Dense;
 use crate::storage::memory;
 use crate::storage::tensor::{Storage, Tensor};
 
+/// The bytes of a cache line.
 const LINE: usize = 64;
-/// A smaller matrix stays in the nearest cache, and a larger one would take too much memory to copy.
+/// The sizes, in bytes, that are aligned. A smaller matrix stays in the nearest cache, and a copy of a larger one would
+/// take too much memory.
 const WORTH_COPYING: Range<usize> = 64 << 10..32 << 20;
 
 impl Tensor {
@@ -27,7 +29,7 @@ impl Tensor {
             let offset = copy.as_ptr().addr().wrapping_neg() % LINE / size_of::<T>();
             copy[offset..][..elements.len()].copy_from_slice(elements);
             let dense = Dense { values: Arc::new(T::wrap(copy)), offset, strides: vec![columns as usize, 1] };
-            Some(Self::with_facts(self.shape().to_vec(), Storage::Dense(dense), self.0.facts.clone()))
+            Some(Self::with_properties(self.shape().to_vec(), Storage::Dense(dense), self.0.properties.clone()))
         })
     }
 }

@@ -22,7 +22,7 @@ pub use self::system::available;
 use super::simd::prefetch_address;
 use crate::workers;
 
-/// The elements that one thread handles at a time in a simple pass: enough to repay the hand-over.
+/// The elements that one thread handles at a time in a simple pass: enough to outweigh scheduling the task.
 pub const CHUNK: usize = 1 << 15;
 
 /// Below this many bytes, asking the system how much memory is free costs more than it protects.
@@ -147,7 +147,7 @@ impl Pages {
         Self(reach(start)..reach(start + taken * size_of::<T>()))
     }
 
-    /// Has the system provide the pages now. Threads that meet at a fresh huge page would each clear one of their own.
+    /// Has the system provide the pages now. If two threads faulted on one fresh huge page, each would clear a page.
     pub fn fault_in(self) {
         #[cfg(target_os = "linux")]
         if !self.0.is_empty() {

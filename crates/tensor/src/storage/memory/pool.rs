@@ -1,4 +1,5 @@
-//! Keeps the arrays of dense tensors that are done with, so that a loop's next pieces need no fresh pages.
+//! A pool of the arrays of dense tensors that are no longer needed. The next iteration of a loop over slices reuses
+//! them, and so avoids the page faults of fresh memory.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -7,7 +8,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::storage::element::{Scalar, Values};
 
-/// The allocator reuses smaller arrays well enough by itself.
+/// In bytes. The allocator reuses smaller arrays well enough by itself.
 const SMALLEST_KEPT: usize = 128 << 10;
 
 /// Spare arrays, the oldest first.
@@ -58,7 +59,7 @@ impl Pool {
 impl Loan {
     /// Keeps an array, if nothing else shares it.
     pub fn take_back(&self, array: Arc<Values>) {
-        let own = Arc::into_inner(array).filter(|array| !matches!(array, Values::Lent(_)));
+        let own = Arc::into_inner(array).filter(|array| !matches!(array, Values::External(_)));
         if let Some(array) = own.filter(|array| array.as_bytes().len() >= SMALLEST_KEPT) {
             LENT.with_borrow_mut(|spares| {
                 if array.as_bytes().len() <= spares.most_bytes {

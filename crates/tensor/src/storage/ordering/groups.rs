@@ -1,4 +1,4 @@
-//! Entries grouped by their coordinates in some modes.
+//! Groups the entries that have equal keys, by a stable sort, and selects subsets of entries.
 
 use std::ops::Range;
 use std::sync::OnceLock;
@@ -53,7 +53,7 @@ impl Groups {
 
     /// The group of each entry.
     pub fn numbers(&self) -> Result<Vec<u32>> {
-        let in_order = owners(&self.starts)?;
+        let in_order = range_of_each(&self.starts)?;
         let Some(order) = &self.order else { return Ok(in_order) };
         let mut numbers = memory::zeroed(order.len())?;
         order.iter().zip(in_order).for_each(|(&entry, number)| numbers[entry as usize] = number);
@@ -61,16 +61,16 @@ impl Groups {
     }
 }
 
-/// For each place, which of the consecutive ranges that `starts` marks it lies in.
-pub fn owners(starts: &[u32]) -> Result<Vec<u32>> {
+/// Expands offsets, such as those of CSR: for each position, the number of the range that it lies in.
+pub fn range_of_each(starts: &[u32]) -> Result<Vec<u32>> {
     memory::filled(starts[starts.len() - 1] as usize, |first, chunk: &mut [u32]| {
         let before = starts.partition_point(|&start| start as usize <= first);
         for &start in &starts[before..] {
             let Some(step) = chunk.get_mut(start as usize - first) else { break };
             *step += 1;
         }
-        chunk.iter_mut().fold(before as u32 - 1, |owner, slot| {
-            *slot += owner;
+        chunk.iter_mut().fold(before as u32 - 1, |range, slot| {
+            *slot += range;
             *slot
         });
     })
@@ -80,6 +80,7 @@ pub fn owners(starts: &[u32]) -> Result<Vec<u32>> {
 fn starts_of_runs(len: usize, keys_of: &(dyn Fn(Range<usize>, &mut [u64]) + Sync)) -> Result<Vec<u32>> {
     let claim = memory::claim_array::<u32>(len)?;
     let mut pieces = memory::map_chunks(len, &|entries| {
+        // The keys that are compared at a time, on the stack.
         const STEP: usize = 1024;
         let mut starts = if entries.start == 0 { vec![0] } else { Vec::new() };
         let (mut keys, mut found) = ([0; STEP + 1], [0; STEP + 1]);
@@ -100,7 +101,8 @@ fn starts_of_runs(len: usize, keys_of: &(dyn Fn(Range<usize>, &mut [u64]) + Sync
     memory::joined(&pieces.iter().map(Vec::as_slice).collect::<Vec<_>>())
 }
 
-/// The entries that `mark` keeps. It gets the position of a block of flags, all true, and clears those to leave out.
+/// The positions of the entries that `mark` keeps. `mark` gets the position of a block and its flags, all true, and
+/// clears those to leave out.
 pub fn select(len: usize, mark: &(dyn Fn(usize, &mut [bool]) + Sync)) -> Result<Vec<u32>> {
     super::keys::ensure_countable(len)?;
     let (limit, failure) = (CallLimit::current(), OnceLock::new());

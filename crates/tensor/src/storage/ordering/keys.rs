@@ -1,29 +1,27 @@
-//! Coordinates as single integers that sort as the coordinates do.
+//! Sort keys: an entry's coordinates packed into one integer, so that integers sort as the coordinates do.
 
 use std::borrow::Cow;
 use std::ops::Range;
 
 use goalc_base::{Error, Result};
 
-use super::groups::Groups;
-use crate::storage::forms::indices::{BLOCK, Indices, bits_for};
+use crate::storage::forms::indices::{BLOCK, Indices};
 use crate::storage::{memory, simd};
 
-/// Entries are numbered in 32 bits while they are sorted and grouped.
+/// The most entries of a sparse operand on one rank. They are numbered in 32 bits while they are sorted and grouped.
 pub const MOST_ENTRIES: usize = u32::MAX as usize - 1;
 
 /// The indices of one mode, and its extent.
 pub type Mode<'a> = (&'a Indices, u64);
 
-/// A 64-bit key for each entry, computed on demand, with one bit field a mode.
-///
-/// Where the fields need more than 64 bits, leading modes are replaced by their rank among the entries.
+/// A 64-bit key for each entry, computed on demand, with one bit field for each mode.
 pub struct Keys<'a> {
-    fields: Vec<(Cow<'a, Indices>, u32)>,
-    len: usize,
+    /// The indices and the number of bits of each field, the most significant first.
+    pub(super) fields: Vec<(Cow<'a, Indices>, u32)>,
+    pub(super) len: usize,
 }
 
-/// How the keys run from one entry to the next.
+/// How far a list of keys is sorted.
 #[derive(PartialEq, Eq, PartialOrd, Ord, Clone, Copy)]
 pub enum Order {
     Unsorted,
@@ -31,27 +29,7 @@ pub enum Order {
     Increasing,
 }
 
-impl<'a> Keys<'a> {
-    pub fn new(modes: &[Mode<'a>], len: usize) -> Result<Self> {
-        ensure_countable(len)?;
-        let fields = modes.iter().map(|&(indices, extent)| (Cow::Borrowed(indices), bits_for(extent))).collect();
-        let mut keys = Self { fields, len };
-        while keys.bits() > u64::BITS {
-            let widths: Vec<u32> = keys.fields.iter().map(|field| field.1).collect();
-            let fitting = (1..widths.len()).take_while(|&end| widths[..end].iter().sum::<u32>() <= u64::BITS).count();
-            // If not even two fields fit, the wider has over 32 bits and its ranks have fewer.
-            let wider = usize::from(widths[1] > widths[0]);
-            keys.replace_by_rank(if fitting >= 2 { 0..fitting } else { wider..wider + 1 })?;
-        }
-        Ok(keys)
-    }
-
-    fn replace_by_rank(&mut self, fields: Range<usize>) -> Result<()> {
-        let groups = Groups::of(&Self { fields: self.fields.drain(fields.clone()).collect(), len: self.len })?;
-        self.fields.insert(fields.start, (Cow::Owned(Indices::U32(groups.numbers()?)), bits_for(groups.len() as u64)));
-        Ok(())
-    }
-
+impl Keys<'_> {
     pub fn len(&self) -> usize {
         self.len
     }
@@ -71,6 +49,7 @@ impl<'a> Keys<'a> {
         }
     }
 
+    /// Writes the keys of the entries from `start` on.
     pub fn compute(&self, start: usize, keys: &mut [u64]) {
         keys.fill(0);
         let mut shift = 0;
@@ -80,6 +59,7 @@ impl<'a> Keys<'a> {
         }
     }
 
+    /// Checks in parallel whether the keys are sorted, and whether any repeat.
     pub fn order(&self) -> Order {
         let order_of = |entries: Range<usize>| {
             let mut order = Order::Increasing;
@@ -106,6 +86,7 @@ impl<'a> Keys<'a> {
     }
 }
 
+/// Refuses more entries than [`MOST_ENTRIES`].
 pub fn ensure_countable(entries: usize) -> Result<()> {
     if entries > MOST_ENTRIES {
         return Err(Error::failed(format!(

@@ -1,4 +1,7 @@
 //! Stable parallel sorting by integer keys. The result never depends on the number of threads.
+//!
+//! Small keys take one counting sort. Wide ones take a counting sort on their high bits ([`partition`]), which leaves
+//! buckets that fit the cache, and then a least-significant-digit [`radix_sort`] of each bucket.
 
 #![allow(unsafe_code)]
 
@@ -15,20 +18,25 @@ use crate::storage::simd;
 
 /// The items a bucket should have, so that it and a copy stay in the second-level cache.
 const BUCKET_ITEMS: usize = 1 << 13;
-/// More streams of writes than this thrash the cache.
+/// The most key bits that choose a bucket. Writing to more buckets at once would thrash the cache.
 const MOST_BUCKET_BITS: u32 = 11;
+/// The most bits of a radix pass, whose counters then fit the first-level cache.
 const MOST_DIGIT_BITS: u32 = 11;
-/// With more buckets than this, the places to write to are loaded some items ahead.
+/// With more buckets than this, the places to write to are prefetched.
 const CACHED_BUCKETS: usize = 256;
+/// How many items ahead they are prefetched, which covers a cache miss.
 const AHEAD: usize = 16;
 
-/// Where each thread's share of the input goes in each bucket.
-struct Places {
+/// The counting pass of a parallel counting sort.
+struct BucketOffsets {
+    /// Each thread's range of the input, and where its items start in each bucket.
     shares: Vec<(Range<usize>, Vec<u32>)>,
+    /// Where each bucket starts, and then the number of items.
     starts: Vec<u32>,
 }
 
-impl Places {
+impl BucketOffsets {
+    /// `count` adds up, for a range of items, how many go to each bucket.
     fn new(len: usize, buckets: usize, count: &(dyn Fn(Range<usize>, &mut [u32]) + Sync)) -> Result<Self> {
         // Each share has a counter a bucket, which must not outweigh the items.
         let shares = rayon::current_num_threads().min(len / CHUNK).min(4 * len / buckets.max(1)).max(1);
@@ -74,7 +82,7 @@ pub fn by_small_keys<T: Zeroable + Copy + Send + Sync>(
     tags: &[u32],
     values: &[T],
 ) -> Result<Bucketed<T>> {
-    let Places { shares, starts } = Places::new(keys.len(), buckets, &|items, counts| {
+    let BucketOffsets { shares, starts } = BucketOffsets::new(keys.len(), buckets, &|items, counts| {
         keys[items].iter().for_each(|&key| counts[key as usize] += 1);
     })?;
     let mut sorted = Bucketed { starts, tags: memory::zeroed(keys.len())?, values: memory::zeroed(keys.len())? };
@@ -111,7 +119,7 @@ pub fn pieces_by_small_keys<T: Zeroable + Copy + Send>(
         let edge = |item: usize| firsts.partition_point(|&first| (first as usize) < item);
         edge(items.start)..edge(items.end)
     };
-    let Places { shares, starts } = Places::new(len, buckets, &|items, counts| {
+    let BucketOffsets { shares, starts } = BucketOffsets::new(len, buckets, &|items, counts| {
         pieces[starting_in(items)].iter().for_each(|keys| keys.iter().for_each(|&key| counts[key as usize] += 1));
     })?;
     let mut items = memory::zeroed(len)?;
@@ -128,7 +136,8 @@ pub fn pieces_by_small_keys<T: Zeroable + Copy + Send>(
     Ok((starts, items))
 }
 
-/// For each of a group of numbers, how many of `all` are smaller.
+/// For each of 16 numbers, how many of `all` are smaller. This rank sort is quadratic, but has no branches and fills
+/// vector registers, so it is the fastest for short lists.
 #[inline(always)]
 pub fn ranks(group: &[i32; 16], all: &[i32]) -> [u32; 16] {
     let mut ranks = [0; 16];
@@ -164,8 +173,9 @@ pub fn partition<P: Zeroable + Copy + Send>(
     let wanted = (keys.len() / BUCKET_ITEMS).next_power_of_two().ilog2().clamp(1, MOST_BUCKET_BITS);
     let low_bits = keys.bits().saturating_sub(wanted).max(unsplit_bits).min(u64::BITS - 1);
     let buckets = 1 << keys.bits().saturating_sub(low_bits);
-    let Places { shares, starts } = Places::new(keys.len(), buckets, &|entries, counts| {
-        // Neighbours often share a bucket, and one counter would make each wait for the last.
+    let BucketOffsets { shares, starts } = BucketOffsets::new(keys.len(), buckets, &|entries, counts| {
+        // Neighbours often share a bucket, and each increment of one counter would wait for the last. So a bucket has
+        // four.
         let mut lanes = vec![[0; 4]; buckets];
         keys.for_blocks(entries, |_, block| {
             block.iter().enumerate().for_each(|(at, key)| lanes[(key >> low_bits) as usize][at % 4] += 1);
@@ -187,7 +197,8 @@ pub fn partition<P: Zeroable + Copy + Send>(
     Ok(Partition { items, lengths: starts.windows(2).map(|pair| (pair[1] - pair[0]) as usize).collect(), low_bits })
 }
 
-/// Sorts one bucket by the `bits` low bits of its keys.
+/// Sorts one bucket by the `bits` low bits of its keys, with `spare` as the second buffer. A pass is skipped if all
+/// keys agree in its digit.
 pub fn radix_sort<P: Zeroable + Copy>(items: &mut [(u64, P)], bits: u32, spare: &mut Vec<(u64, P)>) {
     if items.len() < 128 {
         return items.sort_by_key(|item| item.0);
