@@ -14,6 +14,9 @@ pub use goalc_planner::network::{Network, NetworkPlan, NetworkSearch, Objective}
 pub use goalc_planner::plan::Plan;
 pub use goalc_planner::program::Program;
 pub use goalc_tensor::io::{FileFormat, ReadAs, ReadOptions};
+pub use goalc_tensor::kernel::calibrate::calibrate_cpu;
+#[cfg(feature = "cuda")]
+pub use goalc_tensor::kernel::calibrate::calibrate_gpu;
 #[cfg(feature = "cuda")]
 pub use goalc_tensor::kernel::cuda::{GpuEntries, GpuMatrix, GpuPattern, Real};
 pub use goalc_tensor::kernel::{Context, Einsum, Function, Label, Labelled, Method, Subscripts};

@@ -83,6 +83,13 @@ fn a_calibrated_machine_is_read_back() {
     let floor = machine["local"]["gap_per_byte"].as_f64().unwrap() * 8192.0;
     let predicted = result(folder.path(), "simulate bcast/chain --ranks 2 --machine here.toml");
     assert!(floor > 0.0 && predicted["finish"].as_f64().unwrap() >= 0.1 * floor);
+    if cfg!(feature = "tensor") {
+        let defaults = serde_json::to_value(goalc::model::Machine::default()).unwrap();
+        for (key, default) in defaults["cpu"].as_object().unwrap() {
+            assert_ne!(&machine["cpu"][key], default, "{key} was not measured");
+        }
+        assert_eq!(machine["gpu"], defaults["gpu"]);
+    }
 }
 
 #[test]

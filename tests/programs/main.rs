@@ -4,6 +4,7 @@ mod command;
 mod corpus;
 #[path = "../support/corpus.rs"]
 mod corpus_folder;
+mod costs;
 mod examples;
 #[cfg(feature = "cuda")]
 mod gpu;

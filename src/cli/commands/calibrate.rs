@@ -4,6 +4,8 @@ use std::path::PathBuf;
 
 use goalc::Result;
 use goalc::model::Link;
+#[cfg(feature = "tensor")]
+use goalc::{model::Machine, tensor::Device};
 
 use crate::cli::process::job;
 use crate::cli::process::output::Output;
@@ -20,6 +22,10 @@ pub struct Arguments {
     /// How many threads to measure between, without mpirun [default: 2]
     #[arg(long, value_name = "N")]
     ranks: Option<usize>,
+    /// With cuda, also measure the tensor kernels on the first GPU
+    #[cfg(feature = "tensor")]
+    #[arg(long, default_value = "cpu")]
+    device: Device,
     #[command(flatten)]
     timeout: job::TimeoutArgs,
 }
@@ -32,6 +38,25 @@ fn describe(link: &Link, is_measured: bool) -> String {
     }
 }
 
+/// Adds the costs of the tensor kernels, and returns the report's lines on them.
+#[cfg(feature = "tensor")]
+fn with_kernel_costs(mut machine: Machine, device: Device) -> Result<(Machine, String)> {
+    let line = |place: &str, costs: &goalc::model::KernelCosts| {
+        let [dense, sparse] = [costs.gemm_multiply_add, costs.scalar_multiply_add].map(|time| 2.0 / time);
+        format!("{place}: {dense:.1} GFLOP/s on dense tensors, {sparse:.1} on sparse ones\n")
+    };
+    machine.cpu = goalc::tensor::calibrate_cpu()?;
+    let mut report = line("on a core", &machine.cpu);
+    if device == Device::Cuda {
+        #[cfg(feature = "cuda")]
+        {
+            machine.gpu = goalc::tensor::calibrate_gpu(&goalc::device::Gpu::open(0)?)?;
+        }
+        report += &line("on the GPU", &machine.gpu);
+    }
+    Ok((machine, report))
+}
+
 pub fn run(arguments: Arguments, output: Output) -> Result<()> {
     job::on_ranks(
         arguments.ranks,
@@ -39,15 +64,24 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
         &arguments.timeout.options(),
         |world| {
             job::ensure_writable(world, [&arguments.output])?;
+            #[cfg(feature = "tensor")]
+            world.agree(if world.rank() == 0 { arguments.device.ensure_usable() } else { Ok(()) })?;
             let (machine, hosts) = (world.calibrate()?, world.hosts().num_hosts());
             if world.rank() > 0 {
                 return Ok(());
             }
+            #[cfg(feature = "tensor")]
+            let (machine, kernels) = with_kernel_costs(machine, arguments.device)?;
+            #[cfg(not(feature = "tensor"))]
+            let kernels = "";
             machine.save(&arguments.output)?;
             let (network, local) =
                 (describe(&machine.network, hosts > 1), describe(&machine.local, hosts < world.size()));
             let path = arguments.output.display();
-            output.result(&machine, format_args!("between hosts: {network}\nwithin a host: {local}\nwrote {path}"))
+            output.result(
+                &machine,
+                format_args!("between hosts: {network}\nwithin a host: {local}\n{kernels}wrote {path}"),
+            )
         },
     )
 }

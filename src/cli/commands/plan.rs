@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use goalc::model::Machine;
 use goalc::tensor::{Inputs, Network, NetworkSearch, Objective};
 use goalc::{Error, ErrorKind, Result, files};
 use serde_json::json;
@@ -42,6 +43,9 @@ pub struct Arguments {
     /// Save the plan, for `--plan`
     #[arg(short = 'o', value_name = "PLAN.json")]
     saved: Option<PathBuf>,
+    /// A machine file, as `goalc calibrate` writes it, with the costs to plan a program by
+    #[arg(long, value_name = "FILE")]
+    machine: Option<PathBuf>,
     #[command(flatten)]
     reading: Reading,
     #[command(flatten)]
@@ -49,7 +53,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments, output: Output) -> Result<()> {
-    Paths::default().reads([&arguments.source]).writes(&arguments.saved).ensure_separate()?;
+    Paths::default().reads([&arguments.source]).reads(&arguments.machine).writes(&arguments.saved).ensure_separate()?;
     arguments.planning.start_threads()?;
     arguments.saved.iter().try_for_each(|path| files::ensure_writable(path))?;
     let is_network = ends_in(&arguments.source, "json");
@@ -87,7 +91,8 @@ fn program(arguments: Arguments, output: Output) -> Result<()> {
     Paths::default().reads(of_bindings(&files)).writes(&arguments.saved).ensure_separate()?;
     let inputs = Inputs::assemble(&program, read_all(files, &arguments.reading)?)?;
     let start = std::time::Instant::now();
-    let plan = arguments.planning.engine().plan(&program, &inputs)?;
+    let machine = arguments.machine.as_ref().map(Machine::open).transpose()?.unwrap_or_default();
+    let plan = arguments.planning.engine().machine(&machine).plan(&program, &inputs)?;
     let planning_seconds = start.elapsed().as_secs_f64();
     arguments.saved.iter().try_for_each(|path| plan.write(path))?;
     let fields = json!({

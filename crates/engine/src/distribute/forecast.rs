@@ -1,6 +1,6 @@
 //! The time, traffic and memory that a grid would take, from a survey.
 
-use goalc_schedule::model::Link;
+use goalc_schedule::model::{KernelCosts, Link};
 use goalc_tensor::storage::forms::coordinates::entry_bytes;
 use goalc_tensor::storage::forms::dense::volume;
 
@@ -8,21 +8,10 @@ use super::grid::{Cut, Grid};
 use super::layout::part_between;
 use super::survey::{Kind, Survey, Task};
 
-/// Rough nanoseconds on one core. Pairs are for sparse data and for dense.
-mod cost {
-    /// By how many operands are dense: none, some or all.
-    pub const MULTIPLY_ADD: [f64; 3] = [2.0, 0.25, 0.06];
-    pub const READ: [f64; 2] = [12.0, 0.5];
-    /// Each entry of a sparse product's first operand also looks up a row of the second, however short.
-    pub const LOOK_UP: f64 = 10.0;
-    pub const WRITE: [f64; 2] = [8.0, 2.0];
-    pub const PACK_AND_UNPACK: [f64; 2] = [16.0, 3.0];
-    pub const ADD: [f64; 2] = [30.0, 2.0];
-    pub const PARCEL: f64 = 5000.0;
-    /// So high that nothing outweighs an even spread.
-    pub const PLACED_ENTRY: f64 = 1e5;
-}
-
+/// A parcel costs as many kernel calls as this: it is cut out, unpacked and multiplied.
+const CALLS_PER_PARCEL: f64 = 3.0;
+/// Nanoseconds for an entry that is only to be placed: so many that nothing outweighs an even spread.
+const PLACED_ENTRY: f64 = 1e5;
 /// The bytes that the coordinates of an entry take in a message, typically.
 const CODED_INDEX_BYTES: f64 = 2.0;
 /// The most entries of a sample that are tried against one grid, beyond some for each rank.
@@ -35,6 +24,7 @@ pub struct Site {
     pub ranks: usize,
     pub spans_hosts: bool,
     pub link: Link,
+    pub costs: KernelCosts,
     /// The bytes that one operation may take on a rank.
     pub limit: Option<u64>,
     /// The bytes that messages and copies of operands may take on a rank, beside that.
@@ -68,9 +58,26 @@ impl Forecast {
     }
 }
 
-/// The nanoseconds to add a term to a result.
-pub fn adding(dense: bool) -> f64 {
-    cost::ADD[usize::from(dense)]
+/// Nanoseconds for each entry or element, as multiples of the kernels' costs.
+impl Site {
+    fn reading(&self, dense: bool) -> f64 {
+        if dense { 0.5 * self.costs.dense_element } else { 1.5 * self.costs.sparse_entry }
+    }
+
+    /// A dense result is cleared first.
+    fn writing(&self, dense: bool) -> f64 {
+        if dense { 2.0 * self.costs.dense_element } else { self.costs.sparse_entry }
+    }
+
+    /// Into a parcel and out of it.
+    fn packing(&self, dense: bool) -> f64 {
+        if dense { 3.0 * self.costs.dense_element } else { 2.0 * self.costs.sparse_entry }
+    }
+
+    /// Adding a term to a result. Sparse terms are joined and sorted.
+    pub fn adding(&self, dense: bool) -> f64 {
+        if dense { 2.0 * self.costs.dense_element } else { 3.75 * self.costs.sparse_entry }
+    }
 }
 
 /// The cell of each tried entry along some cuts, and how many cells there are.
@@ -197,12 +204,18 @@ impl<'a> Forecaster<'a> {
     /// Unless `sampled`, this takes every entry to move and the indices to be independent, which is much quicker.
     pub fn forecast(&self, grid: &Grid, sampled: bool) -> Forecast {
         let (task, ranks, link) = (self.task, grid.ranks() as f64, self.site.link);
-        let (latency, per_byte) = (cost::PARCEL + link.latency, link.gap_per_byte + 2.0 * link.overhead_per_byte);
+        let (site, costs) = (&self.site, &self.site.costs);
+        let (latency, per_byte) =
+            (CALLS_PER_PARCEL * costs.call + link.latency, link.gap_per_byte + 2.0 * link.overhead_per_byte);
         let dense_operands = task.operands.iter().filter(|(value, _)| value.is_dense()).count();
-        let density = usize::from(dense_operands > 0) + usize::from(dense_operands == task.operands.len());
+        let multiply_add = match dense_operands {
+            0 => costs.scalar_multiply_add,
+            some if some < task.operands.len() => costs.vector_multiply_add,
+            _ => costs.gemm_multiply_add,
+        };
         let dtype = task.operands[0].0.dtype;
         let coded = |dense: bool| dtype.size() as f64 + if dense { 0.0 } else { CODED_INDEX_BYTES };
-        let moving = |dense: bool| cost::PACK_AND_UNPACK[usize::from(dense)] + coded(dense) * per_byte;
+        let moving = |dense: bool| site.packing(dense) + coded(dense) * per_byte;
         let bytes = |shape: &[u64], dense: bool| entry_bytes(if dense { &[] } else { shape }, dtype) as f64;
 
         let (mut loads, mut overhead) = (Vec::new(), 0.0);
@@ -211,8 +224,9 @@ impl<'a> Forecaster<'a> {
                 (value.is_dense(), self.sides(operand, grid).1.iter().map(|cut| cut.parts() as f64).product::<f64>());
             let all = value.totals.stored as f64 * copies;
             let (held, moved) = if sampled { self.traffic(operand, grid) } else { (all, all) };
-            let looking_up = if task.joins() && operand == 0 { cost::LOOK_UP } else { 0.0 };
-            let reading = held / ranks * (cost::READ[usize::from(dense)] + looking_up);
+            // Each entry of a sparse product's first operand also looks up a row of the second, however short.
+            let looking_up = if task.joins() && operand == 0 { 1.25 * costs.sparse_entry } else { 0.0 };
+            let reading = held / ranks * (site.reading(dense) + looking_up);
             overhead += reading + moved / ranks * moving(dense) + if moved > 0.0 { copies * latency } else { 0.0 };
             let received_bytes = moved / ranks * coded(dense);
             loads.push(Load {
@@ -227,10 +241,10 @@ impl<'a> Forecaster<'a> {
         let imbalance = self.plain_imbalance(grid) * if sampled { self.correlation(grid) } else { 1.0 };
         let (work, window) = (self.survey.work / ranks, volume(&shape) * terms / ranks);
         let (results, dense) = (work.min(window), dense_operands > 0 && work >= window);
-        let computing = results * cost::WRITE[usize::from(dense)]
-            + work * if task.kind == Kind::Placement { cost::PLACED_ENTRY } else { cost::MULTIPLY_ADD[density] };
+        let computing = results * site.writing(dense)
+            + work * if task.kind == Kind::Placement { PLACED_ENTRY } else { multiply_add };
         if terms > 1.0 {
-            overhead += results * (adding(dense) + moving(dense) * (1.0 - 1.0 / terms)) + terms * latency;
+            overhead += results * (site.adding(dense) + moving(dense) * (1.0 - 1.0 / terms)) + terms * latency;
         }
         if grid.0.iter().any(|cut| task.unwanted.contains(&cut.label)) {
             overhead += results * moving(dense) / 2.0;

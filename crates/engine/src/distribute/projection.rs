@@ -137,7 +137,8 @@ impl Ranks {
             patterns_are_known: false,
             kernel: "add",
         };
-        self.emit_delivery(&delivery, notices, ranks, &|_| entries * super::forecast::adding(result.is_dense()))
+        let adding = entries * self.site().adding(result.is_dense());
+        self.emit_delivery(&delivery, notices, ranks, &|_| adding)
     }
 
     fn emit_delivery(

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::rc::Rc;
 
+use goalc_base::costs::DeviceCosts;
 use goalc_base::{Error, Result};
 use goalc_runtime::Communicator;
 use goalc_schedule::passes::Pass;
@@ -59,7 +60,7 @@ impl Ranks {
     pub fn new(communicator: &Communicator) -> Self {
         Self {
             post: Post::new(communicator.clone()),
-            context: Context::new(),
+            context: Context::new().costs(communicator.machine().device_costs()),
             limit: None,
             transit: None,
             wishes: Wishes::default(),
@@ -153,12 +154,18 @@ impl Ranks {
         device.ensure_usable()
     }
 
+    /// The costs of the kernels, which are the same on all ranks.
+    pub(crate) fn costs(&self) -> DeviceCosts {
+        self.post.communicator.machine().device_costs()
+    }
+
     pub(super) fn site(&self) -> Site {
         let (spans_hosts, costs) = (self.post.communicator.hosts().num_hosts() > 1, self.post.communicator.machine());
         Site {
             ranks: self.size(),
             spans_hosts,
             link: if spans_hosts { costs.network } else { costs.local },
+            costs: costs.cpu,
             limit: self.limit.map(rounded_down),
             transit: self.transit,
         }

@@ -45,7 +45,7 @@ impl Engine {
         inputs: Named<Tensor>,
         slices: Option<&[Range<u64>]>,
     ) -> Result<Evaluation> {
-        let (gpu, context) = (Gpu::open(0)?, Context::new());
+        let (gpu, context) = (Gpu::open(0)?, Context::new().costs(self.settings.costs));
         let (kernels, host, drop_below) = (Kernels::new(&gpu, &context), self.local(Some(plan)), self.drop_below);
         let mut backend = OnGpu { kernels, context, host, drop_below, step: String::new(), remarks: Vec::new() };
         let inputs = self.resident.place(&backend, inputs)?;

@@ -22,9 +22,9 @@ pub(crate) struct Local {
 }
 
 impl Local {
-    pub fn new(drop_below: f64, pool: &Arc<Pool>, plan: Option<&Plan>) -> Self {
+    pub fn new(exact: Context, drop_below: f64, pool: &Arc<Pool>, plan: Option<&Plan>) -> Self {
         let spare = plan.map_or(POOL_BYTES, |Plan(steps)| (steps.settings.budget() - steps.peak_bytes) / 2.0);
-        Self { exact: Context::new(), drop_below, pool: pool.lend(spare.min(POOL_BYTES) as usize) }
+        Self { exact, drop_below, pool: pool.lend(spare.min(POOL_BYTES) as usize) }
     }
 
     fn dropping(&self) -> Context {

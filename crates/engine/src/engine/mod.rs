@@ -39,9 +39,10 @@ use goalc_planner::ir::graph::Graph;
 use goalc_planner::plan::{Settings, Steps, checksum, layout};
 use goalc_planner::program::InputTypes;
 use goalc_planner::{Network, NetworkPlan, Objective, Plan, Program};
+use goalc_schedule::model::Machine;
 use goalc_tensor::storage::memory::budget::{CallLimit, Entered};
 use goalc_tensor::storage::memory::pool::Pool;
-use goalc_tensor::{DType, Label, Tensor};
+use goalc_tensor::{Context, DType, Label, Tensor};
 
 /// Autotuning keeps a change only if it brings the time down to this share, so that noise alone changes no plan.
 const AUTOTUNE_GAIN: f64 = 0.97;
@@ -134,8 +135,15 @@ impl Engine {
         self
     }
 
+    /// Chooses plans and kernels by the costs of this machine, in place of the default one's. On ranks, the machine of
+    /// their communicator counts instead.
+    pub fn machine(mut self, machine: &Machine) -> Self {
+        self.settings.costs = machine.device_costs();
+        self
+    }
+
     fn local(&self, plan: Option<&Plan>) -> Local {
-        Local::new(self.drop_below, &self.pool, plan)
+        Local::new(Context::new().costs(self.settings.costs), self.drop_below, &self.pool, plan)
     }
 
     /// Puts this thread under the memory limit, unless there is none or it is a GPU's.

@@ -43,9 +43,10 @@ impl Engine {
         let spare =
             if ranks.size() > 1 { (self.settings.own_budget() * (1.0 - Settings::PLANNED_SHARE)) as u64 } else { 0 };
         let (peers, reserve) = (self.settings.memory.map_or(0, |_| ranks.size() - 1), spare / 2);
+        let costs = ranks.costs();
         ranks.transit = (peers > 0).then_some(spare);
         DistributedEngine {
-            engine: Self { settings: Settings { peers, ..self.settings }, device: Device::Cpu, ..self.clone() },
+            engine: Self { settings: Settings { peers, costs, ..self.settings }, device: Device::Cpu, ..self.clone() },
             backend: OnRanks {
                 ranks,
                 drop_below: self.drop_below,

@@ -1,5 +1,6 @@
 //! The price of a step in time, multiply-adds and memory. Times are nanoseconds on one core, good for ranking only.
 
+use goalc_base::costs::{DeviceCosts, KernelCosts};
 use goalc_tensor::DType;
 use goalc_tensor::storage::forms::indices::Indices;
 
@@ -9,22 +10,13 @@ use super::stage::Stage;
 use crate::ir::graph::{Graph, Node, Op};
 use crate::network::Objective;
 
-const CALL: f64 = 1500.0;
-/// A GPU could do this much of a core's work in the time that it takes to start a step and wait for it.
-const GPU_CALL: f64 = 5e6;
-const GEMM_MULTIPLY_ADD: f64 = 0.042;
 /// A side of a matrix product of this length doubles its time, by the packing that is then not repaid.
 const GEMM_SHORT_SIDE: f64 = 12.0;
-const VECTOR_MULTIPLY_ADD: f64 = 0.15;
-const SCALAR_MULTIPLY_ADD: f64 = 0.8;
-const ELEMENT_READ: f64 = 0.4;
-const ELEMENT_WRITE: f64 = 0.5;
-/// Added for each element of a result too large for the cache.
-const ELEMENT_SPILL: f64 = 1.0;
+/// The shares of the cost of a dense element that reading it and writing it take.
+const READ_SHARE: f64 = 0.4;
+const WRITE_SHARE: f64 = 0.5;
+/// A result of more bytes than this leaves the cache, and each of its elements is then moved once more.
 const CACHE_BYTES: f64 = 16e6;
-const ENTRY_SCAN: f64 = 1.0;
-const ENTRY_GROUP: f64 = 8.0;
-const FUNCTION: f64 = 4.0;
 
 /// The kernels' own threshold for making a sparse operand dense for one product.
 const DENSIFIED_FROM: f64 = 0.04;
@@ -56,29 +48,8 @@ pub(super) fn held(node: &Node, value: &Estimate) -> f64 {
     if value.dense && matches!(node.op, Op::Window(_)) { 0.0 } else { bytes(value, node.dtype) }
 }
 
-fn reading(tensor: &Estimate) -> f64 {
-    if tensor.dense { tensor.elements() * ELEMENT_READ } else { tensor.entries * ENTRY_GROUP }
-}
-
-fn writing(tensor: &Estimate, dtype: DType) -> f64 {
-    let spill = if bytes(tensor, dtype) > CACHE_BYTES { ELEMENT_SPILL } else { 0.0 };
-    if tensor.dense { tensor.elements() * (ELEMENT_WRITE + spill) } else { tensor.entries * ENTRY_GROUP }
-}
-
 fn sorting_space(tensor: &Estimate, dtype: DType) -> f64 {
     if tensor.dense { 0.0 } else { bytes(tensor, dtype) + tensor.entries * ENTRY_WORKSPACE }
-}
-
-/// The price of taking a piece, and the bytes that it holds. A dense piece is a view.
-pub(super) fn slice(whole: &Estimate, piece: &Estimate, dtype: DType) -> (Price, f64) {
-    let (entries, size) =
-        if whole.dense { (0.0, 0.0) } else { (whole.entries + 4.0 * piece.entries, bytes(piece, dtype)) };
-    (Price { nanoseconds: CALL / 4.0 + entries * ENTRY_SCAN, ..Price::default() }, size)
-}
-
-/// The time to add a piece to a result.
-pub(super) fn gathering(piece: &Estimate, dtype: DType) -> f64 {
-    CALL / 2.0 + writing(piece, dtype)
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -93,8 +64,47 @@ impl Prices {
         Self { settings, largest: None }
     }
 
+    /// Plans are priced for one core, also where they will run on a GPU.
+    fn costs(&self) -> &KernelCosts {
+        &self.settings.costs.cpu
+    }
+
+    /// The price of starting a step. For a GPU it is the core's time for the work that the GPU could do meanwhile.
     fn call(&self) -> f64 {
-        if self.settings.for_gpu { GPU_CALL } else { CALL }
+        let DeviceCosts { cpu, gpu } = &self.settings.costs;
+        if self.settings.for_gpu { gpu.call * cpu.gemm_multiply_add / gpu.gemm_multiply_add } else { cpu.call }
+    }
+
+    fn reading(&self, tensor: &Estimate) -> f64 {
+        if tensor.dense {
+            tensor.elements() * READ_SHARE * self.costs().dense_element
+        } else {
+            tensor.entries * self.costs().sparse_entry
+        }
+    }
+
+    fn writing(&self, tensor: &Estimate, dtype: DType) -> f64 {
+        let spill = if bytes(tensor, dtype) > CACHE_BYTES { 1.0 } else { 0.0 };
+        if tensor.dense {
+            tensor.elements() * (WRITE_SHARE + spill) * self.costs().dense_element
+        } else {
+            tensor.entries * self.costs().sparse_entry
+        }
+    }
+
+    /// The price of taking a piece, and the bytes that it holds. A dense piece is a view.
+    pub fn slice(&self, whole: &Estimate, piece: &Estimate, dtype: DType) -> (Price, f64) {
+        let (entries, size) =
+            if whole.dense { (0.0, 0.0) } else { (whole.entries + 4.0 * piece.entries, bytes(piece, dtype)) };
+        (
+            Price { nanoseconds: self.costs().call / 4.0 + entries * self.costs().dense_element, ..Price::default() },
+            size,
+        )
+    }
+
+    /// The time to add a piece to a result.
+    pub fn gathering(&self, piece: &Estimate, dtype: DType) -> f64 {
+        self.costs().call / 2.0 + self.writing(piece, dtype)
     }
 
     fn objective(&self, nanoseconds: f64, multiply_adds: f64) -> f64 {
@@ -130,13 +140,15 @@ impl Prices {
     /// `operands` and `result`, whole or pieces, are under the node's labels.
     pub fn step(&self, node: &Node, operands: &[Estimate], result: &Estimate) -> Price {
         let dtype = node.dtype;
-        let passes = self.call() + operands.iter().map(reading).sum::<f64>() + writing(result, dtype);
+        let passes = self.call()
+            + operands.iter().map(|operand| self.reading(operand)).sum::<f64>()
+            + self.writing(result, dtype);
         let copies = |operands: &[Estimate]| {
             operands.iter().map(|operand| bytes(operand, dtype) + sorting_space(operand, dtype)).sum()
         };
         let (nanoseconds, workspace) = match (&node.op, operands) {
             (Op::Input { .. } | Op::Constant(_), _) => (0.0, 0.0),
-            (Op::Window(_), _) => return slice(&operands[0], result, dtype).0,
+            (Op::Window(_), _) => return self.slice(&operands[0], result, dtype).0,
             (Op::Product, [a, b]) => return self.pair(a, b, a.times(b).entries, result, dtype),
             (Op::Fused, _) => return self.fused(&Vec::from_iter(operands), result, dtype),
             (Op::Product, _) => (passes, sorting_space(&operands[0], dtype)),
@@ -156,7 +168,7 @@ impl Prices {
             }
             (Op::Compare(_), [left, right]) if left.dense && right.dense => (passes, bytes(result, dtype)),
             (Op::Compare(_), _) => (3.0 * passes, 2.0 * (copies(operands) + bytes(result, dtype))),
-            (_, [_]) => (passes + FUNCTION * result.entries, copies(operands)),
+            (_, [_]) => (passes + self.costs().function * result.entries, copies(operands)),
             _ => (6.0 * passes, 4.0 * (bytes(result, dtype) + sorting_space(result, dtype))),
         };
         Price { nanoseconds, multiply_adds: 0.0, workspace }
@@ -174,23 +186,27 @@ impl Prices {
         let size = dtype.size() as f64;
         let as_dense = |x: &Estimate| match x.dense {
             // Only a matrix is sure to have strides that need no copy.
-            true => (reading(x), if x.modes.len() > 2 && m.min(n).min(k) > 1.0 { bytes(x, dtype) } else { 0.0 }),
-            false => (x.elements() + 2.0 * x.entries, x.elements() * size),
+            true => (self.reading(x), if x.modes.len() > 2 && m.min(n).min(k) > 1.0 { bytes(x, dtype) } else { 0.0 }),
+            false => ((x.elements() + 2.0 * x.entries) * self.costs().dense_element, x.elements() * size),
         };
         let as_sparse = |x: &Estimate| {
             let listed = Estimate { dense: false, ..x.clone() };
-            let conversion = if x.dense { (2.0 * x.elements(), bytes(&listed, dtype)) } else { (0.0, 0.0) };
-            (conversion.0 + reading(&listed), conversion.1 + sorting_space(&listed, dtype))
+            let conversion = if x.dense {
+                (2.0 * x.elements() * self.costs().dense_element, bytes(&listed, dtype))
+            } else {
+                (0.0, 0.0)
+            };
+            (conversion.0 + self.reading(&listed), conversion.1 + sorting_space(&listed, dtype))
         };
         let price = |x: (f64, f64), y: (f64, f64), multiply_adds: f64, each: f64, result_space: f64| Price {
-            nanoseconds: self.call() + x.0 + y.0 + multiply_adds * each + writing(result, dtype),
+            nanoseconds: self.call() + x.0 + y.0 + multiply_adds * each + self.writing(result, dtype),
             multiply_adds,
             workspace: x.1 + y.1 + result_space,
         };
         let may_be_dense = |x: &Estimate| x.dense || x.density() >= DENSIFIED_FROM;
-        let mut best = price(as_sparse(a), as_sparse(b), products, SCALAR_MULTIPLY_ADD, 0.0);
+        let mut best = price(as_sparse(a), as_sparse(b), products, self.costs().scalar_multiply_add, 0.0);
         if result.dense {
-            best.nanoseconds += result.entries * ENTRY_GROUP;
+            best.nanoseconds += result.entries * self.costs().sparse_entry;
             best.workspace += result.entries * entry_bytes(result, dtype);
         }
         let mut consider = |other: Price| {
@@ -200,16 +216,27 @@ impl Prices {
         };
         let whole_result = if result.dense { 0.0 } else { result.elements() };
         if may_be_dense(a) && may_be_dense(b) {
-            let gemm = GEMM_MULTIPLY_ADD * size / 8.0 * (1.0 + GEMM_SHORT_SIDE * (1.0 / m + 1.0 / n + 1.0 / k));
-            let each = if dtype == DType::I64 { SCALAR_MULTIPLY_ADD } else { gemm.min(ELEMENT_READ) };
+            let gemm =
+                self.costs().gemm_multiply_add * size / 8.0 * (1.0 + GEMM_SHORT_SIDE * (1.0 / m + 1.0 / n + 1.0 / k));
+            let each = if dtype == DType::I64 {
+                self.costs().scalar_multiply_add
+            } else {
+                gemm.min(READ_SHARE * self.costs().dense_element)
+            };
             let mut dense = price(as_dense(a), as_dense(b), batch * m * n * k, each, whole_result * size);
-            dense.nanoseconds += whole_result * (ELEMENT_WRITE + ELEMENT_READ);
+            dense.nanoseconds += whole_result * (WRITE_SHARE + READ_SHARE) * self.costs().dense_element;
             consider(dense);
         }
         for (sparse, dense, width) in [(a, b, n), (b, a, m)].into_iter().filter(|(_, dense, _)| may_be_dense(dense)) {
             let (time, copy) = as_dense(dense);
             let copy = if width > 1.0 { dense.elements() * size } else { copy };
-            consider(price(as_sparse(sparse), (time, copy), sparse.entries * width, VECTOR_MULTIPLY_ADD, 0.0));
+            consider(price(
+                as_sparse(sparse),
+                (time, copy),
+                sparse.entries * width,
+                self.costs().vector_multiply_add,
+                0.0,
+            ));
         }
         best
     }
@@ -224,17 +251,18 @@ impl Prices {
         let points = product(own.iter().map(|mode| mode.extent));
         let vector = own.iter().map(|mode| mode.extent).fold(1.0, f64::max);
         let multiply_adds = driver.entries * points * factors.len() as f64;
-        let listing = if operands[0].dense { 2.0 * driver.elements() } else { 0.0 };
-        let packing: f64 = factors.iter().filter(|factor| factor.modes.len() > 2).map(|factor| reading(factor)).sum();
-        let each = VECTOR_MULTIPLY_ADD + ENTRY_SCAN / vector;
+        let listing = if operands[0].dense { 2.0 * driver.elements() * self.costs().dense_element } else { 0.0 };
+        let packing: f64 =
+            factors.iter().filter(|factor| factor.modes.len() > 2).map(|factor| self.reading(factor)).sum();
+        let each = self.costs().vector_multiply_add + self.costs().dense_element / vector;
         Price {
             // Calls are charged as for the pairs, so that a pass wins only by the work that it saves.
             nanoseconds: self.call() * factors.len() as f64
                 + listing
                 + packing
-                + reading(&driver)
+                + self.reading(&driver)
                 + multiply_adds * each
-                + writing(result, dtype),
+                + self.writing(result, dtype),
             multiply_adds,
             workspace: sorting_space(&driver, dtype)
                 + factors.iter().map(|factor| factor.elements() * dtype.size() as f64).sum::<f64>(),

@@ -138,7 +138,7 @@ impl Group<'_> {
             let (node, piece) = (&self.graph[task.node], self.piece(task.node, &task.binding, &stage.loops));
             let (mut price, size) = match &task.action {
                 Action::Fetch => (cost::Price::default(), 0.0),
-                Action::Slice { of, .. } => cost::slice(&pieces[*of], &piece, node.dtype),
+                Action::Slice { of, .. } => self.prices.slice(&pieces[*of], &piece, node.dtype),
                 Action::Compute(sources) => {
                     let label = |(&source, operand): (&usize, &Operand)| pieces[source].labelled(&operand.labels);
                     let operands: Vec<Estimate> = sources.iter().zip(&node.operands).map(label).collect();
@@ -208,7 +208,8 @@ impl Group<'_> {
             let mode = root.binding[..node.order].iter().position(|&bound| bound == Some(along));
             mode.iter().for_each(|&mode| binding[mode] = Some(along));
             let part = self.piece(root.node, &binding, loops);
-            nanoseconds = runs * cost::gathering(&part, node.dtype) + if estimate.dense { 0.0 } else { nanoseconds };
+            nanoseconds =
+                runs * self.prices.gathering(&part, node.dtype) + if estimate.dense { 0.0 } else { nanoseconds };
             largest_sum = largest_sum.max(if mode.is_none() { cost::bytes(&part, node.dtype) } else { 0.0 });
         }
         if estimate.dense {

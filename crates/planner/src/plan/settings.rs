@@ -1,5 +1,6 @@
 //! The options that a plan is made for, and the memory that they leave for tensors. Saved plans hold them.
 
+use goalc_base::costs::DeviceCosts;
 use serde::{Deserialize, Serialize};
 
 use crate::network::Objective;
@@ -31,6 +32,9 @@ pub struct Settings {
     pub caution: f64,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub for_gpu: bool,
+    /// They belong to the machine, so a saved plan does not hold them.
+    #[serde(skip)]
+    pub costs: DeviceCosts,
 }
 
 fn is_zero(count: &usize) -> bool {
@@ -87,6 +91,7 @@ impl Default for Settings {
             seed: 0,
             caution: Self::USUAL_CAUTION,
             for_gpu: false,
+            costs: DeviceCosts::default(),
         }
     }
 }

@@ -4,21 +4,13 @@
 //! products. Each operand is then made dense or sparse by estimated time, and the pair of forms decides the kernel.
 
 use goalc_base::Result;
+use goalc_base::costs::KernelCosts;
 
 use super::operand::{Operand, Roles, result_of};
 use super::{Context, Label, Labelled, Method, fused, gemm, loops, sparse};
 use crate::Tensor;
 use crate::storage::memory;
 use crate::storage::tensor::SPARSE_BELOW;
-
-/// Rough nanoseconds on one core, which only need to rank the kernels.
-mod cost {
-    pub const GEMM_MULTIPLY_ADD: f64 = 0.045;
-    pub const VECTOR_MULTIPLY_ADD: f64 = 0.15;
-    pub const SCALAR_MULTIPLY_ADD: f64 = 0.7;
-    pub const DENSE_ELEMENT: f64 = 1.0;
-    pub const SPARSE_ENTRY: f64 = 8.0;
-}
 
 /// A sparse operand is not made dense below this share of entries, whatever time it would save.
 const LEAST_DENSITY: f64 = 0.04;
@@ -90,14 +82,15 @@ impl Context {
             (0..2).all(|side| allowed[side] || !dense[side])
                 && (dense != [true; 2] || dense == is_dense || fits(batch * m * n))
         });
-        let time = |dense: &[bool; 2]| estimated_time(volumes, densities, is_dense, *dense);
+        let time = |dense: &[bool; 2]| estimated_time(&self.costs.cpu, volumes, densities, is_dense, *dense);
         let mut dense = choices.min_by(|x, y| time(x).total_cmp(&time(y))).unwrap_or(is_dense);
         // In bands and blocks, terms fall on few elements. A dense result would then be mostly zeros.
         let entries = (a.tensor.stored() + b.tensor.stored()) as f64;
         if is_dense == [false; 2] && dense != is_dense && batch * m * n > SAMPLED_FROM_GROWTH * entries {
             let size = sparse::sample(self, &a, &b, out)?;
+            let costs = &self.costs.cpu;
             let sparse_time =
-                size.multiply_adds * cost::SCALAR_MULTIPLY_ADD + (size.entries + entries) * cost::SPARSE_ENTRY;
+                size.multiply_adds * costs.scalar_multiply_add + (size.entries + entries) * costs.sparse_entry;
             if sparse_time < time(&dense) || size.entries < SPARSE_BELOW * batch * m * n {
                 dense = is_dense;
             }
@@ -113,15 +106,21 @@ impl Context {
 
 /// The time to convert two operands from the forms that they have (`is_dense`) to those wanted (`dense`), and to
 /// multiply them, if their entries are spread evenly.
-fn estimated_time([batch, m, n, k]: [f64; 4], densities: [f64; 2], is_dense: [bool; 2], dense: [bool; 2]) -> f64 {
+fn estimated_time(
+    costs: &KernelCosts,
+    [batch, m, n, k]: [f64; 4],
+    densities: [f64; 2],
+    is_dense: [bool; 2],
+    dense: [bool; 2],
+) -> f64 {
     let elements = [batch * m * k, batch * n * k];
     let reading = (0..2).map(|side| {
         let (elements, entries) = (elements[side], elements[side] * densities[side]);
         match (is_dense[side], dense[side]) {
             (true, true) => 0.0,
-            (false, true) => (elements + 2.0 * entries) * cost::DENSE_ELEMENT,
-            (true, false) => 2.0 * elements * cost::DENSE_ELEMENT + entries * cost::SPARSE_ENTRY,
-            (false, false) => entries * cost::SPARSE_ENTRY,
+            (false, true) => (elements + 2.0 * entries) * costs.dense_element,
+            (true, false) => 2.0 * elements * costs.dense_element + entries * costs.sparse_entry,
+            (false, false) => entries * costs.sparse_entry,
         }
     });
     let share: f64 = (0..2).map(|side| if dense[side] { 1.0 } else { densities[side] }).product();
@@ -130,10 +129,10 @@ fn estimated_time([batch, m, n, k]: [f64; 4], densities: [f64; 2], is_dense: [bo
     reading.sum::<f64>()
         + match dense {
             [true, true] if m.min(n).min(k) < 4.0 => {
-                multiply_adds * 0.5 * cost::DENSE_ELEMENT + results * cost::DENSE_ELEMENT
+                multiply_adds * 0.5 * costs.dense_element + results * costs.dense_element
             }
-            [true, true] => multiply_adds * cost::GEMM_MULTIPLY_ADD + results * cost::DENSE_ELEMENT,
-            [false, false] => multiply_adds * cost::SCALAR_MULTIPLY_ADD + results * cost::SPARSE_ENTRY,
-            _ => multiply_adds * cost::VECTOR_MULTIPLY_ADD + results * 2.0 * cost::DENSE_ELEMENT,
+            [true, true] => multiply_adds * costs.gemm_multiply_add + results * costs.dense_element,
+            [false, false] => multiply_adds * costs.scalar_multiply_add + results * costs.sparse_entry,
+            _ => multiply_adds * costs.vector_multiply_add + results * 2.0 * costs.dense_element,
         }
 }

@@ -11,6 +11,7 @@
 //! not, annihilates an infinity or NaN, so that a result does not depend on the form of its operands.
 
 mod accumulate;
+pub mod calibrate;
 mod carry;
 mod comparison;
 mod contract;
@@ -37,6 +38,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use comparison::{Comparison, Support};
+use goalc_base::costs::DeviceCosts;
+
 pub use function::Function;
 pub use subscripts::{Einsum, Subscripts};
 
@@ -86,6 +89,7 @@ pub struct Context {
     /// The most bytes of a result, or of a copy of an operand.
     limit: Option<u64>,
     method: Method,
+    costs: DeviceCosts,
     multiply_adds: Arc<AtomicU64>,
     #[cfg(feature = "cuda")]
     #[doc(hidden)]
@@ -112,6 +116,12 @@ impl Context {
     #[doc(hidden)]
     pub fn method(self, method: Method) -> Self {
         Self { method, ..self }
+    }
+
+    /// Chooses kernels by these costs, in place of the default machine's.
+    #[doc(hidden)]
+    pub fn costs(self, costs: DeviceCosts) -> Self {
+        Self { costs, ..self }
     }
 
     /// The multiply-adds executed through this context and its clones, padding included.

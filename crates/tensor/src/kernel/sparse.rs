@@ -15,7 +15,7 @@ use super::numbering::{self, Decoder, Numbering};
 use super::operand::{Operand, Roles};
 use super::output::{Arrays, Piece};
 use super::rows::{Product, Rows};
-use super::tiles::{PANEL_ROWS, TILE_ROWS, Tiles, share_enough};
+use super::tiles::{PANEL_ROWS, TILE_ROWS, Tiles};
 use super::{Context, Label, Method, carry};
 use crate::Tensor;
 use crate::progress::Progress;
@@ -231,7 +231,8 @@ impl<'a, T: Scalar> Job<'a, T> {
         let work_until_paused = |_| {
             let _entered = limit.enter();
             let _claim = budget::claim("the workspace of a product", self.accumulator_bytes())?;
-            let (mut accumulators, mut tiles, mut spare) = (Accumulators::new(), Tiles::new(), Some(Piece::new()));
+            let (mut accumulators, mut tiles, mut spare) =
+                (Accumulators::new(), Tiles::new(&cx.costs.cpu), Some(Piece::new()));
             while let Some(mut piece) = spare {
                 let number = next.fetch_add(1, Ordering::Relaxed);
                 let Some(task) = tasks.get(number) else { break };
@@ -280,7 +281,7 @@ impl<'a, T: Scalar> Job<'a, T> {
             _ => *method == wanted,
         };
         let reach = worth_trying(&rows, Method::Tiles).then(|| tiles.reach(product, rows.clone()));
-        let may_share = *method == Method::Tiles || reach.is_none_or(|reach| share_enough(work(&rows), reach));
+        let may_share = *method == Method::Tiles || reach.is_none_or(|reach| tiles.share_enough(work(&rows), reach));
         if let Some(reach) = reach.filter(|_| may_share)
             && let Some(executed) = tiles.tile(product, rows.clone(), [work(&rows), reach], *method, piece)
         {

@@ -5,6 +5,8 @@
 
 use std::ops::Range;
 
+use goalc_base::costs::KernelCosts;
+
 use super::Method;
 use super::accumulate::keep;
 use super::carry::{self, Carries, Sums};
@@ -26,13 +28,34 @@ const SLAB: usize = 1 << 17;
 const WIDEST: usize = 1 << 16;
 const CACHE_LINE_BYTES: usize = 64;
 
-/// Rough cycles on one core.
-mod cost {
-    pub const SCALAR_MULTIPLY_ADD: f64 = 2.0;
-    pub const PANEL_ENTRY: f64 = 5.0;
-    pub const GEMM_MULTIPLY_ADD: f64 = 0.17;
-    pub const TILE_ENTRY: f64 = 4.0;
-    pub const TILE_ELEMENT: f64 = 1.0;
+/// The nanoseconds of the three ways to multiply some rows: one by one, as panels, and as a dense tile.
+#[derive(Clone, Copy)]
+struct RowCosts {
+    /// A multiply-add of a row that is taken by itself.
+    scalar_multiply_add: f64,
+    /// An entry of the second operand, multiplied into all rows of a panel.
+    panel_entry: f64,
+    /// A multiply-add of a tile.
+    gemm_multiply_add: f64,
+    /// Finding the place in a tile of an entry of the second operand.
+    tile_entry: f64,
+    /// Clearing an element of a tile.
+    tile_element: f64,
+}
+
+impl RowCosts {
+    fn new(costs: &KernelCosts) -> Self {
+        Self {
+            scalar_multiply_add: costs.scalar_multiply_add,
+            // The panel's rows share the look-up of their sums, so they cost less than as many separate vector lanes.
+            panel_entry: 12.5 * costs.vector_multiply_add,
+            // Tiles are too small for GEMM to reach its full rate.
+            gemm_multiply_add: 1.4 * costs.gemm_multiply_add,
+            tile_entry: 1.5 * costs.dense_element,
+            // A tile stays in the cache.
+            tile_element: 0.375 * costs.dense_element,
+        }
+    }
 }
 
 /// A set of small integers, numbered in the order of their insertion. Clearing it takes time only for its members.
@@ -73,6 +96,7 @@ impl NumberedSet {
 
 /// One thread's buffers for tiles and panels.
 pub struct Tiles<T> {
+    costs: RowCosts,
     /// The inner indices that the current rows have.
     inner: NumberedSet,
     /// The columns that their results have.
@@ -89,9 +113,14 @@ pub struct Tiles<T> {
 }
 
 impl<T: Scalar> Tiles<T> {
-    pub fn new() -> Self {
+    pub fn new(costs: &KernelCosts) -> Self {
         let (inner, columns, left, right, sums, lanes) = Default::default();
-        Self { inner, columns, left, right, sums, lanes, carries: Carries::new() }
+        Self { costs: RowCosts::new(costs), inner, columns, left, right, sums, lanes, carries: Carries::new() }
+    }
+
+    /// Whether rows that take `work` multiply-adds with `reach` different entries may be faster together than one by one.
+    pub fn share_enough(&self, work: usize, reach: usize) -> bool {
+        reach as f64 * self.costs.panel_entry <= work as f64 * self.costs.scalar_multiply_add * 0.8
     }
 
     /// Finds the inner indices of some rows, and returns the entries that the second operand has for them.
@@ -125,12 +154,12 @@ impl<T: Scalar> Tiles<T> {
         let (height, forced) = (rows.len(), method == Method::Tiles);
         let (depth, work) = (self.inner.members.len(), work as f64);
         let otherwise =
-            (work * cost::SCALAR_MULTIPLY_ADD).min((reach * height / PANEL_ROWS) as f64 * cost::PANEL_ENTRY);
-        let per_column = depth as f64 * (height as f64 * cost::GEMM_MULTIPLY_ADD + cost::TILE_ELEMENT);
+            (work * self.costs.scalar_multiply_add).min((reach * height / PANEL_ROWS) as f64 * self.costs.panel_entry);
+        let per_column = depth as f64 * (height as f64 * self.costs.gemm_multiply_add + self.costs.tile_element);
         let affordable = if forced {
             usize::MAX
         } else {
-            WIDEST.min(((otherwise - reach as f64 * cost::TILE_ENTRY) / per_column) as usize)
+            WIDEST.min(((otherwise - reach as f64 * self.costs.tile_entry) / per_column) as usize)
         };
         self.columns.reset(product.width);
         // Rows far apart share the fewest columns, so visiting them with a stride shows soonest that a tile is too
@@ -189,7 +218,7 @@ impl<T: Scalar> Tiles<T> {
         piece: &mut Piece<T>,
     ) -> Option<usize> {
         let reach = self.reach(product, rows.clone());
-        if method != Method::Panels && !share_enough(work, reach) {
+        if method != Method::Panels && !self.share_enough(work, reach) {
             return None;
         }
         let (depth, has_long_sums) = (self.inner.members.len(), rows.clone().any(|row| product.has_long_sums(row)));
@@ -269,12 +298,6 @@ fn add_to_panel<T: Scalar>(
             }
         },
     );
-}
-
-/// Whether rows that take `work` multiply-adds, with `reach` distinct entries of the second operand, may be faster
-/// together than one by one.
-pub fn share_enough(work: usize, reach: usize) -> bool {
-    reach as f64 * cost::PANEL_ENTRY <= work as f64 * cost::SCALAR_MULTIPLY_ADD * 0.8
 }
 
 /// The elements that an array needs beyond those that it has ever had, to reach this length.

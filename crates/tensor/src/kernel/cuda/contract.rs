@@ -12,15 +12,6 @@ use crate::storage::forms::dense::{row_major, volume};
 use crate::storage::views::picked;
 use crate::{DType, Function, Label, Method, Tensor};
 
-/// Rough picoseconds on a data-centre GPU, which only need to rank the kernels.
-pub mod cost {
-    pub const GEMM_MULTIPLY_ADD: f64 = 0.04;
-    pub const VECTOR_MULTIPLY_ADD: f64 = 4.0;
-    pub const SCALAR_MULTIPLY_ADD: f64 = 12.0;
-    pub const DENSE_ELEMENT: f64 = 5.0;
-    pub const SPARSE_ENTRY: f64 = 100.0;
-}
-
 /// Up to this many bytes are taken to fit, since asking how much memory is free takes longer than working on them.
 const ALWAYS_FITS: f64 = 64e3;
 
@@ -156,6 +147,7 @@ impl Kernels {
             _ => return Ok([false; 2]),
         }
         let (elements, entries) = (operands.map(|x| volume(&x.shape)), operands.map(|x| x.stored() as f64));
+        let costs = &self.context.costs.gpu;
         let price = |dense: [bool; 2]| {
             let each = |of: &dyn Fn(usize) -> f64| [of(0), of(1)];
             let filled = each(&|side| if dense[side] && !stored[side] { elements[side] } else { 0.0 });
@@ -163,12 +155,12 @@ impl Kernels {
             let multiply_adds = batch * m * n * k * share[0] * share[1];
             let results = multiply_adds.min(batch * m * n);
             let (each, sorted) = match dense {
-                [true, true] if m.min(n).min(k) > 1.0 => (cost::GEMM_MULTIPLY_ADD, 0.0),
-                [false, false] => (cost::SCALAR_MULTIPLY_ADD, entries[0] + entries[1]),
-                _ => (cost::VECTOR_MULTIPLY_ADD, 0.0),
+                [true, true] if m.min(n).min(k) > 1.0 => (costs.gemm_multiply_add, 0.0),
+                [false, false] => (costs.scalar_multiply_add, entries[0] + entries[1]),
+                _ => (costs.vector_multiply_add, 0.0),
             };
             let written = filled[0] + filled[1] + results;
-            (multiply_adds * each + sorted * cost::SPARSE_ENTRY + written * cost::DENSE_ELEMENT, written, dense)
+            (multiply_adds * each + sorted * costs.sparse_entry + written * costs.dense_element, written, dense)
         };
         let choices = [stored, [true, stored[1]], [stored[0], true], [true, true]].map(price);
         let (_, written, best) = choices.into_iter().min_by(|x, y| x.0.total_cmp(&y.0)).unwrap_or(choices[0]);

@@ -3,7 +3,6 @@
 
 use goalc_base::Result;
 
-use super::contract::cost;
 use super::groups::Groups;
 use super::kernels::{Kernels, LISTS};
 use super::lists::{Indices, Mode};
@@ -76,10 +75,11 @@ impl Kernels {
     fn prefers_gemm(&self, sizes: [usize; 3], products: u64, operand: &GpuTensor) -> Result<bool> {
         let [m, n, k] = sizes.map(|size| size as f64);
         let elements = m * k + k * n + 3.0 * m * n;
-        let time = m * n * k * cost::GEMM_MULTIPLY_ADD + elements * cost::DENSE_ELEMENT;
+        let costs = &self.context.costs.gpu;
+        let time = m * n * k * costs.gemm_multiply_add + elements * costs.dense_element;
         Ok(match self.context.method {
             Method::Automatic => {
-                time < products as f64 * cost::SCALAR_MULTIPLY_ADD && self.has_room_for(elements, operand.dtype)?
+                time < products as f64 * costs.scalar_multiply_add && self.has_room_for(elements, operand.dtype)?
             }
             method => method == Method::Tiles,
         })
