@@ -13,6 +13,9 @@ from ._importing import ensure_detached
 from ._tensor import Operand, Tensor, value_of, wrap
 from ._world import Comm, optional_world
 
+# Version 1 could hold a bracket that is now refused as ambiguous.
+PICKLE_VERSION = 2
+
 
 def _names(names: str | Iterable[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
@@ -116,12 +119,18 @@ class Program:
         if self._world is not None:
             raise TypeError("a program that has a communicator cannot be pickled")
         return {
+            "version": PICKLE_VERSION,
             "text": str(self),
             "outputs": self.outputs,
             **dict(zip(("memory", "device", "threads", "drop"), self._engine.options, strict=True)),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        version = state.pop("version", 1)
+        if version > PICKLE_VERSION:
+            raise ValueError(f"the pickle has version {version}, and this goalc reads up to version {PICKLE_VERSION}")
+        if version == 1:
+            state["text"] = _native.Program.migrate(state["text"])
         Program.__init__(self, **state)
 
     def __str__(self) -> str:

@@ -29,6 +29,11 @@ impl Program {
     }
 
     #[staticmethod]
+    fn migrate(text: &str) -> PyResult<String> {
+        core::Program::migrate(text).map_err(exception)
+    }
+
+    #[staticmethod]
     fn read(py: Python<'_>, path: PathBuf, function: Option<String>) -> PyResult<Self> {
         let read = move || match path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("mlir")) {
             true => mlir::import_program(&path.display().to_string(), &files::read_text(&path)?, function.as_deref()),

@@ -138,6 +138,11 @@ def test_stored_pickles_open() -> None:
     same(dense, matrix.astype(np.float32))
     same(program(A=matrix, x=[2.0, 0.1])["y"], np.array([0.0, 4]))
     same(sample("tensor-2"), matrix > 0)
+    x = np.array([3.0, 5])
+    # Release 1 summed outside a bracket, and so counted its other terms once for each position.
+    outside = x - 2 * x * (2 * x - matrix @ x) + x * (1 / (1 + matrix)).sum(axis=1)
+    same(sample("bracket-1")(A=matrix, x=x)["y"], outside)
+    same(sample("bracket-2")(A=matrix, x=x)["y"], x * (x - matrix @ x))
 
 
 def test_results_cannot_be_changed_through_their_arrays() -> None:

@@ -15,9 +15,8 @@ use super::print::{Terms, summed_over};
 use super::syntax::{Atom, Factor, Statement, Term, distinct};
 
 pub(super) fn check(source: &Arc<Source>, statement: &Statement) -> Result<()> {
-    let left: Vec<&str> = statement.left_indices().collect();
     for term in &statement.terms {
-        let summed = Vec::from_iter(term.index_uses().into_iter().filter(|index| !left.contains(index)));
+        let summed = summed_uses(statement, term);
         let checker = Checker { source, outermost: term, summed: counts(&summed) };
         if let [factor @ Factor { atom: Atom::Compare(..), .. }] = &term.factors[..] {
             checker.comparison(factor, &distinct(summed))?;
@@ -25,6 +24,29 @@ pub(super) fn check(source: &Arc<Source>, statement: &Statement) -> Result<()> {
         checker.term(term, false)?;
     }
     Ok(())
+}
+
+/// The source with an explicit sum around each term that has an ambiguous bracket, which is how release 1 read it.
+pub(super) fn with_outer_sums(source: &Arc<Source>, statements: &[Statement]) -> String {
+    let (mut text, mut copied) = (String::new(), 0);
+    for statement in statements {
+        for term in &statement.terms {
+            let summed = summed_uses(statement, term);
+            if (Checker { source, outermost: term, summed: counts(&summed) }).term(term, false).is_err() {
+                let span = term.factors[0].span.start..term.factors[term.factors.len() - 1].span.end;
+                text += &source.text[copied..span.start];
+                copied = span.end;
+                text += &summed_over(&distinct(summed), &source.text[span]);
+            }
+        }
+    }
+    text + &source.text[copied..]
+}
+
+/// Each use of an index that a term of the statement sums over without saying so.
+fn summed_uses<'a>(statement: &Statement, term: &'a Term) -> Vec<&'a str> {
+    let left: Vec<&str> = statement.left_indices().collect();
+    term.index_uses().into_iter().filter(|index| !left.contains(index)).collect()
 }
 
 fn counts<'a>(indices: &[&'a str]) -> HashMap<&'a str, usize> {

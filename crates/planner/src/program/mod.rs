@@ -52,6 +52,15 @@ impl Program {
         Self::from_source(Source::new("program", text))
     }
 
+    /// Migrates the text in a version 1 pickle to one that means the same today.
+    #[doc(hidden)]
+    pub fn migrate(text: &str) -> Result<String> {
+        let source = Source::new("program", text);
+        let (declarations, mut statements) = parse::parse(&source)?;
+        indices::resolve(&declarations, &mut statements);
+        Ok(ambiguity::with_outer_sums(&source, &statements))
+    }
+
     /// Reads a `.ein` file.
     pub fn read(path: &Path) -> Result<Self> {
         Self::from_source(Source::new(path.display().to_string(), files::read_text_within(path, parse::MAX_BYTES)?))
