@@ -11,6 +11,7 @@ mod gpu;
 mod gradients;
 mod language;
 mod limits;
+mod memory;
 mod mlir;
 mod naive;
 mod networks;

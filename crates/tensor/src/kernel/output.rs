@@ -70,17 +70,18 @@ impl<T: Scalar> Piece<T> {
 pub struct Arrays<T> {
     indices: Vec<Indices>,
     values: Vec<T>,
-    has_huge_pages: bool,
+    /// If the arrays have huge pages, a claim on what those make resident beyond the entries that are written.
+    huge_pages: Option<Claim>,
 }
 
 impl<T: Scalar> Arrays<T> {
     pub fn reserve(shape: &[u64], entries: usize) -> Result<Self> {
         let indices = shape.iter().map(|&extent| Indices::reserved(extent, entries)).collect::<Result<_>>()?;
-        let mut arrays = Self { indices, values: memory::reserved(entries)?, has_huge_pages: false };
+        let mut arrays = Self { indices, values: memory::reserved(entries)?, huge_pages: None };
         let wanted = (ROOM_FOR_HUGE_PAGES * arrays.bytes_ahead_with_huge_pages()) as u64;
         let is_large = size_of_val(&*arrays.values) >= 2 * HUGE_PAGE;
         if is_large && budget::room_for(wanted).is_none_or(|room| room >= wanted) {
-            arrays.has_huge_pages = true;
+            arrays.huge_pages = Some(budget::claim("a sparse result", arrays.bytes_ahead_with_huge_pages())?);
             arrays.indices.iter_mut().for_each(|indices| memory::prefer_huge_pages(indices.as_bytes_mut()));
             memory::prefer_huge_pages(&mut arrays.values);
         }
@@ -95,7 +96,7 @@ impl<T: Scalar> Arrays<T> {
     /// Once the pieces that wait for an earlier one take `most_waiting` bytes, the writer asks for a pause.
     pub fn writer<'a>(&'a mut self, rows: &'a Decoder, columns: &'a Decoder, most_waiting: usize) -> Writer<'a, T> {
         let entry_bytes = size_of::<T>() + self.indices.iter().map(Indices::width).sum::<usize>();
-        let bytes_ahead = if self.has_huge_pages { self.bytes_ahead_with_huge_pages() } else { 0 };
+        let has_huge_pages = self.huge_pages.is_some();
         let free = Part { indices: self.indices.iter_mut().map(Indices::as_mut).collect(), values: &mut self.values };
         let queue = Queue {
             free,
@@ -106,7 +107,7 @@ impl<T: Scalar> Arrays<T> {
             written: 0,
             state: State::Running,
         };
-        Writer { rows, columns, entry_bytes, bytes_ahead, most_waiting, queue: Mutex::new(queue) }
+        Writer { rows, columns, entry_bytes, has_huge_pages, most_waiting, queue: Mutex::new(queue) }
     }
 
     pub fn finish(mut self, entries: usize) -> Coordinates {
@@ -148,8 +149,7 @@ pub struct Writer<'a, T> {
     rows: &'a Decoder<'a>,
     columns: &'a Decoder<'a>,
     entry_bytes: usize,
-    /// The bytes that may become resident beyond those that are written.
-    bytes_ahead: usize,
+    has_huge_pages: bool,
     most_waiting: usize,
     queue: Mutex<Queue<'a, T>>,
 }
@@ -170,11 +170,12 @@ impl<'a, T: Scalar> Writer<'a, T> {
             queue.waiting.remove(&next)
         } {
             let has_room = piece.len() <= queue.free.values.len();
-            let Some(claim) = has_room.then(|| self.claim(queue.written, piece.len())).flatten() else {
+            let claim = has_room.then(|| budget::claim("a sparse result", piece.len() * self.entry_bytes));
+            let Some(Ok(claim)) = claim else {
                 queue.state = State::Full;
                 break;
             };
-            if self.bytes_ahead > 0 && rayon::current_num_threads() > 1 {
+            if self.has_huge_pages && rayon::current_num_threads() > 1 {
                 let Part { indices, values } = &queue.free;
                 pages.extend(
                     indices.iter().map(|free| each_width!(IndicesMut, free, free => Pages::ahead(free, piece.len()))),
@@ -199,14 +200,6 @@ impl<'a, T: Scalar> Writer<'a, T> {
             queue.state = State::Paused;
         }
         (queue.state == State::Running).then(|| queue.spare.pop().unwrap_or_else(Piece::new))
-    }
-
-    /// Claims so many entries after those `written`, if the memory limit allows.
-    fn claim(&self, written: usize, entries: usize) -> Option<Claim> {
-        // Huge pages come all at once, so there must be room for them whenever the widest array may reach a new one.
-        let step = HUGE_PAGE / size_of::<T>() / 2;
-        let ahead = if written == 0 || written / step != (written + entries) / step { self.bytes_ahead } else { 0 };
-        budget::claim("a sparse result", entries * self.entry_bytes + ahead).ok()
     }
 
     /// Ends a pause, once no task is running. Says whether there is room to go on.
