@@ -26,7 +26,8 @@
 //! # Ok::<(), goalc::Error>(())
 //! ```
 //!
-//! [`collective`] picks a built-in schedule for each of MPI's collectives.
+//! [`collective`] picks a built-in schedule for each of MPI's collectives, and [`synthesis`] makes one for a network's
+//! wiring.
 //!
 //! # Tensors
 //!
@@ -89,6 +90,6 @@ pub use goalc_base::{Error, ErrorKind, Result};
 #[doc(inline)]
 pub use goalc_runtime::collective;
 #[doc(inline)]
-pub use goalc_schedule::{check, ir as schedule, lang, model, passes};
+pub use goalc_schedule::{check, ir as schedule, lang, model, passes, synthesis};
 #[doc(no_inline)]
 pub use num_complex::Complex;

@@ -17,7 +17,7 @@ use std::ffi::OsString;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use goalc::Result;
 
-use commands::{bench, calibrate, check, completions, convert, draw, fmt, optimize, run, simulate, tune};
+use commands::{bench, calibrate, check, completions, convert, draw, fmt, optimize, run, simulate, synthesize, tune};
 #[cfg(feature = "tensor")]
 use commands::{contract, eval, info, plan};
 #[cfg(feature = "mpi")]
@@ -49,6 +49,7 @@ enum Command {
     Optimize(optimize::Arguments),
     Run(run::Arguments),
     Simulate(simulate::Arguments),
+    Synthesize(synthesize::Arguments),
     Draw(draw::Arguments),
     Calibrate(calibrate::Arguments),
     Fmt(fmt::Arguments),
@@ -72,6 +73,7 @@ fn dispatch(command: Command, output: Output) -> Result<()> {
         Command::Optimize(arguments) => optimize::run(arguments, output),
         Command::Run(arguments) => run::run(arguments, output),
         Command::Simulate(arguments) => simulate::run(arguments, output),
+        Command::Synthesize(arguments) => synthesize::run(arguments, output),
         Command::Draw(arguments) => draw::run(arguments, output),
         Command::Calibrate(arguments) => calibrate::run(arguments, output),
         Command::Fmt(arguments) => fmt::run(arguments, output),

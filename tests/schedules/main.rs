@@ -14,6 +14,7 @@ mod launcher;
 mod manual;
 mod serialized;
 mod sparse;
+mod topologies;
 
 use std::time::Duration;
 

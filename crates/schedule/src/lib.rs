@@ -1,7 +1,8 @@
 //! The schedule compiler. It runs nothing, and builds without MPI.
 //!
 //! [`lang`] expands GOAL text to the dependency graphs of [`ir`]. [`check`] proves them right, [`model`] predicts their
-//! time, and [`passes`] rewrites them where that prediction improves.
+//! time, and [`passes`] rewrites them where that prediction improves. [`synthesis`] makes schedules for a network's
+//! wiring.
 
 pub mod check;
 pub mod ir;
@@ -9,5 +10,6 @@ pub mod lang;
 pub mod loggops;
 pub mod model;
 pub mod passes;
+pub mod synthesis;
 #[cfg(test)]
 mod testing;

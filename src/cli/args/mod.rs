@@ -1,5 +1,6 @@
 //! Groups of options that several subcommands have.
 
+pub mod changes;
 pub mod kind;
 pub mod paths;
 #[cfg(feature = "tensor")]

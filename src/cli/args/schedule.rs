@@ -15,13 +15,13 @@ use crate::cli::process::launcher;
 pub struct ScheduleArgs {
     /// A .goal file, or a library name such as allreduce/ring
     pub schedule: PathBuf,
-    /// How many ranks take part, unless the schedule or the MPI job fixes that
+    /// How many ranks take part, unless the schedule, the topology or the MPI job fixes that
     #[arg(long, value_name = "N")]
     pub ranks: Option<usize>,
     /// Override a parameter: -D n=4096, -D counts=1,2 or -D T=f32
     #[arg(short = 'D', value_name = "NAME=VALUE", value_parser = definition)]
     definitions: Vec<(String, Parameter)>,
-    /// A machine file, as `goalc calibrate` writes it
+    /// A machine file, as `goalc calibrate` or `goalc convert` writes it
     #[arg(long, value_name = "FILE")]
     machine: Option<PathBuf>,
     /// How many operations loops and calls may expand to [default: 6000000]
@@ -29,7 +29,7 @@ pub struct ScheduleArgs {
     max_operations: Option<u64>,
 }
 
-fn definition(text: &str) -> Result<(String, Parameter), String> {
+pub fn definition(text: &str) -> Result<(String, Parameter), String> {
     let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
     Ok((name.trim().to_owned(), value.parse().map_err(|error: goalc::Error| error.to_string())?))
 }
@@ -79,6 +79,10 @@ impl ScheduleArgs {
         let template = self.template()?;
         let machine = self.given_machine()?;
         let mut instance = self.instance();
+        if let Some(topology) = machine.as_ref().and_then(|machine| machine.topology.as_ref()) {
+            topology.ensure_ranks(self.ranks.unwrap_or(topology.num_ranks()))?;
+            instance = instance.ranks(topology.num_ranks());
+        }
         // A launcher's size may only be inherited from a parent's job, so it is used only if nothing else gives a rank
         // count.
         if let (None, Some(size)) = (self.ranks, launcher::size())

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use goalc::model::{draw_graph, draw_timelines};
+use goalc::model::{draw_graph, draw_network, draw_timelines};
 use goalc::{Error, ErrorKind, Result, files};
 
 use crate::cli::args::prediction::Prediction;
@@ -17,13 +17,16 @@ enum Format {
     /// The dependency graph, for Graphviz
     #[value(alias = "gv")]
     Dot,
+    /// The machine's topology with the load on each link, as SVG
+    Network,
 }
 
-/// Draw a schedule's timeline as SVG, or its dependencies as DOT
+/// Draw a schedule's timeline or its load on the network as SVG, or its dependencies as DOT
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   goalc draw bcast/chain --ranks 6 -D n=100000 --compare -o chain.svg
-  goalc draw allreduce/ring --ranks 3 --format dot | dot -Tpdf > ring.pdf")]
+  goalc draw allreduce/ring --ranks 3 --format dot | dot -Tpdf > ring.pdf
+  goalc draw allgather/ring --machine torus.toml -D n=100000 --format network -o load.svg")]
 // Here -o names the file.
 #[command(mut_arg("overhead", |overhead| overhead.short(None).long("overhead")))]
 pub struct Arguments {
@@ -63,12 +66,16 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
     let picture = match (format, &shown[..]) {
         (Format::Dot, [(_, schedule)]) => draw_graph(schedule)?,
         (Format::Dot, _) => return Err(usage("--compare draws timelines, which are SVG")),
-        (Format::Svg, _) => {
+        (Format::Svg | Format::Network, _) => {
             let timelines =
                 shown.iter().map(|(_, schedule)| predictor.timeline(schedule)).collect::<Result<Vec<_>>>()?;
             let panels =
                 shown.iter().zip(&timelines).map(|((title, schedule), timeline)| (&**title, schedule, timeline));
-            draw_timelines(&panels.collect::<Vec<_>>())?
+            match (format, &machine.topology) {
+                (Format::Network, Some(topology)) => draw_network(topology, &Vec::from_iter(panels))?,
+                (Format::Network, None) => return Err(usage("--format network needs a --machine with a topology")),
+                _ => draw_timelines(&Vec::from_iter(panels))?,
+            }
         }
     };
     match &arguments.output {

@@ -18,4 +18,5 @@ pub mod optimize;
 pub mod plan;
 pub mod run;
 pub mod simulate;
+pub mod synthesize;
 pub mod tune;

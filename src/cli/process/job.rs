@@ -29,7 +29,7 @@ impl TimeoutArgs {
 }
 
 /// Runs `body` on every rank. `ranks` is the value of `--ranks`. Without it and without a launcher, there are
-/// `default_ranks()` threads.
+/// as many threads as the machine's topology has ranks, or else `default_ranks()`.
 ///
 /// An error of any rank ends the job, and one that all ranks share is printed once.
 pub fn on_ranks(
@@ -39,6 +39,8 @@ pub fn on_ranks(
     body: impl Fn(&Communicator) -> Result<()> + Sync,
 ) -> Result<()> {
     let body = |world: &Communicator| exit::catch_panic(|| body(world));
+    let topology = options.machine.as_ref().and_then(|machine| machine.topology.as_ref());
+    let default_ranks = || topology.map_or_else(default_ranks, |topology| Ok(topology.num_ranks()));
     match launcher::rank() {
         Some(_) => on_processes(ranks, options, body),
         None => on_threads(ranks.map_or_else(default_ranks, Ok)?, options, body),

@@ -34,6 +34,9 @@ impl Schedule {
         let Self { template, mut instance, machine } = self.clone();
         threads::on_pool(py, 1, move || {
             if let Some(machine) = &machine {
+                if let Some(topology) = machine.topology.as_ref().filter(|_| template.num_ranks(&instance).is_err()) {
+                    instance = instance.clone().ranks(topology.num_ranks());
+                }
                 instance = instance.clone().hosts(machine.placement(template.num_ranks(&instance)?));
             }
             work(&template.instantiate(&instance)?, &machine.unwrap_or_default())

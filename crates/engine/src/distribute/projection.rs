@@ -27,7 +27,7 @@ impl Ranks {
     /// Writes the schedules of a product whose kernels have just taken this rank so many nanoseconds.
     pub(super) fn project(&mut self, task: &Task, result: &Distributed, ranks: usize, nanoseconds: u64) -> Result<()> {
         let (site, survey) = (
-            Site { ranks, spans_hosts: true, link: self.post.communicator.machine().network, ..self.site() },
+            Site { ranks, spans_hosts: true, link: self.post.communicator.uniform_machine().network, ..self.site() },
             Survey::take(&mut self.post, task, ranks)?,
         );
         let division = Division::choose(&Forecaster::new(task, &survey, site), self.wishes);
@@ -168,7 +168,7 @@ impl Ranks {
         let mut schedule =
             delivery.schedule(Builder::new(ranks), &Vec::from_iter(handled.iter().enumerate().map(duties)))?;
         if schedule.totals().messages <= MOST_OPTIMIZED {
-            let cluster = self.post.communicator.machine().placed(&goalc_schedule::ir::Hosts::blocks(ranks, 1));
+            let cluster = self.post.communicator.uniform_machine().placed(&goalc_schedule::ir::Hosts::blocks(ranks, 1));
             schedule = passes::optimize(&schedule, &cluster, self.post.passes)?.0;
         }
         self.post.emit(delivery.kernel, &schedule);

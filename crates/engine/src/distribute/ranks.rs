@@ -160,7 +160,8 @@ impl Ranks {
     }
 
     pub(super) fn site(&self) -> Site {
-        let (spans_hosts, costs) = (self.post.communicator.hosts().num_hosts() > 1, self.post.communicator.machine());
+        let (spans_hosts, costs) =
+            (self.post.communicator.hosts().num_hosts() > 1, self.post.communicator.uniform_machine());
         Site {
             ranks: self.size(),
             spans_hosts,

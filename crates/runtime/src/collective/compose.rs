@@ -1,7 +1,7 @@
 //! Makes this rank's schedule for a call or a group of calls, without any communication.
 //!
 //! A single call of a library algorithm expands only this rank's part. A group is expanded whole and optimised, so that
-//! its messages are merged, and so is a user's own schedule, so that it can be proved. Every rank then does the same work
+//! its messages are merged, and so is a user's own schedule or a synthesised one, so that it can be proved. Every rank then does the same work
 //! and comes to the same result.
 //!
 //! The schedule has two buffers for each call, its source and then its target, in the order of the calls.
@@ -13,10 +13,12 @@ use goalc_base::Result;
 use goalc_schedule::ir::{BufferId, Collective, Region, Role, Schedule, Slot};
 use goalc_schedule::lang::{Argument, Template};
 use goalc_schedule::passes::{self, Pass};
+use goalc_schedule::synthesis::Design;
 
 use super::choice::Choice;
 use super::embed::{Placement, embed};
 use super::key::{Extents, Key};
+use super::synthesized::{self, Designs};
 use super::tuning::Tuning;
 use super::{select, user_schedule};
 use crate::communicator::Communicator;
@@ -31,23 +33,36 @@ pub struct Composer {
     pub communicator: Communicator,
     pub tuning: Tuning,
     pub user_schedules: BTreeMap<Collective, Template>,
+    pub designs: Designs,
 }
 
 /// One call of a group.
 struct Member<'a> {
     key: &'a Key,
     choice: Choice,
+    /// What the choice stands for, if it was made for a topology.
+    design: Option<Design>,
     source: BufferId,
     target: BufferId,
 }
 
 impl Composer {
     pub fn choose(&self, key: &Key) -> Result<Choice> {
+        self.choose_with_design(key).map(|(choice, _)| choice)
+    }
+
+    /// A user's schedule comes first, then a measurement, then a design for the topology, and then the library's costs.
+    fn choose_with_design(&self, key: &Key) -> Result<(Choice, Option<Design>)> {
         key.validate(&self.communicator)?;
-        match self.user_schedule(key) {
-            Some(template) => Ok(Choice::new(template.name(), None)),
-            None => select::choose(&self.communicator, &self.tuning, key),
+        if let Some(template) = self.user_schedule(key) {
+            return Ok((Choice::new(template.name(), None), None));
         }
+        if !select::has_measurement(&self.communicator, &self.tuning, key)
+            && let Some(design) = self.designs.find(&self.communicator, key)?
+        {
+            return Ok((Choice::new(&design.to_string(), None), Some(design)));
+        }
+        Ok((select::choose(&self.communicator, &self.tuning, key)?, None))
     }
 
     fn user_schedule(&self, key: &Key) -> Option<&Template> {
@@ -58,10 +73,10 @@ impl Composer {
         let mut part = self.empty_part();
         let mut members = Vec::new();
         for (number, key) in keys.iter().enumerate() {
-            let choice = self.choose(key)?;
+            let (choice, design) = self.choose_with_design(key)?;
             let source = add_buffer(&mut part, format!("src{number}"), Role::In, key, key.shape.source_len);
             let target = add_buffer(&mut part, format!("dst{number}"), Role::InOut, key, key.shape.target_len);
-            members.push(Member { key, choice, source: source.buffer, target: target.buffer });
+            members.push(Member { key, choice, design, source: source.buffer, target: target.buffer });
         }
 
         // No rank knows the whole of an alltoallv, and a barrier's messages have no data to merge.
@@ -71,6 +86,7 @@ impl Composer {
         for member in members.iter().filter(|member| !(has_merged && is_mergeable(member.key))) {
             match self.user_schedule(member.key) {
                 Some(_) => self.add_user_schedule(&mut part, member)?,
+                None if member.design.is_some() => self.add_synthesized(&mut part, member)?,
                 None => self.add_library_schedule(&mut part, member)?,
             }
         }
@@ -113,6 +129,12 @@ impl Composer {
 
     fn add_user_schedule(&self, part: &mut Schedule, member: &Member) -> Result<()> {
         let own = self.optimize_and_take_own(&self.instantiate_whole(member)?)?;
+        embed(part, &own, &[self.placement(member, claimed_buffers(&own))]);
+        Ok(())
+    }
+
+    fn add_synthesized(&self, part: &mut Schedule, member: &Member) -> Result<()> {
+        let own = synthesized::own_part(&self.communicator, &self.instantiate_whole(member)?)?;
         embed(part, &own, &[self.placement(member, claimed_buffers(&own))]);
         Ok(())
     }
@@ -184,7 +206,10 @@ impl Composer {
     }
 
     /// Every rank's operations.
-    fn instantiate_whole(&self, Member { key, choice, .. }: &Member) -> Result<Schedule> {
+    fn instantiate_whole(&self, Member { key, choice, design, .. }: &Member) -> Result<Schedule> {
+        if let Some(design) = design {
+            return synthesized::instantiate(&self.communicator, design, key);
+        }
         match self.user_schedule(key) {
             Some(template) => user_schedule::instantiate(&self.communicator, template, key),
             None => Template::from_library(&choice.algorithm)?.instantiate(&key.instance(&self.communicator)),

@@ -107,7 +107,7 @@ impl StatedCost {
         let port = ranks_per_port * (self.volume_bytes * per_byte + segments * link.gap);
 
         // A rank both sends and receives its volume.
-        let reducing = self.reduced_bytes * communicator.machine().compute.reduce_per_byte;
+        let reducing = self.reduced_bytes * communicator.uniform_machine().compute.reduce_per_byte;
         let processor = 2.0 * (segments * link.overhead + self.volume_bytes * link.overhead_per_byte) + reducing;
 
         // What the longest path carries beyond the busiest link overlaps with it, except for the first segment.
@@ -119,6 +119,6 @@ impl StatedCost {
 }
 
 fn slowest_link(communicator: &Communicator) -> &Link {
-    let machine = communicator.machine();
+    let machine = communicator.uniform_machine();
     if communicator.hosts().num_hosts() > 1 { &machine.network } else { &machine.local }
 }

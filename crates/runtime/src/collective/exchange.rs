@@ -106,7 +106,7 @@ impl Collectives {
         let ranks_per_host = hosts.num_ranks().div_ceil(hosts.num_hosts()) as u64;
         let messages_per_host = (ranks_per_host * most_hosts).min(hosts.num_hosts() as u64 - 1);
         let saved_messages = most_ranks.saturating_sub(messages_per_host.div_ceil(ranks_per_host));
-        let link = &communicator.machine().network;
+        let link = &communicator.uniform_machine().network;
         let message_time = 2.0 * link.overhead + ranks_per_host as f64 * link.gap;
         let barrier_rounds = f64::from(hosts.num_hosts().next_power_of_two().ilog2());
         let barrier_time = barrier_rounds * (link.latency + 2.0 * link.overhead);
@@ -162,7 +162,7 @@ impl Collectives {
 
         let mut schedule = builder.finish()?;
         if communicator.hosts().num_hosts() > 1 {
-            passes::cut(&mut schedule, communicator.machine().network.eager_limit.max(SMALLEST_SEGMENT))?;
+            passes::cut(&mut schedule, communicator.uniform_machine().network.eager_limit.max(SMALLEST_SEGMENT))?;
         }
         communicator.trust(schedule)?.run(binds)
     }

@@ -15,7 +15,8 @@
 //! ```
 
 // A call goes from `call` to its `key`, which finds a plan in the `cache`. For a new key, `select` picks an algorithm by
-// its `cost` or a `tuning`, and `compose` expands it and `embed`s it on the caller's buffers. `exchange` and `sparse_sum`
+// its `cost` or a `tuning`, or on a topology one is `synthesized`;
+// `compose` expands it and `embed`s it on the caller's buffers. `exchange` and `sparse_sum`
 // are built on those calls.
 mod cache;
 mod call;
@@ -27,6 +28,7 @@ mod exchange;
 mod key;
 mod select;
 mod sparse_sum;
+mod synthesized;
 mod tuning;
 mod user_schedule;
 
@@ -57,10 +59,14 @@ pub struct Collectives {
 }
 
 impl Collectives {
-    /// Chooses by the costs of the communicator's machine.
+    /// Chooses by the costs of the communicator's machine. If that has a topology, schedules are synthesised for it.
     pub fn new(communicator: &Communicator) -> Self {
-        let composer =
-            Composer { communicator: communicator.clone(), tuning: Tuning::default(), user_schedules: BTreeMap::new() };
+        let composer = Composer {
+            communicator: communicator.clone(),
+            tuning: Tuning::default(),
+            user_schedules: BTreeMap::new(),
+            designs: Default::default(),
+        };
         Self { composer, cache: RefCell::default() }
     }
 

@@ -28,6 +28,10 @@ pub fn choose(communicator: &Communicator, tuning: &Tuning, key: &Key) -> Result
     Ok(Choice { mpi_is_faster, ..candidates.swap_remove(0) })
 }
 
+pub fn has_measurement(communicator: &Communicator, tuning: &Tuning, key: &Key) -> bool {
+    tuning.nearest(communicator.hosts(), key.shape.collective, count_bytes(communicator, key)).is_some()
+}
+
 /// What the tuning says of this call, if it names one of the candidates.
 pub fn measured(communicator: &Communicator, tuning: &Tuning, key: &Key, candidates: &[Choice]) -> Option<Choice> {
     let choice = tuning.nearest(communicator.hosts(), key.shape.collective, count_bytes(communicator, key))?;
@@ -57,7 +61,8 @@ pub fn candidates(communicator: &Communicator, key: &Key) -> Result<Vec<Choice>>
         }
         if key.is_alltoallv() {
             // Each rank knows only its own counts, so they would not agree on a choice by cost.
-            let segment = (hosts.num_hosts() > 1).then(|| cost::largest_eager_segment(&communicator.machine().network));
+            let segment =
+                (hosts.num_hosts() > 1).then(|| cost::largest_eager_segment(&communicator.uniform_machine().network));
             timed.push((0.0, Choice::new(name, segment)));
         } else {
             for segment in cost.segments(communicator) {

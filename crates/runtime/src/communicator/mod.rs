@@ -36,6 +36,7 @@ struct Inner {
     rank: usize,
     hosts: Hosts,
     machine: Machine,
+    uniform_machine: Machine,
     progress_thread: Option<ProgressThread>,
     scheduler: Handle,
 }
@@ -50,7 +51,8 @@ impl Communicator {
             (Handle::Local(Rc::new(RefCell::new(scheduler))), None)
         };
         let machine = options.machine.clone().unwrap_or_default().placed(&hosts);
-        Ok(Self(Rc::new(Inner { rank, hosts, machine, progress_thread, scheduler })))
+        let uniform_machine = machine.uniform();
+        Ok(Self(Rc::new(Inner { rank, hosts, machine, uniform_machine, progress_thread, scheduler })))
     }
 
     /// This rank's number.
@@ -71,6 +73,12 @@ impl Communicator {
     /// The costs that steer optimisation, with these hosts.
     pub fn machine(&self) -> &Machine {
         &self.0.machine
+    }
+
+    /// The same with one kind of link in place of a topology, for formulas that know no wiring.
+    #[doc(hidden)]
+    pub fn uniform_machine(&self) -> &Machine {
+        &self.0.uniform_machine
     }
 
     /// Sends a few bytes to each of some ranks, which need not expect them, and returns those sent here, by sender.

@@ -69,9 +69,26 @@ impl Communicator {
             (false, true) => SendMode::SharedMemory,
             (false, false) => SendMode::Standard,
         };
+        let options = &for_group(options, members.len(), allgather)?;
         let transport = Mpi::new(tags, Group { rank, members, hosts: &hosts, allgather }, mode, options.id_space);
         Self::new(rank, hosts, Box::new(transport), options)
     }
+}
+
+/// Collective. A topology of the whole job becomes that of a group of `size` ranks. Any other must be the group's own.
+fn for_group(options: &Options, size: usize, allgather: Allgather) -> Result<Options> {
+    use mpi::traits::Communicator as _;
+    let mut options = options.clone();
+    if let Some(topology) = options.machine.as_mut().and_then(|machine| machine.topology.as_mut()) {
+        let world = mpi::topology::SimpleCommunicator::world();
+        if topology.num_ranks() == world.size() as usize {
+            let members = allgather(&[world.rank() as u64]).into_iter().map(|member| member as usize);
+            *topology = topology.among(&Vec::from_iter(members))?;
+        } else if topology.num_ranks() != size {
+            topology.ensure_ranks(world.size() as usize)?;
+        }
+    }
+    Ok(options)
 }
 
 /// Collective. Ranks that differ in these would wait for each other in different places, for ever.

@@ -36,6 +36,7 @@ impl Communicator {
         if !(1..=MAX_THREADS).contains(&ranks) {
             return Err(Error::usage(format!("1 to {MAX_THREADS} ranks can run as threads, not {ranks}")));
         }
+        options.machine.iter().try_for_each(|machine| machine.ensure_ranks(ranks))?;
         let job = Job::new(ranks, options.shared_memory && !options.synchronous)?;
         let hosts = match &options.machine {
             Some(machine) => machine.placement(ranks),

@@ -36,7 +36,7 @@ impl Communicator {
         let is_cut = passes.contains(&Pass::Pipeline)
             && self.hosts().num_hosts() > 1
             && part.implements() != Some(Collective::Barrier);
-        let segment = is_cut.then_some(self.machine().network.eager_limit.max(SMALLEST_SEGMENT));
+        let segment = is_cut.then_some(self.uniform_machine().network.eager_limit.max(SMALLEST_SEGMENT));
         if let Some(segment) = self.decide_on_root(Ok(()), |ranks| Ok(vec![segment; ranks.len()]))? {
             passes::cut(&mut part, segment).map_err(|error| self.abort(error))?;
         }

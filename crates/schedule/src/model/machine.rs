@@ -6,9 +6,12 @@ use goalc_base::costs::{DeviceCosts, KernelCosts};
 use goalc_base::{Error, Result, files, settings};
 use serde::{Deserialize, Serialize};
 
+use super::topology::{Router, Topology};
 use crate::ir::{Action, Hosts, Schedule};
 
 const FORMAT_VERSION: i64 = 2;
+/// An eager limit that no message reaches, and that TOML's integers can hold.
+const NO_EAGER_LIMIT: u64 = 1 << 62;
 
 /// One kind of connection, in LogGP's terms. Times are in nanoseconds.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -65,6 +68,12 @@ pub struct Machine {
     pub cpu: KernelCosts,
     /// Tensor kernels on a GPU.
     pub gpu: KernelCosts,
+    /// The wiring, which fixes the rank count. Messages cross its links, and have the costs above as well.
+    #[serde(default)]
+    pub topology: Option<Topology>,
+    /// How many times longer each rank's processor and ports take, or nothing. Only a [`Change`](super::Change) sets it.
+    #[serde(skip)]
+    pub(crate) slowdowns: Vec<f64>,
 }
 
 /// One rank a host, on TCP at about 10 Gbit/s. Segments that suit it do little harm on faster networks.
@@ -97,23 +106,49 @@ impl Default for Machine {
             compute: Compute { operation: 8.0, copy_per_byte: 0.05, reduce_per_byte: 0.08 },
             cpu: KernelCosts::CORE,
             gpu: KernelCosts::GPU,
+            topology: None,
+            slowdowns: Vec::new(),
         }
     }
 }
 
 impl Machine {
+    /// A machine on which only the links of a topology take time.
+    pub fn with_topology(topology: Topology) -> Self {
+        Self { topology: Some(topology), ..Self::without_costs() }
+    }
+
+    /// What a file with a topology starts from. Tensor kernels keep their costs, as they are chosen by their ratios.
+    fn without_costs() -> Self {
+        let free = Link {
+            latency: 0.0,
+            overhead: 0.0,
+            overhead_per_byte: 0.0,
+            gap: 0.0,
+            gap_per_byte: 0.0,
+            eager_limit: NO_EAGER_LIMIT,
+            rendezvous_factor: 1.0,
+            duplex_factor: 1.0,
+            burst: 0,
+        };
+        let compute = Compute { operation: 0.0, copy_per_byte: 0.0, reduce_per_byte: 0.0 };
+        Self { network: free, local: free, compute, ..Self::default() }
+    }
+
     /// Reads a machine file.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        settings::read(path.as_ref(), "machine", FORMAT_VERSION, |given, _| Self::from_table(given))
+        settings::read(path.as_ref(), "machine", FORMAT_VERSION, Self::from_table)
     }
 
     /// What the file leaves out keeps its default.
-    fn from_table(mut given: toml::Table) -> Result<Self, String> {
+    pub(super) fn from_table(mut given: toml::Table, text: &str) -> Result<Self, String> {
         if given.is_empty() {
             return Err("it is empty".to_owned());
         }
         given.remove("version");
-        let mut table = toml::Table::try_from(Self::default()).map_err(|cause| cause.to_string())?;
+        let topology = given.remove("topology").map(|_| Topology::from_toml(text)).transpose()?;
+        let defaults = if topology.is_some() { Self::without_costs() } else { Self::default() };
+        let mut table = toml::Table::try_from(defaults).map_err(|cause| cause.to_string())?;
         for (key, value) in given {
             match (table.get_mut(&key), value) {
                 (Some(toml::Value::Table(section)), toml::Value::Table(entries)) => section.extend(entries),
@@ -121,7 +156,7 @@ impl Machine {
             }
         }
         let machine: Self = table.try_into().map_err(|cause: toml::de::Error| cause.to_string())?;
-        machine.validate().map(|()| machine)
+        machine.validate().map(|()| Self { topology, ..machine })
     }
 
     fn validate(&self) -> Result<(), String> {
@@ -157,10 +192,24 @@ impl Machine {
 
     /// Writes a machine file.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        let body =
-            toml::to_string(self).map_err(|cause| Error::failed(format!("cannot describe the machine: {cause}")))?;
+        let body = self.to_toml().map_err(|cause| Error::failed(format!("cannot describe the machine: {cause}")))?;
         let text = format!("# A goalc machine. Times are in nanoseconds.\nversion = {FORMAT_VERSION}\n{body}");
         files::write_atomically(path.as_ref(), |file| std::io::Write::write_all(file, text.as_bytes()))
+    }
+
+    /// With a topology, only the costs that a reader would not assume are written.
+    pub(super) fn to_toml(&self) -> Result<String, toml::ser::Error> {
+        let Some(topology) = &self.topology else { return toml::to_string(self) };
+        let assumed = toml::Table::try_from(Self::without_costs())?;
+        let mut costs = toml::Table::try_from(Self { topology: None, ..self.clone() })?;
+        costs.retain(|key, value| assumed.get(key) != Some(value));
+        Ok(format!("{}\n{}", toml::to_string(&costs)?, topology.to_toml()))
+    }
+
+    /// Refuses a rank count other than that of the topology, if there is one.
+    #[doc(hidden)]
+    pub fn ensure_ranks(&self, ranks: usize) -> Result<()> {
+        self.topology.as_ref().map_or(Ok(()), |topology| topology.ensure_ranks(ranks))
     }
 
     /// Where the ranks of a job of that size are.
@@ -176,10 +225,38 @@ impl Machine {
         DeviceCosts { cpu: self.cpu, gpu: self.gpu }
     }
 
-    /// The same machine with its ranks elsewhere.
+    /// The same machine with its ranks elsewhere. A topology for another rank count is dropped.
     #[doc(hidden)]
     pub fn placed(&self, hosts: &Hosts) -> Self {
-        Self { hosts: (0..hosts.num_ranks()).map(|rank| hosts.host(rank)).collect(), ..*self }
+        let topology = self.topology.clone().filter(|topology| topology.num_ranks() == hosts.num_ranks());
+        Self { hosts: (0..hosts.num_ranks()).map(|rank| hosts.host(rank)).collect(), topology, ..self.clone() }
+    }
+
+    /// A machine without a topology whose network is like this one's, for the cost formulas that know no wiring. Its
+    /// links are as the worst route from rank 0.
+    #[doc(hidden)]
+    pub fn uniform(&self) -> Self {
+        let Some(topology) = &self.topology else { return self.clone() };
+        let mut uniform = Self { topology: None, ..self.clone() };
+        let usual = Self::default();
+        let distances = &topology.distances(0, |_| true)[..topology.num_ranks()];
+        let slowest = distances.iter().map(|distance| distance.rate).fold(f64::INFINITY, f64::min);
+        let farthest = distances.iter().zip(0..).max_by_key(|(distance, _)| distance.links).map_or(0, |(_, rank)| rank);
+        let latency = Router::new(topology).route(0, farthest).latency;
+        for (link, usual) in [(&mut uniform.network, usual.network), (&mut uniform.local, usual.local)] {
+            link.latency += latency;
+            link.gap_per_byte = link.gap_per_byte.max(1.0 / slowest);
+            // A file need not state these, but a real message has them, and segments are chosen by them.
+            if link.eager_limit == NO_EAGER_LIMIT {
+                link.eager_limit = usual.eager_limit;
+                link.rendezvous_factor = link.rendezvous_factor.max(usual.rendezvous_factor);
+            }
+        }
+        uniform
+    }
+
+    pub(super) fn slowdown(&self, rank: u32) -> f64 {
+        self.slowdowns.get(rank as usize).copied().unwrap_or(1.0)
     }
 
     pub(crate) fn link(&self, hosts: &Hosts, from: u32, to: u32) -> &Link {

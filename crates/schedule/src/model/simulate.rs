@@ -3,6 +3,8 @@
 //! Messages have LogGP costs, and follow MPI's eager or rendezvous protocol according to their size. An operation
 //! starts when its dependencies are met and its processor is free, and messages queue at the ports that they share. The
 //! passes and the choice of collectives compare schedules by the finishing time that this predicts.
+//!
+//! If the machine has a topology, the bytes of each message also cross its links, which [`Traffic`] shares out.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -10,6 +12,7 @@ use std::collections::BinaryHeap;
 use goalc_base::Result;
 use hashbrown::HashMap;
 
+use super::traffic::Traffic;
 use super::{Link, Machine, Span, Timeline};
 use crate::check::{Flow, check_ranks};
 use crate::ir::{Action, Hosts, Message, OpId, Order, PerOp, Schedule};
@@ -24,6 +27,7 @@ pub fn simulate(schedule: &Schedule, machine: &Machine) -> Result<Timeline> {
     if !schedule.is_whole() {
         return Err(goalc_base::Error::usage("only a whole schedule can be simulated, and this is one rank's part"));
     }
+    machine.ensure_ranks(schedule.num_ranks())?;
     check_ranks(schedule)?;
     let timeline = simulate_matched(schedule, &Flow::new(schedule)?, machine);
     ensure_time_fits(timeline.finish() as f64).map(|()| timeline)
@@ -37,14 +41,16 @@ pub(super) fn ensure_time_fits(nanoseconds: f64) -> Result<()> {
     }
 }
 
-/// Like [`simulate`], for a schedule whose messages have already been matched.
+/// Like [`simulate`], for a schedule whose messages have already been matched, and whose ranks the machine has.
 pub fn simulate_matched(schedule: &Schedule, flow: &Flow, machine: &Machine) -> Timeline {
+    let parts = (MAX_PARTS / schedule.num_operations().max(1)).clamp(*PARTS.start(), *PARTS.end()) as u8;
     let mut simulation = Simulation {
         schedule,
         flow,
         machine,
         hosts: machine.placement(schedule.num_ranks()),
-        parts: (MAX_PARTS / schedule.num_operations().max(1)).clamp(*PARTS.start(), *PARTS.end()) as u8,
+        // Links are shared continuously, so messages need no parts to interleave on them.
+        parts: if machine.topology.is_some() { 1 } else { parts },
         now: 0.0,
         tickets: 0,
         events: BinaryHeap::new(),
@@ -53,6 +59,7 @@ pub fn simulate_matched(schedule: &Schedule, flow: &Flow, machine: &Machine) -> 
         spans: PerOp::from_fn(schedule, |_| Span::default()),
         processors: HashMap::new(),
         ports: HashMap::new(),
+        traffic: machine.topology.as_ref().map(Traffic::new),
     };
     simulation.run();
     Timeline::new(schedule, &flow.matching, simulation.spans)
@@ -79,6 +86,14 @@ enum Event {
     /// The packet's first byte reaches the far port. Its last cannot be through before the time given.
     Reach(OpId, Packet, u64),
     Arrive(OpId, Packet),
+}
+
+/// A message on the links of a topology.
+struct Routed {
+    send: OpId,
+    packet: Packet,
+    /// When it is through the sender's port, and the receiver's.
+    through: [f64; 2],
 }
 
 /// Which of a receive and its message's first packet has come so far.
@@ -121,6 +136,7 @@ struct Simulation<'a> {
     processors: HashMap<(u32, u8), Processor>,
     /// When each port has passed all that it was given.
     ports: HashMap<Port, f64>,
+    traffic: Option<Traffic<'a, Routed>>,
 }
 
 impl<'a> Simulation<'a> {
@@ -131,7 +147,11 @@ impl<'a> Simulation<'a> {
         for id in self.schedule.ops().map(|(id, _)| id).filter(|&id| self.unmet[id] == 0).collect::<Vec<_>>() {
             self.ready(id);
         }
-        while let Some(Reverse((time, _, event))) = self.events.pop() {
+        loop {
+            if self.traffic.is_some() {
+                self.advance_traffic();
+            }
+            let Some(Reverse((time, _, event))) = self.events.pop() else { break };
             self.now = f64::from_bits(time);
             match event {
                 Event::Ready(id) => self.ready(id),
@@ -146,6 +166,22 @@ impl<'a> Simulation<'a> {
                 Event::Arrive(send, Packet::Part(_)) => self.queue(self.partner(send)),
                 Event::Arrive(send, packet) => self.advance_match(self.partner(send), MatchState::Packet(packet)),
             }
+        }
+    }
+
+    /// Lets the messages on the links move on, up to the time of the next event.
+    fn advance_traffic(&mut self) {
+        while let Some(traffic) = &mut self.traffic
+            && let Some(time) = traffic.next_time()
+            && self.events.peek().is_none_or(|&Reverse((next, ..))| time.to_bits() < next)
+        {
+            self.now = time;
+            let Some((Routed { send, packet, through }, latency)) = traffic.advance(time) else { continue };
+            let [sent, received] = through.map(|through| through.max(time));
+            self.at(sent, Event::Finish(send));
+            let arrival = sent.max(received) + latency + self.route(send).0.latency;
+            // The receiver copies the first bytes while the last are on their way.
+            self.at(arrival - self.copy_time(send), Event::Arrive(send, packet));
         }
     }
 
@@ -233,7 +269,7 @@ impl<'a> Simulation<'a> {
     fn work(&mut self, rank: u32, cpu: u8) {
         let processor = self.processors.entry((rank, cpu)).or_default();
         if processor.pending_copy_time > 0.0 {
-            let free = self.now + std::mem::take(&mut processor.pending_copy_time);
+            let free = self.now + std::mem::take(&mut processor.pending_copy_time) * self.machine.slowdown(rank);
             return self.at(free, Event::Free(rank, cpu));
         }
         let Some(Reverse((_, index))) = processor.queue.pop() else { return processor.is_busy = false };
@@ -244,16 +280,18 @@ impl<'a> Simulation<'a> {
                 let (link, is_eager) = (self.route(id).0, self.is_eager(id));
                 self.start(id);
                 self.at(
-                    now + link.overhead,
+                    now + link.overhead * self.machine.slowdown(rank),
                     Event::Depart(id, if is_eager { Packet::Whole } else { Packet::RequestToSend }),
                 );
-                (link.overhead + if is_eager { self.copy_time(id) } else { 0.0 }, is_eager)
+                // On a topology, even an eager send lasts until its last byte has left.
+                (link.overhead + if is_eager { self.copy_time(id) } else { 0.0 }, is_eager && self.traffic.is_none())
             }
             action => {
                 self.start(id);
                 (self.machine.work(self.schedule, action), true)
             }
         };
+        let duration = duration * self.machine.slowdown(rank);
         if finishes {
             self.at(now + duration, Event::Finish(id));
         }
@@ -283,12 +321,33 @@ impl<'a> Simulation<'a> {
             }
             Packet::RequestToSend | Packet::ClearToSend => link.gap,
         };
+        let cost = cost * self.machine.slowdown(end.rank);
         let free = self.ports.entry(port).or_insert(f64::NEG_INFINITY);
         *free = free.max(self.now - link.gap_per_byte * link.burst as f64) + cost;
         (free.max(self.now), cost)
     }
 
+    /// Sends a packet over the topology. It passes the ports and the links together, so the slowest of them counts.
+    fn depart_on_links(&mut self, send: OpId, packet: Packet) {
+        let through = [true, false].map(|is_outward| self.pass(send, packet, is_outward).0);
+        let (link, bytes) = self.route(send);
+        let (sender, receiver) = (send.rank, self.partner(send).rank);
+        if let Packet::Part(_) = packet {
+            self.wake(send).pending_copy_time += self.copy_time(send);
+        }
+        let Some(traffic) = &mut self.traffic else { return };
+        let latency = match packet {
+            Packet::RequestToSend => traffic.latency(sender, receiver),
+            Packet::ClearToSend => traffic.latency(receiver, sender),
+            _ => return traffic.send(self.now, sender, receiver, Routed { send, packet, through }, bytes as f64),
+        };
+        self.at(through[0].max(through[1]) + latency + link.latency, Event::Arrive(send, packet));
+    }
+
     fn depart(&mut self, send: OpId, packet: Packet) {
+        if self.traffic.is_some() {
+            return self.depart_on_links(send, packet);
+        }
         let ((through, cost), latency) = (self.pass(send, packet, true), self.route(send).0.latency);
         self.at((through - cost).max(self.now) + latency, Event::Reach(send, packet, (through + latency).to_bits()));
         if let Packet::Part(_) = packet {

@@ -37,6 +37,7 @@ pub fn optimize(schedule: &Schedule, machine: &Machine, passes: &[Pass]) -> Resu
 
 #[doc(hidden)]
 pub fn optimize_with_flow(schedule: &Schedule, machine: &Machine, passes: &[Pass]) -> Result<(Schedule, Flow, Report)> {
+    machine.ensure_ranks(schedule.num_ranks())?;
     let (flow, checked) = check::analyse(schedule)?;
     let mut current = Current::new(schedule.clone(), flow, machine);
     let (predicted_before, mut steps) = (current.predicted, Vec::new());

@@ -27,7 +27,10 @@ pub(super) fn propose(current: &Current) -> Result<Option<Proposal>> {
         crosses_network |= hosts.host(rank as usize) != hosts.host(message.peer as usize);
     }
     let largest = sizes.iter().copied().max().unwrap_or(0);
-    let link = if crosses_network { &machine.network } else { &machine.local };
+    let uniform = machine.uniform();
+    let link = if crosses_network { &uniform.network } else { &uniform.local };
+    // A topology's file may leave out the eager limit. The model then has no handshakes, but the real network does.
+    let hides_handshakes = crosses_network && link.eager_limit < machine.network.eager_limit;
     let eager = (link.eager_limit / SMALLEST_SEGMENT).max(1) * SMALLEST_SEGMENT;
     // Coarse steps down to the eager limit, and finer ones below it for as long as they help.
     let above = (0..31).rev().map(|power| 1 << (2 * power)).filter(|&segment| segment >= 2 * eager.min(1 << 62));
@@ -42,7 +45,9 @@ pub(super) fn propose(current: &Current) -> Result<Option<Proposal>> {
         let mut candidate = schedule.clone();
         cut(&mut candidate, segment)?;
         let predicted = current.predict(&candidate)? as f64;
-        if predicted < FINER_CUT_THRESHOLD * time {
+        let time_so_far = if best.is_some() { time } else { current.predicted as f64 };
+        let avoids_handshakes = hides_handshakes && segment == eager && FINER_CUT_THRESHOLD * predicted <= time_so_far;
+        if predicted < FINER_CUT_THRESHOLD * time || avoids_handshakes {
             let count = sizes.iter().filter(|&&size| size > segment).count() / 2;
             let summary = format!("{count} messages cut into segments of {} KiB", segment >> 10);
             (best, time) = (Some(Proposal { schedule: candidate, summary }), predicted);

@@ -1,6 +1,9 @@
 //! Helpers for the unit tests, and an oracle that shares no logic with what it tests.
 
 pub mod symbolic;
+mod topologies;
+
+pub use topologies::random_topology;
 
 use crate::ir::Schedule;
 use crate::lang::{Instance, Template};

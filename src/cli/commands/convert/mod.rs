@@ -1,5 +1,6 @@
 //! `goalc convert`
 
+mod machine;
 mod mlir;
 
 use std::io::Write;
@@ -12,9 +13,10 @@ use goalc::{Error, ErrorKind, Result, check, files, interop};
 use crate::cli::args::kind::ends_in;
 use crate::cli::args::schedule::ScheduleArgs;
 use crate::cli::process::output::{self, Output};
+use machine::Wiring;
 use mlir::Dialect;
 
-/// Write a tensor, a program or a schedule in another format
+/// Write a tensor, a program or a schedule in another format, or make a machine file
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   goalc convert graph.mtx.gz -o graph.npz
@@ -23,12 +25,14 @@ use mlir::Dialect;
   goalc convert allreduce/ring --ranks 8 --classic -o ring.goal
   goalc convert allreduce/ring --ranks 8 -o ring.mlir --irdl goal.irdl.mlir
   goalc convert from_jax.mlir -o model.ein
-  goalc convert model.ein --inputs data/ -o model.mlir")]
-#[command(mut_arg("schedule", |source| source.index(1).value_name("IN").help("The file to read, or a library schedule")))]
+  goalc convert model.ein --inputs data/ -o model.mlir
+  goalc convert topology.conf --hosts 'n[1-8]' --rate host=25 --rate uplink=50 -o job.toml
+  goalc convert torus:4x4x4 --rate 50 -o cube.toml")]
+#[command(mut_arg("schedule", |source| source.index(1).value_name("IN").help("The file to read, a library schedule, or a network such as torus:4x4")))]
 pub struct Arguments {
     #[command(flatten)]
     source: ScheduleArgs,
-    /// The file to write. Its name gives the format: .mtx, .ttx, .tns, .npy or .gtn, with or without .gz; .npz; .goal; .ein; .mlir
+    /// The file to write. Its name gives the format: .mtx, .ttx, .tns, .npy or .gtn, with or without .gz; .npz; .goal; .ein; .mlir; .toml
     #[arg(short = 'o', long = "output", value_name = "OUT")]
     target: PathBuf,
     /// Write a schedule without its data, as LogGOPSim reads it
@@ -42,11 +46,16 @@ pub struct Arguments {
     programs: mlir::Programs,
     #[command(flatten)]
     dialect: Dialect,
+    #[command(flatten)]
+    wiring: Wiring,
 }
 
 pub fn run(arguments: Arguments, output: Output) -> Result<()> {
     arguments.source.paths().writes([&arguments.target]).writes(&arguments.dialect.irdl).ensure_separate()?;
     let source = &arguments.source.schedule;
+    if ends_in(&arguments.target, "toml") {
+        return arguments.wiring.convert(source, &arguments.target, output);
+    }
     #[cfg(feature = "tensor")]
     if arguments.programs.applies(source, &arguments.target) {
         return arguments.programs.convert(source, &arguments.target, &arguments.reading, output);

@@ -1,10 +1,13 @@
 //! Schedules and timelines for the eye: Perfetto traces, SVG and DOT.
 
 mod dot;
+mod layout;
+mod network;
 mod svg;
 mod trace;
 
 pub use dot::draw_graph;
+pub use network::draw_network;
 pub use svg::draw_timelines;
 
 use super::{Span, Timeline};

@@ -46,7 +46,7 @@ fn panel_height(schedule: &Schedule) -> f64 {
 }
 
 /// XML cannot hold control characters, even escaped.
-fn text(raw: &str) -> String {
+pub(super) fn text(raw: &str) -> String {
     escape(raw.replace(char::is_control, " ")).into_owned()
 }
 
