@@ -5,10 +5,8 @@
 //! those choices in fractions. Here pieces are whole, and each takes the least busy link, those with the fewest choices
 //! first.
 
-use std::collections::VecDeque;
-
 use super::forest::Forest;
-use super::pairs::{Direction, PairId, Pairs};
+use super::pairs::PairId;
 use super::prices::Prices;
 
 /// Gives every piece its trees, which span all ranks.
@@ -19,7 +17,7 @@ pub(super) fn grow(forest: &mut Forest) {
         let mut depths_by_root = vec![Vec::new(); pairs.num_ranks()];
         for piece in &forest.pieces {
             if depths_by_root[piece.root as usize].is_empty() {
-                depths_by_root[piece.root as usize] = depths(pairs, piece.root, direction);
+                depths_by_root[piece.root as usize] = pairs.depths(piece.root, direction);
             }
         }
         for rank in 0..pairs.num_ranks() as u32 {
@@ -48,21 +46,4 @@ pub(super) fn grow(forest: &mut Forest) {
             piece.tree_mut(direction).sort_by_key(|&pair| depths[pairs.parent_and_child(pair, direction).0 as usize]);
         }
     }
-}
-
-/// The fewest steps between the root and each rank.
-fn depths(pairs: &Pairs, root: u32, direction: Direction) -> Vec<u32> {
-    let mut depths = vec![u32::MAX; pairs.num_ranks()];
-    depths[root as usize] = 0;
-    let mut queue = VecDeque::from([root]);
-    while let Some(rank) = queue.pop_front() {
-        for &pair in pairs.to_children(rank, direction) {
-            let (_, child) = pairs.parent_and_child(pair, direction);
-            if depths[child as usize] == u32::MAX {
-                depths[child as usize] = depths[rank as usize] + 1;
-                queue.push_back(child);
-            }
-        }
-    }
-    depths
 }

@@ -3,6 +3,8 @@
 //! MPI cannot choose a path through switches, so switches appear only in the routes. A pair whose best routes all pass
 //! through other ranks is left out, as those ranks can do at least as well by forwarding.
 
+use std::collections::VecDeque;
+
 use crate::model::topology::{Distance, Route, Router, Topology};
 
 /// Of the partners that a rank has at one distance, it keeps up to this many, or else a logarithmic sample.
@@ -49,7 +51,55 @@ pub(super) struct Pairs {
 }
 
 impl Pairs {
+    /// All pairs or, where a rank has very many equal partners, a sample.
     pub fn new(topology: &Topology) -> Self {
+        let ranks = topology.num_ranks() as u32;
+        let mut is_sampled = false;
+        let mut partners = Vec::new();
+        for rank in 0..ranks {
+            let mut kept = Vec::new();
+            for (distance, equals) in partners_by_distance(topology, rank) {
+                let is_whole = equals.len() <= MAX_EQUAL_PARTNERS || distance.links == 1;
+                let is_kept = |&(_, place): &(u32, usize)| is_whole || place.is_power_of_two();
+                kept.extend(equals.into_iter().zip(1..).filter(is_kept).map(|(other, _)| other));
+                is_sampled |= !is_whole;
+            }
+            partners.push(kept);
+        }
+        // A sample might not be connected, and a ring makes sure that it is.
+        for (partners, next) in partners.iter_mut().zip((1..ranks).chain([0])) {
+            if is_sampled && !partners.contains(&next) {
+                partners.push(next);
+            }
+        }
+        Self::between(topology, &partners)
+    }
+
+    /// Beside its direct links, each rank has one partner at each distance, chosen so that ranks receive equally.
+    ///
+    /// Fair sharing leaves links idle whenever the pairs that are active do not match up senders with receivers. With
+    /// these pairs they always do. There are none if they would not connect the ranks.
+    pub fn matched(topology: &Topology) -> Option<Self> {
+        let mut senders: Vec<Vec<Distance>> = vec![Vec::new(); topology.num_ranks()];
+        let mut partners = vec![Vec::new(); topology.num_ranks()];
+        for (kept, rank) in partners.iter_mut().zip(0..) {
+            for (distance, equals) in partners_by_distance(topology, rank) {
+                let taken = |&other: &u32| senders[other as usize].iter().filter(|&&known| known == distance).count();
+                if distance.links == 1 {
+                    kept.extend(equals);
+                } else if let Some(least_taken) = equals.into_iter().min_by_key(taken) {
+                    senders[least_taken as usize].push(distance);
+                    kept.push(least_taken);
+                }
+            }
+        }
+        let pairs = Self::between(topology, &partners);
+        let spans = |direction| !pairs.depths(0, direction).contains(&u32::MAX);
+        (spans(Direction::Outward) && spans(Direction::Inward)).then_some(pairs)
+    }
+
+    /// `partners` has the ranks to which each rank sends.
+    fn between(topology: &Topology, partners: &[Vec<u32>]) -> Self {
         let ranks = topology.num_ranks();
         let mut router = Router::new(topology);
         let mut pairs = Self {
@@ -58,15 +108,8 @@ impl Pairs {
             sending: vec![Vec::new(); ranks],
             receiving: vec![Vec::new(); ranks],
         };
-        let (mut partners, were_sampled): (Vec<_>, Vec<_>) =
-            (0..ranks as u32).map(|rank| partners_of(topology, rank)).unzip();
-        for (partners, from) in partners.iter_mut().zip(0..) {
-            // A sample might not be connected, and a ring makes sure that it is.
-            let next = (from + 1) % ranks as u32;
-            if were_sampled.contains(&true) && !partners.contains(&next) {
-                partners.push(next);
-            }
-            for &to in partners.iter() {
+        for (partners, from) in partners.iter().zip(0..) {
+            for &to in partners {
                 pairs.sending[from as usize].push(pairs.all.len() as PairId);
                 pairs.receiving[to as usize].push(pairs.all.len() as PairId);
                 pairs.all.push(Pair { from, to, route: router.route(from, to) });
@@ -77,6 +120,23 @@ impl Pairs {
 
     pub fn num_ranks(&self) -> usize {
         self.sending.len()
+    }
+
+    /// The fewest steps between the root and each rank, or `u32::MAX` if there is no way.
+    pub fn depths(&self, root: u32, direction: Direction) -> Vec<u32> {
+        let mut depths = vec![u32::MAX; self.num_ranks()];
+        depths[root as usize] = 0;
+        let mut queue = VecDeque::from([root]);
+        while let Some(rank) = queue.pop_front() {
+            for &pair in self.to_children(rank, direction) {
+                let (_, child) = self.parent_and_child(pair, direction);
+                if depths[child as usize] == u32::MAX {
+                    depths[child as usize] = depths[rank as usize] + 1;
+                    queue.push_back(child);
+                }
+            }
+        }
+        depths
     }
 
     pub fn get(&self, id: PairId) -> &Pair {
@@ -99,8 +159,8 @@ impl Pairs {
     }
 }
 
-/// The ranks to which one of `rank`'s best routes leads through switches alone, and whether some were left out.
-fn partners_of(topology: &Topology, rank: u32) -> (Vec<u32>, bool) {
+/// The ranks to which one of `rank`'s best routes leads through switches alone, the nearest group first.
+fn partners_by_distance(topology: &Topology, rank: u32) -> Vec<(Distance, Vec<u32>)> {
     let ranks = topology.num_ranks() as u32;
     let best = topology.distances(rank, |_| true);
     let through_switches = topology.distances(rank, |vertex| !topology.is_rank(vertex));
@@ -108,13 +168,6 @@ fn partners_of(topology: &Topology, rank: u32) -> (Vec<u32>, bool) {
     let following = (1..ranks).map(|offset| (rank + offset) % ranks);
     let mut all: Vec<u32> = following.filter(|&other| through_switches[other as usize] == distance(other)).collect();
     all.sort_by(|&a, &b| distance(a).compare(&distance(b)));
-
-    let mut kept = Vec::new();
-    for equals in all.chunk_by(|&a, &b| distance(a) == distance(b)) {
-        let is_whole = equals.len() <= MAX_EQUAL_PARTNERS || distance(equals[0]).links == 1;
-        let is_kept = |&(_, place): &(&u32, usize)| is_whole || place.is_power_of_two();
-        kept.extend(equals.iter().zip(1..).filter(is_kept).map(|(&other, _)| other));
-    }
-    let was_sampled = kept.len() < all.len();
-    (kept, was_sampled)
+    let groups = all.chunk_by(|&a, &b| distance(a) == distance(b));
+    groups.map(|equals| (distance(equals[0]), equals.to_vec())).collect()
 }

@@ -24,6 +24,8 @@ use crate::model::{Machine, simulate_matched};
 const WORTHWHILE: f64 = 0.995;
 /// A time within this factor of what is possible needs no more search.
 const CLOSE_ENOUGH: f64 = 1.015;
+/// A forest whose load is within this factor of the bound is worth refining, even if a better one may follow.
+const NEAR_BOUND: f64 = 1.1;
 /// Bytes in the smallest piece or segment. No machine gains from smaller ones.
 const SMALLEST_SEGMENT: u64 = 1 << 10;
 /// From one candidate to the next, the number of segments grows by this factor.
@@ -262,8 +264,17 @@ impl<'a> Search<'a> {
             return Ok(());
         }
         let pairs = Arc::new(Pairs::new(self.topology));
-        for growth in [Growth::BreadthFirst, Growth::Packed] {
+        let num_pairs = pairs.all.len();
+        let matched = Pairs::matched(self.topology).filter(|matched| matched.all.len() < num_pairs);
+        let mut attempts = vec![(pairs.clone(), Growth::BreadthFirst)];
+        attempts.extend(matched.map(|matched| (Arc::new(matched), Growth::Packed)));
+        attempts.push((pairs, Growth::Packed));
+        for (pairs, growth) in attempts {
             let mut forests = self.grow_forests(&pairs, growth);
+            // Matched pairs that overload a link are not worth their simulations, as all pairs come next.
+            if pairs.all.len() < num_pairs {
+                forests.retain(|forest| self.busiest(forest) <= NEAR_BOUND * self.bound);
+            }
             // The last has the least load, and the first the fewest messages.
             while let Some(forest) = forests.pop().filter(|_| !self.is_done()) {
                 self.try_forest(Arc::new(forest), growth)?;
@@ -284,7 +295,7 @@ impl<'a> Search<'a> {
             let method = Method::Trees { forest: forest.clone(), growth, is_paced };
             let time = self.try_design(&method, 1)?;
             // Where its load is far from the bound, packed trees will make better use of segments.
-            if growth == Growth::Packed || busiest <= 1.1 * self.bound {
+            if growth == Growth::Packed || busiest <= NEAR_BOUND * self.bound {
                 self.refine(&Prospect { method, busiest, max_segments }, time)?;
             }
         }
