@@ -19,6 +19,13 @@ pub struct Matrices {
     pub batch_stride: i64,
 }
 
+/// What a product does with what its result's array held.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Update {
+    Replace,
+    Add,
+}
+
 impl Gpu {
     /// `out[batch,m,n] = a[batch,m,k] * b[batch,k,n]`, in the full precision of reals of `size` bytes. `out` is packed.
     #[doc(hidden)]
@@ -29,6 +36,7 @@ impl Gpu {
         a: &Matrices,
         b: &Matrices,
         out: &DeviceArray<u8>,
+        update: Update,
     ) -> Result<()> {
         use sys::cublasOperation_t::{CUBLAS_OP_N, CUBLAS_OP_T};
         let _entered = self.enter()?;
@@ -57,7 +65,7 @@ impl Gpu {
                     a.elements.as_ptr().cast(),
                     a.leading,
                     a.batch_stride,
-                    &0.0,
+                    &if update == Update::Add { 1.0 } else { 0.0 },
                     out.as_ptr().cast(),
                     n,
                     i64::from(m) * i64::from(n),

@@ -2,7 +2,7 @@
 //! read its strides.
 
 use goalc_base::Result;
-use goalc_device::blas::Matrices;
+use goalc_device::blas::{Matrices, Update};
 
 use super::axes::merged;
 use super::dense::Map;
@@ -17,8 +17,16 @@ const MAX_PARTIAL_ELEMENTS: usize = 1 << 24;
 
 /// The most terms that one call of cuBLAS sums. Its running sums lose accuracy with more, and a product with fewer
 /// would be bound by memory.
-fn depth(dtype: DType) -> i32 {
-    if dtype == DType::F32 { 512 } else { 4096 }
+const DEPTH: i32 = 512;
+/// Up to this many calls add into one result in turn, which needs no pass over memory of its own.
+const CALLS_IN_TURN: i32 = 8;
+
+/// The operands without their first `terms` summed positions.
+fn after_terms(operands: [&Matrices; 2], terms: i32, dtype: DType) -> [Matrices; 2] {
+    operands.map(|matrices| {
+        let skipped = terms as usize * term_stride(matrices) * dtype.size();
+        Matrices { elements: matrices.elements.slice(skipped..matrices.elements.len()), ..*matrices }
+    })
 }
 
 /// The elements from one summed index to the next.
@@ -69,27 +77,29 @@ impl Kernels {
     /// The packed product as a vector. A long sum is split: into halves that are added pairwise or, where the result is
     /// small, into one batch of partial products (split-K).
     fn pairwise_gemm(&self, sizes: [i32; 4], operands: [&Matrices; 2], dtype: DType) -> Result<GpuTensor> {
-        let ([batch, m, n, k], depth) = (sizes, depth(dtype));
-        let (len, layers) = (batch as usize * m as usize * n as usize, k / depth);
-        if k <= depth {
+        let [batch, m, n, k] = sizes;
+        let (len, layers) = (batch as usize * m as usize * n as usize, k / DEPTH);
+        if k <= CALLS_IN_TURN * DEPTH {
             let product = self.dense(&[len as u64], dtype, &[0], false)?;
-            return self.gpu.gemm(dtype.size(), sizes, operands[0], operands[1], &product.values).map(|()| product);
+            for first in (0..k).step_by(DEPTH as usize) {
+                let ([left, right], sizes) = (after_terms(operands, first, dtype), [batch, m, n, DEPTH.min(k - first)]);
+                let update = if first == 0 { Update::Replace } else { Update::Add };
+                self.gpu.gemm(dtype.size(), sizes, &left, &right, &product.values, update)?;
+            }
+            return Ok(product);
         }
         let fits_in_layers = batch == 1 && len * layers as usize <= MAX_PARTIAL_ELEMENTS;
-        if fits_in_layers && k % depth == 0 {
+        if fits_in_layers && k % DEPTH == 0 {
             let [left, right] = operands.map(|matrices| {
-                let batch_stride = (depth as usize * term_stride(matrices)) as i64;
+                let batch_stride = (DEPTH as usize * term_stride(matrices)) as i64;
                 Matrices { batch_stride, elements: matrices.elements.clone(), ..*matrices }
             });
             let tensor = self.dense(&[layers as u64, len as u64], dtype, &[0, 1], false)?;
-            self.gpu.gemm(dtype.size(), [layers, m, n, depth], &left, &right, &tensor.values)?;
+            self.gpu.gemm(dtype.size(), [layers, m, n, DEPTH], &left, &right, &tensor.values, Update::Replace)?;
             return Ok(self.sum_products(&Operand { tensor, labels: vec![0, 1] }, None, &[1])?.tensor);
         }
-        let first = depth * if fits_in_layers { layers } else { (layers + 1) / 2 };
-        let later = operands.map(|matrices| {
-            let skipped = first as usize * term_stride(matrices) * dtype.size();
-            Matrices { elements: matrices.elements.slice(skipped..matrices.elements.len()), ..*matrices }
-        });
+        let first = DEPTH * if fits_in_layers { layers } else { (layers + 1) / 2 };
+        let later = after_terms(operands, first, dtype);
         let sum = self.pairwise_gemm([batch, m, n, first], operands, dtype)?;
         let rest = self.pairwise_gemm([batch, m, n, k - first], later.each_ref(), dtype)?;
         self.map_into(&sum, (Map::Add, 0.0), &sum, Some(&rest)).map(|()| sum)
