@@ -151,11 +151,21 @@ impl<T: Scalar> Input<'_, T> {
         memory::prefer_huge_pages(&mut out.values);
         // The arrays are claimed as they are written. A claim need not be kept, since it is for this much at a time.
         let (mut claimed, step) = (0, most.min(memory::HUGE_PAGE / size_of::<T>()));
+        let mut claim_up_to = |end: usize| -> Result<()> {
+            if end > claimed {
+                drop(memory::claim_array::<(u32, T)>(end - claimed + step)?);
+                claimed = end + step;
+            }
+            Ok(())
+        };
         let (mut places, mut columns, mut sums, mut written) =
             (memory::zeroed::<u32>(width)?, Vec::new(), Vec::new(), 0);
         for row in rows.filter(|&row| !runs_of(row..row + 1).is_empty()) {
             let (runs, len) = (runs_of(row..row + 1), entries_of(runs_of(row..row + 1)));
             if len > RUN && may_have_long_sum(self.entries(runs.clone()).map(|entry| self.columns[entry])) {
+                claim_up_to(written + len.min(width))?;
+                // The row's entries, and as many again for sorting them.
+                let _workspace = memory::claim_array::<(u64, T)>(2 * len)?;
                 let count = self.sort_row(runs, &mut out.columns[written..], &mut out.values[written..]);
                 out.rows.push((row as u32, count as u32));
                 written += count;
@@ -168,10 +178,7 @@ impl<T: Scalar> Input<'_, T> {
                 sums.resize(room, T::ZERO.negated());
             }
             let count = self.add_row(runs, written as u32 + 1, &mut places, &mut columns, &mut sums);
-            if written + count > claimed {
-                drop(memory::claim_array::<(u32, T)>(count + step)?);
-                claimed = written + count + step;
-            }
+            claim_up_to(written + count)?;
             let (to_columns, to_values) = (&mut out.columns[written..][..count], &mut out.values[written..][..count]);
             simd::vectorised(
                 #[inline(always)]
