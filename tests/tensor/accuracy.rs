@@ -12,6 +12,10 @@ const ROUNDINGS: f64 = 40.0;
 
 /// Checks that every nonzero is the sum of `terms` tenths, and that there are `count` of them.
 fn assert_tenths(result: &Tensor, count: u64, terms: u64, case: &str) {
+    assert_tenths_within(ROUNDINGS, result, count, terms, case);
+}
+
+fn assert_tenths_within(most_roundings: f64, result: &Tensor, count: u64, terms: u64, case: &str) {
     let (tenth, epsilon) = match result.dtype() {
         DType::F32 | DType::C64 => (f64::from(0.1f32), f64::from(f32::EPSILON)),
         _ => (0.1, f64::EPSILON),
@@ -20,7 +24,7 @@ fn assert_tenths(result: &Tensor, count: u64, terms: u64, case: &str) {
     assert_eq!(values.len() as u64, count, "{case}");
     for value in values {
         let roundings = (value / (tenth * terms as f64) - 1.0).abs() / epsilon;
-        assert!(roundings <= ROUNDINGS, "{case}: {value} is off by {roundings} roundings in {}", result.dtype());
+        assert!(roundings <= most_roundings, "{case}: {value} is off by {roundings} roundings in {}", result.dtype());
     }
 }
 
@@ -30,7 +34,7 @@ fn full(shape: &[u64], value: f64, dtype: DType, form: Form) -> Tensor {
 }
 
 /// Runs an einsum whose first operand holds tenths and whose others hold ones, in every combination of forms.
-pub fn check_einsum(context: &Context, einsum: &str, extents: &[(char, u64)], dtype: DType) {
+pub fn check_einsum(context: &Context, einsum: &str, extents: &[(char, u64)], dtype: DType, roundings: f64) {
     let extent = |letter: char| extents.iter().find(|known| known.0 == letter).unwrap().1;
     let (inputs, output) = einsum.split_once("->").unwrap();
     let count: u64 = output.chars().map(extent).product();
@@ -48,7 +52,7 @@ pub fn check_einsum(context: &Context, einsum: &str, extents: &[(char, u64)], dt
             [a, b] => context.contract(a, b, &labels.output),
             _ => context.fused(operands[0], &operands[1..], &labels.output),
         };
-        assert_tenths(&result.unwrap(), count, terms, &format!("{einsum} {tensors:?} {context:?}"));
+        assert_tenths_within(roundings, &result.unwrap(), count, terms, &format!("{einsum} {tensors:?} {context:?}"));
     }
 }
 
@@ -77,7 +81,9 @@ fn every_kernel_keeps_long_sums_accurate() {
         for (turn, &method) in methods.iter().enumerate() {
             let dtypes = [DType::F32, DType::F64, DType::C64];
             let dtypes = if turn == 0 { &dtypes[..] } else { &dtypes[(number + turn) % 2..][..1] };
-            dtypes.iter().for_each(|&dtype| check_einsum(&Context::new().method(method), einsum, extents, dtype));
+            dtypes
+                .iter()
+                .for_each(|&dtype| check_einsum(&Context::new().method(method), einsum, extents, dtype, ROUNDINGS));
         }
     }
 }

@@ -203,11 +203,20 @@ fn a_result_too_large_for_the_gpu_is_refused() {
 #[test]
 #[ignore = "needs a GPU"]
 fn long_sums_are_accurate() {
+    /// What cuBLAS's running sums of 512 equal terms can lose, in units of the type's epsilon.
+    const ROUNDINGS: f64 = 64.0;
     let gpu = goalc::device::Gpu::open(0).unwrap();
     let batched: (&str, &[(char, u64)]) = ("bik,bkj->bij", &[('b', 2), ('i', 8), ('j', 8), ('k', 20_000)]);
-    for (einsum, extents) in crate::accuracy::EINSUMS.iter().chain([&batched]) {
+    let wide: (&str, &[(char, u64)]) = ("ki,kj->ij", &[('i', 7), ('j', 200), ('k', 3_000)]);
+    for (einsum, extents) in crate::accuracy::EINSUMS.iter().chain([&batched, &wide]) {
         for (method, dtype) in METHODS.into_iter().flat_map(|method| [(method, DType::F32), (method, DType::F64)]) {
-            crate::accuracy::check_einsum(&Context::new().method(method).on_gpu(&gpu), einsum, extents, dtype);
+            crate::accuracy::check_einsum(
+                &Context::new().method(method).on_gpu(&gpu),
+                einsum,
+                extents,
+                dtype,
+                ROUNDINGS,
+            );
         }
     }
     let (duplicates, tenths) =

@@ -20,6 +20,8 @@ pub const MOST_FACTORS: usize = 4;
 const ENOUGH_THREADS: usize = 1 << 18;
 /// The most entries that one thread takes. More would save little.
 const LONGEST_CHUNK: usize = 32;
+/// With rows of this many elements, sorting the entries by row costs less than the atomic additions that it saves.
+const SORTED_FROM_POINTS: usize = 128;
 
 /// As in `entries.cu`.
 #[repr(C)]
@@ -58,6 +60,9 @@ impl Kernels {
         let lanes = if sums_lie_close { summed.volume.div_ceil(2).next_power_of_two().min(32) } else { 1 };
 
         let outer = sparse.labels_where(|label| out.contains(&label));
+        let has_shared_rows = (1..sparse.labels.len()).contains(&outer.len());
+        let is_worth_sorting = has_shared_rows && kept.volume >= SORTED_FROM_POINTS;
+        let sparse = &if is_worth_sorting { self.sorted_by(sparse, &outer)? } else { sparse.clone() };
         let (tensor, rows) = self.result_rows(sparse, &outer, &kept_shape)?;
         let offsets_in = |factor: &Operand| {
             self.offsets(count, &sparse.tensor.terms(sparse.labels.iter().map(|&l| factor.stride(l))))
@@ -101,6 +106,16 @@ impl Kernels {
         }
         self.context.count((count * kept.volume * summed.volume * factors.len()) as u64);
         Ok(Operand { tensor, labels: [outer, kept_labels].concat() })
+    }
+
+    /// A sparse operand with its entries in the order of some labels.
+    fn sorted_by(&self, sparse: &Operand, labels: &[Label]) -> Result<Operand> {
+        let tensor = &sparse.tensor;
+        let order = self.groups(&tensor.modes(&sparse.modes(labels)), tensor.stored() as usize)?.runs.order;
+        let indices = tensor.indices().iter().map(|indices| self.gather(indices, size_of::<u32>(), &order));
+        let form = Form::Sparse { indices: indices.collect::<Result<_>>()? };
+        let values = self.gather(&tensor.values, tensor.dtype.size(), &order)?;
+        Ok(sparse.with(GpuTensor { values, form, ..tensor.clone() }))
     }
 
     /// Whether more than [`RUN`] entries may add to one of the result's `row_count` rows of `points` elements.
