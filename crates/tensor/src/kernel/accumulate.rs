@@ -83,22 +83,32 @@ impl<T: Scalar> Accumulators<T> {
         }
         let (sums, touched, mut count) = (&mut self.sums[..], &mut self.touched[..], 0);
         in_runs(product, row, sums, &mut self.carries, |entries, sums| {
-            // A local count stays in a register.
-            let mut listed = count;
-            product.for_terms(entries, |factor, columns, values| {
-                for (&column, &value) in columns.iter().zip(values) {
-                    let sum = &mut sums[column as usize];
-                    touched[listed] = column;
-                    listed += usize::from(sum.is_zero());
-                    *sum = sum.plus(factor.times(value));
-                }
-            });
-            count = listed;
+            count = Self::add_and_list(product, entries, sums, touched, count);
         });
         piece.push_row(row, count, |columns, values| {
             let take = |&column: &u32| (column, std::mem::replace(&mut sums[column as usize], T::ZERO));
             keep(touched[..count].iter().map(take), product.least, columns, values)
         });
+    }
+
+    /// Lists the new columns from `touched[listed]` on, and returns the new length of that list.
+    #[inline(never)]
+    fn add_and_list(
+        product: &Product<T>,
+        entries: Range<usize>,
+        sums: &mut [T],
+        touched: &mut [u32],
+        mut listed: usize,
+    ) -> usize {
+        product.for_terms(entries, |factor, columns, values| {
+            for (&column, &value) in columns.iter().zip(values) {
+                let sum = sums[column as usize];
+                sums[column as usize] = sum.plus(factor.times(value));
+                touched[listed] = column;
+                listed += usize::from(sum.is_zero());
+            }
+        });
+        listed
     }
 
     /// For sparse rows of a wide result: Fibonacci hashing with linear probing, in a table at most a quarter full.
