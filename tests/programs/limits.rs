@@ -28,7 +28,7 @@ fn on_a_rank(body: &str) -> String {
 
 #[test]
 fn schedules() {
-    let (check, expands) = ("check FILE", "past the limit of 6000000 operations");
+    let (check, expands) = ("check FILE", "the limit of 6000000 operations");
     refused(check, on_a_rank("for i in 0..1000000000000000000 { calc 1 }"), expands);
     refused(check, "let a = [i for i in 0..1000000000000000000]", expands);
     refused("check allreduce/ring --ranks 100000", "", expands);

@@ -71,3 +71,17 @@ fn programs() -> Result<()> {
     assert!((results["Emp2"].sum().re + 0.128_821_783_985).abs() < 1e-11);
     Ok(())
 }
+
+#[test]
+fn the_first_example_on_tensors_runs() -> Result<()> {
+    use goalc::tensor::{Context, Tensor};
+
+    let (rows, columns) = ([0u32, 1, 0], [1u32, 0, 1]);
+    let a = Tensor::from_coordinates(&[2, 2], &[&rows, &columns], vec![1.5, 3.0, 0.5])?;
+    assert_eq!(a.to_dense::<f64>()?, [0.0, 2.0, 3.0, 0.0]);
+
+    let (i, j, k) = (0, 1, 2);
+    let square = Context::new().contract((&a, &[i, j]), (&a, &[j, k]), &[i, k])?;
+    assert_eq!(square.to_dense::<f64>()?, [6.0, 0.0, 0.0, 6.0]);
+    Ok(())
+}
