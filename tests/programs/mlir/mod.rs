@@ -35,7 +35,8 @@ impl Stock {
             if stock.support_library().is_none() {
                 assert_ne!(version, 19, "MLIR 19 is not installed");
                 // Writing to the handle gets past the harness, which hides what passing tests print.
-                writeln!(std::io::stderr(), "skipped in part: MLIR {version} is not installed").unwrap();
+                let note = format!("skipped in part: MLIR {version} is not installed\n");
+                std::io::stderr().write_all(note.as_bytes()).unwrap();
                 return None;
             }
             Some(stock)

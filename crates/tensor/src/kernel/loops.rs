@@ -43,6 +43,7 @@ pub fn multiply(cx: &Context, a: &Operand, b: &Operand, out: &[Label]) -> Result
         run::<T>(cx, [a, b], &nest, kept, &|out, [from_x, from_y], axis| vectorised(#[inline(always)] || {
             let (x, y) = (&x[from_x..], &y[from_y..]);
             match axis.strides[0] {
+                #[expect(clippy::redundant_closure, reason = "only a closure can be forced inline, into the vectorised code")]
                 0 => out[0] = out[0].plus(in_runs(x, y, axis, #[inline(always)] |x, y, axis| annihilating_dot(x, y, axis))),
                 _ if sums => strided::zip_row(out, x, y, axis, |sum, x, y| sum.plus(x.annihilating_times(y))),
                 _ => strided::zip_row(out, x, y, axis, |_, x, y| x.annihilating_times(y)),

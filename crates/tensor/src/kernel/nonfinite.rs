@@ -1,8 +1,8 @@
 //! Corrects a product for infinities and NaN in one operand, when the other was summed before the product.
 //!
-//! `x * (y1 + y2)` is not `x * y1 + x * y2` if `x` is infinite or NaN: `inf * 2 + inf * -1` is NaN, and so is `NaN * 1
-//! + NaN * -1`, although a zero sum annihilates. The two do agree if `y1` and `y2` have the same signs. So the entries
-//! that are not finite are multiplied once more, by the sum of each class of signs, and that is added to the product.
+//! `x * (y1 + y2)` is not `x * y1 + x * y2` if `x` is infinite or NaN: `inf * 2 + inf * -1` is NaN, and so is
+//! `NaN * 1 + NaN * -1`, although a zero sum annihilates. The two do agree if `y1` and `y2` have the same signs. So
+//! entries that are not finite are multiplied once more, by the sum of each class of signs, and added to the product.
 //! This changes only results that are not finite, and costs in proportion to the entries that such values meet.
 
 use goalc_base::Result;

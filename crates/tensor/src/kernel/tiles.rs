@@ -85,10 +85,7 @@ impl NumberedSet {
     }
 
     /// The sums of a panel whose columns these are.
-    fn sums_in<'a, T: Scalar>(
-        &'a self,
-        lanes: &'a mut Vec<T>,
-    ) -> Sums<'a, T, impl Fn(u32) -> Option<usize>, PANEL_ROWS> {
+    fn sums_in<'a, T: Scalar>(&'a self, lanes: &'a mut [T]) -> Sums<'a, T, impl Fn(u32) -> Option<usize>, PANEL_ROWS> {
         let place_of = |column: u32| (self.numbers[column as usize] as usize).checked_sub(1);
         Sums { values: aligned(lanes, self.members.len()), place_of }
     }
