@@ -1,4 +1,4 @@
-//! The `goalc` command. [`run`] parses the command line and calls one of the `commands`, each of which is a few calls
+//! The `goalc` command. `run` parses the command line and calls one of the `commands`, each of which is a few calls
 //! into the library. They share groups of options (`args`), the handling of ranks, output and exit (`process`), the
 //! running of tensor programs (`programs`) and the timing of collectives (`timing`).
 //!
