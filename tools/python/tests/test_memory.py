@@ -18,7 +18,7 @@ def printed(code):
     return run.stdout.split()
 
 
-@pytest.mark.parametrize(("spacing", "threads"), [(19, 1), (1, 8)])
+@pytest.mark.parametrize(("spacing", "threads"), [(19, 1), (1, 1), (1, 8), (1, 16)])
 def test_a_call_on_a_graph_with_a_hub_adds_no_more_than_its_limit(spacing, threads):
     added, found, expected = printed(f"""
 n, degree = 60_000, 3000

@@ -25,9 +25,11 @@ const SMALL_LIMIT_GRACE: u64 = 32 << 20;
 const BYTES_BETWEEN_READINGS: u64 = 512 << 10;
 /// The bytes kept back for what grows without a claim: code as it is first run, and small allocations.
 const UNCLAIMED_BYTES: u64 = 4 << 20;
+/// The further bytes that a call keeps back, for the code that planning has just brought in. A process counts that itself.
+const PLANNING_CODE_BYTES: u64 = 4 << 20;
 /// The same for each thread's stack, and the buffers that it needs for one chunk of an array.
 const UNCLAIMED_BYTES_PER_THREAD: u64 = 512 << 10;
-/// Under a process limit, the allocator may keep freed blocks that are smaller than the limit over this.
+/// Under a limit, the allocator may keep freed blocks that are smaller than the limit over this.
 const KEPT_BLOCK_DIVISOR: u64 = 256;
 /// The workspace of all threads takes at most the room over this, so that most is left for results.
 pub const WORKSPACE_DIVISOR: u64 = 8;
@@ -38,6 +40,8 @@ static PROCESS_CEILING: AtomicU64 = AtomicU64::new(0);
 static RANKS_IN_PROCESS: AtomicU64 = AtomicU64::new(0);
 /// The sum of the allowances of all calls that are running. They share one process, so they are measured together.
 static ALL_ALLOWANCES: AtomicU64 = AtomicU64::new(0);
+/// How many of those calls have read their baseline, and so have the allocator return what is freed.
+static MEASURED_CALLS: AtomicU64 = AtomicU64::new(0);
 /// The bytes of all claims that live, which may not be resident yet.
 static CLAIMED: AtomicU64 = AtomicU64::new(0);
 static CLAIMED_SINCE_READING: AtomicU64 = AtomicU64::new(0);
@@ -82,6 +86,10 @@ impl Drop for ProcessLimit {
     }
 }
 
+fn has_process_limit() -> bool {
+    RANKS_IN_PROCESS.load(Relaxed) > 0
+}
+
 /// The state of one call under a limit.
 struct Call {
     /// The bytes by which the process may grow.
@@ -99,8 +107,13 @@ impl Call {
     }
 
     fn read_baseline(&self) -> u64 {
-        let unspared = || system::resident().unwrap_or(0).saturating_sub(pool::spare_bytes());
-        *self.baseline.get_or_init(unspared)
+        *self.baseline.get_or_init(|| {
+            if !has_process_limit() {
+                MEASURED_CALLS.fetch_add(1, Relaxed);
+                system::return_when_freed(self.allowance / KEPT_BLOCK_DIVISOR);
+            }
+            system::resident().unwrap_or(0).saturating_sub(pool::spare_bytes())
+        })
     }
 }
 
@@ -108,8 +121,13 @@ impl Drop for Call {
     fn drop(&mut self) {
         ALL_ALLOWANCES.fetch_sub(self.allowance, Relaxed);
         // What the allocator keeps would be in the next call's baseline, and so would come on top of its limit.
-        if self.baseline.get().is_some_and(|start| system::resident().unwrap_or(0) > start + self.allowance / 2) {
+        let Some(start) = self.baseline.get() else { return };
+        if system::resident().unwrap_or(0) > start + self.allowance / KEPT_BLOCK_DIVISOR + UNCLAIMED_BYTES {
             system::return_freed_memory();
+        }
+        // The host program should not pay for fresh pages from now on.
+        if !has_process_limit() && MEASURED_CALLS.fetch_sub(1, Relaxed) == 1 {
+            system::return_when_freed(u64::MAX);
         }
     }
 }
@@ -130,9 +148,14 @@ impl CallLimit {
         const LARGEST_LIMIT: u64 = 1 << 50;
         let limit = bytes.min(LARGEST_LIMIT);
         let limit = limit.max(SMALLEST_PROCESS_LIMIT.min(limit + SMALL_LIMIT_GRACE));
-        let allowance = claimable(limit, rayon::current_num_threads()).saturating_sub(input_bytes);
+        let allowance =
+            claimable(limit, rayon::current_num_threads()).saturating_sub(input_bytes + PLANNING_CODE_BYTES);
         ALL_ALLOWANCES.fetch_add(allowance, Relaxed);
-        Self(Some(Arc::new(Call { allowance, baseline: OnceLock::new(), own_bytes: AtomicU64::new(0) })))
+        let call = Call { allowance, baseline: OnceLock::new(), own_bytes: AtomicU64::new(0) };
+        if input_bytes >= BYTES_BETWEEN_READINGS {
+            call.read_baseline();
+        }
+        Self(Some(Arc::new(call)))
     }
 
     /// The limit that this thread works under, for handing to the threads that help it.
