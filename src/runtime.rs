@@ -16,7 +16,11 @@
 //! # Ok::<(), goalc::Error>(())
 //! ```
 
-pub use goalc_runtime::{Arguments, Bind, Communicator, Harness, Options, Plan, Request, Scope, scope};
+#[doc(hidden)]
+pub use goalc_runtime::RawArgument;
+pub use goalc_runtime::{
+    Arguments, Array, ArrayMut, Bind, Communicator, Harness, Options, Plan, Request, Scope, scope,
+};
 #[cfg(feature = "mpi")]
 #[doc(hidden)]
 pub use goalc_runtime::{MpiDomain, TagBlock};

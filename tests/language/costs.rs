@@ -97,7 +97,8 @@ fn in_bytes(text: &str, hosts: &Hosts, n: usize) -> Instance {
 #[test]
 fn stated_costs_are_upper_bounds_and_close_for_powers_of_two() {
     let mut wrong = Vec::new();
-    for (name, text) in library() {
+    // No collective chooses among the schedules for tensors, so they state no costs.
+    for (name, text) in library().filter(|(name, _)| !name.starts_with("tensor/")) {
         let crowds = if name.contains("two_level") { &[1, 2, 4][..] } else { &[1] };
         for (ranks, &crowd) in [1, 2, 3, 7, 16, 17].into_iter().flat_map(|ranks| crowds.iter().map(move |c| (ranks, c)))
         {

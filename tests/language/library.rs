@@ -11,7 +11,8 @@ use crate::{from_library, instantiate};
 fn prove(name: &str, schedule: &Schedule, case: &str) -> Report {
     let report = check(schedule).unwrap_or_else(|error| panic!("{name}, {case}: {error}"));
     assert_eq!(report.warnings, [""; 0], "{name}, {case}");
-    assert_eq!(report.implements.is_none(), name.starts_with("neighbour/"), "{name}");
+    assert_eq!(report.implements.is_none(), name.starts_with("neighbour/") || name.starts_with("tensor/"), "{name}");
+    assert!(!name.starts_with("tensor/") || report.ensures > 0 || case.ends_with("n 0"), "{name}, {case}");
     report
 }
 

@@ -20,6 +20,14 @@ fn expressions() {
         "sum([x * x for x in c if x > 1]) == 50",
         "len(a.part(0, 3)) == 3 && a.part(2, 3) == a[6..10] && a[2..][..3] == a[2..5] && a[0..2] != a[1..3]",
         "size_of(c64) == 8 && f32 != f64",
+        "2 ** 3 ** 2 == 512 && -2 ** 2 == -4 && (-1) ** 101 == -1 && 2 * 3 ** 2 == 18 && isqrt(24) == 4 && 0 ** 0 == 1",
+        "c + [9] + [] == [3, 1, 4, 5, 9] && c[1.. by 2] == [1, 5] && c[[3, 0]] == [5, 3] && c != c[1..]",
+        "1.5 * 2 == 3 && -1e-1 != 0.1 && 1 / 2.0 == 0.5",
+        "a[.. by 3] == a[[0, 3, 6, 9]] && a[1..8 by 2][1..] == a[3..8 by 2] && a[[1, 0]] != a[..2]",
+        "reshape(a, 2, 5)[1] == a[5..] && reshape(a, 2, 5)[.., 1] == a[1.. by 5] && shape(reshape(a, [5, 2])) == [5, 2]",
+        "permute(reshape(a, 5, 2), 1, 0) == a[[0, 2, 4, 6, 8, 1, 3, 5, 7, 9]] && len(reshape(a, 5, 2)[..3]) == 6",
+        "flat(reshape(a, 2, 5)[.., ..3])[1.. by 2] == a[[1, 5, 7]] && strided(a[1..], 2, [2, 2], [4, 1]) == a[[3, 4, 7, 8]]",
+        "shape(reshape(a, 2, 5).part(1, 2)) == [1, 5] && reshape(a, 2, 5).part(1, 5) == a[2..4]",
         "1 || 1 / 0",
         "if 0 { 0 } else if 1 { 1 } else { 1 / 0 }",
         "num_hosts == 2 && host(1) == 1 && ranks_on(1)[0] == 1",
@@ -48,6 +56,45 @@ fn keywords_are_labels_in_classic_files_and_blanks_are_optional() {
     recv 8b from -1 tag -1
     }
     ");
+}
+
+#[test]
+fn the_words_of_regions_and_claims_are_still_names() {
+    let text = "inout of: u8[9]\nlet by = 4\nfn ensure(import) { copy of[..by - 1] to of[by..][..import] }\nrank 0 { ensure(3) }";
+    assert!(on(1, text).contains("copy of[0..3] to of[4..7]"));
+}
+
+#[test]
+fn a_called_schedule_sees_a_strided_region_in_its_own_shape() {
+    let text = "in a: f64[4, 6]\nout b: f64[6, 12]\nrank r in 0..3 {
+        call allgather/ring(n: 12, src: a[.., .. by 2], dst: permute(b[.., .. by 2], 1, 0))
+        for from in 0..3 { ensure permute(b[.., 4 * from..4 * from + 4 by 2], 1, 0) == a[.., .. by 2] of from }
+    }";
+    assert_eq!(check(&instantiate(text, &Instance::new().ranks(3)).unwrap()).unwrap().ensures, 9);
+}
+
+#[test]
+fn imported_functions_see_only_each_other_and_are_blamed_in_their_own_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let write = |name: &str, text: &str| std::fs::write(folder.path().join(name), text).unwrap();
+    let instantiate = |name: &str, text: &str| {
+        write(name, text);
+        Template::open(folder.path().join(name))?.instantiate(&Instance::new().ranks(2))
+    };
+    write("ring.goal", "\u{feff}fn next(r) = (r + 1) % num_ranks\r\nimport \"pass.goal\"\r\n");
+    write("pass.goal", "import \"ring.goal\"\nfn pass(x) {\n  send x to next(rank)\n}\nfn peek() = secret");
+    let head = "let secret = 1\nimport \"pass.goal\"\nimport \"./ring.goal\"\nin a: u8[2]\n";
+    let schedule = instantiate("main.goal", &format!("{head}rank 0 {{ pass(a) }}")).unwrap();
+    let unmatched = check(&schedule).unwrap_err().to_string();
+    assert!(unmatched.contains("pass.goal:3:3") && unmatched.contains("send a[0..2] to 1"), "{unmatched}");
+    for (rest, cause) in [
+        ("let b = peek()", "nothing is called `secret`"),
+        ("fn next(r) = r", "`next` is defined twice, first in"),
+        ("import \"main.goal\"", "may hold only `fn` and `import`"),
+    ] {
+        let error = instantiate("main.goal", &format!("{head}{rest}")).unwrap_err();
+        assert!(error.message().contains(cause), "{error}");
+    }
 }
 
 #[test]

@@ -26,7 +26,8 @@ mod tests;
 mod transport;
 
 pub use communicator::Communicator;
-pub use execute::arguments::Arguments;
+pub use execute::arguments::{Arguments, RawArgument};
+pub use execute::array::{Array, ArrayMut};
 pub use execute::bind::Bind;
 pub use measure::harness::Harness;
 pub use options::Options;

@@ -4,6 +4,7 @@
 //! time, and [`passes`] rewrites them where that prediction improves. [`synthesis`] makes schedules for a network's
 //! wiring.
 
+mod blocks;
 pub mod check;
 pub mod ir;
 pub mod lang;

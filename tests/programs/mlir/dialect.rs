@@ -27,6 +27,18 @@ rank r in 0..2 {
   kernel irequires second
 }";
 
+/// All that version 2 added.
+const WITH_AXES: &str = "num_ranks 2
+in a: f64[2 + rank, 4]
+out b: f64[4, 2]
+rank r in 0..2 {
+  send a[..2, [3, 0, 1]] to 1 - r
+  recv permute(b[1..], 1, 0) from 1 - r
+  ensure b[1] == a[..2, 3] of 1 - r
+  copy flat(a[.., .. by 3])[1..3] to b[0]
+  exec gemm(in a[..2], in b, out reshape(b, 8)[..0], 0.1, -123456789.0)
+}";
+
 fn verified(stock: &Stock, text: &str, form: &[&str]) -> Result<String, String> {
     let definition = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&definition, dialect_definition(stock.version)).unwrap();
@@ -74,6 +86,14 @@ fn every_kind_of_operation_comes_back_and_the_stored_sample_opens() {
 
 #[test]
 #[ignore = "needs MLIR 19, which tools/test installs"]
+fn regions_with_axes_come_back_and_their_stored_sample_opens() {
+    let schedule = Template::parse("with axes", WITH_AXES).unwrap().instantiate(&Instance::new()).unwrap();
+    survives("with axes", &schedule, &Stock::installed(), &["--mlir-print-op-generic"]);
+    assert!(import_schedule("sample", &text_of("schedule-v2.mlir")).unwrap() == schedule);
+}
+
+#[test]
+#[ignore = "needs MLIR 19, which tools/test installs"]
 fn malformed_schedules_are_refused_here_and_by_mlir_opt() {
     let (text, stocks) = (text_of("schedule-v1.mlir"), Stock::installed());
     for (from, to, cause, is_structural) in [
@@ -82,7 +102,7 @@ fn malformed_schedules_are_refused_here_and_by_mlir_opt() {
         ("goal.copy", "goal.move", "not an operation of the goal dialect", true),
         ("\"goal.started\"(%op2)", "\"goal.started\"(%op8)", "`%op8` is not defined yet", true),
         ("\"smooth\"", "\"smooth() calc 5\"", "is not a name", false),
-        ("version = 1", "version = 2", "reads version 1", false),
+        ("version = 1", "version = 3", "reads versions 1 to 2", false),
         ("end = 4", "end = 40", "40", false),
     ] {
         let wrong = text.replacen(from, to, 1);

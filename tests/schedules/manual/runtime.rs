@@ -93,3 +93,17 @@ fn three_collectives() -> Result<()> {
     })?;
     Ok(())
 }
+
+#[test]
+fn a_view_in_the_builder() -> Result<()> {
+    use goalc::schedule::{Builder, ElementType, Role, Subscript, View};
+
+    let mut builder = Builder::new(1);
+    let matrix = builder.buffer("matrix", Role::In, ElementType::F64, |_| 12);
+    let column = builder.buffer("column", Role::Out, ElementType::F64, |_| 3).region(0..3);
+    let last = builder.region(&View::new(matrix, &[3, 4])?.select(&[Subscript::All, Subscript::At(3)])?);
+    builder.copy(0, last, column);
+    builder.ensure(0, column, last, 0);
+    assert_eq!(goalc::check::check(&builder.finish()?)?.ensures, 1);
+    Ok(())
+}

@@ -40,7 +40,8 @@ int64_t goalc_length(const goalc_plan *plan, const char *buffer);
 /* Binds a buffer for all later runs. It must be aligned, as long as goalc_length says, and apart from the others. */
 int goalc_bind(goalc_plan *plan, const char *buffer, const void *data, size_t elements);
 
-/* An argument of `exec`: a region, whose `value` is its number of elements, or an integer, whose `data` is NULL. */
+/* An argument of `exec`. A region has its elements in row-major order and without gaps, and `value` is their number.
+ * For a number, `data` is NULL, and `value` is the integer or has the bytes of the double. */
 typedef struct {
     void *data;
     int64_t value;

@@ -149,6 +149,11 @@ impl<'a> Bind<'a> {
 }
 
 impl Kernel {
+    /// A kernel without state. Its function's first argument is null.
+    pub const fn of_function(call: fn(*mut (), &mut Arguments<'_>) -> Result<()>) -> Self {
+        Self { closure: std::ptr::null_mut(), call }
+    }
+
     pub fn call(self, arguments: &mut Arguments<'_>) -> Result<()> {
         // SAFETY: the closure is borrowed for as long as the run that holds this is live.
         unsafe { (self.call)(self.closure, arguments) }

@@ -1,15 +1,22 @@
 //! The buffers, kernels and reductions of one run, checked against what its executable needs.
+#![allow(unsafe_code)]
+
+use std::sync::Arc;
 
 use goalc_base::{Error, Result};
 use goalc_schedule::ir::ElementType;
 
 use super::bind::{Bind, Binding, Kernel, Reduction};
 use super::executable::{BoundBuffer, Executable, Location, Operator, Task};
-use crate::memory::Span;
+use super::kernels;
+use crate::memory::{Pattern, Span, Strided};
 
 pub struct Bindings {
     /// Indexed by [`Location::buffer`].
     buffers: Vec<Span>,
+    /// As in the executable.
+    patterns: Arc<[Pattern]>,
+    chunks: [Location; 2],
     /// For each of the executable's `bound_buffers`.
     is_bound: Vec<bool>,
     kernels: Vec<Option<Kernel>>,
@@ -22,6 +29,8 @@ impl Bindings {
         let unbound = executable.bound_buffers.iter().map(|_| Span::EMPTY);
         Self {
             buffers: [host_scratch].into_iter().chain(unbound).chain([gpu_scratch]).collect(),
+            patterns: executable.patterns.clone(),
+            chunks: executable.chunks,
             is_bound: vec![false; executable.bound_buffers.len()],
             kernels: vec![None; executable.kernels.len()],
             reductions: vec![None; executable.reductions.len()],
@@ -40,6 +49,9 @@ impl Bindings {
             *is_bound = buffer.bytes == 0;
         }
         self.kernels.fill(None);
+        if let Some(gemm) = executable.built_in_gemm {
+            self.kernels[gemm as usize] = Some(kernels::GEMM);
+        }
         self.reductions.fill(None);
         let mut next_buffer = 0;
         binds
@@ -49,7 +61,9 @@ impl Bindings {
         match self.first_unbound(executable) {
             None => Ok(()),
             Some((kind, name)) => {
-                Err(Error::rejected(format!("the schedule needs the {kind} `{name}`, which the host has not bound")))
+                let error =
+                    Error::rejected(format!("the schedule needs the {kind} `{name}`, which the host has not bound"));
+                Err(kernels::explain_unbound(error, executable, name))
             }
         }
     }
@@ -115,6 +129,21 @@ impl Bindings {
         self.buffers[location.buffer as usize].slice(location.offset, bytes)
     }
 
+    /// The region at a location, if it is not contiguous.
+    #[inline]
+    pub fn strided(&self, location: Location) -> Option<Strided> {
+        let pattern = &self.patterns[location.pattern?.get() as usize - 1];
+        // SAFETY: the run holds the pattern, and nothing of a run is used once it has ended. A checked schedule never
+        // uses the region's elements in two ways at once.
+        Some(unsafe { Strided::new(pattern, self.span(location, pattern.reach)) })
+    }
+
+    /// The bytes of a task with strided regions that are best done at a time.
+    pub fn chunk_bytes(&self, task: &Task) -> usize {
+        let regions = [task.left, task.right, task.into].into_iter().filter_map(|location| self.strided(location));
+        regions.map(|strided| strided.pattern().chunk_bytes()).max().unwrap_or(0)
+    }
+
     #[inline]
     pub fn kernel(&self, number: u32) -> Kernel {
         self.kernels[number as usize].expect("a run starts with everything bound")
@@ -123,15 +152,54 @@ impl Bindings {
     /// Does `bytes` of a task on the processor, after the first `skipped`.
     #[inline]
     pub fn perform(&self, task: &Task, skipped: usize, bytes: usize) {
+        if task.is_strided() {
+            return self.perform_strided(task, skipped, bytes);
+        }
         let span = |location: Location| self.span(Location { offset: location.offset + skipped, ..location }, bytes);
-        match task.operator {
-            Operator::Copy => span(task.into).copy_from(span(task.left)),
-            Operator::BuiltIn(reduction) => reduction.apply(span(task.left), span(task.right), span(task.into)),
+        self.apply(task.operator, span(task.left), span(task.right), span(task.into));
+    }
+
+    /// Packs the strided operands a chunk at a time, and unpacks each chunk of a strided result.
+    #[inline(never)]
+    fn perform_strided(&self, task: &Task, skipped: usize, bytes: usize) {
+        let in_place = |location: Location, skipped, bytes| self.span(location, task.bytes).slice(skipped, bytes);
+        let is_copy = matches!(task.operator, Operator::Copy);
+        let [left, right, into] = [task.left, task.right, task.into].map(|location| self.strided(location));
+        match (left, into) {
+            (Some(from), None) if is_copy => return from.pack(skipped, in_place(task.into, skipped, bytes)),
+            (None, Some(to)) if is_copy => return to.unpack(skipped, in_place(task.left, skipped, bytes)),
+            _ => {}
+        }
+        let (chunk_bytes, end) = (self.chunk_bytes(task), skipped + bytes);
+        for start in (skipped..end).step_by(chunk_bytes) {
+            let len = chunk_bytes.min(end - start);
+            let [first, second] = self.chunks.map(|chunk| self.span(chunk, len));
+            let operand = |strided: Option<Strided>, location, chunk| match strided {
+                Some(strided) => {
+                    strided.pack(start, chunk);
+                    chunk
+                }
+                None => in_place(location, start, len),
+            };
+            let left = operand(left, task.left, first);
+            let result = if into.is_some() { first } else { in_place(task.into, start, len) };
+            if !is_copy {
+                self.apply(task.operator, left, operand(right, task.right, second), result);
+            }
+            into.inspect(|into| into.unpack(start, result));
+        }
+    }
+
+    #[inline(always)]
+    fn apply(&self, operator: Operator, left: Span, right: Span, into: Span) {
+        match operator {
+            Operator::Copy => into.copy_from(left),
+            Operator::BuiltIn(reduction) => reduction.apply(left, right, into),
             #[cfg(feature = "cuda")]
             Operator::Gpu(..) => unreachable!("a GPU's tasks are queued on its streams"),
             Operator::Host(number) => {
                 let reduction = self.reductions[number as usize].expect("a run starts with everything bound");
-                reduction.apply(span(task.left), span(task.right), span(task.into));
+                reduction.apply(left, right, into);
             }
         }
     }

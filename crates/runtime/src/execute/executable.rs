@@ -3,13 +3,16 @@
 //! `load::lower` makes it, and nothing changes it afterwards, so any number of runs can share one. A step is one
 //! operation of the schedule, or several small copies and reductions that are not worth scheduling one by one.
 
+use std::num::NonZeroU32;
 use std::ops::Range;
+use std::sync::Arc;
 
 use goalc_base::Error;
 use goalc_schedule::ir::{Access, ElementType, Schedule};
+use smallvec::SmallVec;
 use smol_str::SmolStr;
 
-use crate::memory::BuiltInReduction;
+use crate::memory::{BuiltInReduction, Pattern};
 use crate::transport::Direction;
 
 #[derive(Debug)]
@@ -23,13 +26,18 @@ pub struct Executable {
     /// The steps that wait for none.
     pub initial_steps: Vec<(u32, Queue)>,
     pub tasks: Vec<Task>,
+    pub patterns: Arc<[Pattern]>,
+    /// Room for a chunk of each operand of a task whose regions are strided.
+    pub chunks: [Location; 2],
     pub lanes: Vec<Lane>,
     /// The most messages in one lane.
     pub longest_lane: u32,
     pub bound_buffers: Vec<BoundBuffer>,
     /// The names of the kernels that the host must bind.
     pub kernels: Vec<SmolStr>,
-    /// The same for its reductions.
+    /// That of them which is `gemm`, if the built-in one can stand in for the host's.
+    pub built_in_gemm: Option<u32>,
+    /// The reductions that it must bind.
     pub reductions: Vec<(SmolStr, ElementType)>,
     pub host_scratch_bytes: u64,
     #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
@@ -123,12 +131,18 @@ impl Work {
 pub struct Location {
     /// The run's scratch memory on the host comes first, then the bound buffers, and last its scratch memory on a GPU.
     pub buffer: u32,
+    /// For a region that is not contiguous, one of [`Executable::patterns`], counted from 1. It starts at the offset.
+    pub pattern: Option<NonZeroU32>,
     pub offset: usize,
 }
 
 impl Location {
     pub const HOST_SCRATCH: u32 = 0;
     pub const FIRST_BOUND: u32 = 1;
+
+    pub fn new(buffer: u32, offset: usize) -> Self {
+        Self { buffer, pattern: None, offset }
+    }
 }
 
 /// A buffer that the host must bind.
@@ -152,6 +166,9 @@ pub struct Lane {
 #[derive(Debug, Clone, Copy)]
 pub struct Message {
     pub location: Location,
+    /// For a strided region, the offset in the host's scratch of room for all its bytes. Pages that are never used cost
+    /// nothing, and through shared memory at most a chunk is.
+    pub packed_offset: usize,
     pub bytes: usize,
     pub peer: u32,
     pub lane: u32,
@@ -180,6 +197,13 @@ pub struct Task {
     pub bytes: usize,
 }
 
+impl Task {
+    #[inline]
+    pub fn is_strided(&self) -> bool {
+        self.left.pattern.is_some() | self.right.pattern.is_some() | self.into.pattern.is_some()
+    }
+}
+
 #[derive(Debug, Clone, Copy)]
 pub enum Operator {
     Copy,
@@ -198,10 +222,26 @@ pub struct KernelCall {
     pub parameters: Vec<Parameter>,
     /// Tasks that first copy each input which the kernel also writes, since Rust cannot borrow one slice both ways.
     pub input_copies: Range<u32>,
+    /// The nanoseconds that the schedule states.
+    pub cost: Option<u64>,
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub enum Parameter {
-    Region { access: Access, element: ElementType, location: Location, bytes: usize },
+    Region(RegionParameter),
     Integer(i64),
+    Real(f64),
+}
+
+#[derive(Debug, Clone)]
+pub struct RegionParameter {
+    pub access: Access,
+    pub element: ElementType,
+    pub location: Location,
+    /// Where its elements are consecutive: for a strided region, room to pack it if the kernel asks for a slice.
+    pub packed: Location,
+    pub bytes: usize,
+    pub shape: SmallVec<[usize; 2]>,
+    /// The address of its first element and its strides, both in elements, if it is strided and has those in that shape.
+    pub in_place: Option<(usize, SmallVec<[usize; 2]>)>,
 }

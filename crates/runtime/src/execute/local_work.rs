@@ -38,7 +38,12 @@ pub fn run_slice(run: &mut Run, needs_polling: bool) -> Result<()> {
                 let task = &executable.tasks[*task as usize];
                 let remaining = task.bytes - *done as usize;
                 let is_sliced = needs_polling || steps.has_ready_messages();
-                let bytes = if is_sliced { remaining.min(SLICE_BYTES) } else { remaining };
+                let slice = if task.is_strided() {
+                    SLICE_BYTES.next_multiple_of(bindings.chunk_bytes(task))
+                } else {
+                    SLICE_BYTES
+                };
+                let bytes = if is_sliced { remaining.min(slice) } else { remaining };
                 bindings.perform(task, *done as usize, bytes);
                 *done += bytes as u64;
                 spent_bytes += bytes;

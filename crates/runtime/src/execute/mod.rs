@@ -12,10 +12,12 @@
 //! is no third way out: all that drives a run goes through `Scheduler::or_fail`, which makes a failure of it.
 
 pub mod arguments;
+pub mod array;
 pub mod bind;
 mod bindings;
 pub mod executable;
 pub mod handle;
+pub mod kernels;
 mod local_work;
 pub mod panics;
 pub mod progress_thread;

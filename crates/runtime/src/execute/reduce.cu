@@ -11,7 +11,7 @@ typedef Complex<f32> c64;
 typedef Complex<f64> c128;
 
 // As in `streams.rs`.
-enum { SUM, PROD, MIN, MAX, AND, OR, XOR };
+enum { SUM, PROD, MIN, MAX, AND, OR, XOR, COPY };
 
 template <class Integer> INLINE Integer combine(u32 op, Integer a, Integer b) {
     switch (op) {
@@ -39,4 +39,29 @@ template <> INLINE c128 combine(u32 op, c128 a, c128 b) { return op == SUM ? a +
 
 KERNEL reduce(u64 op, const T* left, const T* right, T* into, u64 count) {
     EACH(i, count) into[i] = combine(op, left[i], right[i]);
+}
+
+// Where element `i` of a region lies. Without a pattern, the region is contiguous. A pattern has the region's first
+// position, the layout's start and its number of axes. For each axis, from the last, it then has the count and either 0
+// and the stride, or 1 and the offsets.
+INLINE u64 address(const u64* pattern, u64 i) {
+    if (!pattern) return i;
+    u64 position = pattern[0] + i, sum = pattern[1];
+    const u64* axis = pattern + 3;
+    for (u64 left = pattern[2]; left > 0; left--) {
+        u64 count = axis[0], index = position % count;
+        bool is_listed = axis[1];
+        position /= count;
+        sum += is_listed ? axis[2 + index] : index * axis[2];
+        axis += is_listed ? 2 + count : 3;
+    }
+    return sum;
+}
+
+KERNEL reduce_strided(u64 op, const T* left, const u64* left_pattern, const T* right, const u64* right_pattern, T* into,
+                      const u64* into_pattern, u64 count) {
+    EACH(i, count) {
+        T value = left[address(left_pattern, i)];
+        into[address(into_pattern, i)] = op == COPY ? value : combine(op, value, right[address(right_pattern, i)]);
+    }
 }

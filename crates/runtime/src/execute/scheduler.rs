@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use goalc_base::{Error, Result};
 use goalc_schedule::ir::Hosts;
 
-use super::arguments::{Arguments, Progress};
+use super::arguments::{Arguments, Operand, Progress};
 use super::executable::{Executable, KernelCall, Parameter, Queue, Work};
 use super::local_work;
 use super::panics::catch_panic;
@@ -46,7 +46,7 @@ pub struct Scheduler {
     /// Kernels do not nest, so none starts while this is set.
     is_in_kernel: bool,
     /// Reused for every kernel call.
-    kernel_regions: Vec<Option<Span>>,
+    kernel_regions: Vec<Operand>,
     /// Dropped after `traffic`, so that it also covers the dropping of the transport.
     shutdown: Option<ShutdownGuard>,
 }
@@ -317,13 +317,14 @@ impl Scheduler {
         // The panic is caught here, and not only in `or_fail`, so that the error can name the operation.
         let result = catch_panic(|| {
             kernel.call(&mut Arguments {
-                parameters: &call.parameters,
-                regions: &mut regions,
+                call,
+                operands: &mut regions,
                 scheduler: self,
                 is_on_gpu: executable.is_on_gpu,
             })
         });
         self.is_in_kernel = false;
+        regions.iter().for_each(Operand::finish);
         self.kernel_regions = regions;
         // The kernel may have ignored an error from `Arguments::progress`.
         if let Some(error) = result.err().or_else(|| self.failure.clone()) {
@@ -389,7 +390,7 @@ fn run_mut(runs: &mut [Option<Box<Run>>], id: u32) -> &mut Run {
 
 /// Copies the inputs that a kernel also writes, and lists the memory of each of its parameters.
 #[inline]
-fn prepare_regions(run: &Run, call: &KernelCall, regions: &mut Vec<Option<Span>>) -> Result<()> {
+fn prepare_regions(run: &Run, call: &KernelCall, regions: &mut Vec<Operand>) -> Result<()> {
     for copy in run.executable.tasks(&call.input_copies) {
         match &run.streams {
             Some(streams) => drop(streams.queue(&run.bindings, copy)?),
@@ -397,12 +398,12 @@ fn prepare_regions(run: &Run, call: &KernelCall, regions: &mut Vec<Option<Span>>
         }
     }
     regions.clear();
-    for parameter in &call.parameters {
-        regions.push(match *parameter {
-            Parameter::Region { location, bytes, .. } => Some(run.bindings.span(location, bytes)),
-            Parameter::Integer(_) => None,
-        });
-    }
+    regions.extend(call.parameters.iter().map(|parameter| match parameter {
+        Parameter::Region(region) => {
+            Operand::new(run.bindings.span(region.packed, region.bytes), run.bindings.strided(region.location))
+        }
+        Parameter::Integer(_) | Parameter::Real(_) => Operand::new(Span::EMPTY, None),
+    }));
     Ok(())
 }
 

@@ -6,20 +6,22 @@
 use goalc_base::Result;
 pub use goalc_device::Gpu;
 use goalc_device::compile::{Module, module};
-use goalc_device::launch::Grid;
+use goalc_device::launch::{Argument, Grid};
 use goalc_device::stream::Stream;
 use goalc_device::{DeviceArray, Pinned};
-use goalc_schedule::ir::{ElementType, ReduceOp};
+use goalc_schedule::ir::{Axis, ElementType, ReduceOp};
 
 use super::bindings::Bindings;
 use super::executable::{Executable, Location, Operator, Queue, Task, Work};
 use super::step_states::StepStates;
-use crate::memory::Span;
+use crate::memory::{Pattern, Span};
 
 const REDUCE: Module = module!("reduce");
 /// In the order of their numbers in `reduce.cu`.
 const OPS: [ReduceOp; 7] =
     [ReduceOp::Sum, ReduceOp::Prod, ReduceOp::Min, ReduceOp::Max, ReduceOp::And, ReduceOp::Or, ReduceOp::Xor];
+/// The number after those, which makes `reduce_strided` copy.
+const COPY: u64 = OPS.len() as u64;
 
 // Positions in `Streams::streams`.
 const COMPUTE: usize = 0;
@@ -33,6 +35,9 @@ pub struct Streams {
     streams: [Stream; 3],
     pinned: Pinned,
     scratch: DeviceArray<u8>,
+    /// The executable's patterns as `reduce.cu` reads them, and where each starts.
+    patterns: DeviceArray<u64>,
+    pattern_starts: Vec<usize>,
 }
 
 /// `None` for a reduction of the host's.
@@ -40,10 +45,27 @@ pub fn operator(op: &ReduceOp, element: ElementType) -> Option<Operator> {
     OPS.iter().position(|known| known == op).map(|number| Operator::Gpu(number as u8, element))
 }
 
+/// Appends a pattern in the form that `address` in `reduce.cu` describes, and returns where it starts.
+fn encode(pattern: &Pattern, words: &mut Vec<u64>) -> usize {
+    let (start, axes) = (words.len(), &pattern.layout.axes);
+    words.extend([pattern.positions.start as u64, pattern.layout.start, axes.len() as u64]);
+    for axis in axes.iter().rev() {
+        match axis {
+            &Axis::Strided { count, stride } => words.extend([count, 0, stride]),
+            Axis::Listed(offsets) => words.extend([offsets.len() as u64, 1].iter().chain(offsets.iter())),
+        }
+    }
+    start
+}
+
 impl Streams {
     pub fn new(gpu: &Gpu, executable: &Executable) -> Result<Box<Self>> {
+        let mut words = Vec::new();
+        let pattern_starts = executable.patterns.iter().map(|pattern| encode(pattern, &mut words)).collect();
         Ok(Box::new(Self {
             gpu: gpu.clone(),
+            patterns: if words.is_empty() { DeviceArray::null() } else { gpu.upload(&words)? },
+            pattern_starts,
             streams: [Stream::of(gpu), Stream::beside(gpu)?, Stream::beside(gpu)?],
             pinned: Pinned::new(gpu, executable.host_scratch_bytes)?,
             scratch: gpu.allocate(executable.gpu_scratch_bytes as usize)?,
@@ -66,6 +88,9 @@ impl Streams {
 
     /// Queues a task, and returns the stream that has it.
     pub fn queue(&self, bindings: &Bindings, task: &Task) -> Result<usize> {
+        if task.is_strided() {
+            return self.queue_strided(bindings, task).map(|()| COMPUTE);
+        }
         let [left, right, into] =
             [task.left, task.right, task.into].map(|location| bindings.span(location, task.bytes).as_ptr());
         if let Operator::Gpu(op, element) = task.operator {
@@ -86,6 +111,24 @@ impl Streams {
             unsafe { self.streams[stream].copy(left, into, task.bytes) }?;
         }
         Ok(stream)
+    }
+
+    /// All three regions of such a task lie on the GPU.
+    fn queue_strided(&self, bindings: &Bindings, task: &Task) -> Result<()> {
+        let locations = [task.left, task.right, task.into];
+        let [left, right, into] = locations.map(|location| bindings.span(location, 0).as_ptr() as u64);
+        let [left_pattern, right_pattern, into_pattern] = locations.map(|location| {
+            let start = location.pattern.map(|number| self.pattern_starts[number.get() as usize - 1]);
+            start.map_or(0, |start| self.patterns.as_ptr().wrapping_add(start) as u64)
+        });
+        let strided =
+            locations.into_iter().find_map(|location| bindings.strided(location)).expect("the task is strided");
+        let element = strided.pattern().element;
+        let op = if let Operator::Gpu(op, _) = task.operator { u64::from(op) } else { COPY };
+        let count = task.bytes / element.size();
+        let arguments: [&dyn Argument; 8] =
+            [&op, &left, &left_pattern, &right, &right_pattern, &into, &into_pattern, &count];
+        self.gpu.launch(REDUCE.of(element.name()), "reduce_strided", Grid::each(count), &arguments)
     }
 
     /// A kernel's step finishes when what it has queued does.

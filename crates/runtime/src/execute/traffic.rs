@@ -6,9 +6,11 @@
 use goalc_base::Error;
 use goalc_schedule::ir::Hosts;
 
-use super::executable::{Executable, Queue, Work};
+use super::bindings::Bindings;
+use super::executable::{Executable, Location, Message, Queue, Work};
 use super::run::Run;
-use crate::transport::channel::{Channel, ReduceOnArrival, SizeMismatch};
+use crate::memory::Span;
+use crate::transport::channel::{Channel, OnArrival, ReduceOnArrival, SizeMismatch};
 use crate::transport::{Direction, Token, Transfer, Transport};
 
 pub struct Traffic {
@@ -163,22 +165,28 @@ impl Traffic {
         steps.start(executable, token.step);
         self.in_flight[direction as usize] += 1;
         let id = first_ids[message.lane as usize].wrapping_add(message.number);
-        let mut transfer = Transfer { token, id, data: bindings.span(message.location, message.bytes) };
+        let strided = bindings.strided(message.location);
+        let data =
+            if strided.is_some() { packed(bindings, message) } else { bindings.span(message.location, message.bytes) };
+        let mut transfer = Transfer { token, id, data };
         let Route::Channel(index) = self.peers[message.peer as usize].route else {
+            if let (Some(strided), Direction::Send) = (strided, direction) {
+                strided.pack(0, data);
+            }
             self.in_transport += 1;
             self.transport.post(direction, message.peer, transfer);
             return Ok(false);
         };
         let OpenChannel { channel, is_busy } = &mut self.channels[index as usize];
         let has_finished = match direction {
-            Direction::Send => channel.send(transfer),
+            Direction::Send => channel.send(transfer, strided),
             Direction::Receive => {
-                let mut on_arrival = None;
+                let mut on_arrival = strided.map_or(OnArrival::Copy, OnArrival::Unpack);
                 if let Some(fused) = fused
                     && steps.try_fuse(fused.step)
                 {
                     transfer.data = bindings.span(fused.into, message.bytes);
-                    on_arrival = Some(ReduceOnArrival {
+                    on_arrival = OnArrival::Reduce(ReduceOnArrival {
                         reduction: fused.reduction,
                         other_operand: bindings.span(fused.other_operand, message.bytes),
                         arrives_on_left: fused.arrives_on_left,
@@ -221,10 +229,21 @@ impl Traffic {
     pub fn report_finished(&mut self, runs: &mut [Option<Box<Run>>]) {
         for &Token { run, step } in &self.finished {
             let run = runs[run as usize].as_mut().expect("a message belongs to a live run");
+            if let Work::Receive(message, _) = &run.executable.steps[step as usize].work
+                && let Some(strided) = run.bindings.strided(message.location)
+                && !matches!(self.peers[message.peer as usize].route, Route::Channel(_))
+            {
+                strided.unpack(0, packed(&run.bindings, message));
+            }
             finish_message(run, step, &mut self.in_flight);
         }
         self.finished.clear();
     }
+}
+
+/// The room in which a strided message is packed.
+fn packed(bindings: &Bindings, message: &Message) -> Span {
+    bindings.span(Location::new(Location::HOST_SCRATCH, message.packed_offset), message.bytes)
 }
 
 #[inline(always)]

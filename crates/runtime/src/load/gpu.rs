@@ -5,6 +5,7 @@ use goalc_base::{Error, Result};
 use goalc_device::{DeviceArray, Gpu};
 use goalc_schedule::ir::{Element, ElementType};
 
+use super::gpu_packing::pack_messages_and_kernels;
 use super::gpu_staging::staged;
 use super::lower::{Hints, lower};
 use crate::communicator::Communicator;
@@ -38,12 +39,14 @@ impl Plan {
         } else if let Some((name, _)) = executable.reductions.first() {
             return Err(Error::rejected(format!("the host's reduction `{name}` cannot run on a GPU")));
         }
+        let mut part = executable.part.clone();
+        pack_messages_and_kernels(&mut part)?;
         let hints = Hints {
             buffers_signals: self.analysis().buffers_signals,
-            gpu_buffers: Some(executable.part.buffers.len()),
+            gpu_buffers: Some(part.buffers.len()),
             ..Hints::default()
         };
-        let executable = lower(staged(executable.part.clone())?, &hints)?;
+        let executable = lower(staged(part)?, &hints)?;
         Self::new(self.communicator(), executable, self.analysis().clone(), Some(gpu.clone()))
     }
 }

@@ -5,7 +5,7 @@
 //! overwritten only where its buffer has been, so no operation waits for more than it did.
 
 use goalc_base::Result;
-use goalc_schedule::ir::{Action, BufferId, Op, Order, Region, Role, Schedule};
+use goalc_schedule::ir::{Action, BufferId, Layouts, Op, Order, Region, Role, Schedule};
 use goalc_schedule::passes;
 use hashbrown::HashMap;
 use rangemap::RangeSet;
@@ -27,13 +27,13 @@ struct NewPosition {
     last: u32,
 }
 
-/// The mirrors come after the part's own buffers.
+/// The mirrors come after the part's own buffers. Its messages must be contiguous.
 pub fn staged(mut part: Schedule) -> Result<Schedule> {
     passes::cut(&mut part, SEGMENT_BYTES)?;
     let mut mirrors = add_mirrors(&mut part);
     let rank = &part.ranks[0];
     let mut ops = Vec::new();
-    let positions: Vec<_> = rank.ops().map(|op| stage(op, &mut mirrors, &mut ops)).collect();
+    let positions: Vec<_> = rank.ops().map(|op| stage(op, &part.layouts, &mut mirrors, &mut ops)).collect();
     let restate = |(earlier, later, order): (u32, u32, Order)| {
         let NewPosition { own, last } = positions[earlier as usize];
         (if order == Order::IRequires { own } else { last }, positions[later as usize].own, order)
@@ -61,7 +61,7 @@ fn add_mirrors(part: &mut Schedule) -> HashMap<BufferId, Mirror> {
 }
 
 /// Appends an operation to `ops`, with the downloads that it needs before it and the upload that it needs after it.
-fn stage(op: &Op, mirrors: &mut HashMap<BufferId, Mirror>, ops: &mut Vec<Op>) -> NewPosition {
+fn stage(op: &Op, layouts: &Layouts, mirrors: &mut HashMap<BufferId, Mirror>, ops: &mut Vec<Op>) -> NewPosition {
     let copy = |from, to| Op { action: Action::Copy { from, to }, origin: op.origin };
     let mut staged_op = op.clone();
     let mut upload = None;
@@ -80,7 +80,7 @@ fn stage(op: &Op, mirrors: &mut HashMap<BufferId, Mirror>, ops: &mut Vec<Op>) ->
     } else {
         for written in op.action.writes() {
             if let Some(mirror) = mirrors.get_mut(&written.buffer) {
-                mirror.up_to_date.remove(written.range());
+                mirror.up_to_date.remove(layouts.hull(written).range());
             }
         }
     }

@@ -7,6 +7,8 @@
 #[cfg(feature = "cuda")]
 mod gpu;
 #[cfg(feature = "cuda")]
+mod gpu_packing;
+#[cfg(feature = "cuda")]
 mod gpu_staging;
 pub mod lower;
 mod per_rank;
@@ -37,6 +39,19 @@ pub(crate) struct GatherLimits {
 
 /// Each takes rank 0 some seconds, while the others wait. The second is as much as `goalc check` takes by default.
 const GATHER_LIMITS: GatherLimits = GatherLimits { whole: 500_000, message_order: 6_000_000 };
+
+/// What a part, or a whole schedule, has of the things that take time to prove.
+#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
+struct Size {
+    operations: u64,
+    ensures: u64,
+}
+
+impl Size {
+    fn of(part: &Schedule) -> Self {
+        Self { operations: part.num_operations(), ensures: part.num_ensures() }
+    }
+}
 
 /// Longer buffers can be proved, but no rank has the memory to run on them.
 const MAX_BUFFER_BYTES: u64 = 1 << 44;
@@ -90,14 +105,17 @@ impl Communicator {
             Ok(part)
         });
         let own = part.as_ref().map_err(Error::clone);
-        let outline = own.clone().map(|part| (Verbatim(part.outline()), part.num_operations()));
-        let (operations, expected) = self.decide_on_root(outline, |outlines| compare_outlines(own?, outlines))?;
+        let outline = own.clone().map(|part| (Verbatim(part.outline()), Size::of(part)));
+        let (Size { operations, ensures }, expected) =
+            self.decide_on_root(outline, |outlines| compare_outlines(own?, outlines))?;
 
         let mut analysis = Analysis { expected, ..Analysis::default() };
-        let (part, hints) = if operations <= limits.whole {
+        let (part, hints) = if operations + ensures <= limits.whole {
             self.compile_on_root(part?, passes, &mut analysis)?
         } else {
             let (part, mut checked) = self.compile_per_rank(part?, passes, limits.message_order)?;
+            checked.unproved_ensures = ensures;
+            let operations = operations + ensures;
             checked.warnings.push(format!(
                 "with {operations} operations, above {}, no claim is proved, and the only rewrite is to cut large \
                  network messages; `goalc check` and `goalc optimize` have no such limit",
@@ -158,14 +176,15 @@ fn check_size(part: &Schedule) -> Result<()> {
     })
 }
 
-/// Gives each rank the total of operations, and what the claim expects of it.
-fn compare_outlines(own: &Schedule, outlines: Vec<(Verbatim, u64)>) -> Result<Vec<(u64, Option<Vec<Expected>>)>> {
-    let (outlines, counts): (Vec<_>, Vec<u64>) = outlines.into_iter().unzip();
+/// Gives each rank the size of the whole, and what the claim expects of it.
+fn compare_outlines(own: &Schedule, outlines: Vec<(Verbatim, Size)>) -> Result<Vec<(Size, Option<Vec<Expected>>)>> {
+    let (outlines, counts): (Vec<_>, Vec<Size>) = outlines.into_iter().unzip();
     if let Some(rank) = outlines.iter().position(|Verbatim(outline)| outline.recipe != own.recipe) {
         return Err(different(rank, "schedules or parameters"));
     }
     let whole = own.join_received(outlines)?;
-    let total = counts.iter().sum();
+    let sum = |count: fn(&Size) -> u64| counts.iter().map(count).sum();
+    let total = Size { operations: sum(|size| size.operations), ensures: sum(|size| size.ensures) };
     let Some(claim) = &whole.claim else { return Ok(vec![(total, None); counts.len()]) };
     let expected = claim
         .expected(&whole)

@@ -38,7 +38,9 @@ impl Communicator {
             && part.implements() != Some(Collective::Barrier);
         let segment = is_cut.then_some(self.uniform_machine().network.eager_limit.max(SMALLEST_SEGMENT));
         if let Some(segment) = self.decide_on_root(Ok(()), |ranks| Ok(vec![segment; ranks.len()]))? {
-            passes::cut(&mut part, segment).map_err(|error| self.abort(error))?;
+            part.keep_ensures_of_results()
+                .and_then(|()| passes::cut(&mut part, segment))
+                .map_err(|error| self.abort(error))?;
         }
         Ok((part, report))
     }

@@ -6,11 +6,14 @@ use std::time::{Duration, Instant};
 use goalc_base::{Error, Result};
 use goalc_schedule::check::Matching;
 use goalc_schedule::ir::{PerOp, Role, Schedule};
+use goalc_schedule::lang::{Instance, Template};
 use goalc_schedule::model::{self, Timeline};
+use goalc_schedule::passes::Pass;
 
 use super::barrier::barrier;
 use super::test_data;
 use crate::execute::bind::Bind;
+use crate::execute::kernels::explain_unbound;
 use crate::execute::step_states::Trace;
 use crate::load::lower::{Hints, lower};
 use crate::memory::Arena;
@@ -21,6 +24,7 @@ use crate::plan::Plan;
 pub struct Harness {
     plan: Plan,
     barrier: Plan,
+    has_stand_ins: bool,
     /// One for each of the schedule's buffers; those for scratch are empty.
     memory: Vec<Arena>,
     /// The same on the plan's GPU, if it has one.
@@ -31,14 +35,25 @@ pub struct Harness {
 impl Harness {
     /// Fills the inputs with numbers that differ from place to place, yet reduce exactly in any order.
     pub fn new(plan: &Plan) -> Result<Self> {
+        Self::create(plan, false)
+    }
+
+    /// The same, with stand-ins for all kernels and for the host's reductions.
+    pub fn with_stand_ins(plan: &Plan) -> Result<Self> {
+        Self::create(plan, true)
+    }
+
+    fn create(plan: &Plan, has_stand_ins: bool) -> Result<Self> {
         let mut harness = Self {
             plan: plan.clone(),
             barrier: barrier(plan.communicator())?,
+            has_stand_ins,
             memory: Vec::new(),
             #[cfg(feature = "cuda")]
             arrays: Vec::new(),
         };
-        plan.communicator().agree(ensure_self_contained(plan).and_then(|()| harness.allocate()))?;
+        let can_run = if has_stand_ins { Ok(()) } else { ensure_self_contained(plan) };
+        plan.communicator().agree(can_run.and_then(|()| harness.allocate()))?;
         Ok(harness)
     }
 
@@ -68,13 +83,20 @@ impl Harness {
 
     fn binds(&self) -> impl Iterator<Item = Bind<'_>> {
         let bound = self.plan.buffers().iter().enumerate().filter(|(_, buffer)| buffer.role != Role::Scratch);
-        bound.map(|(index, buffer)| {
+        let buffers = bound.map(|(index, buffer)| {
             #[cfg(feature = "cuda")]
             if let Some(array) = self.arrays.get(index) {
                 return Bind::device_as(&buffer.name, array, buffer.element);
             }
             Bind::from_span(&buffer.name, self.memory[index].span(), buffer.element, true)
-        })
+        });
+        let executable = self.plan.executable();
+        let kernels = executable.kernels.iter().map(|name| Bind::stand_in(name));
+        let reductions = executable
+            .reductions
+            .iter()
+            .map(|(name, element)| Bind::raw_reduction(name, *element, true, &|_, _, _, _| ()));
+        buffers.chain(kernels.chain(reductions).filter(|_| self.has_stand_ins))
     }
 
     /// Runs the plan once. If it is for a GPU, the buffers are copied there and back.
@@ -93,15 +115,48 @@ impl Harness {
         self.plan.run(self.binds())
     }
 
-    /// After one run on the inputs as they were filled, compares the results with the claim. Says whether there was one.
+    /// After one run on the inputs as they were filled, compares the results with the claims about them. Says whether
+    /// there were any.
     pub fn verify(&mut self) -> Result<bool> {
         let part = &self.plan.executable().part;
-        let expected = &self.plan.analysis().expected;
-        let verdict = expected.iter().flatten().try_for_each(|expected| {
-            test_data::compare(part, expected, self.memory[expected.region.buffer.index()].bytes())
-        });
-        self.plan.communicator().agree(verdict)?;
-        Ok(expected.is_some())
+        let is_built_in = part.claim.as_ref().and_then(|claim| claim.op.as_ref()).is_none_or(|op| op.is_built_in());
+        let expected = self.plan.analysis().expected.as_ref().filter(|_| is_built_in);
+        let ensures = &part.ranks[0].ensures;
+        let mut compare = || {
+            for ensure in ensures {
+                test_data::compare_ensured(part, ensure, self.memory[ensure.region.buffer.index()].bytes())?;
+            }
+            for expected in expected.into_iter().flatten() {
+                test_data::compare(part, expected, self.memory[expected.region.buffer.index()].bytes())?;
+            }
+            Ok(expected.is_some() || !ensures.is_empty())
+        };
+        let verdict = compare();
+        self.plan.communicator().decide_on_root(verdict, |ranks| Ok(vec![ranks.contains(&true); ranks.len()]))
+    }
+
+    /// Checks on data the `ensure`s that are not about results, if the template has any, and says whether it has. That
+    /// takes a run of another plan, which saves what they are about.
+    pub fn verify_ensures_on_the_way(&self, template: &Template, instance: &Instance, passes: &[Pass]) -> Result<bool> {
+        let (world, checked) = (self.plan.communicator(), self.plan.checked());
+        if checked.ensures + checked.unproved_ensures == 0 {
+            return Ok(false);
+        }
+        let own = instance.clone().hosts(world.hosts().clone()).only_rank(world.rank());
+        let saving = world.agree(template.instantiate(&own).and_then(|part| {
+            let saving = part.with_ensured_data_saved()?;
+            Ok((saving.num_operations() > part.num_operations(), saving))
+        }));
+        let (saves_any, saving) = saving?;
+        if !world.decide_on_root(Ok(saves_any), |ranks| Ok(vec![ranks.contains(&true); ranks.len()]))? {
+            return Ok(false);
+        }
+        let plan = world.compile(&saving, passes)?;
+        #[cfg(feature = "cuda")]
+        let plan = self.plan.gpu().map_or(Ok(plan.clone()), |gpu| plan.on_gpu(gpu))?;
+        let mut harness = Self::create(&plan, self.has_stand_ins)?;
+        harness.run()?;
+        harness.verify()
     }
 
     /// The median, over that many runs, of the slowest rank's time from a barrier.
@@ -166,10 +221,12 @@ impl Harness {
 /// Refuses a plan that needs code from a host program.
 fn ensure_self_contained(plan: &Plan) -> Result<()> {
     let executable = plan.executable();
-    let (kind, name) = match (executable.kernels.first(), executable.reductions.first()) {
+    let unbound = executable.kernels.iter().zip(0..).find(|&(_, number)| Some(number) != executable.built_in_gemm);
+    let (kind, name) = match (unbound.map(|(name, _)| name), executable.reductions.first()) {
         (Some(name), _) => ("kernel", name),
         (None, Some((name, _))) => ("reduction", name),
         (None, None) => return Ok(()),
     };
-    Err(Error::rejected(format!("the schedule uses the {kind} `{name}`, which only a host program can bind")))
+    let error = Error::rejected(format!("the schedule uses the {kind} `{name}`, which only a host program can bind"));
+    Err(explain_unbound(error, executable, name).with(|diagnostic| diagnostic.note("--stand-ins runs it without")))
 }

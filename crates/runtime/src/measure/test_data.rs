@@ -4,7 +4,7 @@
 //! to reduce exactly in any order, so that results can be compared bit for bit.
 
 use goalc_base::{Error, Result};
-use goalc_schedule::ir::{BufferId, ElementType, Expected, ReduceOp, Schedule};
+use goalc_schedule::ir::{BufferId, ElementType, Ensure, Expected, ReduceOp, Schedule};
 use num_complex::Complex;
 
 use crate::memory::{Arena, BuiltInReduction};
@@ -78,6 +78,21 @@ pub fn compare(part: &Schedule, expected: &Expected, found: &[u8]) -> Result<()>
         }
     }
     Ok(())
+}
+
+/// Compares the buffer `found` with what an `ensure` about the results says, after a run on the filled inputs.
+pub fn compare_ensured(part: &Schedule, ensure: &Ensure, found: &[u8]) -> Result<()> {
+    let Ensure { region, source, owner, origin, .. } = *ensure;
+    let size = part.buffer(source.buffer).element.size();
+    let mut wanted = vec![0; size];
+    let is_wrong = |&position: &u64| {
+        fill(&mut wanted, part, owner, source.buffer, part.layouts.address(source, position));
+        found[part.layouts.address(region, position) as usize * size..][..size] != wanted
+    };
+    let Some(position) = (0..region.len()).find(is_wrong) else { return Ok(()) };
+    let (rank, element) = (part.ranks[0].id, part.show_element(source, position));
+    let message = format!("wrong data: on rank {rank}, what should be {element} of rank {owner} is not");
+    Err(Error::failed(message).with(|diagnostic| part.point(diagnostic, Some(rank), origin, "claimed here")))
 }
 
 /// The sign of a complex product's zero depends on the order of its factors, so those are compared as numbers.

@@ -5,7 +5,9 @@
 mod arena;
 mod reduce;
 mod span;
+mod strided;
 
 pub use arena::Arena;
 pub use reduce::{BuiltInReduction, combine};
 pub use span::Span;
+pub use strided::{Pattern, Strided};

@@ -4,6 +4,8 @@ mod on_mpi;
 mod passes;
 mod per_rank;
 mod random;
+mod random_regions;
+mod regions;
 mod shuffled;
 mod unwinding;
 
@@ -41,7 +43,7 @@ fn variants() -> [Options; 5] {
 /// Runs each case as written and optimised, twice each.
 fn run_cases(world: &Communicator, seeds: std::ops::Range<u64>) -> Result<()> {
     for seed in seeds {
-        let case = Case::new(seed, world.size());
+        let case = if seed % 3 == 2 { Case::with_regions(seed, world.size()) } else { Case::new(seed, world.size()) };
         for passes in [&[], Pass::ALL] {
             let plan = world.compile(&parse(&case.text), passes)?;
             for _ in 0..2 {

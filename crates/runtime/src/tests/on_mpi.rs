@@ -48,6 +48,7 @@ fn every_transport_gives_the_bits_of_a_sequential_interpreter() {
         variants().iter().zip((2000..).step_by(100)).try_for_each(|(options, first)| {
             let world = Communicator::from_mpi(world, options)?;
             run_cases(&world, first..first + 15)?;
+            regions::transpose_a_large_matrix(&world)?;
             outrun_a_late_peer(&world)?;
             keep_many_in_flight(&world)?;
             discover_back_to_back(&world)

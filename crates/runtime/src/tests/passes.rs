@@ -20,10 +20,24 @@ fn machine(seed: u64) -> Machine {
 
 #[test]
 fn every_pass_keeps_the_bits_of_a_sequential_interpreter() {
+    let fired = run_after_every_pass(300, Case::new);
+    assert!(fired.iter().all(|&count| count >= 30), "every pass must be exercised: {fired:?}");
+}
+
+#[test]
+fn every_pass_keeps_those_bits_in_strided_regions() {
+    let fired = run_after_every_pass(120, Case::with_regions);
+    // These schedules state no dependencies, so there are none to prune.
+    let is_exercised = |(&pass, &count): (&Pass, &usize)| pass == Pass::Prune || count >= 5;
+    assert!(Pass::ALL.iter().zip(&fired).all(is_exercised), "every pass must be exercised: {fired:?}");
+}
+
+/// Returns how often each pass fired.
+fn run_after_every_pass(seeds: u64, make_case: fn(u64, usize) -> Case) -> [usize; Pass::ALL.len()] {
     let mut fired = [0; Pass::ALL.len()];
-    for seed in 0..300 {
+    for seed in 0..seeds {
         let ranks = 1 + seed as usize % 4;
-        let case = Case::new(seed, ranks);
+        let case = make_case(seed, ranks);
         // Each pass meets both the schedule as written and what the passes before it made.
         let (written, mut stages) = (parse(&case.text), Vec::new());
         let mut latest = written.clone();
@@ -48,5 +62,5 @@ fn every_pass_keeps_the_bits_of_a_sequential_interpreter() {
         })
         .unwrap();
     }
-    assert!(fired.iter().all(|&count| count >= 30), "every pass must be exercised: {fired:?}");
+    fired
 }

@@ -34,7 +34,7 @@ pub type Outcome = (Vec<u64>, Vec<u64>, u64);
 pub struct Case {
     pub text: String,
     pub expected: Vec<Outcome>,
-    inputs: Vec<[Vec<f64>; 4]>,
+    pub inputs: Vec<[Vec<f64>; 4]>,
 }
 
 struct Writer {
@@ -48,13 +48,19 @@ struct Writer {
     signals: u32,
 }
 
-fn kernel(input: &[f64], output: &mut [f64], seen: &mut u64) {
+pub fn kernel(input: &[f64], output: &mut [f64], seen: &mut u64) {
     *seen = input.iter().fold(*seen, |sum, value| sum.wrapping_add(value.to_bits()));
     output.iter_mut().zip(input.iter().rev()).for_each(|(to, from)| *to = from * 0.75);
 }
 
+/// Every index of an array with three axes, in row-major order.
+pub fn indices(shape: &[usize]) -> impl Iterator<Item = [usize; 3]> + use<> {
+    let [x, y, z] = [shape[0], shape[1], shape[2]];
+    (0..x * y * z).map(move |at| [at / (y * z), at / z % y, at % z])
+}
+
 /// Neither commutative nor associative, so that any change of operands shows.
-fn blend(a: f64, b: f64) -> f64 {
+pub fn blend(a: f64, b: f64) -> f64 {
     0.25 * a + 0.5 * b
 }
 
@@ -81,7 +87,15 @@ impl Case {
     pub fn run(&self, plan: &Plan, rank: usize) -> Result<Outcome> {
         let ([a, mut b, mut c, _], mut seen) = (self.inputs[rank].clone(), 0);
         let mut reverse = |arguments: &mut Arguments| {
-            kernel(arguments.input(0)?, arguments.output(1)?, &mut seen);
+            if arguments.shape(0)?.len() == 3 && arguments.shape(1)?.len() == 3 {
+                let (input, mut output) = (arguments.input_array::<f64>(0)?, arguments.output_array::<f64>(1)?);
+                let values: Vec<f64> = indices(input.shape()).map(|index| input[index]).collect();
+                let mut result = vec![0.0; values.len()];
+                kernel(&values, &mut result, &mut seen);
+                indices(arguments.shape(1)?).zip(result).for_each(|(index, value)| output[index] = value);
+            } else {
+                kernel(arguments.input(0)?, arguments.output(1)?, &mut seen);
+            }
             arguments.progress()
         };
         let buffers = [Bind::input("a", &a), Bind::output("b", &mut b), Bind::output("c", &mut c)];
@@ -90,7 +104,7 @@ impl Case {
     }
 }
 
-fn bits(values: &[f64]) -> Vec<u64> {
+pub fn bits(values: &[f64]) -> Vec<u64> {
     values.iter().map(|value| value.to_bits()).collect()
 }
 

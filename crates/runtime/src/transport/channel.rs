@@ -3,12 +3,15 @@
 //! The protocol is eager at every size: a send streams into the ring in fragments as soon as it starts. The receiver leaves
 //! a message there until its receive starts. Only if it waits for one further back does it copy the message out, into
 //! what MPI calls the queue of unexpected messages.
+//!
+//! A strided region is packed straight into the ring, and unpacked straight out of it. Only one that transposes goes through
+//! a chunk of other memory, since a fragment holds too few of its rows.
 
 use std::collections::VecDeque;
 
 use super::ring::{Fragment, Ring};
 use super::{Direction, Token, Transfer};
-use crate::memory::{Arena, BuiltInReduction, Span};
+use crate::memory::{Arena, BuiltInReduction, Span, Strided};
 
 /// A message is cut into about this many fragments, so that copying into the ring overlaps with copying out of it.
 const FRAGMENTS: usize = 4;
@@ -25,17 +28,28 @@ pub struct ReduceOnArrival {
     pub arrives_on_left: bool,
 }
 
+/// What a receive does with each fragment.
+#[derive(Clone, Copy)]
+pub enum OnArrival {
+    Copy,
+    /// The transfer's data is the reduction's result.
+    Reduce(ReduceOnArrival),
+    /// The transfer's data is only room for packing.
+    Unpack(Strided),
+}
+
 /// A receive whose message is not of the size that it expects.
 pub struct SizeMismatch(pub Token);
 
 struct Outgoing {
     transfer: Transfer,
+    strided: Option<Strided>,
     sent_bytes: usize,
 }
 
 struct Incoming {
     transfer: Transfer,
-    on_arrival: Option<ReduceOnArrival>,
+    on_arrival: OnArrival,
     received_bytes: usize,
 }
 
@@ -79,10 +93,10 @@ impl Channel {
         self.sending.is_empty() && self.receiving.0.is_empty()
     }
 
-    /// Starts a send, and says whether it has already finished.
+    /// Starts a send, and says whether it has already finished. With `strided`, its data is only room for packing.
     #[inline]
-    pub fn send(&mut self, transfer: Transfer) -> bool {
-        let mut outgoing = Outgoing { transfer, sent_bytes: 0 };
+    pub fn send(&mut self, transfer: Transfer, strided: Option<Strided>) -> bool {
+        let mut outgoing = Outgoing { transfer, strided, sent_bytes: 0 };
         let is_done = self.sending.is_empty() && outgoing.push(&mut self.outward);
         if !is_done {
             self.sending.push_back(outgoing);
@@ -90,9 +104,9 @@ impl Channel {
         is_done
     }
 
-    /// Starts a receive, and says whether it has already finished. With `on_arrival`, its data is the reduction's result.
+    /// Starts a receive, and says whether it has already finished.
     #[inline]
-    pub fn receive(&mut self, transfer: Transfer, on_arrival: Option<ReduceOnArrival>) -> Result<bool, SizeMismatch> {
+    pub fn receive(&mut self, transfer: Transfer, on_arrival: OnArrival) -> Result<bool, SizeMismatch> {
         let id = transfer.id;
         let mut incoming = Incoming { transfer, on_arrival, received_bytes: 0 };
         if let Ok(position) = self.unexpected.find(id) {
@@ -169,20 +183,35 @@ impl Outgoing {
     #[inline]
     fn push(&mut self, ring: &mut Ring) -> bool {
         let Transfer { id, data, .. } = self.transfer;
-        if data.len() <= SMALLEST_FRAGMENT {
+        if data.len() <= SMALLEST_FRAGMENT && self.strided.is_none() {
             return ring.push(Fragment { id, is_last: true, data });
         }
         let usual = (data.len() / FRAGMENTS).next_multiple_of(Arena::LINE).clamp(SMALLEST_FRAGMENT, LARGEST_FRAGMENT);
         let stop_at = self.sent_bytes + ring.capacity() / 2;
         while self.sent_bytes < stop_at {
             let remaining = data.len() - self.sent_bytes;
-            let len = remaining.min(usual).min(ring.capacity() / FRAGMENTS);
-            let is_last = len == remaining;
-            if !ring.push(Fragment { id, is_last, data: data.slice(self.sent_bytes, len) }) {
+            let mut len = remaining.min(usual).min(ring.capacity() / FRAGMENTS);
+            let has_room = match self.strided {
+                None => ring.push(Fragment { id, is_last: len == remaining, data: data.slice(self.sent_bytes, len) }),
+                Some(strided) if strided.pattern().transposes() => {
+                    let (chunk, within) = chunk_at(strided, data, self.sent_bytes);
+                    len = len.min(chunk.len() - within);
+                    ring.push_with(id, len == remaining, len, |target| {
+                        if within == 0 {
+                            strided.pack(self.sent_bytes, chunk);
+                        }
+                        target.copy_from(chunk.slice(within, len));
+                    })
+                }
+                Some(strided) => {
+                    ring.push_with(id, len == remaining, len, |target| strided.pack(self.sent_bytes, target))
+                }
+            };
+            if !has_room {
                 break;
             }
             self.sent_bytes += len;
-            if is_last {
+            if len == remaining {
                 return true;
             }
         }
@@ -200,8 +229,13 @@ impl Incoming {
         }
         let into = self.transfer.data.slice(self.received_bytes, data.len());
         match self.on_arrival {
-            None => into.copy_from(data),
-            Some(ReduceOnArrival { reduction, other_operand, arrives_on_left }) => {
+            OnArrival::Copy => into.copy_from(data),
+            OnArrival::Unpack(strided) if !data.len().is_multiple_of(strided.pattern().size) => {
+                return Err(SizeMismatch(self.transfer.token));
+            }
+            OnArrival::Unpack(strided) if strided.pattern().transposes() => self.unpack_in_chunks(strided, data),
+            OnArrival::Unpack(strided) => strided.unpack(self.received_bytes, data),
+            OnArrival::Reduce(ReduceOnArrival { reduction, other_operand, arrives_on_left }) => {
                 let other = other_operand.slice(self.received_bytes, data.len());
                 if arrives_on_left { reduction.apply(data, other, into) } else { reduction.apply(other, data, into) }
             }
@@ -209,6 +243,28 @@ impl Incoming {
         self.received_bytes += data.len();
         Ok(())
     }
+
+    /// Collects a fragment, and unpacks each chunk that it completes.
+    fn unpack_in_chunks(&self, strided: Strided, fragment: Span) {
+        let mut taken = 0;
+        while taken < fragment.len() {
+            let reached = self.received_bytes + taken;
+            let (chunk, within) = chunk_at(strided, self.transfer.data, reached);
+            let len = (fragment.len() - taken).min(chunk.len() - within);
+            chunk.slice(within, len).copy_from(fragment.slice(taken, len));
+            if within + len == chunk.len() {
+                strided.unpack(reached - within, chunk);
+            }
+            taken += len;
+        }
+    }
+}
+
+/// The room for the chunk that has a given byte of a message, and that byte's place in it. All chunks use the same room.
+fn chunk_at(strided: Strided, room: Span, byte: usize) -> (Span, usize) {
+    let chunk_bytes = strided.pattern().chunk_bytes();
+    let within = byte % chunk_bytes;
+    (room.slice(0, chunk_bytes.min(room.len() - (byte - within))), within)
 }
 
 /// A map from message ids, for entries that nearly all come at the back and go at the front.

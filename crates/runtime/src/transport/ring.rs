@@ -130,7 +130,13 @@ impl Ring {
     /// Writes a fragment of at most half the capacity, and says whether there was room.
     #[inline]
     pub fn push(&mut self, Fragment { id, is_last, data }: Fragment) -> bool {
-        let (target, next) = self.locate(data.len());
+        self.push_with(id, is_last, data.len(), |target| target.copy_from(data))
+    }
+
+    /// The same for a fragment that `fill` writes in place.
+    #[inline(always)]
+    pub fn push_with(&mut self, id: u32, is_last: bool, len: usize, fill: impl FnOnce(Span)) -> bool {
+        let (target, next) = self.locate(len);
         let capacity = self.capacity();
         let fits = |read: Position| {
             next.slot.wrapping_sub(read.slot) <= SLOTS && next.byte.wrapping_sub(read.byte) as usize <= capacity
@@ -141,9 +147,9 @@ impl Ring {
                 return false;
             }
         }
-        target.copy_from(data);
+        fill(target);
         let header = u64::from(id) << ID_SHIFT
-            | (data.len() as u64) << LENGTH_SHIFT
+            | (len as u64) << LENGTH_SHIFT
             | u64::from(is_last) << IS_LAST_SHIFT
             | u64::from(self.lap());
         self.word(self.slot_offset()).store(header, Ordering::Release);

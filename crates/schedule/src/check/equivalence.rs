@@ -2,8 +2,10 @@
 
 use hashbrown::HashMap;
 
-use super::values::{Memory, Terms};
+use super::terms::{Pieces, Terms};
+use super::values::Memory;
 use super::{Event, Flow, check_ranks};
+use crate::blocks::{Fallible, TooIrregular};
 use crate::ir::{Action, BufferId, Op, OpId, Origin, PerOp, Role, Schedule};
 
 /// Events that the search for lost order may visit: this many, and some more for each event.
@@ -14,8 +16,8 @@ const SEARCH_BUDGET: (usize, usize) = (1 << 24, 16);
 pub enum Difference {
     /// It computes something else or cannot run, which no sound rewrite brings about.
     Wrong(String),
-    /// Its data is right, but it was not shown to keep every order among kernels and messages without data.
-    Order,
+    /// It was not shown to keep every order among kernels and messages without data, or is too irregular to compare.
+    Unproved,
 }
 
 /// Compares `after` with `before`, whose flow is given, and returns the flow of `after`.
@@ -31,16 +33,34 @@ pub fn compare(before: &Schedule, old_flow: &Flow, after: &Schedule) -> Result<F
     let mut terms = Terms::default();
     let old = Memory::after(before, old_flow, &mut terms).map_err(wrong)?;
     let new = Memory::after(after, &new_flow, &mut terms).map_err(wrong)?;
-    for (rank, buffer) in before.ranks.iter().flat_map(|rank| before.buffer_ids().map(move |buffer| (rank, buffer))) {
-        let region = buffer.region(0..rank.length(buffer));
-        if before.buffer(buffer).role.is_output() && old.read(rank.id, region) != new.read(rank.id, region) {
-            return Err(Difference::Wrong(format!("rank {} ends with other data in {}", rank.id, before.show(region))));
+    match differing_data(before, &terms, &old, &new) {
+        Ok(None) => {}
+        Ok(Some(difference)) => return Err(Difference::Wrong(difference)),
+        Err(TooIrregular) => return Err(Difference::Unproved),
+    }
+    if keeps_order((before, old_flow), (after, &new_flow), &effects) { Ok(new_flow) } else { Err(Difference::Unproved) }
+}
+
+/// Says where two runs differ in what the host or a kernel sees, if they do.
+fn differing_data(schedule: &Schedule, terms: &Terms, old: &Memory, new: &Memory) -> Fallible<Option<String>> {
+    for buffer in schedule.buffer_ids().filter(|&id| schedule.buffer(id).role.is_output()) {
+        for rank in &schedule.ranks {
+            let region = buffer.region(0..rank.length(buffer));
+            if !terms.are_equal(&old.read(rank.id, region)?, &new.read(rank.id, region)?)? {
+                return Ok(Some(format!("rank {} ends with other data in {}", rank.id, schedule.show(region))));
+            }
         }
     }
-    if old.kernel_inputs != new.kernel_inputs {
-        return Err(Difference::Wrong("a kernel is given other data".to_owned()));
+    // The kernels have been paired already, with their numbers of regions.
+    for (kernel, inputs) in &old.kernel_inputs {
+        let new_inputs: &[Pieces] = &new.kernel_inputs[kernel];
+        for (before, after) in inputs.iter().zip(new_inputs) {
+            if !terms.are_equal(before, after)? {
+                return Ok(Some("a kernel is given other data".to_owned()));
+            }
+        }
     }
-    if keeps_order((before, old_flow), (after, &new_flow), &effects) { Ok(new_flow) } else { Err(Difference::Order) }
+    Ok(None)
 }
 
 fn check_interface(before: &Schedule, after: &Schedule) -> Result<(), String> {

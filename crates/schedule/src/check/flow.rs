@@ -171,7 +171,7 @@ fn explain(schedule: &Schedule, mut diagnostic: Diagnostic, cycle: &[OpId]) -> D
         let (op, next) = (schedule.op(id), cycle[following]);
         let mut predecessors = schedule.ranks[id.rank as usize].predecessors(id.index);
         let reason = match predecessors.find(|edge| (id.rank, edge.0) == (next.rank, next.index)) {
-            Some((_, Order::Data)) if op.action.conflicts_with(&schedule.op(next).action) => {
+            Some((_, Order::Data)) if op.action.conflicts_with(&schedule.op(next).action, &schedule.layouts) => {
                 "whose region conflicts with its own"
             }
             Some((_, Order::Data)) => "through local operations",

@@ -6,9 +6,12 @@ use goalc_base::Result;
 use goalc_base::diagnostic::Diagnostic;
 use hashbrown::{HashMap, HashSet};
 
-use super::values::{Memory, Pieces, Term, TermId, Terms, Value, overlay};
+use super::excerpt::{show_part, show_values};
+use super::terms::{Pairing, Pieces, Term, TermId, Terms};
+use super::values::{Memory, unwritten};
 use super::{Flow, Report};
-use crate::ir::{BufferId, Claim, Collective, Expected, ReduceOp, Region, Schedule};
+use crate::blocks::{Block, Fallible, join};
+use crate::ir::{BufferId, Claim, Collective, Expected, ReduceOp, Schedule};
 
 pub fn prove(schedule: &Schedule, flow: &Flow, claim: &Claim, report: &mut Report) -> Result<()> {
     let at_claim = |message: String| schedule.point(Diagnostic::new(message), None, claim.origin, "claimed here");
@@ -23,9 +26,18 @@ pub fn prove(schedule: &Schedule, flow: &Flow, claim: &Claim, report: &mut Repor
     let mut checker = ClaimChecker { schedule, claim, source, terms: &terms, passed: HashSet::new(), rank_order: true };
     for (rank, expected) in (0..).zip(&expected) {
         for expected in expected {
-            checker.region(expected, &memory.read(rank, expected.region)).map_err(|(region, fault)| {
-                let diagnostic = at_claim(format!("on rank {rank}, {} {fault}", schedule.show(region)));
-                let writes_it = |op: &&crate::ir::Op| op.action.writes().any(|written| written.overlaps(region));
+            let pieces = memory.read(rank, expected.region)?;
+            let gap = unwritten(&pieces, expected.region.len())?;
+            let gap = gap.map(|gap| (gap, format!("is never written, so it {}", missing(expected.ranks.clone()))));
+            let faults = checker.region(expected, &pieces).err().into_iter().chain(gap);
+            let verdict = faults.min_by_key(|(positions, _)| positions.key).map_or(Ok(()), Err);
+            verdict.map_err(|(positions, fault)| {
+                let diagnostic =
+                    at_claim(format!("on rank {rank}, {} {fault}", show_part(schedule, expected.region, &positions)));
+                let element = expected.region.slice(positions.key as u64..positions.key as u64 + 1);
+                let region = if positions.is_run() { element.slice(0..positions.len()) } else { element };
+                let writes_it =
+                    |op: &&crate::ir::Op| op.action.writes().any(|written| schedule.layouts.overlap(written, region));
                 match schedule.ranks[rank as usize].ops().rfind(writes_it) {
                     Some(op) => schedule.blame(diagnostic, rank, op, "the last to write it"),
                     None => diagnostic,
@@ -38,10 +50,10 @@ pub fn prove(schedule: &Schedule, flow: &Flow, claim: &Claim, report: &mut Repor
     if let (Collective::Allreduce, Some(op)) = (claim.collective, &claim.op) {
         let is_exact = op.is_idempotent() || op.is_built_in() && element.is_integer();
         let results = |rank: u32| memory.read(rank, expected[0][0].region);
-        let differing = if is_exact { None } else { find_other_bits(&terms, op, schedule.size, results) };
+        let differing = if is_exact { None } else { find_other_bits(&terms, op, schedule.size, results)? };
         report.same_bits = Some(differing.is_none());
-        report.warnings.extend(differing.map(|(rank, range)| {
-            let region = schedule.show(target.region(range));
+        report.warnings.extend(differing.map(|(rank, positions)| {
+            let region = show_values(schedule, target, &positions.keys());
             at_claim(format!(
                 "ranks 0 and {rank} use a different reduction order for {region}, so their bits can differ"
             ))
@@ -62,32 +74,28 @@ struct ClaimChecker<'a> {
 }
 
 impl ClaimChecker<'_> {
-    fn region(&mut self, expected: &Expected, pieces: &Pieces) -> Result<(), (Region, String)> {
-        let unwritten = |gap: Range<u64>| match gap.is_empty() {
-            true => Ok(()),
-            false => Err((
-                expected.region.slice(gap),
-                format!("is never written, so it {}", missing(expected.ranks.clone())),
-            )),
-        };
-        let mut reached = 0;
-        for (range, value) in pieces {
-            unwritten(reached..range.start)?;
-            reached = range.end;
-            let key = (value.term, value.shift - expected.offset as i64, expected.ranks.clone());
+    /// Finds positions of a region that hold something else than they should.
+    fn region(&mut self, expected: &Expected, pieces: &Pieces) -> Result<(), (Block, String)> {
+        for (block, term) in pieces {
+            // Elements that are not all displaced alike cannot all be right, so one that is not stands for them.
+            let misplaced = block.shift().is_none().then(|| block.pair_off(expected.offset as i64)).flatten();
+            let misplaced = misplaced.map(|(position, element)| Block::run(position..position + 1, element));
+            let block = misplaced.as_ref().unwrap_or(block);
+            let key = (*term, block.value - block.key - expected.offset as i64, expected.ranks.clone());
             if !self.passed.contains(&key) {
-                self.piece(expected, range, *value).map_err(|fault| (expected.region.slice(range.clone()), fault))?;
-                self.passed.insert(key);
+                let holds_for_all = self.piece(expected, block, *term).map_err(|fault| (block.clone(), fault))?;
+                self.passed.extend(holds_for_all.then_some(key));
             }
         }
-        unwritten(reached..expected.region.len())
+        Ok(())
     }
 
-    /// Visits a value's operands from left to right.
-    fn piece(&mut self, expected: &Expected, range: &Range<u64>, value: Value) -> Result<(), String> {
-        let elements = |shift: i64| range.start.wrapping_add_signed(shift)..range.end.wrapping_add_signed(shift);
+    /// Visits a term's operands from left to right. Says whether its other elements are as right as those of `block`.
+    fn piece(&mut self, expected: &Expected, block: &Block, term: TermId) -> Result<bool, String> {
+        let elements = |shift: i64| block.keys().moved(0, shift);
+        let mut holds_for_all = true;
         let may_repeat = self.claim.op.as_ref().is_some_and(ReduceOp::is_idempotent);
-        let (mut pending, mut visited, mut ranks) = (vec![(value.term, value.shift)], HashSet::new(), Vec::new());
+        let (mut pending, mut visited, mut ranks) = (vec![(term, block.value - block.key)], HashSet::new(), Vec::new());
         while let Some((term, shift)) = pending.pop() {
             let is_repeat = !visited.insert((term, shift));
             match self.terms.all[term as usize] {
@@ -95,8 +103,11 @@ impl ClaimChecker<'_> {
                 Term::Kernel { rank, .. } => {
                     return Err(format!("comes from a kernel on rank {rank}, of which nothing is known"));
                 }
-                Term::Reduced { ref op, left, right, offset } => match &self.claim.op {
-                    Some(claimed) if claimed == op => pending.extend([(right, shift + offset), (left, shift)]),
+                Term::Reduced { ref op, left, right, ref pairing } => match &self.claim.op {
+                    Some(claimed) if claimed == op => {
+                        holds_for_all &= matches!(pairing, Pairing::Offset(_));
+                        pending.extend([(right, partner_shift(pairing, shift, elements)?), (left, shift)]);
+                    }
                     Some(claimed) => return Err(format!("is reduced with `{op}`, and not with `{claimed}`")),
                     None => {
                         return Err(format!("is reduced with `{op}`, but {} only moves data", self.claim.collective));
@@ -107,8 +118,8 @@ impl ClaimChecker<'_> {
                 }
                 Term::Input { rank, buffer } => {
                     if (buffer, shift) != (self.source, expected.offset as i64) || !expected.ranks.contains(&rank) {
-                        let found = self.schedule.show(buffer.region(elements(shift)));
-                        let wanted = self.schedule.show(self.source.region(elements(expected.offset as i64)));
+                        let found = show_values(self.schedule, buffer, &elements(shift));
+                        let wanted = show_values(self.schedule, self.source, &elements(expected.offset as i64));
                         return Err(format!(
                             "holds misplaced data: {found} of rank {rank}, where {wanted} of {} belongs",
                             name_ranks(expected.ranks.clone())
@@ -123,7 +134,21 @@ impl ClaimChecker<'_> {
             ranks.sort_unstable();
             return Err(missing(expected.ranks.clone().filter(|rank| ranks.binary_search(rank).is_err())));
         }
-        Ok(())
+        Ok(holds_for_all)
+    }
+}
+
+/// How far the right operands of a reduction are displaced, if its elements are by `shift`.
+fn partner_shift(pairing: &Pairing, shift: i64, elements: impl Fn(i64) -> Block) -> Result<i64, String> {
+    if let Pairing::Offset(offset) = pairing {
+        return Ok(shift + offset);
+    }
+    let mut is_aligned = true;
+    pairing.follow(&elements(shift), |partners| is_aligned &= partners.shift() == Some(shift))?;
+    if is_aligned {
+        Ok(shift)
+    } else {
+        Err("holds misplaced data: it reduces elements from different places".to_owned())
     }
 }
 
@@ -147,8 +172,8 @@ fn find_other_bits(
     terms: &Terms,
     op: &ReduceOp,
     size: u32,
-    results: impl Fn(u32) -> Pieces,
-) -> Option<(u32, Range<u64>)> {
+    results: impl Fn(u32) -> Fallible<Pieces>,
+) -> Fallible<Option<(u32, Block)>> {
     // The results are right, so all their operands are aligned and offsets need no comparing.
     let (mut shape_of, mut shapes) = (Vec::with_capacity(terms.all.len()), HashMap::new());
     for (term, id) in terms.all.iter().zip(0_u32..) {
@@ -160,9 +185,17 @@ fn find_other_bits(
             _ => id,
         });
     }
-    let first = results(0);
-    (1..size).find_map(|rank| {
-        let differs = |(_, a, b): &(_, Value, Value)| shape_of[a.term as usize] != shape_of[b.term as usize];
-        overlay(&first, &results(rank)).find(differs).map(|(range, ..)| (rank, range))
-    })
+    let first = results(0)?;
+    for rank in 1..size {
+        let mut differing = None;
+        join(&first, &results(rank)?, |overlap, a, b| {
+            if differing.is_none() && shape_of[a as usize] != shape_of[b as usize] {
+                differing = Some((rank, overlap.left()));
+            }
+        })?;
+        if differing.is_some() {
+            return Ok(differing);
+        }
+    }
+    Ok(None)
 }

@@ -28,6 +28,7 @@ pub fn message_order(part: &Schedule) -> Result<Schedule> {
     let reduced = Schedule {
         size: part.size,
         buffers: part.buffers.clone(),
+        layouts: part.layouts.clone(),
         ranks: vec![eliminate_local_operations(rank, &sorted)],
         claim: None,
         origins: part.origins.clone(),

@@ -2,16 +2,19 @@
 //!
 //! [`check`] takes four steps. It checks each rank's operations by themselves, matches sends with receives, sorts all
 //! starts and finishes into an order that shows there is no deadlock, and runs the schedule in that order on symbolic
-//! data to prove its claim. The passes use the same steps to prove a rewritten schedule equal to the original.
+//! data to prove its claims. The passes use the same steps to prove a rewritten schedule equal to the original.
 
 mod barrier;
+mod ensures;
 mod equivalence;
+mod excerpt;
 mod flow;
 mod local;
 mod matching;
 mod meaning;
 mod message_order;
 mod report;
+mod terms;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -32,7 +35,7 @@ pub(crate) use equivalence::{Difference, compare};
 
 use crate::ir::{Collective, Schedule};
 
-/// Checks a whole schedule, and proves its `implements` claim if it makes one.
+/// Checks a whole schedule, and proves its `implements` and `ensure` claims.
 pub fn check(schedule: &Schedule) -> Result<Report> {
     analyse(schedule).map(|(_, report)| report)
 }
@@ -50,6 +53,10 @@ pub fn analyse(schedule: &Schedule) -> Result<(Flow, Report)> {
         Some(claim) if claim.collective == Collective::Barrier => barrier::prove(schedule, &flow, claim)?,
         Some(claim) => meaning::prove(schedule, &flow, claim, &mut report)?,
         None => {}
+    }
+    report.ensures = schedule.num_ensures();
+    if report.ensures > 0 {
+        ensures::prove(schedule, &flow)?;
     }
     Ok((flow, report))
 }

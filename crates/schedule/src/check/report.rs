@@ -22,6 +22,12 @@ pub struct Report {
     pub implements: Option<Collective>,
     /// The collective that it claims to implement, if it was too large for loading to prove that.
     pub unproved_claim: Option<Collective>,
+    /// How many `ensure`s were proved, over all ranks.
+    #[serde(default)]
+    pub ensures: u64,
+    /// How many it has, if it was too large for loading to prove them.
+    #[serde(default)]
+    pub unproved_ensures: u64,
     /// Whether all ranks get the same bits, for a collective that gives them all one result.
     pub same_bits: Option<bool>,
     /// Whether operands were proved to combine in the order of their ranks, for a collective that reduces.
@@ -60,7 +66,14 @@ impl fmt::Display for Report {
         match (self.implements, self.unproved_claim) {
             (Some(_), _) => {}
             (None, Some(claimed)) => write!(f, "; its claim to implement {claimed} was not proved")?,
+            (None, None) if self.ensures + self.unproved_ensures > 0 => {}
             (None, None) => f.write_str("; it claims nothing further")?,
+        }
+        match (self.ensures, self.unproved_ensures) {
+            (0, 0) => {}
+            (1, _) => f.write_str("; its `ensure` is proved")?,
+            (0, _) => f.write_str("; its `ensure`s were not proved")?,
+            (proved, _) => write!(f, "; all {proved} `ensure`s are proved")?,
         }
         match self.same_bits {
             Some(true) => f.write_str("; all ranks get the same bits")?,

@@ -207,3 +207,112 @@ fn a_report_states_the_conditions_of_its_proof() {
     not checked for deadlock; it claims nothing further
     ");
 }
+
+/// Changes one number, name or sign in the body of a file, so that all ranks make the same mistake.
+fn mutate_text(text: &str, rng: &mut Rng) -> String {
+    let groups: [&[&str]; 8] = [
+        &["0", "1", "2"],
+        &["+", "-"],
+        &["i", "j", "step"],
+        &["to", "from", "r"],
+        &["left", "right"],
+        &["a", "b"],
+        &["side", "here", "there"],
+        &["src", "dst"],
+    ];
+    let is_word = |c: char| c.is_alphanumeric() || c == '_';
+    let body = text.find("\nfn ").unwrap();
+    loop {
+        let (group, start) = (groups[rng.usize(..groups.len())], rng.usize(body..text.len()));
+        let [old, new] = [(); 2].map(|()| group[rng.usize(..group.len())]);
+        if let Some(rest) = text[start..].strip_prefix(old)
+            && old != new
+            && !(rest.starts_with(is_word) || text[..start].ends_with(is_word))
+        {
+            return format!("{}{new}{rest}", &text[..start]);
+        }
+    }
+}
+
+#[test]
+fn the_proof_of_ensures_accepts_exactly_the_mutants_that_a_symbolic_interpreter_does() {
+    let files: Vec<_> = library().filter(|(name, _)| name.starts_with("tensor/")).collect();
+    let (mut rng, mut verdicts) = (Rng::with_seed(5), [0, 0]);
+    while verdicts[0] + verdicts[1] < 1000 {
+        let (name, text) = files[rng.usize(..files.len())];
+        let mut pair = |most| vec![rng.i64(1..=most), rng.i64(1..=most)];
+        let instance = Instance::new().offer("size", pair(2)).offer("blocks", pair(4));
+        let instance = ["n", "m", "k"].into_iter().fold(instance, |all, name| all.offer(name, rng.usize(2..4)));
+        let instance = instance.offer("rows", rng.usize(3..10)).offer("columns", rng.usize(3..10));
+        let instance = instance.ranks(if text.contains("gemm") { rng.usize(4..10) } else { rng.usize(2..5) });
+        let right = Template::from_library(name).unwrap().instantiate(&instance).unwrap();
+        for _ in 0..10 {
+            let mutant =
+                Template::parse(name, mutate_text(text, &mut rng)).and_then(|file| file.instantiate(&instance));
+            if let Some(mutant) = mutant.ok().filter(|mutant| *mutant != right) {
+                let (proof, is_right) = (check(&mutant), symbolic::is_right(&mutant));
+                assert_eq!(proof.is_ok(), is_right, "{proof:?}\n{mutant}");
+                verdicts[usize::from(is_right)] += 1;
+            }
+        }
+    }
+    assert!(verdicts[0] > 500 && verdicts[1] > 50, "both verdicts must be common: {verdicts:?}");
+}
+
+#[test]
+fn each_fault_of_a_region_or_an_ensure_is_named() {
+    let head = "num_ranks 2\nin src: f64[4, 4]\nout dst: f64[4, 4]\nscratch t: f64[16]\n";
+    let cases = [
+        "rank 0 { copy src[0, ..3] to dst[1, [3, 0, 3]] }",
+        "rank 0 { copy src[.., ..2] to strided(t, 0, [4, 2], [1, 2]) }",
+        "rank 0 { copy src[.., 1] to dst[..3, 1] }",
+        "rank 0 { copy src to dst\ncopy dst to permute(dst, 1, 0) }",
+        "rank 0 { copy src[..2] to t[.. by 2]\ncopy t[..12 by 3] to dst[0] }",
+        "rank 0 { copy src to dst\nensure dst == permute(src, 1, 0) of 0 }",
+        "rank 0 { copy src to dst\nensure dst[.., 1] == src[.., 1] of 1 }",
+        "rank 0 { ensure dst[.., 1] == src[.., 1] of 0\ncopy src to dst }",
+        "rank 0 { reduce sum src, src into dst\nensure dst == src of 0 }",
+        "rank 0 { exec f(out dst[2])\nensure dst[2] == src[2] of 0 }",
+        "rank 0 { copy src to dst\nensure dst[0] == src of 0 }",
+        "rank 0 { copy src to dst\nensure dst == t of 0 }",
+        "implements allreduce(src, dst, sum)\nrank r in 0..2 {\nsend src to 1 - r\nrecv t from 1 - r\n\
+         reduce sum src, permute(reshape(t, 4, 4), 1, 0) into dst\n}",
+    ];
+    insta::assert_snapshot!(cases.map(|case| refusal(&format!("{head}{case}"))).join("\n"));
+}
+
+#[test]
+fn a_cannon_that_shifts_the_wrong_way_is_refused() {
+    let text = library().find(|(name, _)| *name == "tensor/cannon").unwrap().1;
+    let wrong = text.replace("to at(i, j - 1)", "to at(i, j + 1)").replace("from at(i, j + 1)", "from at(i, j - 1)");
+    let schedule = Template::parse("cannon", wrong).unwrap().instantiate(&Instance::new().ranks(9).define("m", 4));
+    assert_eq!(
+        check(&schedule.unwrap()).unwrap_err().message(),
+        "on rank 0, left[1, 0..4, 0..4] holds A[0..4, 0..4] of rank 2, where A[0..4, 0..4] of rank 1 belongs"
+    );
+}
+
+/// Element by element, either would take years.
+#[test]
+fn proofs_take_no_longer_for_larger_arrays() {
+    let transpose = Instance::new().ranks(7).define("rows", 1 << 23).define("columns", (1 << 23) - 5);
+    let halo = Instance::new().ranks(8).define("n", 60_000).define("reach", 3).define("width", 2);
+    for (name, instance, ensures) in [("tensor/transpose", transpose, 7 * 7), ("tensor/halo", halo, 8 * 26)] {
+        let schedule = Template::from_library(name).unwrap().instantiate(&instance).unwrap();
+        assert_eq!(check(&schedule).unwrap().ensures, ensures);
+    }
+}
+
+#[test]
+fn regions_conflict_only_where_they_share_an_element() {
+    let dependencies = |first: &str, second: &str| {
+        let text = format!("num_ranks 1\ninout a: f64[60, 60]\nrank 0 {{ exec f(out {first})\nexec g(in {second}) }}");
+        parse(&text).totals().dependencies
+    };
+    assert_eq!(dependencies("a[.., 0]", "a[.., 1]"), 0);
+    assert_eq!(dependencies("a[.., 0]", "a[59]"), 1);
+    assert_eq!(dependencies("flat(a)[.. by 6]", "flat(a)[1.. by 4]"), 0);
+    assert_eq!(dependencies("flat(a)[.. by 7]", "flat(a)[1..60 by 11]"), 1);
+    assert_eq!(dependencies("flat(a)[.. by 7]", "flat(a)[1..56 by 11]"), 0);
+    assert_eq!(dependencies("a[[5, 1, 3], 2..]", "a[[4, 2, 0]]"), 0);
+}

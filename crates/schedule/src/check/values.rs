@@ -1,150 +1,143 @@
-//! Runs a schedule on symbolic data. Work grows with the number of intervals, and not with their lengths.
-
-use std::ops::Range;
+//! Runs a schedule on symbolic data. Work grows with the number of blocks that move, and not with their sizes.
 
 use goalc_base::Result;
 use goalc_base::diagnostic::Diagnostic;
 use hashbrown::HashMap;
-use rangemap::RangeMap;
-use smallvec::SmallVec;
 
 use super::Flow;
-use crate::ir::{Action, BufferId, OpId, Origin, ReduceOp, Region, Schedule};
+use super::terms::{Pieces, Term, TermId, Terms};
+use crate::blocks::{Block, BlockMap, Fallible, join};
+use crate::ir::{Action, BufferId, Message, OpId, Origin, Region, Schedule};
 
-/// Intervals that one run may move: this many, and some more for each operation.
-const MAX_MOVED: (usize, usize) = (1 << 26, 64);
+/// Blocks that any run may move. That takes some seconds.
+const BASE_MOVES: usize = 1 << 26;
+/// Further blocks for each operation, so that long schedules of the usual kind always fit.
+const MOVES_PER_OPERATION: usize = 64;
 
-pub type TermId = u32;
-
-/// An array of values, known by how it was made.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub enum Term {
-    /// What a buffer held at the start.
-    Input { rank: u32, buffer: BufferId },
-    /// What a kernel wrote to one of its regions.
-    Kernel { rank: u32, origin: Origin, region: usize },
-    /// Element i is `left[i] op right[i + offset]`.
-    Reduced { op: ReduceOp, left: TermId, right: TermId, offset: i64 },
-}
-
-/// Equal terms get equal numbers, and operands get lower ones than their results.
-#[derive(Default)]
-pub struct Terms {
-    pub all: Vec<Term>,
-    numbers: HashMap<Term, TermId>,
-}
-
-impl Terms {
-    fn intern(&mut self, term: Term) -> TermId {
-        *self.numbers.entry(term).or_insert_with_key(|term| {
-            self.all.push(term.clone());
-            self.all.len() as TermId - 1
-        })
-    }
-}
-
-/// Position x holds element `x + shift` of a term.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Value {
-    pub term: TermId,
-    pub shift: i64,
-}
-
-/// The written parts of a region, with positions counted from its start.
-pub type Pieces = SmallVec<[(Range<u64>, Value); 1]>;
-
-/// Every buffer of every rank at the end of a run.
-pub struct Memory {
-    buffers: HashMap<(u32, BufferId), RangeMap<u64, Value>>,
+/// The buffers of all ranks, at some point of a run.
+pub struct Memory<'a> {
+    schedule: &'a Schedule,
+    /// For each address, a term and its element.
+    buffers: HashMap<(u32, BufferId), BlockMap<TermId>>,
     /// What each kernel was given to read.
     pub kernel_inputs: HashMap<(u32, Origin), Vec<Pieces>>,
-    moved: usize,
+    /// The data of the messages that have been sent, under their receives.
+    pub messages: HashMap<OpId, Pieces>,
+    moves: usize,
 }
 
-impl Memory {
+impl<'a> Memory<'a> {
     /// The schedule must have passed the local checks.
-    pub fn after(schedule: &Schedule, flow: &Flow, terms: &mut Terms) -> Result<Self> {
-        let mut memory = Self { buffers: HashMap::new(), kernel_inputs: HashMap::new(), moved: 0 };
+    pub fn at_start(schedule: &'a Schedule, terms: &mut Terms) -> Result<Self> {
+        let (buffers, kernel_inputs, messages) = Default::default();
+        let mut memory = Self { schedule, buffers, kernel_inputs, messages, moves: 0 };
         for buffer in schedule.buffer_ids().filter(|&id| schedule.buffer(id).role.is_input()) {
             for rank in schedule.ranks.iter().filter(|rank| rank.length(buffer) > 0) {
                 let term = terms.intern(Term::Input { rank: rank.id, buffer });
-                memory.fill(rank.id, buffer.region(0..rank.length(buffer)), term);
-            }
-        }
-        let limit = MAX_MOVED.0 + MAX_MOVED.1 * flow.events.len() / 2;
-        let mut travelling: HashMap<OpId, Pieces> = HashMap::new();
-        for id in flow.operations(schedule) {
-            let (rank, op) = (id.rank, schedule.op(id));
-            match (&op.action, op.action.message().and_then(|message| message.region())) {
-                (Action::Send(_), Some(region)) => {
-                    drop(travelling.insert(flow.matching.partner(id), memory.read(rank, region)))
-                }
-                (Action::Recv(_), Some(region)) => {
-                    memory.write(rank, region, travelling.remove(&id).unwrap_or_default())
-                }
-                (&Action::Copy { from, to }, _) => memory.write(rank, to, memory.read(rank, from)),
-                (Action::Reduce(reduce), _) => {
-                    let (left, right) = (memory.read(rank, reduce.left), memory.read(rank, reduce.right));
-                    memory.write(rank, reduce.into, combine(&reduce.op, &left, &right, terms));
-                }
-                (Action::Exec(_), _) => {
-                    let inputs = op.action.reads().map(|region| memory.read(rank, region)).collect();
-                    memory.kernel_inputs.insert((rank, op.origin), inputs);
-                    for (region, written) in op.action.writes().enumerate() {
-                        memory.fill(rank, written, terms.intern(Term::Kernel { rank, origin: op.origin, region }));
-                    }
-                }
-                _ => {}
-            }
-            if memory.moved > limit {
-                let message = format!("the data is cut into too many pieces to follow: the limit is {limit} moves");
-                return Err(schedule.blame(Diagnostic::new(message), rank, op, "").into());
+                memory.fill(rank.id, buffer.region(0..rank.length(buffer)), term)?;
             }
         }
         Ok(memory)
     }
 
-    pub fn read(&self, rank: u32, region: Region) -> Pieces {
-        let Some(buffer) = self.buffers.get(&(rank, region.buffer)).filter(|_| !region.is_empty()) else {
-            return Pieces::new();
-        };
-        let piece = |(range, value): (&Range<u64>, &Value)| {
-            let within = range.start.max(region.start) - region.start..range.end.min(region.end) - region.start;
-            (within, Value { shift: value.shift + region.start as i64, ..*value })
-        };
-        buffer.overlapping(region.range()).map(piece).collect()
+    /// The memory at the end of a run.
+    pub fn after(schedule: &'a Schedule, flow: &Flow, terms: &mut Terms) -> Result<Self> {
+        Self::after_keeping(schedule, flow, terms, |_| false)
     }
 
-    fn write(&mut self, rank: u32, region: Region, pieces: Pieces) {
-        self.moved += pieces.len();
-        let buffer = self.buffers.entry((rank, region.buffer)).or_default();
-        for (within, value) in pieces {
-            buffer.insert(region.slice(within).range(), Value { shift: value.shift - region.start as i64, ..value });
+    /// The same, with the messages to some ranks still in `messages`.
+    pub fn after_keeping(
+        schedule: &'a Schedule,
+        flow: &Flow,
+        terms: &mut Terms,
+        keeps_messages: impl Fn(u32) -> bool,
+    ) -> Result<Self> {
+        let mut memory = Self::at_start(schedule, terms)?;
+        let limit = BASE_MOVES + MOVES_PER_OPERATION * flow.events.len() / 2;
+        for id in flow.operations(schedule) {
+            let op = schedule.op(id);
+            let refuse = |cause: String| schedule.blame(Diagnostic::new(cause), id.rank, op, "");
+            match op.action.message().and_then(Message::region) {
+                Some(region) if op.action.is_send() => {
+                    let data = memory.read(id.rank, region).map_err(|cause| refuse(cause.into()))?;
+                    memory.messages.insert(flow.matching.partner(id), data);
+                }
+                Some(_) if keeps_messages(id.rank) => {
+                    let data = memory.messages[&id].clone();
+                    memory.perform(id, terms).map_err(|cause| refuse(cause.into()))?;
+                    memory.messages.insert(id, data);
+                }
+                _ => memory.perform(id, terms).map_err(|cause| refuse(cause.into()))?,
+            }
+            if memory.moves > limit {
+                return Err(refuse(format!(
+                    "the data is cut into too many pieces to follow: the limit is {limit} moves"
+                ))
+                .into());
+            }
+        }
+        Ok(memory)
+    }
+
+    /// Does what an operation does to its own rank's memory. A receive takes its data out of `messages`.
+    pub fn perform(&mut self, id: OpId, terms: &mut Terms) -> Fallible<()> {
+        let (rank, op) = (id.rank, self.schedule.op(id));
+        match &op.action {
+            Action::Recv(message) => match (message.region(), self.messages.remove(&id)) {
+                (Some(region), Some(data)) => self.write(rank, region, data),
+                _ => Ok(()),
+            },
+            &Action::Copy { from, to } => self.write(rank, to, self.read(rank, from)?),
+            Action::Reduce(reduce) => {
+                let (left, right) = (self.read(rank, reduce.left)?, self.read(rank, reduce.right)?);
+                self.write(rank, reduce.into, terms.reduce(&reduce.op, &left, &right)?)
+            }
+            Action::Exec(_) => {
+                let inputs = op.action.reads().map(|region| self.read(rank, region)).collect::<Fallible<_>>()?;
+                self.kernel_inputs.insert((rank, op.origin), inputs);
+                op.action.writes().enumerate().try_for_each(|(region, written)| {
+                    self.fill(rank, written, terms.intern(Term::Kernel { rank, origin: op.origin, region }))
+                })
+            }
+            Action::Send(_) | Action::Calc { .. } => Ok(()),
         }
     }
 
-    fn fill(&mut self, rank: u32, region: Region, term: TermId) {
-        self.write(rank, region, smallvec::smallvec![(0..region.len(), Value { term, shift: 0 })]);
+    pub fn read(&self, rank: u32, region: Region) -> Fallible<Pieces> {
+        let mut pieces = Pieces::new();
+        if let Some(buffer) = self.buffers.get(&(rank, region.buffer)) {
+            for block in &self.schedule.layouts.blocks(region)? {
+                buffer.find(&block.inverse(), |overlap, term| pieces.push((overlap.left_to_right(), term)))?;
+            }
+        }
+        Ok(pieces)
+    }
+
+    fn write(&mut self, rank: u32, region: Region, pieces: Pieces) -> Fallible<()> {
+        self.moves += pieces.len();
+        let buffer = self.buffers.entry((rank, region.buffer)).or_default();
+        if region.is_contiguous() {
+            return (pieces.into_iter())
+                .try_for_each(|(block, term)| buffer.insert(block.moved(region.start as i64, 0), term));
+        }
+        let addresses = Vec::from_iter(self.schedule.layouts.blocks(region)?.into_iter().map(|block| (block, ())));
+        let mut placed = Vec::new();
+        join(&addresses, &pieces, |overlap, (), term| placed.push((overlap.left_to_right(), term)))?;
+        self.moves += placed.len();
+        placed.into_iter().try_for_each(|(block, term)| buffer.insert(block, term))
+    }
+
+    fn fill(&mut self, rank: u32, region: Region, term: TermId) -> Fallible<()> {
+        self.write(rank, region, smallvec::smallvec![(Block::run(0..region.len() as i64, 0), term)])
     }
 }
 
-/// Pairs up two lists of pieces that cover the same positions.
-pub fn overlay<'a>(left: &'a Pieces, right: &'a Pieces) -> impl Iterator<Item = (Range<u64>, Value, Value)> + 'a {
-    let (mut left, mut right) = (left.iter().peekable(), right.iter().peekable());
-    std::iter::from_fn(move || {
-        let (a, b) = (*left.peek()?, *right.peek()?);
-        let common = a.0.start.max(b.0.start)..a.0.end.min(b.0.end);
-        left.next_if(|piece| piece.0.end == common.end);
-        right.next_if(|piece| piece.0.end == common.end);
-        Some((common, a.1, b.1))
-    })
-}
-
-fn combine(op: &ReduceOp, left: &Pieces, right: &Pieces, terms: &mut Terms) -> Pieces {
-    let reduced = |(range, a, b): (_, Value, Value)| {
-        let term =
-            terms.intern(Term::Reduced { op: op.clone(), left: a.term, right: b.term, offset: b.shift - a.shift });
-        (range, Value { term, shift: a.shift })
-    };
-    overlay(left, right).map(reduced).collect()
+/// Some positions of a region of that length which the pieces leave out, if there are any.
+pub fn unwritten(pieces: &Pieces, len: u64) -> Fallible<Option<Block>> {
+    if pieces.iter().map(|(block, _)| block.len()).sum::<u64>() == len {
+        return Ok(None);
+    }
+    let mut written = BlockMap::default();
+    pieces.iter().try_for_each(|(block, _)| written.insert(block.keys(), ()))?;
+    written.gap(&Block::run(0..len as i64, 0))
 }

@@ -39,4 +39,8 @@ pub struct Buffer {
     pub role: Role,
     /// The type of its elements.
     pub element: ElementType,
+    /// The extents of its axes after the first, if it has any and all ranks have the same. They serve only to name its
+    /// elements, and the host always binds it as one flat array.
+    #[serde(default)]
+    pub row_shape: Vec<u64>,
 }

@@ -3,8 +3,8 @@
 use goalc_base::{Error, Result};
 
 use super::{
-    Access, Action, BufferId, ElementType, Exec, MAX_NUMBER, MAX_RANKS, Message, Op, Operand, Order, Origin, Payload,
-    Reduce, ReduceOp, Region, Role, Schedule,
+    Access, Action, BufferId, ElementType, Ensure, Exec, MAX_AXES, MAX_NUMBER, MAX_RANKS, Message, Op, Operand, Order,
+    Origin, Payload, Reduce, ReduceOp, Region, Role, Schedule, View,
 };
 
 /// Refuses a name that would not read back when the schedule is printed.
@@ -14,6 +14,23 @@ pub(super) fn check_name(name: &str) -> Result<(), String> {
         return Err(format!("{name:?} is not a name: use letters, digits and `_`"));
     }
     Ok(())
+}
+
+/// Refuses a shape that does not fit its region, and a number that GOAL cannot write.
+pub(super) fn check_operands(exec: &Exec) -> Result<(), String> {
+    for (position, shape) in &exec.shapes {
+        let count = shape.iter().copied().fold(1, u64::saturating_mul);
+        let fits = matches!(exec.operands.get(*position), Some(Operand::Region(_, region)) if region.len() == count);
+        if !fits || !(2..=MAX_AXES).contains(&shape.len()) {
+            return Err(format!("argument {position} of `{}` is not a region of the shape {shape:?}", exec.kernel));
+        }
+    }
+    let is_finite = |operand: &Operand| !matches!(*operand, Operand::Real(bits) if !f64::from_bits(bits).is_finite());
+    if exec.operands.iter().all(is_finite) {
+        Ok(())
+    } else {
+        Err(format!("an argument of `{}` is not finite", exec.kernel))
+    }
 }
 
 /// An operation that a [`Builder`] has added, for stating dependencies.
@@ -34,8 +51,10 @@ pub enum Argument {
     Out(Region),
     /// A region that it reads and writes.
     InOut(Region),
-    /// A number.
+    /// An integer.
     Integer(i64),
+    /// A finite floating-point number.
+    Real(f64),
 }
 
 /// Builds what the statements of the same names would. As in GOAL, order follows from data flow.
@@ -79,6 +98,14 @@ impl Builder {
         id
     }
 
+    /// The elements of a view, in its row-major order. The region belongs to this builder.
+    pub fn region(&mut self, view: &View) -> Region {
+        view.region(&mut self.schedule.layouts).unwrap_or_else(|error| {
+            self.mistake.get_or_insert(error.message().to_owned());
+            view.buffer().region(0..0)
+        })
+    }
+
     /// `send REGION to PEER tag TAG`
     pub fn send(&mut self, rank: usize, region: Region, peer: usize, tag: u32) -> Operation {
         self.message(rank, Action::Send, Payload::Data(region), peer, tag)
@@ -118,9 +145,41 @@ impl Builder {
             Argument::Out(region) => Operand::Region(Access::Write, region),
             Argument::InOut(region) => Operand::Region(Access::Update, region),
             Argument::Integer(value) => Operand::Integer(value),
+            Argument::Real(value) => Operand::Real(value.to_bits()),
         });
         let cost = nanoseconds.map(|cost| cost.min(MAX_NUMBER));
-        self.add(rank, Action::Exec(Box::new(Exec { kernel: kernel.into(), operands: operands.collect(), cost })))
+        let exec = Exec { kernel: kernel.into(), operands: operands.collect(), cost, shapes: Vec::new() };
+        if let Err(mistake) = check_operands(&exec) {
+            self.mistake.get_or_insert(mistake);
+        }
+        self.add(rank, Action::Exec(Box::new(exec)))
+    }
+
+    /// Makes a kernel see the region that is its argument number `position` in a shape, and not along one axis.
+    pub fn shape(&mut self, kernel: Operation, position: usize, shape: &[u64]) {
+        let (Some(rank), Some(index)) = (self.schedule.rank_mut(kernel.rank as u32), kernel.index) else { return };
+        let result = match rank.graph.node_weight_mut(super::node(index)).map(|op| &mut op.action) {
+            Some(Action::Exec(exec)) => {
+                exec.shapes.retain(|(shaped, _)| *shaped != position);
+                exec.shapes.extend((shape.len() > 1).then(|| (position, shape.to_vec())));
+                exec.shapes.sort_unstable();
+                check_operands(exec)
+            }
+            _ => Err("only the arguments of a kernel have shapes".to_owned()),
+        };
+        if let Err(mistake) = result {
+            self.mistake.get_or_insert(mistake);
+        }
+    }
+
+    /// `ensure REGION == SOURCE of OWNER`, after the operations that the rank has so far.
+    pub fn ensure(&mut self, rank: usize, region: Region, source: Region, owner: usize) {
+        self.check_regions([region, source]);
+        let (id, owner) = (self.checked_rank(rank), self.checked_rank(owner));
+        if let Some(held) = self.schedule.rank_mut(id).filter(|_| !(region.is_empty() && source.is_empty())) {
+            let origin = Origin { offset: held.len(), scope: Origin::NO_SCOPE };
+            held.ensures.push(Ensure { place: held.len(), region, source, owner, origin });
+        }
     }
 
     /// `later` starts after `earlier` has finished.
@@ -169,10 +228,15 @@ impl Builder {
         self.add(rank, kind(message))
     }
 
-    fn add(&mut self, rank: usize, action: Action) -> Operation {
-        if action.accesses().iter().any(|(_, region)| region.buffer.index() >= self.schedule.buffers.len()) {
+    fn check_regions(&mut self, regions: impl IntoIterator<Item = Region>) {
+        let Schedule { buffers, layouts, .. } = &self.schedule;
+        if regions.into_iter().any(|region| region.buffer.index() >= buffers.len() || !layouts.has(region)) {
             self.mistake.get_or_insert("a region names a buffer of another schedule".to_owned());
         }
+    }
+
+    fn add(&mut self, rank: usize, action: Action) -> Operation {
+        self.check_regions(action.accesses().into_iter().map(|(_, region)| region));
         let id = self.checked_rank(rank);
         let push = |held: &mut super::Rank| {
             held.push(Op { action, origin: Origin { offset: held.len(), scope: Origin::NO_SCOPE } })

@@ -1,16 +1,14 @@
 //! Derives a rank's data dependencies from the regions that its operations name.
 //!
 //! These are the read-after-write, write-after-read and write-after-write dependencies of a task-based runtime. One
-//! pass in program order keeps, for each interval of each buffer, its last writer and its readers since. The work
-//! therefore follows the number of intervals, and not of elements.
-
-use std::ops::Range;
+//! pass in program order keeps, for each block of each buffer, its last writer and its readers since. The work
+//! therefore follows the number of regions, and not of elements.
 
 use goalc_base::{Error, Result};
-use rangemap::RangeMap;
 use smallvec::SmallVec;
 
-use super::{Buffer, Order, Rank, Region, Role};
+use super::{Buffer, Layouts, Order, Rank, Role};
+use crate::blocks::{Block, BlockMap, Fallible};
 
 /// Data dependencies that any rank may have: about 320 MiB of edges. Overlapping regions can need quadratically many.
 const BASE_LIMIT: usize = 1 << 24;
@@ -20,7 +18,7 @@ const LIMIT_PER_OPERATION: usize = 8;
 impl Rank {
     /// Makes each operation wait for the last writers of what it names, and for the readers of what it overwrites.
     /// Earlier data dependencies are dropped, and stated ones stay.
-    pub fn link(&mut self, buffers: &[Buffer]) -> Result<()> {
+    pub fn link(&mut self, buffers: &[Buffer], layouts: &Layouts) -> Result<()> {
         if self.edges().any(|(_, _, order)| order == Order::Data) {
             let stated: Vec<_> = self.stated().collect();
             self.graph.clear_edges();
@@ -32,7 +30,7 @@ impl Rank {
             return Ok(());
         }
         let limit = self.graph.edge_count() + BASE_LIMIT + LIMIT_PER_OPERATION * self.graph.node_count();
-        let mut history = History { uses: vec![RangeMap::new(); buffers.len()], readers: Vec::new() };
+        let mut history = History { uses: vec![BlockMap::default(); buffers.len()], readers: Vec::new() };
         let mut awaited = Vec::new();
         for index in 0..self.len() {
             for (access, region) in self.op(index).action.accesses() {
@@ -40,11 +38,11 @@ impl Rank {
                 if region.is_empty() || buffers[region.buffer.index()].role == Role::In {
                     continue;
                 }
-                if access.writes() {
-                    history.record_write(index, region, &mut awaited);
-                } else {
-                    history.record_read(index, region, &mut awaited);
-                }
+                let buffer = region.buffer.index();
+                layouts.for_each_set(region, |elements| match access.writes() {
+                    true => history.record_write(index, buffer, elements, &mut awaited),
+                    false => history.record_read(index, buffer, elements, &mut awaited),
+                })?;
             }
             awaited.sort_unstable();
             awaited.dedup();
@@ -67,7 +65,7 @@ struct LastUse {
     readers: Option<u32>,
 }
 
-/// A cell of a linked list. When an interval splits, its halves share their earlier readers.
+/// A cell of a linked list. When a block splits, its parts share their earlier readers.
 struct Reader {
     op: u32,
     next: Option<u32>,
@@ -75,44 +73,35 @@ struct Reader {
 
 struct History {
     /// For each buffer, by element.
-    uses: Vec<RangeMap<u64, LastUse>>,
+    uses: Vec<BlockMap<LastUse>>,
     readers: Vec<Reader>,
 }
 
 impl History {
-    /// Adds to `awaited` the last writers of the region, and its readers since.
-    fn record_write(&mut self, op: u32, region: Region, awaited: &mut Vec<u32>) {
-        let uses = &mut self.uses[region.buffer.index()];
-        for (_, last) in uses.overlapping(region.range()) {
+    /// Adds to `awaited` the last writers of the elements, and their readers since.
+    fn record_write(&mut self, op: u32, buffer: usize, elements: Block, awaited: &mut Vec<u32>) -> Fallible<()> {
+        let uses = &mut self.uses[buffer];
+        uses.find(&elements, |_, last| {
             awaited.extend(last.writer);
             let cells = std::iter::successors(last.readers, |&cell| self.readers[cell as usize].next);
             awaited.extend(cells.map(|cell| self.readers[cell as usize].op));
-        }
-        uses.insert(region.range(), LastUse { writer: Some(op), readers: None });
+        })?;
+        uses.insert(elements, LastUse { writer: Some(op), readers: None })
     }
 
-    /// Adds to `awaited` the last writers of the region.
-    fn record_read(&mut self, op: u32, region: Region, awaited: &mut Vec<u32>) {
-        let uses = &mut self.uses[region.buffer.index()];
-        // The region, cut where its last use changes. Elements that nothing has used yet get pieces too.
-        let mut pieces = SmallVec::<[(Range<u64>, LastUse); 2]>::new();
-        let mut reached = region.start;
-        for (range, &last) in uses.overlapping(region.range()) {
+    /// Adds to `awaited` the last writers of the elements.
+    fn record_read(&mut self, op: u32, buffer: usize, elements: Block, awaited: &mut Vec<u32>) -> Fallible<()> {
+        let uses = &mut self.uses[buffer];
+        let mut used = SmallVec::<[(Block, LastUse); 2]>::new();
+        uses.find(&elements, |overlap, last| used.push((overlap.left(), last)))?;
+        // If some elements have not been used yet, all are first entered as such, and the others then put right.
+        let has_unused = used.iter().map(|(block, _)| block.len()).sum::<u64>() < elements.len();
+        for (block, last) in has_unused.then_some((elements, LastUse::default())).into_iter().chain(used) {
             awaited.extend(last.writer);
-            let common = range.start.max(region.start)..range.end.min(region.end);
-            if reached < common.start {
-                pieces.push((reached..common.start, LastUse::default()));
-            }
-            reached = common.end;
-            pieces.push((common, last));
-        }
-        if reached < region.end {
-            pieces.push((reached..region.end, LastUse::default()));
-        }
-        for (range, last) in pieces {
             let cell = self.readers.len() as u32;
             self.readers.push(Reader { op, next: last.readers });
-            uses.insert(range, LastUse { readers: Some(cell), ..last });
+            uses.insert(block, LastUse { readers: Some(cell), ..last })?;
         }
+        Ok(())
     }
 }

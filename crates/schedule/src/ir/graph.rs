@@ -8,7 +8,7 @@ use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::EdgeRef;
 use serde::{Deserialize, Serialize};
 
-use super::{BufferId, Op};
+use super::{BufferId, Ensure, Op};
 
 /// Why one operation waits for another.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -32,16 +32,19 @@ pub struct Rank {
     /// Elements in each buffer; those past the end have none.
     lengths: Vec<u64>,
     pub graph: Graph,
+    /// In program order. They are no operations, so they order nothing.
+    #[serde(default)]
+    pub ensures: Vec<Ensure>,
 }
 
 impl Rank {
     pub fn new(id: u32) -> Self {
-        Self { id, lengths: Vec::new(), graph: Graph::default() }
+        Self { id, lengths: Vec::new(), graph: Graph::default(), ensures: Vec::new() }
     }
 
     /// The same buffers, and no operations.
     pub fn outline(&self) -> Self {
-        Self { id: self.id, lengths: self.lengths.clone(), graph: Graph::default() }
+        Self { lengths: self.lengths.clone(), ..Self::new(self.id) }
     }
 
     pub fn length(&self, buffer: BufferId) -> u64 {
@@ -76,7 +79,10 @@ impl Rank {
     }
 
     /// Replaces the operations and stated dependencies. The caller derives the rest.
+    ///
+    /// Places in the old program order mean nothing then, so only the `ensure`s about the end stay.
     pub fn rebuild(&mut self, ops: Vec<Op>, stated: impl IntoIterator<Item = (u32, u32, Order)>) {
+        self.ensures.retain(Ensure::is_at_end);
         self.graph = Graph::with_capacity(ops.len(), ops.len());
         ops.into_iter().for_each(|op| _ = self.push(op));
         stated.into_iter().for_each(|(earlier, later, order)| self.order(earlier, later, order));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use goalc_base::{Error, Result};
 use hashbrown::HashMap;
 
-use super::{BufferId, Collective, Origin, Origins, Rank, Region, Schedule, Verbatim};
+use super::{BufferId, Collective, Layouts, Origin, Origins, Rank, Region, Schedule, Verbatim};
 
 impl Schedule {
     /// The part of a rank that this schedule holds, with no more of the rest than it refers to.
@@ -14,8 +14,15 @@ impl Schedule {
         let mut held = self.rank(rank)?.clone();
         let mut claim = self.claim.clone();
         let (mut scopes, mut numbers) = (Vec::new(), HashMap::<u32, u32>::from([(Origin::NO_SCOPE, Origin::NO_SCOPE)]));
-        let origins =
-            held.graph.node_weights_mut().map(|op| &mut op.origin).chain(claim.as_mut().map(|claim| &mut claim.origin));
+        let mut layouts = Layouts::default();
+        if !self.layouts.is_empty() {
+            let mut adopt = |region| layouts.adopt(&self.layouts, region);
+            held.graph.node_weights_mut().for_each(|op| op.action.map_regions(|_, region| adopt(region)));
+            held.ensures.iter_mut().for_each(|ensure| ensure.map_regions(&mut adopt));
+        }
+        let origins = (held.graph.node_weights_mut().map(|op| &mut op.origin))
+            .chain(held.ensures.iter_mut().map(|ensure| &mut ensure.origin))
+            .chain(claim.as_mut().map(|claim| &mut claim.origin));
         for origin in origins {
             let outwards = std::iter::successors(Some(origin.scope), |&scope| {
                 self.origins.scopes.get(scope as usize).map(|s| s.0)
@@ -38,6 +45,7 @@ impl Schedule {
         Some(Self {
             size: self.size,
             buffers: self.buffers.clone(),
+            layouts,
             ranks: vec![held],
             claim,
             origins,
@@ -61,14 +69,30 @@ impl Schedule {
         whole.origins.sources.clone_from(&self.origins.sources);
         for (part, rank) in parts.iter().zip(0..) {
             let buffers = part.buffers.iter().map(|buffer| match whole.find_buffer(&buffer.name) {
-                None => Ok(whole.add_buffer(buffer.name.clone(), buffer.role, buffer.element)),
-                Some(id) if whole.buffer(id) == buffer => Ok(id),
+                None => {
+                    whole.buffers.push(buffer.clone());
+                    Ok(BufferId::new(whole.buffers.len() - 1))
+                }
+                // With a `local param`, ranks can differ in the shape of a row without knowing it.
+                Some(id) if (whole.buffer(id).role, whole.buffer(id).element) == (buffer.role, buffer.element) => {
+                    if whole.buffer(id).row_shape != buffer.row_shape {
+                        whole.buffers[id.index()].row_shape.clear();
+                    }
+                    Ok(id)
+                }
                 Some(_) => {
                     Err(Error::rejected(format!("rank {rank} declares `{}` unlike the ranks before it", buffer.name)))
                 }
             });
             let buffers = buffers.collect::<Result<Vec<_>>>()?;
+            let first_scope = whole.origins.scopes.len() as u32;
             whole.append(part, &buffers);
+            for mut ensure in part.ranks[0].ensures.iter().copied() {
+                let renamed = |region: Region| Region { buffer: buffers[region.buffer.index()], ..region };
+                ensure.map_regions(|region| whole.layouts.adopt(&part.layouts, renamed(region)));
+                ensure.origin.scope = ensure.origin.scope.saturating_add(first_scope);
+                whole.ranks[rank as usize].ensures.push(ensure);
+            }
             let mut claim = part.claim.clone();
             for (source, target) in claim.iter_mut().flat_map(|claim| &mut claim.buffers) {
                 (*source, *target) = (buffers[source.index()], buffers[target.index()]);
@@ -96,6 +120,7 @@ impl Schedule {
     }
 
     /// Adds the operations of `other` after those of the same ranks here. Its i-th buffer becomes `buffers[i]`.
+    /// Its claims are left out, since what it starts with is no longer what the whole does.
     #[doc(hidden)]
     pub fn append(&mut self, other: &Self, buffers: &[BufferId]) {
         for from in &other.ranks {
@@ -118,10 +143,14 @@ impl Schedule {
         let moved = |scope: u32| if scope == Origin::NO_SCOPE { scope } else { scope + first };
         scopes.extend(other.origins.scopes.iter().map(|(parent, frame)| (moved(*parent), frame.clone())));
         for from in &other.ranks {
-            let to: &mut Rank = self.rank_mut(from.id).expect("both schedules hold the same ranks");
+            let position = self.position(from.id).expect("both schedules hold the same ranks");
+            let to = &mut self.ranks[position];
             let before = to.len();
             for mut op in from.ops().cloned() {
-                op.action.map_regions(|_, region| homes[region.buffer.index()].slice(region.range()));
+                op.action.map_regions(|_, region| {
+                    let own = self.layouts.adopt(&other.layouts, region);
+                    self.layouts.moved(own, 0, homes[region.buffer.index()])
+                });
                 op.origin.scope = moved(op.origin.scope);
                 to.push(op);
             }

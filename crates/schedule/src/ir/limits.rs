@@ -8,3 +8,5 @@ pub const MAX_BUFFERS: usize = 4096;
 pub const MAX_ELEMENTS: u64 = 1 << 48;
 /// The largest size, duration or tag. It is the largest integer of GOAL, so a printed schedule reads back.
 pub const MAX_NUMBER: u64 = i64::MAX as u64;
+/// The most axes of a buffer or a region. Tensors of coupled-cluster theory have up to 8, and tiling doubles that.
+pub const MAX_AXES: usize = 16;

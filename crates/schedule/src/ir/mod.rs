@@ -10,10 +10,15 @@ mod buffer;
 mod builder;
 mod claim;
 mod data_dependencies;
+mod ensure;
+mod ensured_results;
 mod expected;
+mod gemm;
 mod graph;
 mod hosts;
 mod join;
+mod layout;
+mod layouts;
 mod limits;
 mod op;
 mod origin;
@@ -21,7 +26,9 @@ mod region;
 mod schedule;
 mod serialization;
 mod show;
+mod show_region;
 mod table;
+mod view;
 
 pub use buffer::{Buffer, Role};
 pub use builder::{Argument, Builder, Operation};
@@ -30,16 +37,22 @@ pub use goalc_base::element::{Element, ElementType, ReduceOp};
 pub use hosts::Hosts;
 pub use region::{BufferId, Region};
 pub use schedule::{Schedule, Totals};
+pub use view::{Subscript, View};
 
 #[doc(hidden)]
 pub use {
     ancestors::Ancestors,
     claim::{Claim, Slot},
+    ensure::Ensure,
     expected::Expected,
+    gemm::Gemm,
     graph::{Order, Rank},
-    limits::{MAX_BUFFERS, MAX_RANKS},
+    layout::{Axis, Layout},
+    layouts::Layouts,
+    limits::{MAX_AXES, MAX_BUFFERS, MAX_RANKS},
     op::{ANY_SOURCE, ANY_TAG, Access, Action, Exec, Message, Op, Operand, Payload},
     origin::Origin,
+    region::LayoutId,
     schedule::OpId,
     serialization::Verbatim,
     table::PerOp,
@@ -49,3 +62,4 @@ pub(crate) use graph::node;
 pub(crate) use limits::{MAX_ELEMENTS, MAX_NUMBER};
 pub(crate) use op::Reduce;
 pub(crate) use origin::{Frame, Origins};
+pub(crate) use view::out_of_bounds;

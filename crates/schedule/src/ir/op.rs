@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::{SmallVec, smallvec};
 use smol_str::SmolStr;
 
-use super::{Origin, ReduceOp, Region};
+use super::{Layouts, Origin, ReduceOp, Region};
 
 /// The peer of a receive without data that takes a message from any rank.
 pub const ANY_SOURCE: u32 = u32::MAX;
@@ -83,6 +83,8 @@ impl Access {
 pub enum Operand {
     Region(Access, Region),
     Integer(i64),
+    /// The bits of a finite `f64`.
+    Real(u64),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -91,6 +93,16 @@ pub struct Exec {
     pub operands: Vec<Operand>,
     /// Nanoseconds, for the cost model.
     pub cost: Option<u64>,
+    /// The shape in which the kernel sees an operand, under its position, for those with more than one axis.
+    #[serde(default)]
+    pub shapes: Vec<(usize, Vec<u64>)>,
+}
+
+impl Exec {
+    /// The shape of a region among the operands, unless it has one axis.
+    pub fn shape(&self, position: usize) -> Option<&[u64]> {
+        self.shapes.iter().find(|(shaped, _)| *shaped == position).map(|(_, shape)| &shape[..])
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -152,7 +164,7 @@ impl Action {
             Self::Exec(exec) => (exec.operands.iter())
                 .filter_map(|operand| match *operand {
                     Operand::Region(access, region) => Some((access, region)),
-                    Operand::Integer(_) => None,
+                    Operand::Integer(_) | Operand::Real(_) => None,
                 })
                 .collect(),
             Self::Calc { .. } => SmallVec::new(),
@@ -170,21 +182,23 @@ impl Action {
     }
 
     /// Whether the two name an element that at least one of them writes.
-    pub fn conflicts_with(&self, other: &Self) -> bool {
+    pub fn conflicts_with(&self, other: &Self, layouts: &Layouts) -> bool {
         let others = other.accesses();
         self.accesses().iter().any(|&(access, region)| {
             others.iter().any(|&(other_access, other_region)| {
-                region.overlaps(other_region) && (access.writes() || other_access.writes())
+                (access.writes() || other_access.writes()) && layouts.overlap(region, other_region)
             })
         })
     }
 
     /// Two regions that it may not name together, because it writes one and they share only some elements.
-    pub fn partial_overlap(&self) -> Option<(Region, Region)> {
+    pub fn partial_overlap(&self, layouts: &Layouts) -> Option<(Region, Region)> {
         let accesses = self.accesses();
         accesses.iter().enumerate().filter(|(_, (access, _))| access.writes()).find_map(|(position, &(_, written))| {
             let clashes = |&(other, &(access, region)): &(usize, &(Access, Region))| {
-                other != position && region.overlaps(written) && (access.writes() || region != written)
+                other != position
+                    && layouts.overlap(region, written)
+                    && (access.writes() || !layouts.are_same(region, written))
             };
             accesses.iter().enumerate().find(clashes).map(|(_, &(_, region))| (written, region))
         })

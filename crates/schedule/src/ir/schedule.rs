@@ -3,7 +3,10 @@
 use goalc_base::element::ElementType;
 use serde::Serialize;
 
-use super::{Action, Buffer, BufferId, Claim, Collective, Message, Op, Origins, Payload, Rank, Region, Role, node};
+use super::{
+    Action, Buffer, BufferId, Claim, Collective, Ensure, Layouts, Message, Op, Origins, Payload, Rank, Region, Role,
+    node,
+};
 
 /// Totals over all the ranks of a schedule.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
@@ -44,6 +47,8 @@ pub struct Schedule {
     #[doc(hidden)]
     pub buffers: Vec<Buffer>,
     #[doc(hidden)]
+    pub layouts: Layouts,
+    #[doc(hidden)]
     pub ranks: Vec<Rank>,
     #[doc(hidden)]
     pub claim: Option<Claim>,
@@ -67,7 +72,15 @@ impl Schedule {
     #[doc(hidden)]
     pub fn idle(size: u32, ranks: impl Iterator<Item = u32>) -> Self {
         let ranks = ranks.map(Rank::new).collect();
-        Self { size, buffers: Vec::new(), ranks, claim: None, origins: Origins::default(), recipe: 0 }
+        Self {
+            size,
+            buffers: Vec::new(),
+            layouts: Layouts::default(),
+            ranks,
+            claim: None,
+            origins: Origins::default(),
+            recipe: 0,
+        }
     }
 
     /// How many ranks take part.
@@ -118,7 +131,7 @@ impl Schedule {
         self.ranks.len() == self.size as usize
     }
 
-    fn position(&self, rank: u32) -> Option<usize> {
+    pub(super) fn position(&self, rank: u32) -> Option<usize> {
         if self.is_whole() { Some(rank as usize) } else { self.ranks.iter().position(|held| held.id == rank) }
     }
 
@@ -167,7 +180,7 @@ impl Schedule {
     /// Declares a buffer that is empty on every rank.
     #[doc(hidden)]
     pub fn add_buffer(&mut self, name: String, role: Role, element: ElementType) -> BufferId {
-        self.buffers.push(Buffer { name, role, element });
+        self.buffers.push(Buffer { name, role, element, row_shape: Vec::new() });
         BufferId::new(self.buffers.len() - 1)
     }
 
@@ -175,10 +188,12 @@ impl Schedule {
     #[doc(hidden)]
     pub fn allocate(&mut self, rank: u32, purpose: &str, element: ElementType, length: u64) -> Region {
         let mut name = format!("_{purpose}_{element}");
+        let fits =
+            |buffer: &Buffer| buffer.role == Role::Scratch && buffer.element == element && buffer.row_shape.is_empty();
         let id = loop {
             match self.find_buffer(&name) {
                 None => break self.add_buffer(name, Role::Scratch, element),
-                Some(id) if (self.buffer(id).role, self.buffer(id).element) == (Role::Scratch, element) => break id,
+                Some(id) if fits(self.buffer(id)) => break id,
                 Some(_) => name.push('_'),
             }
         };
@@ -205,21 +220,46 @@ impl Schedule {
     /// Derives every rank's data dependencies anew.
     #[doc(hidden)]
     pub fn link(&mut self) -> goalc_base::Result<()> {
-        self.ranks.iter_mut().try_for_each(|rank| rank.link(&self.buffers))
+        self.ranks.iter_mut().try_for_each(|rank| rank.link(&self.buffers, &self.layouts))
     }
 }
 
-/// Equal schedules have the same buffers, claim, operations and dependencies, wherever they came from.
+/// Equal schedules have the same buffers, claims, operations and dependencies, wherever they came from.
 impl PartialEq for Schedule {
     fn eq(&self, other: &Self) -> bool {
-        let same = |(a, b): (&Rank, &Rank)| {
+        // The two may number their layouts differently, and express the same elements by different ones.
+        let mut layouts = self.layouts.clone();
+        let mut are_same = |own: Region, region: Region| {
+            let adopted = layouts.adopt(&other.layouts, region);
+            layouts.are_same(own, adopted)
+        };
+        let mut same = |(a, b): (&Rank, &Rank)| {
+            let same_action = |(own, op): (&Op, &Op)| {
+                let mut own_regions = own.action.accesses().into_iter().map(|(_, region)| region);
+                let (mut action, mut has_same_regions) = (op.action.clone(), true);
+                action.map_regions(|_, region| {
+                    let own = own_regions.next();
+                    has_same_regions &= own.is_some_and(|own| are_same(own, region));
+                    own.unwrap_or(region)
+                });
+                has_same_regions && own.action == action
+            };
+            let same_actions = a.len() == b.len() && a.ops().zip(b.ops()).all(same_action);
+            let claimed = |ensure: &Ensure, rank: &Rank| (ensure.place.min(rank.len()), ensure.owner);
+            let same_ensure = |(own, ensure): (&Ensure, &Ensure)| {
+                claimed(own, a) == claimed(ensure, b)
+                    && are_same(own.region, ensure.region)
+                    && are_same(own.source, ensure.source)
+            };
             a.id == b.id
                 && self.buffer_ids().all(|id| a.length(id) == b.length(id))
-                && a.ops().map(|op| &op.action).eq(b.ops().map(|op| &op.action))
+                && same_actions
                 && a.stated().eq(b.stated())
+                && a.ensures.len() == b.ensures.len()
+                && a.ensures.iter().zip(&b.ensures).all(same_ensure)
         };
         (self.size, &self.buffers, &self.claim) == (other.size, &other.buffers, &other.claim)
             && self.ranks.len() == other.ranks.len()
-            && self.ranks.iter().zip(&other.ranks).all(same)
+            && self.ranks.iter().zip(&other.ranks).all(&mut same)
     }
 }

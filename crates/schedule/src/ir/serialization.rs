@@ -7,10 +7,10 @@
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::builder::check_name;
+use super::builder::{check_name, check_operands};
 use super::{
-    ANY_SOURCE, ANY_TAG, Action, Buffer, BufferId, Claim, MAX_NUMBER, MAX_RANKS, Message, Origin, Origins, Payload,
-    Rank, ReduceOp, Schedule, Slot,
+    ANY_SOURCE, ANY_TAG, Action, Buffer, BufferId, Claim, Layout, Layouts, MAX_NUMBER, MAX_RANKS, Message, Origin,
+    Origins, Payload, Rank, ReduceOp, Region, Schedule, Slot,
 };
 
 #[derive(Serialize, Deserialize)]
@@ -18,6 +18,8 @@ use super::{
 struct Fields {
     size: u32,
     buffers: Vec<Buffer>,
+    #[serde(default)]
+    layouts: Layouts,
     ranks: Vec<Rank>,
     claim: Option<Claim>,
     origins: Origins,
@@ -54,6 +56,7 @@ impl Schedule {
                 return Err(format!("the buffer name `{name}` is taken"));
             }
         }
+        self.validate_layouts()?;
         for (number, &(parent, _)) in self.origins.scopes.iter().enumerate() {
             if parent != Origin::NO_SCOPE && parent as usize >= number {
                 return Err(format!("scope {number} does not come after its parent"));
@@ -63,10 +66,48 @@ impl Schedule {
             (self.validate_origin(op.origin).and_then(|()| self.validate_action(&op.action)))
                 .map_err(|cause| format!("operation {} of rank {}: {cause}", id.index, id.rank))?;
         }
+        for rank in &self.ranks {
+            self.validate_ensures(rank).map_err(|cause| format!("an `ensure` of rank {}: {cause}", rank.id))?;
+        }
         match &self.claim {
             Some(claim) => self.validate_claim(claim).map_err(|cause| format!("the claim: {cause}")),
             None => Ok(()),
         }
+    }
+
+    fn validate_layouts(&self) -> Result<(), String> {
+        for (id, buffer) in self.buffer_ids().zip(&self.buffers) {
+            let row = Layout::dense(0, &[&[1], &buffer.row_shape[..]].concat());
+            row.check_limits()?;
+            if row.is_empty() || self.ranks.iter().any(|rank| !rank.length(id).is_multiple_of(row.len())) {
+                return Err(format!("`{}` does not consist of rows of the shape {:?}", buffer.name, buffer.row_shape));
+            }
+        }
+        self.layouts.all().iter().try_for_each(|layout| {
+            layout.check_limits()?;
+            let is_simple = !layout.is_empty() && !layout.is_contiguous() && **layout == layout.simplified();
+            if is_simple { Ok(()) } else { Err("a layout is not in its simplest form".to_owned()) }
+        })
+    }
+
+    fn validate_ensures(&self, rank: &Rank) -> Result<(), String> {
+        if !rank.ensures.is_sorted_by_key(|ensure| ensure.place) {
+            return Err("it is out of order".to_owned());
+        }
+        rank.ensures.iter().try_for_each(|ensure| {
+            if ensure.place > rank.len() && !ensure.is_at_end() {
+                return Err(format!("there is no place {}", ensure.place));
+            }
+            ensure.regions().into_iter().try_for_each(|region| self.validate_region(region))?;
+            self.validate_rank(ensure.owner).and(self.validate_origin(ensure.origin))
+        })
+    }
+
+    fn validate_region(&self, region: Region) -> Result<(), String> {
+        if !self.layouts.has(region) {
+            return Err("it names a layout, or positions in one, that the schedule lacks".to_owned());
+        }
+        self.validate_buffer(region.buffer)
     }
 
     fn validate_ranks(&self) -> Result<(), String> {
@@ -103,13 +144,15 @@ impl Schedule {
 
     fn validate_action(&self, action: &Action) -> Result<(), String> {
         for (_, region) in action.accesses() {
-            self.validate_buffer(region.buffer)?;
+            self.validate_region(region)?;
         }
         match action {
             Action::Send(message) | Action::Recv(message) => self.validate_message(message, action.is_send()),
             Action::Copy { .. } => Ok(()),
             Action::Reduce(reduce) => validate_reduction(&reduce.op),
-            Action::Exec(exec) => check_name(&exec.kernel).and(validate_number(exec.cost.unwrap_or(0))),
+            Action::Exec(exec) => {
+                check_name(&exec.kernel).and(check_operands(exec)).and(validate_number(exec.cost.unwrap_or(0)))
+            }
             Action::Calc { nanoseconds, .. } => validate_number(*nanoseconds),
         }
     }

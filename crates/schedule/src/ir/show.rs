@@ -1,10 +1,10 @@
-//! Regions and operations as GOAL text.
+//! Operations and `ensure`s as GOAL text.
 
 use std::fmt::{self, Display};
 
-use super::{Access, Action, Message, Operand, Payload, Region, Role, Schedule};
+use super::{Access, Action, Ensure, Message, Operand, Payload, Region, Role, Schedule};
 
-pub struct Shown<'a, T>(&'a Schedule, T);
+pub struct Shown<'a, T>(pub(super) &'a Schedule, pub(super) T);
 
 impl Schedule {
     #[doc(hidden)]
@@ -35,17 +35,19 @@ impl Display for Access {
     }
 }
 
-impl Display for Shown<'_, Region> {
+impl Display for Shown<'_, &Ensure> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self(schedule, region) = self;
-        write!(f, "{}[{}..{}]", schedule.buffer(region.buffer).name, region.start, region.end)
+        let Self(schedule, ensure) = *self;
+        let [region, source] = ensure.regions().map(|region| text(schedule, region, f.alternate()));
+        write!(f, "ensure {region} == {source} of {}", ensure.owner)
     }
 }
 
 impl Display for Shown<'_, &Action> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self(schedule, action) = *self;
-        let show = |region: Region| schedule.show(region);
+        let is_whole = f.alternate();
+        let show = |region: Region| text(schedule, region, is_whole);
         match action {
             Action::Send(message) => write_message(f, schedule, "send", "to", message)?,
             Action::Recv(message) => write_message(f, schedule, "recv", "from", message)?,
@@ -57,11 +59,14 @@ impl Display for Shown<'_, &Action> {
                 write!(f, "reduce {} {}, {} into {}", r.op, show(r.left), show(r.right), show(r.into))?
             }
             Action::Exec(exec) => {
-                let operands = exec.operands.iter().map(|operand| match *operand {
-                    Operand::Region(access, region) => format!("{access} {}", show(region)),
+                let operands = exec.operands.iter().enumerate().map(|(position, operand)| match *operand {
+                    Operand::Region(access, region) => {
+                        format!("{access} {}", schedule.show_in_shape(region, exec.shape(position), is_whole))
+                    }
                     // Its magnitude is no literal.
                     Operand::Integer(i64::MIN) => format!("{} - 1", i64::MIN + 1),
                     Operand::Integer(value) => value.to_string(),
+                    Operand::Real(bits) => format!("{:?}", f64::from_bits(bits)),
                 });
                 write!(f, "exec {}({})", exec.kernel, operands.collect::<Vec<_>>().join(", "))?;
                 exec.cost.map_or(Ok(()), |cost| write!(f, " cost {cost}"))?;
@@ -76,10 +81,15 @@ impl Display for Shown<'_, &Action> {
     }
 }
 
+/// A region, with its lists whole or cut short.
+fn text(schedule: &Schedule, region: Region, is_whole: bool) -> String {
+    if is_whole { format!("{:#}", schedule.show(region)) } else { schedule.show(region).to_string() }
+}
+
 fn write_message(f: &mut fmt::Formatter<'_>, schedule: &Schedule, verb: &str, way: &str, m: &Message) -> fmt::Result {
     let (peer, tag) = m.signed_peer_and_tag();
     match m.payload {
-        Payload::Data(region) => write!(f, "{verb} {}", schedule.show(region))?,
+        Payload::Data(region) => write!(f, "{verb} {}", text(schedule, region, f.alternate()))?,
         Payload::Bytes(bytes) => write!(f, "{verb} {bytes}b")?,
     }
     write!(f, " {way} {peer}")?;

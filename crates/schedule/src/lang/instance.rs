@@ -7,7 +7,7 @@ use goalc_base::Error;
 use crate::ir::{ElementType, Hosts, ReduceOp};
 
 /// A value for a `param`.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub enum Parameter {
     /// An integer, which also serves as a list of one.
@@ -16,9 +16,13 @@ pub enum Parameter {
     List(Vec<i64>),
     /// An element type or a reduction.
     Name(String),
+    /// A floating-point number, which must be finite.
+    Real(f64),
 }
 
-/// Reads `4096`, `1,2`, `[1, 2]` or `f32`.
+impl Eq for Parameter {}
+
+/// Reads `4096`, `1,2`, `[1, 2]`, `0.5` or `f32`.
 impl FromStr for Parameter {
     type Err = Error;
 
@@ -29,10 +33,14 @@ impl FromStr for Parameter {
         {
             return Ok(Self::Name(text.to_owned()));
         }
+        if let Some(value) = text.parse().ok().filter(|value: &f64| value.is_finite() && text.contains(['.', 'e', 'E']))
+        {
+            return Ok(Self::Real(value));
+        }
         let items = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
         let list = || items.trim().split_terminator(',').map(|item| item.trim().parse()).collect::<Result<_, _>>();
         (text.parse().map(Self::Integer).or_else(|_| list().map(Self::List)))
-            .map_err(|_| Error::usage(format!("`{text}` is not a 64-bit integer, a list such as 1,2, or a name")))
+            .map_err(|_| Error::usage(format!("`{text}` is not a 64-bit number, a list such as 1,2, or a name")))
     }
 }
 
@@ -49,6 +57,7 @@ macro_rules! parameter_from {
 parameter_from! {
     i32 => |value| Self::Integer(value.into());
     i64 => |value| Self::Integer(value);
+    f64 => |value| Self::Real(value);
     usize => |value| Self::Integer(value.try_into().unwrap_or(i64::MAX));
     Vec<i64> => |items| Self::List(items);
     &[usize] => |items| Self::List(items.iter().map(|&item| item.try_into().unwrap_or(i64::MAX)).collect());

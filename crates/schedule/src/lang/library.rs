@@ -22,7 +22,7 @@ macro_rules! schedules {
 const SCHEDULES: &[(&str, &str)] = schedules! {
     allgather: circulant direct ring two_level;
     allgatherv: circulant direct ring;
-    allreduce: circulant direct rabenseifner recursive_doubling ring two_level two_level_ring;
+    allreduce: circulant direct double_tree rabenseifner recursive_doubling ring swing two_level two_level_ring;
     alltoall: bruck direct pairwise;
     alltoallv: direct;
     barrier: binomial dissemination two_level;
@@ -37,6 +37,7 @@ const SCHEDULES: &[(&str, &str)] = schedules! {
     scan: chain doubling;
     scatter: binomial direct;
     scatterv: binomial direct;
+    tensor: block_cyclic cannon halo replicated summa transpose;
 };
 
 /// The name and text of each built-in schedule.

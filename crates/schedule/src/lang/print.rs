@@ -31,14 +31,16 @@ impl Schedule {
 
     fn write_buffer(&self, f: &mut fmt::Formatter<'_>, id: BufferId, tables: &str) -> fmt::Result {
         let buffer = self.buffer(id);
-        let lengths: Vec<_> = self.ranks.iter().map(|rank| rank.length(id)).collect();
+        let row: u64 = buffer.row_shape.iter().product();
+        let lengths: Vec<_> = self.ranks.iter().map(|rank| rank.length(id) / row).collect();
         let length = if lengths.iter().all(|&length| length == lengths[0]) {
             lengths.first().unwrap_or(&0).to_string()
         } else {
             writeln!(f, "let {tables}{} = {lengths:?}", buffer.name)?;
             format!("{tables}{}[rank]", buffer.name)
         };
-        writeln!(f, "{} {}: {}[{length}]", buffer.role, buffer.name, buffer.element)
+        let row_shape = String::from_iter(buffer.row_shape.iter().map(|extent| format!(", {extent}")));
+        writeln!(f, "{} {}: {}[{length}{row_shape}]", buffer.role, buffer.name, buffer.element)
     }
 
     fn write_claim(&self, f: &mut fmt::Formatter<'_>, claim: &Claim) -> fmt::Result {
@@ -54,15 +56,20 @@ impl Schedule {
 
     fn write_rank(&self, f: &mut fmt::Formatter<'_>, rank: &Rank, indent: &str) -> fmt::Result {
         writeln!(f, "\nrank {} {{", rank.id)?;
+        let mut ensures = rank.ensures.iter().peekable();
         for (op, index) in rank.ops().zip(0..) {
+            while let Some(ensure) = ensures.next_if(|ensure| ensure.place <= index) {
+                writeln!(f, "{indent}{:#}", self.show(ensure))?;
+            }
             // Without a label, an operation on nothing would not be read back.
             let is_idle = !op.action.is_effect() && op.action.accesses().iter().all(|(_, region)| region.is_empty());
             f.write_str(indent)?;
             if is_idle || rank.has_stated_order(index) {
                 write!(f, "l{}: ", index + 1)?;
             }
-            writeln!(f, "{}", self.show(&op.action))?;
+            writeln!(f, "{:#}", self.show(&op.action))?;
         }
+        ensures.try_for_each(|ensure| writeln!(f, "{indent}{:#}", self.show(ensure)))?;
         for (earlier, later, order) in rank.stated() {
             let relation = if order == Order::IRequires { "irequires" } else { "requires" };
             writeln!(f, "{indent}l{} {relation} l{}", later + 1, earlier + 1)?;

@@ -7,7 +7,7 @@ use goalc_base::{Error, Result, files, settings};
 use serde::{Deserialize, Serialize};
 
 use super::topology::{Router, Topology};
-use crate::ir::{Action, Hosts, Schedule};
+use crate::ir::{Action, Gemm, Hosts, Schedule};
 
 const FORMAT_VERSION: i64 = 2;
 /// An eager limit that no message reaches, and that TOML's integers can hold.
@@ -272,10 +272,11 @@ impl Machine {
             Action::Send(_) | Action::Recv(_) => 0.0,
             Action::Copy { to, .. } => operation + copy_per_byte * bytes(*to),
             Action::Reduce(reduce) => operation + reduce_per_byte * bytes(reduce.into),
-            Action::Exec(exec) => exec.cost.map_or_else(
-                || operation + reduce_per_byte * action.accesses().iter().map(|access| bytes(access.1)).sum::<f64>(),
-                |cost| cost as f64,
-            ),
+            Action::Exec(exec) => match (exec.cost, (exec.kernel == Gemm::NAME).then(|| Gemm::of(schedule, exec))) {
+                (Some(cost), _) => cost as f64,
+                (None, Some(Ok(gemm))) => operation + self.cpu.gemm_multiply_add * gemm.multiply_adds(),
+                _ => operation + reduce_per_byte * action.accesses().iter().map(|access| bytes(access.1)).sum::<f64>(),
+            },
             Action::Calc { nanoseconds, .. } => *nanoseconds as f64,
         }
     }

@@ -3,37 +3,59 @@
 
 use goalc_base::Result;
 use hashbrown::HashMap;
-use rangemap::RangeSet;
 
 use super::current::{Current, Proposal};
-use crate::ir::{Action, BufferId, OpId, PerOp, Rank, Schedule};
+use crate::blocks::{BlockMap, Fallible};
+use crate::ir::{Action, BufferId, Layouts, OpId, PerOp, Rank, Schedule};
 
 /// The elements of one rank that something later will read.
-pub(super) struct Liveness(HashMap<BufferId, RangeSet<u64>>);
+pub(super) struct Liveness(HashMap<BufferId, BlockMap>);
 
 impl Liveness {
-    pub fn at_end(schedule: &Schedule, rank: &Rank) -> Self {
-        let outputs = schedule.buffer_ids().filter(|&id| schedule.buffer(id).role.is_output() && rank.length(id) > 0);
-        Self(outputs.map(|id| (id, std::iter::once(0..rank.length(id)).collect())).collect())
+    pub fn at_end(schedule: &Schedule, rank: &Rank) -> Fallible<Self> {
+        let mut live = Self(HashMap::new());
+        for id in schedule.buffer_ids().filter(|&id| schedule.buffer(id).role.is_output()) {
+            let elements = live.0.entry(id).or_default();
+            schedule.layouts.for_each_set(id.region(0..rank.length(id)), |set| elements.insert(set, ()))?;
+        }
+        Ok(live)
     }
 
-    /// Whether an operation has an effect or writes a live element.
-    pub fn needs(&self, action: &Action) -> bool {
-        let is_self_copy = matches!(action, Action::Copy { from, to } if from == to);
-        let is_read = |buffer, range| self.0.get(&buffer).is_some_and(|live| live.overlaps(&range));
-        action.is_effect() || !is_self_copy && action.writes().any(|region| is_read(region.buffer, region.range()))
+    /// Whether an operation must stay: it has side effects, or it changes a live element.
+    pub fn needs(&self, action: &Action, layouts: &Layouts) -> Fallible<bool> {
+        if action.is_effect() || matches!(action, Action::Copy { from, to } if from == to) {
+            return Ok(action.is_effect());
+        }
+        let mut is_read = false;
+        for region in action.writes() {
+            let Some(live) = self.0.get(&region.buffer) else { continue };
+            layouts.for_each_set(region, |set| live.meets(&set).map(|meets| is_read |= meets))?;
+        }
+        Ok(is_read)
     }
 
     /// Updates the live elements from those after an operation to those before it.
-    pub fn step_back(&mut self, action: &Action) {
-        action.writes().for_each(|region| self.0.entry(region.buffer).or_default().remove(region.range()));
-        action.reads().for_each(|region| self.0.entry(region.buffer).or_default().insert(region.range()));
+    pub fn step_back(&mut self, action: &Action, layouts: &Layouts) -> Fallible<()> {
+        for region in action.writes() {
+            let live = self.0.entry(region.buffer).or_default();
+            layouts.for_each_set(region, |set| live.remove(&set))?;
+        }
+        for region in action.reads() {
+            let live = self.0.entry(region.buffer).or_default();
+            // Adding what is there already would only cut it into more blocks.
+            layouts.for_each_set(region, |set| match !set.is_run() && live.count(&set)? == set.len() {
+                true => Ok(()),
+                false => live.insert(set, ()),
+            })?;
+        }
+        Ok(())
     }
 }
 
 pub(super) fn propose(current: &Current) -> Result<Option<Proposal>> {
     let Current { schedule, flow, .. } = current;
-    let mut liveness: Vec<_> = schedule.ranks.iter().map(|rank| Liveness::at_end(schedule, rank)).collect();
+    let mut liveness =
+        schedule.ranks.iter().map(|rank| Liveness::at_end(schedule, rank)).collect::<Fallible<Vec<_>>>()?;
     let is_ordered = |id: OpId| schedule.ranks[id.rank as usize].has_stated_order(id.index);
     let mut is_kept = PerOp::from_fn(schedule, |_| true);
     for id in flow.operations(schedule).rev() {
@@ -41,10 +63,10 @@ pub(super) fn propose(current: &Current) -> Result<Option<Proposal>> {
             (&schedule.op(id).action, flow.matching.partner(id), &mut liveness[id.rank as usize]);
         is_kept[id] = match action {
             Action::Send(_) => is_kept[partner],
-            _ => live.needs(action) || is_ordered(id) || is_ordered(partner),
+            _ => live.needs(action, &schedule.layouts)? || is_ordered(id) || is_ordered(partner),
         };
         if is_kept[id] {
-            live.step_back(action);
+            live.step_back(action, &schedule.layouts)?;
         }
     }
     let removed = schedule.ops().filter(|&(id, _)| !is_kept[id]).count();

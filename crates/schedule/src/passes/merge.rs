@@ -122,7 +122,7 @@ fn bundle(current: &Current, levels: &PerOp<u32>, stays_eager: bool) -> Vec<Bund
 }
 
 fn are_adjacent(a: Region, b: Region) -> bool {
-    a.buffer == b.buffer && a.end == b.start
+    (a.buffer, a.layout) == (b.buffer, b.layout) && a.end == b.start
 }
 
 /// Joins what adjoins at both ends, and then packs the runs that cost less to copy than to send alone.

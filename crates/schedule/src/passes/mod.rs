@@ -31,6 +31,8 @@ use crate::model::Machine;
 use current::{Current, Proposal};
 
 /// Checks a whole schedule, and applies the given passes in their order wherever the machine's model says that they pay.
+///
+/// All its `ensure`s are proved first. The result keeps those about what the host reads at the end.
 pub fn optimize(schedule: &Schedule, machine: &Machine, passes: &[Pass]) -> Result<(Schedule, Report)> {
     optimize_with_flow(schedule, machine, passes).map(|(schedule, _, report)| (schedule, report))
 }
@@ -40,6 +42,7 @@ pub fn optimize_with_flow(schedule: &Schedule, machine: &Machine, passes: &[Pass
     machine.ensure_ranks(schedule.num_ranks())?;
     let (flow, checked) = check::analyse(schedule)?;
     let mut current = Current::new(schedule.clone(), flow, machine);
+    current.schedule.keep_ensures_of_results()?;
     let (predicted_before, mut steps) = (current.predicted, Vec::new());
     for &pass in passes {
         // A barrier may use data only for the order that it brings, which is all that `prune` is sure to keep.

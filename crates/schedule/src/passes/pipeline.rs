@@ -9,6 +9,8 @@ use crate::ir::{Action, BufferId, Message, Op, Order, Rank, Schedule};
 
 /// In bytes. Below this, a message's overhead outweighs its transfer on any machine.
 const SMALLEST_SEGMENT: u64 = 1 << 10;
+/// A segment of a message that transposes has at least this many rows, so that each cache line is visited once.
+const FEWEST_TRANSPOSED_ROWS: u64 = 16;
 /// The most operations that cutting may add. More would take longer to simulate than they are likely to save.
 const MAX_OPERATIONS: u64 = 1 << 19;
 /// The first cut must bring the predicted time below this fraction of the uncut schedule's.
@@ -22,7 +24,12 @@ pub(super) fn propose(current: &Current) -> Result<Option<Proposal>> {
     let messages =
         schedule.ops().filter_map(|(id, op)| Some((id.rank, op.action.message().filter(|m| m.region().is_some())?)));
     let (mut sizes, mut crosses_network) = (Vec::new(), false);
+    let mut smallest = 0;
     for (rank, message) in messages {
+        let transposes = |region| Some((region, schedule.layouts.get(region)?.transposed_axis()?));
+        if let Some((region, (_, row))) = message.region().and_then(transposes) {
+            smallest = smallest.max(schedule.bytes(region.slice(0..row)).saturating_mul(FEWEST_TRANSPOSED_ROWS));
+        }
         sizes.push(schedule.message_bytes(message));
         crosses_network |= hosts.host(rank as usize) != hosts.host(message.peer as usize);
     }
@@ -37,7 +44,7 @@ pub(super) fn propose(current: &Current) -> Result<Option<Proposal>> {
     let below =
         (0..=eager.ilog2()).rev().map(|power| 1 << power).filter(|segment| (SMALLEST_SEGMENT..eager).contains(segment));
     let (mut best, mut time, mut previous) = (None, FIRST_CUT_THRESHOLD * current.predicted as f64, f64::INFINITY);
-    for segment in above.chain([eager]).chain(below).filter(|&segment| segment < largest) {
+    for segment in above.chain([eager]).chain(below).filter(|segment| (smallest..largest).contains(segment)) {
         let added = sizes.iter().map(|size| size.div_ceil(segment) - 1).fold(0, u64::saturating_add);
         if added.saturating_mul(3) / 2 > MAX_OPERATIONS {
             break;
@@ -96,7 +103,7 @@ pub fn cut(schedule: &mut Schedule, segment: u64) -> Result<()> {
             stated.extend(from.flat_map(|a| to.clone().map(move |b| (a, b, order))));
         }
         schedule.ranks[position].rebuild(ops, stated);
-        schedule.ranks[position].link(&schedule.buffers)?;
+        schedule.ranks[position].link(&schedule.buffers, &schedule.layouts)?;
     }
     Ok(())
 }

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use goalc_base::Result;
 
 use super::current::{Current, Proposal};
-use crate::ir::{Ancestors, Buffer, BufferId, Order, Rank, Region, Role};
+use crate::ir::{Ancestors, Buffer, BufferId, Layouts, Order, Rank, Region, Role};
 
 /// One value: a range of scratch that overlapping regions cover, and the operations that use it.
 struct Cluster {
@@ -23,15 +23,17 @@ pub(super) fn propose(current: &Current) -> Result<Option<Proposal>> {
         return Ok(None);
     }
     for rank in &mut schedule.ranks {
-        let clusters = clusters(rank, &schedule.buffers);
+        let clusters = clusters(rank, &schedule.buffers, &schedule.layouts);
         scratch.iter().for_each(|&id| rank.set_length(id, 0));
         let places = place(rank, &clusters, &schedule.buffers);
         for op in rank.graph.node_weights_mut() {
-            op.action.map_regions(|_, region| match places.range(..=(region.buffer, region.start)).next_back() {
-                Some((&(buffer, start), place)) if buffer == region.buffer && !region.is_empty() => {
-                    place.slice(region.start - start..region.end - start)
+            op.action.map_regions(|_, region| {
+                match places.range(..=(region.buffer, schedule.layouts.hull(region).start)).next_back() {
+                    Some((&(buffer, start), &place)) if buffer == region.buffer && !region.is_empty() => {
+                        schedule.layouts.moved(region, start, place)
+                    }
+                    _ => region,
                 }
-                _ => region,
             });
         }
     }
@@ -39,22 +41,23 @@ pub(super) fn propose(current: &Current) -> Result<Option<Proposal>> {
     if after >= before {
         return Ok(None);
     }
+    scratch.iter().for_each(|id| schedule.buffers[id.index()].row_shape.clear());
     schedule.link()?;
     Ok(Some(Proposal { schedule, summary: format!("{before} bytes of scratch become {after}") }))
 }
 
 /// A rank's clusters, in the order of their first users.
-fn clusters(rank: &Rank, buffers: &[Buffer]) -> Vec<Cluster> {
+fn clusters(rank: &Rank, buffers: &[Buffer], layouts: &Layouts) -> Vec<Cluster> {
     let uses = rank
         .ops()
         .zip(0..)
-        .flat_map(|(op, index)| op.action.accesses().into_iter().map(move |access| (access.1, index)));
+        .flat_map(|(op, index)| op.action.accesses().into_iter().map(move |access| (layouts.hull(access.1), index)));
     let mut uses: Vec<_> =
         uses.filter(|(region, _)| !region.is_empty() && buffers[region.buffer.index()].role == Role::Scratch).collect();
     uses.sort_unstable();
     let mut clusters: Vec<Cluster> = Vec::new();
     for (region, index) in uses {
-        match clusters.last_mut().filter(|last| last.extent.overlaps(region)) {
+        match clusters.last_mut().filter(|last| layouts.overlap(last.extent, region)) {
             Some(last) => {
                 last.extent.end = last.extent.end.max(region.end);
                 last.users.push(index);

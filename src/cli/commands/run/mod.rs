@@ -5,8 +5,9 @@ mod arrays;
 use std::path::PathBuf;
 
 use goalc::Result;
+use goalc::lang::{Instance, Template};
 use goalc::passes::Pass;
-use goalc::runtime::{Communicator, Harness, Options};
+use goalc::runtime::{Communicator, Harness, Options, Plan};
 
 use crate::cli::args::kind::{Kind, ends_in};
 use crate::cli::args::paths::of_bindings;
@@ -30,6 +31,9 @@ pub struct Arguments {
     /// Run the schedule as it is written
     #[arg(long)]
     no_optimize: bool,
+    /// Replace each kernel by one that only spends its cost, and each reduction of the host's by none
+    #[arg(long)]
+    stand_ins: bool,
     /// Timed runs, after the one that is verified
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=10_000_000))]
     repeat: u32,
@@ -50,6 +54,12 @@ pub struct Arguments {
     /// Where the buffers lie
     #[arg(long, default_value = "cpu", ignore_case = true)]
     device: Device,
+}
+
+impl Arguments {
+    fn passes(&self) -> &'static [Pass] {
+        if self.no_optimize { &[] } else { Pass::ALL }
+    }
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -77,20 +87,27 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
         || template.num_ranks(&instance),
         &options,
         |world| {
-            let plan = world.load(&template, &instance, if arguments.no_optimize { &[] } else { Pass::ALL })?;
+            let plan = world.load(&template, &instance, arguments.passes())?;
             if world.rank() == 0 {
                 output::warn(&plan.checked().warnings);
             }
-            run_plan(world, &plan, &arguments, output)
+            run_plan(world, &plan, (&template, &instance), &arguments, output)
         },
     )
 }
 
-fn run_plan(world: &Communicator, plan: &goalc::runtime::Plan, arguments: &Arguments, output: Output) -> Result<()> {
+fn run_plan(
+    world: &Communicator,
+    plan: &Plan,
+    (template, instance): (&Template, &Instance),
+    arguments: &Arguments,
+    output: Output,
+) -> Result<()> {
+    let create = if arguments.stand_ins { Harness::with_stand_ins } else { Harness::new };
     let mut harness = match arguments.device {
-        Device::Cpu => Harness::new(plan)?,
+        Device::Cpu => create(plan)?,
         #[cfg(feature = "cuda")]
-        Device::Cuda => Harness::new(&plan.on_gpu(&world.agree(world.gpu())?)?)?,
+        Device::Cuda => create(&plan.on_gpu(&world.agree(world.gpu())?)?)?,
         #[cfg(not(feature = "cuda"))]
         Device::Cuda => {
             let cause = "cannot use a GPU: this goalc was built without the feature `cuda`";
@@ -112,7 +129,8 @@ fn run_plan(world: &Communicator, plan: &goalc::runtime::Plan, arguments: &Argum
         )?;
     }
     harness.run()?;
-    let verified = arguments.input.is_empty() && harness.verify()?;
+    let verified = arguments.input.is_empty()
+        && harness.verify()? | harness.verify_ensures_on_the_way(template, instance, arguments.passes())?;
     let results =
         outputs.iter().map(|buffer| arrays::gather(world, plan, &mut harness, buffer)).collect::<Result<Vec<_>>>()?;
     let time = harness.time(arguments.repeat as usize)?;

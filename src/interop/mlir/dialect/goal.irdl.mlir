@@ -19,7 +19,7 @@ irdl.dialect @goal {
     irdl.attributes {"collective" = %collective, "arguments" = %arguments}
   }
 
-  // The role is in, out, inout or scratch.
+  // The role is in, out, inout or scratch. It may have a `row_shape`: the extents of its axes after the first.
   irdl.operation @buffer {
     %buffer = irdl.base @goal::@buffer_ref
     %name = irdl.base "#builtin.string"
@@ -39,6 +39,30 @@ irdl.dialect @goal {
     irdl.operands(buffer: %buffer)
     irdl.results(result: %region)
     irdl.attributes {"start" = %start, "end" = %end}
+  }
+
+  // Positions start up to end, in row-major order, of an array whose first element is at the offset. Each axis has a
+  // size, and steps by its stride if its list is empty. Otherwise the list has the axis's offsets, and the stride is 1.
+  irdl.operation @strided {
+    %buffer = irdl.base @goal::@buffer_ref
+    %region = irdl.base @goal::@region_ref
+    %offset = irdl.base "#builtin.integer"
+    %sizes = irdl.base "#builtin.array"
+    %strides = irdl.base "#builtin.array"
+    %lists = irdl.base "#builtin.array"
+    %start = irdl.base "#builtin.integer"
+    %end = irdl.base "#builtin.integer"
+    irdl.operands(buffer: %buffer)
+    irdl.results(result: %region)
+    irdl.attributes {"offset" = %offset, "sizes" = %sizes, "strides" = %strides, "lists" = %lists, "start" = %start, "end" = %end}
+  }
+
+  // Claims that here the region holds what the source held at the start, on the rank that owns it.
+  irdl.operation @ensure {
+    %region = irdl.base @goal::@region_ref
+    %owner = irdl.base "#builtin.integer"
+    irdl.operands(region: %region, source: %region)
+    irdl.attributes {"owner" = %owner}
   }
 
   irdl.operation @send_data {
@@ -108,7 +132,8 @@ irdl.dialect @goal {
     irdl.attributes {"op" = %op}
   }
 
-  // Each argument is an integer, or "in", "out" or "inout" for the next region. It may have a cost.
+  // Each argument is a number, or "in", "out" or "inout" for the next region. It may have a cost, and `shapes`: a list
+  // for each argument, which is empty unless that is a region with several axes.
   irdl.operation @exec {
     %token = irdl.base @goal::@token
     %region = irdl.base @goal::@region_ref

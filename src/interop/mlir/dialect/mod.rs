@@ -6,8 +6,9 @@ mod write;
 pub(super) use read::read;
 pub(super) use write::Dialect;
 
-/// The version of the dialect's operations and attributes, which every written schedule states.
-const VERSION: i128 = 1;
+/// The newest version of the dialect's operations and attributes. Version 2 added axes, `ensure` and floating-point
+/// arguments. A schedule that has none of them is written as version 1.
+const VERSION: i128 = 2;
 
 /// From this release on, IRDL requires names on operands and results. Before, it forbids them.
 const FIRST_WITH_NAMES: u32 = 20;

@@ -23,6 +23,7 @@ struct Buffer {
     name: String,
     role: String,
     element: String,
+    row_shape: Vec<u64>,
     lengths: HashMap<u32, i128>,
 }
 
@@ -80,10 +81,46 @@ impl<'a> Read<'a> {
             Rule::square => Ok(format!("[{}]", self.arguments(tree)?.join(", "))),
             // The magnitude of the least integer is no literal in GOAL.
             Rule::number if tree.text.parse() == Ok(i64::MIN) => Ok(format!("{} - 1", i64::MIN + 1)),
-            Rule::number => Ok(tree.text.to_owned()),
+            // MLIR prints the bits of a floating-point number that it cannot print exactly.
+            Rule::number => {
+                match tree.text.strip_prefix("0x").and_then(|digits| u64::from_str_radix(digits, 16).ok()) {
+                    Some(bits) => Ok(format!("{:?}", f64::from_bits(bits))),
+                    None if tree.text.contains('.') => {
+                        let value: f64 = tree.text.parse().map_err(|_| self.error("an argument is no number"))?;
+                        Ok(format!("{value:?}"))
+                    }
+                    None => Ok(tree.text.to_owned()),
+                }
+            }
             _ => self.word(tree),
         };
         list.children.iter().filter(|tree| !matches!(tree.rule, Rule::sign | Rule::word)).map(argument).collect()
+    }
+
+    /// The items of an attribute that is a list, or none if it is absent.
+    fn items(self, key: &str) -> Result<Vec<String>> {
+        if self.operation.attribute(key).is_some() { self.arguments(self.attribute(key)?) } else { Ok(Vec::new()) }
+    }
+
+    fn naturals(self, key: &str) -> Result<Vec<u64>> {
+        let natural = |item: String| item.parse().map_err(|_| self.error(&format!("`{key}` must be a list of counts")));
+        self.items(key)?.into_iter().map(natural).collect()
+    }
+
+    /// A `goal.strided` region. A list takes its offsets from an axis that has all up to the largest.
+    fn strided(self, buffer: &str) -> Result<String> {
+        let (sizes, strides, lists) = (self.naturals("sizes")?, self.naturals("strides")?, self.items("lists")?);
+        if sizes.is_empty() || lists.len() != sizes.len() {
+            return Err(self.error("`sizes`, `strides` and `lists` must each have an item for every axis"));
+        }
+        let axis = |(size, list): (&u64, &String)| match list.as_str() {
+            "[]" => (size.to_string(), "..".to_owned()),
+            list => (format!("max({list}) + 1"), list.to_owned()),
+        };
+        let (counts, subscripts): (Vec<_>, Vec<_>) = sizes.iter().zip(&lists).map(axis).unzip();
+        let (counts, subscripts, offset) = (counts.join(", "), subscripts.join(", "), self.integer("offset")?);
+        let (start, end) = (self.integer("start")?, self.integer("end")?);
+        Ok(format!("flat(strided({buffer}, {offset}, [{counts}], {strides:?})[{subscripts}])[{start}..{end}]"))
     }
 
     /// ` cpu 1`, for each of the keys that it has.
@@ -100,9 +137,11 @@ pub fn read<'a>(file: &'a File<'a>) -> Result<String> {
     for operation in file.operations() {
         let read = Read { file, operation };
         match operation.name {
-            "goal.schedule" if read.integer("version")? != VERSION => {
+            "goal.schedule" if !(1..=VERSION).contains(&read.integer("version")?) => {
                 let found = read.integer("version")?;
-                return Err(read.error(&format!("its version is {found}, and this goalc reads version {VERSION}")));
+                return Err(
+                    read.error(&format!("its version is {found}, and this goalc reads versions 1 to {VERSION}"))
+                );
             }
             "goal.schedule" => {
                 let count = u32::try_from(read.integer("ranks")?).ok().filter(|count| (1..=MAX_RANKS).contains(count));
@@ -142,15 +181,19 @@ pub fn read<'a>(file: &'a File<'a>) -> Result<String> {
     } else if count as usize * buffers.len() > MAX_IMPLIED {
         return Err(Error::rejected(format!("{name} is past the limit of {MAX_IMPLIED} buffers over all ranks")));
     }
-    let declare = |Buffer { name, role, element, lengths }: &Buffer| {
-        let lengths: Vec<i128> = (0..count).map(|rank| lengths.get(&rank).copied().unwrap_or(0)).collect();
-        let even = lengths.iter().all(|&length| length == lengths[0]);
-        format!(
-            "{role} {name}: {element}[{}]\n",
-            if even { lengths[0].to_string() } else { format!("{lengths:?}[rank]") }
-        )
+    let declare = |Buffer { name, role, element, row_shape, lengths }: &Buffer| {
+        let rows = |rank| lengths.get(&rank).map_or(0, |length| length / row_length(row_shape));
+        let rows: Vec<i128> = (0..count).map(rows).collect();
+        let first =
+            if rows.iter().all(|&count| count == rows[0]) { rows[0].to_string() } else { format!("{rows:?}[rank]") };
+        let others = String::from_iter(row_shape.iter().map(|extent| format!(", {extent}")));
+        format!("{role} {name}: {element}[{first}{others}]\n")
     };
     Ok(format!("num_ranks {count}\n{}{claims}{ranks}", String::from_iter(buffers.iter().map(declare))))
+}
+
+fn row_length(row_shape: &[u64]) -> i128 {
+    row_shape.iter().copied().fold(1, u64::saturating_mul).into()
 }
 
 /// The function of one rank, while it is read.
@@ -182,6 +225,11 @@ impl<'a> Body<'a, '_> {
             ("goal.region", [buffer], [], []) => {
                 Value::Region(format!("{buffer}[{}..{}]", read.integer("start")?, read.integer("end")?))
             }
+            ("goal.strided", [buffer], [], []) => Value::Region(read.strided(buffer)?),
+            ("goal.ensure", [], [region, source], []) => {
+                self.text += &format!("  ensure {region} == {source} of {}\n", read.integer("owner")?);
+                return Ok(());
+            }
             ("goal.join", [], [], _) => Value::Token(distinct(&after)),
             ("goal.started", [], [], [awaited]) => {
                 Value::Token(awaited.iter().map(|&(other, _)| (other, true)).collect())
@@ -208,13 +256,19 @@ impl<'a> Body<'a, '_> {
         }
     }
 
+    /// Declares a buffer, and returns all of it as a region with one axis.
     fn buffer(&mut self, read: Read) -> Result<String> {
+        let row_shape = read.naturals("row_shape")?;
+        if read.integer("length")?.checked_rem(row_length(&row_shape)) != Some(0) {
+            return Err(read.error("its length is no whole number of rows"));
+        }
         let (name, role, element) = (read.name("name")?, read.name("role")?, read.name("element")?);
         let place = self.buffers.iter().position(|known| known.name == name).unwrap_or_else(|| {
             self.buffers.push(Buffer {
                 name: name.clone(),
                 role: role.clone(),
                 element: element.clone(),
+                row_shape: row_shape.clone(),
                 lengths: HashMap::new(),
             });
             self.buffers.len() - 1
@@ -223,14 +277,14 @@ impl<'a> Body<'a, '_> {
             return Err(read.error(&format!("a schedule may have {MAX_BUFFERS} buffers")));
         }
         let known = &mut self.buffers[place];
-        if (&known.role, &known.element) != (&role, &element)
+        if (&known.role, &known.element, &known.row_shape) != (&role, &element, &row_shape)
             || known.lengths.insert(self.rank, read.integer("length")?).is_some()
         {
-            return Err(
-                read.error(&format!("`{name}` is declared twice, or with another role or element on another rank"))
-            );
+            return Err(read.error(&format!(
+                "`{name}` is declared twice, or with another role, element or shape on another rank"
+            )));
         }
-        Ok(name)
+        Ok(if row_shape.is_empty() { name } else { format!("flat({name})") })
     }
 }
 
@@ -257,12 +311,18 @@ fn action(read: Read, regions: &[String], without_buffers: bool) -> Result<Strin
         ("reduce", [left, right, into]) => Ok(format!("reduce {} {left}, {right} into {into}", read.name("op")?)),
         ("exec", _) => {
             let mut arguments = read.arguments(read.attribute("arguments")?)?;
-            let accesses: Vec<&mut String> =
-                arguments.iter_mut().filter(|text| ["in", "out", "inout"].contains(&text.as_str())).collect();
+            let is_access = |(_, text): &(usize, &mut String)| ["in", "out", "inout"].contains(&text.as_str());
+            let accesses: Vec<_> = arguments.iter_mut().enumerate().filter(is_access).collect();
             if accesses.len() != regions.len() {
                 return Err(misfit());
             }
-            accesses.into_iter().zip(regions).for_each(|(access, region)| *access = format!("{access} {region}"));
+            let shapes = read.items("shapes")?;
+            for ((position, access), region) in accesses.into_iter().zip(regions) {
+                *access = match shapes.get(position).filter(|shape| *shape != "[]") {
+                    Some(shape) => format!("{access} reshape({region}, {shape})"),
+                    None => format!("{access} {region}"),
+                };
+            }
             Ok(format!("exec {}({}){}", read.name("kernel")?, arguments.join(", "), read.options(&["cost"])?))
         }
         _ => Err(misfit()),

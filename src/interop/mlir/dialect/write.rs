@@ -2,7 +2,9 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use goalc_schedule::ir::{Action, Claim, Operand, Order, Payload, Rank, Region, Schedule, Slot};
+use goalc_schedule::ir::{
+    Action, Axis, Buffer, Claim, Ensure, Layout, Operand, Order, Payload, Rank, Region, Schedule, Slot,
+};
 use hashbrown::HashMap;
 
 use super::VERSION;
@@ -25,15 +27,28 @@ fn quoted(text: impl Display) -> String {
 
 impl Display for Dialect<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        writeln!(f, "\"goal.schedule\"() {{ranks = {}, version = {VERSION}}} : () -> ()", self.0.size)?;
+        let version = if fits_version_1(self.0) { 1 } else { VERSION };
+        writeln!(f, "\"goal.schedule\"() {{ranks = {}, version = {version}}} : () -> ()", self.0.size)?;
         self.0.claim.iter().try_for_each(|claim| self.write_claim(f, claim))?;
         for rank in &self.0.ranks {
             writeln!(f, "\nfunc.func @rank{}() {{", rank.id)?;
-            Body { f, regions: HashMap::new(), values: 0 }.write(self.0, rank)?;
+            Body { f, schedule: self.0, regions: HashMap::new(), values: 0 }.write(rank)?;
             writeln!(f, "  return\n}}")?;
         }
         Ok(())
     }
+}
+
+fn fits_version_1(schedule: &Schedule) -> bool {
+    let is_plain_buffer = |buffer: &Buffer| buffer.row_shape.is_empty();
+    let is_real = |operand: &Operand| matches!(operand, Operand::Real(_));
+    let is_plain_action = |action: &Action| match action {
+        Action::Exec(exec) if !exec.shapes.is_empty() || exec.operands.iter().any(is_real) => false,
+        _ => action.accesses().iter().all(|(_, region)| region.is_contiguous()),
+    };
+    schedule.num_ensures() == 0
+        && schedule.buffers().iter().all(is_plain_buffer)
+        && schedule.ops().all(|(_, op)| is_plain_action(&op.action))
 }
 
 impl Dialect<'_> {
@@ -55,6 +70,7 @@ type Typed = (String, &'static str);
 
 struct Body<'a, 'f> {
     f: &'a mut Formatter<'f>,
+    schedule: &'a Schedule,
     regions: HashMap<Region, Typed>,
     values: usize,
 }
@@ -90,7 +106,11 @@ impl Body<'_, '_> {
                 format!("%buffer{}", region.buffer.index()),
                 format!("start = {}, end = {}", region.start, region.end),
             );
-            let value = self.helper(REGION, "region", &[(buffer, BUFFER)], &range)?;
+            let (name, attributes) = match self.schedule.layouts.get(region) {
+                None => ("region", range),
+                Some(layout) => ("strided", format!("{}, {range}", layout_attributes(layout))),
+            };
+            let value = self.helper(REGION, name, &[(buffer, BUFFER)], &attributes)?;
             self.regions.insert(region, value);
         }
         Ok(self.regions[&region].clone())
@@ -100,13 +120,27 @@ impl Body<'_, '_> {
         if order == Order::IRequires { self.helper(TOKEN, "started", &[token(index)], "") } else { Ok(token(index)) }
     }
 
-    fn write(mut self, schedule: &Schedule, rank: &Rank) -> fmt::Result {
+    fn ensure(&mut self, ensure: &Ensure) -> fmt::Result {
+        let regions = [self.region(ensure.region)?, self.region(ensure.source)?];
+        self.operation(None, "ensure", &regions, &format!("owner = {}", ensure.owner))
+    }
+
+    fn write(mut self, rank: &Rank) -> fmt::Result {
+        let schedule = self.schedule;
         for (id, buffer) in schedule.buffer_ids().zip(schedule.buffers()) {
             let (name, role, element) = (quoted(&buffer.name), quoted(buffer.role), quoted(buffer.element));
-            let attributes = format!("name = {name}, role = {role}, element = {element}, length = {}", rank.length(id));
+            let mut attributes =
+                format!("name = {name}, role = {role}, element = {element}, length = {}", rank.length(id));
+            if !buffer.row_shape.is_empty() {
+                attributes += &format!(", row_shape = {:?}", buffer.row_shape);
+            }
             self.operation(Some(&(format!("%buffer{}", id.index()), BUFFER)), "buffer", &[], &attributes)?;
         }
+        let mut ensures = rank.ensures.iter().peekable();
         for (op, index) in rank.ops().zip(0..) {
+            while let Some(ensure) = ensures.next_if(|ensure| ensure.place <= index) {
+                self.ensure(ensure)?;
+            }
             let mut earlier: Vec<_> =
                 rank.predecessors(index).filter(|&(other, order)| other < index && order != Order::Data).collect();
             earlier.reverse();
@@ -121,12 +155,23 @@ impl Body<'_, '_> {
             let (name, attributes) = described(&op.action);
             self.operation(Some(&token(index)), name, &operands, &attributes)?;
         }
+        ensures.try_for_each(|ensure| self.ensure(ensure))?;
         for (awaited, waiting, order) in rank.stated().filter(|(awaited, waiting, _)| awaited >= waiting) {
             let operands = [token(waiting), self.awaited(awaited, order)?];
             self.operation(None, "requires", &operands, "")?;
         }
         Ok(())
     }
+}
+
+fn layout_attributes(layout: &Layout) -> String {
+    let (strides, lists): (Vec<u64>, Vec<&[u64]>) = (layout.axes.iter())
+        .map(|axis| match axis {
+            Axis::Strided { stride, .. } => (*stride, &[][..]),
+            Axis::Listed(offsets) => (1, &offsets[..]),
+        })
+        .unzip();
+    format!("offset = {}, sizes = {:?}, strides = {strides:?}, lists = {lists:?}", layout.start, layout.shape())
 }
 
 fn token(index: u32) -> Typed {
@@ -153,12 +198,17 @@ fn described(action: &Action) -> (&'static str, String) {
             let arguments = exec.operands.iter().map(|operand| match operand {
                 Operand::Region(access, _) => quoted(access),
                 Operand::Integer(value) => value.to_string(),
+                // MLIR needs the point, and 17 digits tell all numbers apart.
+                Operand::Real(bits) => format!("{:.16e}", f64::from_bits(*bits)),
             });
+            let shape_of = |position| exec.shape(position).unwrap_or_default();
+            let shapes = Vec::from_iter((0..exec.operands.len()).map(shape_of));
+            let shapes = if exec.shapes.is_empty() { String::new() } else { format!(", shapes = {shapes:?}") };
             let cost = exec.cost.map_or(String::new(), |cost| format!(", cost = {cost}"));
             (
                 "exec",
                 format!(
-                    "kernel = {}, arguments = [{}]{cost}",
+                    "kernel = {}, arguments = [{}]{shapes}{cost}",
                     quoted(&exec.kernel),
                     Vec::from_iter(arguments).join(", ")
                 ),

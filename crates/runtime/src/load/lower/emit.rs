@@ -1,16 +1,20 @@
 //! Makes the work of each step: regions become offsets into a run's memory, and messages get their numbers.
 
+use std::num::NonZeroU32;
+
 use goalc_base::Result;
 use goalc_base::diagnostic::Diagnostic;
-use goalc_schedule::ir::{self, Access, Action, ElementType, Exec, Operand, Rank, ReduceOp, Region, Role, Schedule};
+use goalc_schedule::ir::{
+    self, Access, Action, ElementType, Exec, Layout, Operand, Rank, ReduceOp, Region, Role, Schedule,
+};
 use hashbrown::HashMap;
 use smol_str::SmolStr;
 
 use super::grouping::SMALL_TASK_BYTES;
 use crate::execute::executable::{
-    BoundBuffer, FusedReduction, KernelCall, Lane, Location, Message, Operator, Parameter, Task, Work,
+    BoundBuffer, FusedReduction, KernelCall, Lane, Location, Message, Operator, Parameter, RegionParameter, Task, Work,
 };
-use crate::memory::{Arena, BuiltInReduction};
+use crate::memory::{Arena, BuiltInReduction, Pattern};
 use crate::transport::Direction;
 
 /// Larger messages must have been cut, so that every count fits MPI's `int`.
@@ -33,6 +37,7 @@ pub struct Emitter<'a> {
     /// By the operation that sends or receives.
     messages: HashMap<u32, Message>,
     pub tasks: Vec<Task>,
+    pub patterns: Vec<Pattern>,
     pub lanes: Vec<Lane>,
     pub bound_buffers: Vec<BoundBuffer>,
     pub kernels: Vec<SmolStr>,
@@ -51,6 +56,7 @@ impl<'a> Emitter<'a> {
             buffer_starts: Vec::new(),
             messages: HashMap::new(),
             tasks: Vec::new(),
+            patterns: Vec::new(),
             lanes: Vec::new(),
             bound_buffers: Vec::new(),
             kernels: Vec::new(),
@@ -70,7 +76,7 @@ impl<'a> Emitter<'a> {
             let start = if buffer.role == Role::Scratch {
                 self.allocate_scratch(bytes, id.index() < gpu_buffers)
             } else {
-                let start = Location { buffer: Location::FIRST_BOUND + self.bound_buffers.len() as u32, offset: 0 };
+                let start = Location::new(Location::FIRST_BOUND + self.bound_buffers.len() as u32, 0);
                 self.bound_buffers.push(BoundBuffer {
                     name: buffer.name.as_str().into(),
                     element: buffer.element,
@@ -90,15 +96,25 @@ impl<'a> Emitter<'a> {
         } else {
             (Location::HOST_SCRATCH, &mut self.host_scratch_bytes)
         };
-        let location = Location { buffer, offset: *used as usize };
+        let location = Location::new(buffer, *used as usize);
         *used = used.saturating_add(bytes.next_multiple_of(Arena::LINE as u64));
         location
     }
 
-    fn locate(&self, region: Region) -> Location {
-        let Location { buffer, offset } = self.buffer_starts[region.buffer.index()];
-        let skipped = self.part.bytes(region.buffer.region(0..region.start));
-        Location { buffer, offset: offset.saturating_add(skipped as usize) }
+    fn locate(&mut self, region: Region) -> Location {
+        let start = self.buffer_starts[region.buffer.index()];
+        let Some(layout) = self.part.layouts.get(region) else {
+            let skipped = self.part.bytes(region.buffer.region(0..region.start));
+            return Location::new(start.buffer, start.offset.saturating_add(skipped as usize));
+        };
+        self.patterns.push(Pattern::new(layout.clone(), region.range(), self.part.buffer(region.buffer).element));
+        Location { pattern: NonZeroU32::new(self.patterns.len() as u32), ..start }
+    }
+
+    /// Makes room for a chunk of each operand of any task on the processor.
+    pub fn allocate_chunks(&mut self) -> [Location; 2] {
+        let largest = self.patterns.iter().filter(|_| !self.is_on_gpu).map(Pattern::chunk_bytes).max().unwrap_or(0);
+        [(); 2].map(|()| self.allocate_scratch(largest as u64, false))
     }
 
     /// Numbers each lane's messages in the order in which matching pairs them, which the other end sees too.
@@ -128,7 +144,11 @@ impl<'a> Emitter<'a> {
             for (&End { op, message, .. }, number) in lane.iter().zip(0..) {
                 let bytes = self.checked_bytes(op, message)?;
                 let location = message.region().map_or(dummies[direction as usize], |region| self.locate(region));
-                self.messages.insert(op, Message { location, bytes, peer, lane: self.lanes.len() as u32, number });
+                let packed_offset = location.pattern.map_or(0, |_| self.allocate_scratch(bytes as u64, false).offset);
+                self.messages.insert(
+                    op,
+                    Message { location, packed_offset, bytes, peer, lane: self.lanes.len() as u32, number },
+                );
             }
             self.lanes.push(Lane { direction, peer, messages: lane.len() as u32 });
         }
@@ -172,7 +192,7 @@ impl<'a> Emitter<'a> {
         }
     }
 
-    fn fuse(&self, message: &ir::Message, reducer: Reducer) -> Option<Box<FusedReduction>> {
+    fn fuse(&mut self, message: &ir::Message, reducer: Reducer) -> Option<Box<FusedReduction>> {
         let Action::Reduce(reduce) = &self.rank.op(reducer.op).action else { return None };
         let arrives_on_left = message.region() == Some(reduce.left);
         Some(Box::new(FusedReduction {
@@ -209,21 +229,24 @@ impl<'a> Emitter<'a> {
 
     fn kernel_call(&mut self, exec: &Exec) -> KernelCall {
         let first_copy = self.tasks.len() as u32;
-        let parameters = exec.operands.iter().map(|operand| self.parameter(exec, operand)).collect();
+        let parameters = (0..exec.operands.len()).map(|position| self.parameter(exec, position)).collect();
         KernelCall {
             kernel: intern(&mut self.kernels, exec.kernel.clone()),
             parameters,
             input_copies: first_copy..self.tasks.len() as u32,
+            cost: exec.cost,
         }
     }
 
     /// Also adds a task that copies the operand, if it is an input that the kernel writes too.
-    fn parameter(&mut self, exec: &Exec, operand: &Operand) -> Parameter {
-        let (access, region) = match *operand {
+    fn parameter(&mut self, exec: &Exec, position: usize) -> Parameter {
+        let (access, region) = match exec.operands[position] {
             Operand::Integer(value) => return Parameter::Integer(value),
+            Operand::Real(bits) => return Parameter::Real(f64::from_bits(bits)),
             Operand::Region(access, region) => (access, region),
         };
-        let writes_it = |other: &Operand| matches!(*other, Operand::Region(access, other) if access.writes() && other.overlaps(region));
+        let layouts = &self.part.layouts;
+        let writes_it = |other: &Operand| matches!(*other, Operand::Region(access, other) if access.writes() && layouts.overlap(other, region));
         let bytes = self.part.bytes(region) as usize;
         let mut location = self.locate(region);
         if access == Access::Read && exec.operands.iter().any(writes_it) {
@@ -231,7 +254,21 @@ impl<'a> Emitter<'a> {
             self.tasks.push(Task { operator: Operator::Copy, left: location, right: location, into: copy, bytes });
             location = copy;
         }
-        Parameter::Region { access, element: self.part.buffer(region.buffer).element, location, bytes }
+        let one_axis = [region.len()];
+        let shape = exec.shape(position).unwrap_or(&one_axis);
+        let in_place = |layout: &Layout| {
+            let shaped = (layout.len() == region.len()).then(|| layout.reshaped(shape))??;
+            Some((shaped.start as usize, shaped.strides()?.into_iter().map(|stride| stride as usize).collect()))
+        };
+        Parameter::Region(RegionParameter {
+            access,
+            element: self.part.buffer(region.buffer).element,
+            location,
+            packed: location.pattern.map_or(location, |_| self.allocate_scratch(bytes as u64, false)),
+            bytes,
+            shape: shape.iter().map(|&extent| extent as usize).collect(),
+            in_place: location.pattern.and(layouts.get(region)).and_then(|layout| in_place(layout)),
+        })
     }
 }
 

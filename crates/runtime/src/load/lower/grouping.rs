@@ -34,17 +34,19 @@ fn sole_reducer(part: &Schedule, receive: u32) -> Option<u32> {
     let rank = &part.ranks[0];
     let Action::Recv(message) = &rank.op(receive).action else { return None };
     let region = message.region()?;
-    let reads_it = |&op: &u32| rank.op(op).action.reads().any(|read| read.overlaps(region));
+    let reads_it = |&op: &u32| rank.op(op).action.reads().any(|read| part.layouts.overlap(read, region));
     let mut readers = rank.successors(receive).map(|(later, _)| later).filter(reads_it);
     let (Some(reader), None) = (readers.next(), readers.next()) else { return None };
     let Action::Reduce(reduce) = &rank.op(reader).action else { return None };
 
     let other_operand = if reduce.left == region { reduce.right } else { reduce.left };
-    let is_one_operand = [reduce.left, reduce.right].contains(&region) && !other_operand.overlaps(region);
+    let is_one_operand = [reduce.left, reduce.right].contains(&region) && !part.layouts.overlap(other_operand, region);
     // The received data is never stored, so nothing may be able to see that.
     let is_dead_afterwards = reduce.into == region || part.buffer(region.buffer).role == Role::Scratch;
+    let is_contiguous = [reduce.left, reduce.right, reduce.into].iter().all(|region| region.is_contiguous());
     let has_stated_order = rank.has_stated_order(receive) || rank.has_stated_order(reader);
-    (reduce.op.is_built_in() && is_one_operand && is_dead_afterwards && !has_stated_order).then_some(reader)
+    (reduce.op.is_built_in() && is_contiguous && is_one_operand && is_dead_afterwards && !has_stated_order)
+        .then_some(reader)
 }
 
 pub struct Grouping<'a> {

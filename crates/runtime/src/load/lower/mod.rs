@@ -11,11 +11,12 @@ pub mod priority;
 
 use goalc_base::Result;
 use goalc_base::diagnostic::Diagnostic;
-use goalc_schedule::ir::Schedule;
+use goalc_schedule::ir::{Gemm, Schedule};
 use goalc_schedule::passes;
 use hashbrown::HashMap;
 
 use crate::execute::executable::{Executable, Step, Successors};
+use crate::execute::kernels::misfit_for_gemm;
 use emit::{Emitter, LARGEST_MESSAGE_BYTES, Reducer};
 use grouping::{Dependency, Group, Grouping};
 
@@ -34,6 +35,7 @@ pub struct Hints {
 
 /// The part must have passed the local checks.
 pub fn lower(mut part: Schedule, hints: &Hints) -> Result<Executable> {
+    part.keep_ensures_of_results()?;
     let largest = part.ops().filter_map(|(_, op)| op.action.message()).map(|message| part.message_bytes(message)).max();
     if largest > Some(LARGEST_MESSAGE_BYTES) {
         passes::cut(&mut part, LARGEST_MESSAGE_BYTES)?;
@@ -69,18 +71,32 @@ pub fn lower(mut part: Schedule, hints: &Hints) -> Result<Executable> {
     let successors = link(&mut steps, &groups, &step_of_op);
     let with_queue = |step: u32| (step, steps[step as usize].work.queue());
     let initial_steps = (0..steps.len() as u32).filter(|&step| groups[step as usize].dependencies.is_empty());
-    let Emitter { tasks, lanes, bound_buffers, kernels, reductions, host_scratch_bytes, gpu_scratch_bytes, .. } =
-        emitter;
+    let chunks = emitter.allocate_chunks();
+    let Emitter {
+        tasks,
+        patterns,
+        lanes,
+        bound_buffers,
+        kernels,
+        reductions,
+        host_scratch_bytes,
+        gpu_scratch_bytes,
+        ..
+    } = emitter;
+    let gemm = kernels.iter().position(|name| name == Gemm::NAME).map(|position| position as u32);
     Ok(Executable {
         successors: successors.into_iter().map(with_queue).collect(),
         dependency_counts: groups.iter().map(|group| group.dependencies.len() as u32).collect(),
         initial_steps: initial_steps.map(with_queue).collect(),
         steps,
         tasks,
+        patterns: patterns.into(),
+        chunks,
         longest_lane: lanes.iter().map(|lane| lane.messages).max().unwrap_or(0),
         lanes,
         bound_buffers,
         kernels,
+        built_in_gemm: gemm.filter(|_| hints.gpu_buffers.is_none() && misfit_for_gemm(&part).is_none()),
         reductions,
         host_scratch_bytes,
         gpu_scratch_bytes,

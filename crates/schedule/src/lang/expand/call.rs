@@ -66,12 +66,16 @@ impl Expander<'_> {
 
     fn callee(&mut self, call: &Call) -> Result<Template> {
         let name = call.callee.text.as_str();
+        let found = if call.is_path { self.open(name) } else { Template::from_library(name) };
+        found.map_err(|error| error.with(|d| d.label(&self.module.source, call.callee.span.range(), "called here")))
+    }
+
+    /// A file beside the running one. Each is read once.
+    pub fn open(&mut self, name: &str) -> Result<Template> {
         let path: PathBuf = self.module.folder.join(name).components().collect();
-        let found = match self.callees.get(&path) {
-            _ if !call.is_path => Template::from_library(name),
+        match self.callees.get(&path) {
             Some(template) => Ok(template.clone()),
             None => Template::open(&path).inspect(|template| drop(self.callees.insert(path, template.clone()))),
-        };
-        found.map_err(|error| error.with(|d| d.label(&self.module.source, call.callee.span.range(), "called here")))
+        }
     }
 }

@@ -1,12 +1,16 @@
 //! The statements that stand at the top of a file.
 
 use std::hash::Hash;
+use std::rc::Rc;
+use std::sync::Arc;
 
 use goalc_base::{Error, Result};
 
 use super::expander::Expander;
-use super::value::Value;
-use crate::ir::{BufferId, Claim, Collective, ElementType, MAX_BUFFERS, MAX_ELEMENTS, ReduceOp, Role, Slot};
+use super::value::{Uneven, Value};
+use crate::ir::{
+    BufferId, Claim, Collective, ElementType, Layout, MAX_AXES, MAX_BUFFERS, MAX_ELEMENTS, ReduceOp, Role, Slot, View,
+};
 use crate::lang::instance::Parameter;
 use crate::lang::syntax::ast::*;
 
@@ -31,7 +35,7 @@ impl Expander<'_> {
                 }
                 self.bind_new(name, value)
             }
-            Declaration::Buffer { role, name, element, length } => {
+            Declaration::Buffer { role, name, element, extents } => {
                 let element = match (self.variable(&element.text), ElementType::from_name(&element.text)) {
                     (Some(&Value::Type(element)), _) | (_, Some(element)) => element,
                     _ => {
@@ -42,8 +46,8 @@ impl Expander<'_> {
                     }
                 };
                 let value = match is_callee {
-                    true => self.passed_buffer(*role, name, element, length)?,
-                    false => self.buffer(*role, name, element, length)?,
+                    true => self.passed_buffer(*role, name, element, extents)?,
+                    false => self.buffer(*role, name, element, extents)?,
                 };
                 self.bind_new(name, value)
             }
@@ -55,17 +59,8 @@ impl Expander<'_> {
                 self.schedule.claim = Some(self.claim(collective, arguments, span)?);
                 Ok(())
             }
-            Declaration::Function(function) => {
-                // It may hide a built-in function that earlier results came from.
-                self.module.results.clear();
-                let definition = (function.clone(), self.module.variables.len());
-                match self.module.functions.insert(function.name.text.clone(), definition) {
-                    Some(_) => {
-                        Err(self.error(function.name.span, format!("`{}` is defined twice", function.name.text)))
-                    }
-                    None => Ok(()),
-                }
-            }
+            Declaration::Function(function) => self.define(function, None),
+            Declaration::Import(path) => self.import(path),
         }
     }
 
@@ -94,11 +89,14 @@ impl Expander<'_> {
         };
         let kind = match default {
             Value::Op(_) => "a reduction".to_owned(),
-            Value::Region(_) => return Err(self.error(name.span, "a parameter cannot be a region")),
+            Value::Region(_) | Value::View(_) => return Err(self.error(name.span, "a parameter cannot be a region")),
             _ => default.describe(),
         };
         if self.module.members.is_some() {
             return match self.take_argument(name) {
+                Some(Value::Integer(given)) if matches!(default, Value::Real(_)) => {
+                    Ok(Value::Real((given as f64).to_bits()))
+                }
                 Some(given) if std::mem::discriminant(&given) != std::mem::discriminant(&default) => Err(self
                     .error(name.span, format!("`{}` is {kind}, but the call passes {}", name.text, given.describe()))),
                 given => Ok(given.unwrap_or(default)),
@@ -110,6 +108,8 @@ impl Expander<'_> {
         };
         let value = match (&default, &given.value) {
             (Value::Integer(_), &Parameter::Integer(value)) => Some(Value::Integer(value)),
+            (Value::Real(_), &Parameter::Integer(value)) => Some(Value::Real((value as f64).to_bits())),
+            (Value::Real(_), &Parameter::Real(value)) => value.is_finite().then(|| Value::Real(value.to_bits())),
             (Value::List(_), &Parameter::Integer(value)) => Some(Value::List([value].into_iter().collect())),
             (Value::List(_), Parameter::List(items)) => Some(Value::List(items.iter().copied().collect())),
             (Value::Type(_), Parameter::Name(word)) => ElementType::from_name(word).map(Value::Type),
@@ -139,7 +139,21 @@ impl Expander<'_> {
         Ok((results, false))
     }
 
-    fn buffer(&mut self, role: Role, name: &Name, element: ElementType, length: &Expr) -> Result<Value> {
+    /// The shape that a buffer's declaration gives, and the number of its elements.
+    fn shape(&mut self, name: &Name, extents: &[Expr]) -> Result<(Vec<u64>, u64)> {
+        if extents.len() > MAX_AXES {
+            return Err(self.error(name.span, format!("a buffer may have {MAX_AXES} axes")));
+        }
+        let shape = self.extents(extents)?;
+        match shape.iter().copied().fold(1, u64::saturating_mul) {
+            length @ ..=MAX_ELEMENTS => Ok((shape, length)),
+            _ => {
+                Err(self.error(name.span, format!("a buffer may have {MAX_ELEMENTS} elements, but this is {shape:?}")))
+            }
+        }
+    }
+
+    fn buffer(&mut self, role: Role, name: &Name, element: ElementType, extents: &Arc<[Expr]>) -> Result<Value> {
         if self.schedule.buffers.len() == MAX_BUFFERS {
             return Err(self.error(name.span, format!("a schedule may have {MAX_BUFFERS} buffers")));
         }
@@ -147,39 +161,52 @@ impl Expander<'_> {
             return Err(self.error(name.span, format!("`{}` is declared twice", name.text)));
         }
         let id = self.schedule.add_buffer(name.text.to_string(), role, element);
-        let (lengths, is_even) = self.for_each_rank(|this| this.bounded(length, MAX_ELEMENTS, "a length"))?;
+        let (lengths, is_even) = self.for_each_rank(|this| Ok(this.shape(name, extents)?.1))?;
         self.spend_steps(4 * lengths.len() as u64, name.span)?;
         self.schedule.ranks.iter_mut().zip(&lengths).for_each(|(rank, &length)| rank.set_length(id, length));
-        Ok(match lengths.first() {
-            // No rank is held, but constants may still ask for an even buffer's length.
-            None => self
-                .bounded(length, MAX_ELEMENTS, "a length")
-                .map_or(Value::Uneven(id), |n| Value::Region(id.region(0..n))),
-            Some(&length) if is_even => Value::Region(id.region(0..length)),
-            Some(_) => Value::Uneven(id),
-        })
+        // Outside a rank, an extent that depends on it is an error. Constants may ask for others when no rank is held.
+        let row_shape = self.extents(&extents[1..]).ok();
+        let is_usable = |row_shape: &Vec<u64>| (1..=MAX_ELEMENTS).contains(&Layout::dense(0, row_shape).len());
+        self.schedule.buffers[id.index()].row_shape = row_shape.filter(is_usable).unwrap_or_default();
+        match (is_even || lengths.is_empty()).then(|| self.shape(name, extents)) {
+            Some(Ok((shape, _))) => self.made(View::new(id, &shape), name.span),
+            _ => Ok(Value::Uneven(Rc::new(Uneven {
+                buffer: id,
+                extents: extents.clone(),
+                visible: self.module.variables.len(),
+            }))),
+        }
     }
 
-    /// A callee's buffer is the region that its caller passed, or fresh scratch.
-    fn passed_buffer(&mut self, role: Role, name: &Name, element: ElementType, length: &Expr) -> Result<Value> {
+    /// A callee's buffer is the region that its caller passed, or fresh scratch, in the shape that the callee declares.
+    fn passed_buffer(&mut self, role: Role, name: &Name, element: ElementType, extents: &[Expr]) -> Result<Value> {
         self.module.rank = self.module.held.one();
-        let length = self.bounded(length, MAX_ELEMENTS, "a length")?;
+        let (shape, length) = self.shape(name, extents)?;
         self.module.rank = None;
-        let problem = match self.take_argument(name) {
+        let refuse = |this: &Self, passed: &str| {
+            Err(this.error(name.span, format!("`{}` is {element}{shape:?}, but the call passes {passed}", name.text)))
+        };
+        let passed = match self.take_argument(name) {
+            Some(passed) => passed,
             None if role == Role::Scratch || length == 0 => {
                 let rank = self.current().id;
-                return Ok(Value::Region(self.schedule.allocate(rank, "call", element, length)));
+                Value::Region(self.schedule.allocate(rank, "call", element, length))
             }
-            None => "nothing".to_owned(),
-            Some(Value::Region(region)) => match self.schedule.buffer(region.buffer).element {
-                passed if passed == element && (region.len() == length || length == 0) => {
-                    return Ok(Value::Region(region.slice(0..length)));
-                }
-                passed => format!("{passed}[{}]", region.len()),
-            },
-            Some(other) => other.describe(),
+            None => return refuse(self, "nothing"),
         };
-        Err(self.error(name.span, format!("`{}` is {element}[{length}], but the call passes {problem}", name.text)))
+        let (buffer, passed_length) = match &passed {
+            Value::Region(region) => (region.buffer, region.len()),
+            Value::View(view) => (view.buffer(), view.len()),
+            other => return refuse(self, &other.describe()),
+        };
+        let passed_element = self.schedule.buffer(buffer).element;
+        if passed_element != element || passed_length != length && length > 0 {
+            return refuse(self, &format!("{passed_element}[{passed_length}]"));
+        }
+        match if length == 0 { Value::Region(buffer.region(0..0)) } else { passed } {
+            region @ Value::Region(_) if shape.len() == 1 => Ok(region),
+            other => self.made(self.view_of(&other, name.span)?.reshape(&shape), name.span),
+        }
     }
 
     fn whole_buffer(&self, expr: &Expr) -> Result<BufferId> {

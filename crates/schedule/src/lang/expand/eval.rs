@@ -1,10 +1,10 @@
-//! Expressions.
+//! Expressions. Those on regions are in `regions`.
 
 use goalc_base::{Error, Result};
 
 use super::expander::Expander;
 use super::value::{List, Sequence, Value};
-use crate::ir::{ElementType, Hosts, ReduceOp, Region};
+use crate::ir::{ElementType, Hosts, ReduceOp};
 use crate::lang::syntax::ast::*;
 
 const OVERFLOW: &str = "this does not fit in 64 bits";
@@ -31,8 +31,25 @@ fn apply(operator: Operator, a: i64, b: i64) -> Result<i64, &'static str> {
         Operator::Multiply => a.checked_mul(b),
         Operator::Divide => a.checked_div(b).map(|quotient| quotient - i64::from(a % b != 0 && (a < 0) != (b < 0))),
         Operator::Remainder => Some(a.wrapping_rem_euclid(b)),
+        Operator::Power if b < 0 => return Err("an exponent cannot be negative"),
+        // Above 64, only its parity matters to the powers that fit.
+        Operator::Power => a.checked_pow(b.min(64 + b % 2) as u32),
     }
     .ok_or(OVERFLOW)
+}
+
+/// Arithmetic in which at least one operand is a floating-point number.
+fn apply_to_reals(operator: Operator, a: f64, b: f64) -> Result<Value, &'static str> {
+    let result = match operator {
+        Operator::Equal => return Ok(Value::Integer((a == b).into())),
+        Operator::Unequal => return Ok(Value::Integer((a != b).into())),
+        Operator::Add => a + b,
+        Operator::Subtract => a - b,
+        Operator::Multiply => a * b,
+        Operator::Divide => a / b,
+        _ => return Err("floating-point numbers take only `+`, `-`, `*`, `/`, `==` and `!=`"),
+    };
+    if result.is_finite() { Ok(Value::Real(result.to_bits())) } else { Err("the result is not a finite number") }
 }
 
 impl Expander<'_> {
@@ -67,18 +84,11 @@ impl Expander<'_> {
         }
     }
 
-    pub fn region(&mut self, expr: &Expr) -> Result<Region> {
-        match self.eval(expr)? {
-            Value::Region(region) => Ok(region),
-            other => Err(self.mismatch(expr.span, "a region of a buffer", &other)),
-        }
-    }
-
     /// A name where a reduction belongs. One that means nothing else is the host's.
     pub fn reduction(&self, name: &str, span: Span) -> Result<ReduceOp> {
         match self.variable(name) {
             Some(Value::Op(op)) => Ok(op.clone()),
-            None | Some(Value::Region(_) | Value::Uneven(_)) => Ok(ReduceOp::named(name)),
+            None | Some(Value::Region(_) | Value::View(_) | Value::Uneven(_)) => Ok(ReduceOp::named(name)),
             Some(other) => Some(ReduceOp::named(name))
                 .filter(ReduceOp::is_built_in)
                 .ok_or_else(|| self.mismatch(span, "a reduction", other)),
@@ -95,6 +105,7 @@ impl Expander<'_> {
     pub fn eval(&mut self, expr: &Expr) -> Result<Value> {
         match &expr.kind {
             ExprKind::Integer(value) => Ok(Value::Integer(*value)),
+            ExprKind::Real(real) => Ok(Value::Real(real.0.to_bits())),
             ExprKind::Name(name) => self.look_up(name, expr.span),
             _ => self.nested(expr.span, |this| this.compound(expr)),
         }
@@ -106,7 +117,7 @@ impl Expander<'_> {
         let value = self.variable(name).cloned();
         self.saw_rank |= matches!(value, Some(Value::Uneven(_))) || name == "rank";
         Ok(match (value, name, self.module.rank) {
-            (Some(Value::Uneven(buffer)), _, Some(_)) => Value::Region(buffer.region(0..self.current().length(buffer))),
+            (Some(Value::Uneven(uneven)), _, Some(_)) => self.uneven_buffer(&uneven, span)?,
             (Some(Value::Uneven(_)), ..) => {
                 return Err(
                     self.error(span, format!("the length of `{name}` depends on the rank, so use it inside one"))
@@ -128,19 +139,21 @@ impl Expander<'_> {
     fn compound(&mut self, expr: &Expr) -> Result<Value> {
         let span = expr.span;
         Ok(match &expr.kind {
-            ExprKind::Integer(_) | ExprKind::Name(_) => self.eval(expr)?,
+            ExprKind::Integer(_) | ExprKind::Real(_) | ExprKind::Name(_) => self.eval(expr)?,
             ExprKind::Group(inner) => self.eval(inner)?,
-            ExprKind::Negate(inner) => {
-                Value::Integer(self.integer(inner)?.checked_neg().ok_or_else(|| self.error(span, OVERFLOW))?)
-            }
+            ExprKind::Negate(inner) => match self.eval(inner)? {
+                Value::Integer(value) => Value::Integer(value.checked_neg().ok_or_else(|| self.error(span, OVERFLOW))?),
+                Value::Real(bits) => Value::Real((-f64::from_bits(bits)).to_bits()),
+                other => return Err(self.mismatch(inner.span, "an integer", &other)),
+            },
             ExprKind::Not(inner) => Value::Integer((self.integer(inner)? == 0).into()),
             ExprKind::Complement(inner) => Value::Integer(!self.integer(inner)?),
-            ExprKind::Binary(operator, operands) => Value::Integer(self.binary(*operator, operands, span)?),
+            ExprKind::Binary(operator, operands) => self.binary(*operator, operands, span)?,
             ExprKind::Choice(parts) => {
                 let holds = self.integer(&parts[0])? != 0;
                 self.eval(&parts[if holds { 1 } else { 2 }])?
             }
-            ExprKind::Apply(function, arguments) => match self.module.functions.contains_key(&function.text) {
+            ExprKind::Apply(function, arguments) => match self.module.function(&function.text).is_some() {
                 true => self.invoke(function, arguments, true)?.expect("a value was asked for"),
                 false => self.built_in(function, arguments, span)?,
             },
@@ -149,51 +162,55 @@ impl Expander<'_> {
                 Value::List(items.iter().map(|item| self.integer(item)).collect::<Result<_>>()?)
             }
             ExprKind::Generate(generator) => Value::List(self.generate(generator, span)?),
-            ExprKind::Index(parts) => {
-                let (whole, index) = (self.sliceable(&parts[0])?.0, self.integer(&parts[1])?);
-                match self.slice(&whole, index, index.saturating_add(1), span)? {
-                    Value::List(list) if list.len() == 1 => Value::Integer(list.get(0)),
-                    other => other,
-                }
-            }
-            ExprKind::Slice(parts) => {
-                let (whole, length) = self.sliceable(&parts.0)?;
-                let start = parts.1.as_ref().map_or(Ok(0), |start| self.integer(start))?;
-                let end = parts.2.as_ref().map_or(Ok(length), |end| self.integer(end))?;
-                self.slice(&whole, start, end, span)?
-            }
-            ExprKind::Part(parts) => {
-                let ((whole, length), index, count) =
-                    (self.sliceable(&parts[0])?, self.integer(&parts[1])?, self.integer(&parts[2])?);
-                if !(0..count).contains(&index) {
-                    return Err(self.error(span, format!("there is no part {index} of {count}")));
-                }
-                let edge = |index: i64| (i128::from(index) * i128::from(length) / i128::from(count)) as i64;
-                self.slice(&whole, edge(index), edge(index + 1), span)?
-            }
+            ExprKind::Index(whole, subscripts) => self.index(whole, subscripts, span)?,
+            ExprKind::Part(parts) => self.part(parts, span)?,
         })
     }
 
-    fn binary(&mut self, operator: Operator, [left, right]: &[Expr; 2], span: Span) -> Result<i64> {
-        let compares = matches!(operator, Operator::Equal | Operator::Unequal);
-        let a = match self.eval(left)? {
-            Value::Integer(0) if operator == Operator::And => return Ok(0),
-            Value::Integer(a) if operator == Operator::Or && a != 0 => return Ok(1),
-            Value::Integer(a) => a,
-            first @ (Value::Type(_) | Value::Op(_) | Value::Region(_)) if compares => {
-                let same = match (first, self.eval(right)?) {
-                    (Value::Type(a), Value::Type(b)) => a == b,
-                    (Value::Op(a), Value::Op(b)) => a == b,
-                    (Value::Region(a), Value::Region(b)) => a == b,
-                    (first, second) => {
-                        return Err(self.mismatch(right.span, &format!("the like of {}", first.describe()), &second));
-                    }
-                };
-                return Ok((same == (operator == Operator::Equal)).into());
-            }
-            other => return Err(self.mismatch(left.span, "an integer", &other)),
+    fn binary(&mut self, operator: Operator, [left, right]: &[Expr; 2], span: Span) -> Result<Value> {
+        let first = match self.eval(left)? {
+            Value::Integer(0) if operator == Operator::And => return Ok(Value::Integer(0)),
+            Value::Integer(a) if operator == Operator::Or && a != 0 => return Ok(Value::Integer(1)),
+            first => first,
         };
-        apply(operator, a, self.integer(right)?).map_err(|cause| self.error(span, cause))
+        let result = match (first, self.eval(right)?) {
+            (Value::Integer(a), Value::Integer(b)) => apply(operator, a, b).map(Value::Integer),
+            (Value::Real(a), Value::Real(b)) => apply_to_reals(operator, f64::from_bits(a), f64::from_bits(b)),
+            (Value::Real(a), Value::Integer(b)) => apply_to_reals(operator, f64::from_bits(a), b as f64),
+            (Value::Integer(a), Value::Real(b)) => apply_to_reals(operator, a as f64, f64::from_bits(b)),
+            (Value::Integer(_) | Value::Real(_), second) => {
+                return Err(self.mismatch(right.span, "an integer", &second));
+            }
+            (Value::List(a), Value::List(b)) if operator == Operator::Add => {
+                self.spend_steps((a.len() + b.len()) as u64, span)?;
+                Ok(Value::List(a.iter().chain(b.iter()).collect()))
+            }
+            (Value::List(_), second) if operator == Operator::Add => {
+                return Err(self.mismatch(right.span, "a list", &second));
+            }
+            (first, second) if matches!(operator, Operator::Equal | Operator::Unequal) => {
+                let is_same = self.are_same(&first, &second, right.span)?;
+                Ok(Value::Integer((is_same == (operator == Operator::Equal)).into()))
+            }
+            (first, _) => return Err(self.mismatch(left.span, "an integer", &first)),
+        };
+        result.map_err(|cause| self.error(span, cause))
+    }
+
+    /// `==` on what is not a number. The span is that of `second`.
+    fn are_same(&mut self, first: &Value, second: &Value, span: Span) -> Result<bool> {
+        match (first, second) {
+            (Value::Type(a), Value::Type(b)) => Ok(a == b),
+            (Value::Op(a), Value::Op(b)) => Ok(a == b),
+            (Value::List(a), Value::List(b)) => {
+                self.spend_steps(a.len() as u64 / 4, span).map(|()| a.iter().eq(b.iter()))
+            }
+            (Value::Region(_) | Value::View(_), Value::Region(_) | Value::View(_)) => {
+                let (a, b) = (self.region_of(first, span)?, self.region_of(second, span)?);
+                Ok(self.schedule.layouts.are_same(a, b))
+            }
+            _ => Err(self.mismatch(span, &format!("the like of {}", first.describe()), second)),
+        }
     }
 
     fn generate(&mut self, generator: &Generator, span: Span) -> Result<List> {
@@ -207,33 +224,6 @@ impl Expander<'_> {
             kept.transpose()
         };
         over.iter().filter_map(item).collect()
-    }
-
-    /// A region or a list, with its length.
-    fn sliceable(&mut self, expr: &Expr) -> Result<(Value, i64)> {
-        match self.eval(expr)? {
-            Value::Region(region) => Ok((Value::Region(region), region.len() as i64)),
-            Value::List(list) => Ok((Value::List(list.clone()), list.len() as i64)),
-            other => Err(self.mismatch(expr.span, "a region or a list", &other)),
-        }
-    }
-
-    fn slice(&self, whole: &Value, start: i64, end: i64, span: Span) -> Result<Value> {
-        let (start, end) = if start < end || start == i64::MAX && end == start { (start, end) } else { (0, 0) };
-        let check = |length: u64| match start >= 0 && end as u64 <= length {
-            true => Ok(start as u64..end as u64),
-            false if end.checked_sub(start) == Some(1) => {
-                Err(self.error(span, format!("element {start} is out of bounds: there are {length}")))
-            }
-            false => Err(self.error(span, format!("elements {start}..{end} are out of bounds: there are {length}"))),
-        };
-        match whole {
-            Value::Region(region) => Ok(Value::Region(region.slice(check(region.len())?))),
-            Value::List(list) => {
-                check(list.len() as u64).map(|at| Value::List(list.slice(at.start as usize..at.end as usize)))
-            }
-            other => Err(self.mismatch(span, "a region or a list", other)),
-        }
     }
 
     /// The hosts as the running module sees them, and the ranks of each.
@@ -251,6 +241,9 @@ impl Expander<'_> {
 
     fn built_in(&mut self, function: &Name, arguments: &[Expr], span: Span) -> Result<Value> {
         let name = function.text.as_str();
+        if let Some(value) = self.rearrange(name, arguments, span)? {
+            return Ok(value);
+        }
         let integer = match (name, arguments) {
             ("min" | "max", [_, ..]) => {
                 let items: List = match arguments {
@@ -267,7 +260,14 @@ impl Expander<'_> {
                 value => (value as u64).next_power_of_two().ilog2().into(),
             },
             ("abs", [argument]) => self.integer(argument)?.checked_abs().ok_or_else(|| self.error(span, OVERFLOW))?,
-            ("len", [argument]) => self.sliceable(argument)?.1,
+            ("isqrt", [argument]) => {
+                let value = self.integer(argument)?;
+                value.checked_isqrt().ok_or_else(|| self.error(span, format!("{value} has no square root")))?
+            }
+            ("len", [argument]) => {
+                let value = self.eval(argument)?;
+                self.length_of(&value, argument.span)? as i64
+            }
             ("sum", [list]) => self.list(list)?.sum().ok_or_else(|| self.error(span, OVERFLOW))?,
             ("find", [list, item]) => {
                 let (list, item) = (Sequence::List(self.list(list)?), self.integer(item)?);
@@ -289,7 +289,8 @@ impl Expander<'_> {
                 return Ok(Value::List(self.placement(span)?.1[host as usize].clone()));
             }
             (
-                "min" | "max" | "log2" | "ceil_log2" | "abs" | "len" | "sum" | "find" | "size_of" | "host" | "ranks_on",
+                "min" | "max" | "log2" | "ceil_log2" | "abs" | "len" | "sum" | "find" | "size_of" | "host" | "ranks_on"
+                | "isqrt" | "flat" | "shape" | "permute" | "reshape" | "strided",
                 _,
             ) => {
                 return Err(self.error(span, format!("`{name}` does not take {} arguments", arguments.len())));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use goalc_base::diagnostic::{Diagnostic, Source};
 use goalc_base::{Error, Result};
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use smallvec::SmallVec;
 use smol_str::SmolStr;
 
@@ -28,8 +28,21 @@ const SHORTEST_STATEMENT: u64 = 6;
 /// A function's name and its arguments.
 pub type IntegerCall = (SmolStr, SmallVec<[i64; 4]>);
 
+/// A function, with where it was defined.
+#[derive(Clone)]
+pub struct Defined {
+    pub function: Arc<Function>,
+    /// How many variables there were then, if that was in the module's own file.
+    pub visible: usize,
+    /// The file, if it was imported.
+    pub file: Option<Arc<Template>>,
+}
+
 /// The state of one file that is being run: the main one, or a callee on some of its caller's ranks.
 pub struct Module {
+    /// The module's own text.
+    own_source: Arc<Source>,
+    /// The text and folder of the running statement, which may be in an imported file.
     pub source: Arc<Source>,
     pub folder: PathBuf,
     pub size: Option<u32>,
@@ -41,8 +54,9 @@ pub struct Module {
     pub variables: Vec<(SmolStr, Value)>,
     /// Variables of callers, which the running function cannot see.
     pub hidden: std::ops::Range<usize>,
-    /// Each function, with how many variables there were when it was defined.
-    pub functions: HashMap<SmolStr, (Arc<Function>, usize)>,
+    pub functions: HashMap<SmolStr, Defined>,
+    /// The files whose functions are among those.
+    pub imported: HashSet<PathBuf>,
     /// The results of costly calls of functions that depend on their arguments alone.
     pub results: HashMap<IntegerCall, i64>,
     /// What the caller passed and no declaration has taken yet.
@@ -57,6 +71,7 @@ pub struct Module {
 impl Module {
     pub fn new(template: &Template, held: RankSelection) -> Self {
         Self {
+            own_source: template.source.clone(),
             source: template.source.clone(),
             folder: template.folder.clone(),
             size: None,
@@ -66,12 +81,18 @@ impl Module {
             variables: Vec::new(),
             hidden: 0..0,
             functions: HashMap::new(),
+            imported: HashSet::new(),
             results: HashMap::new(),
             arguments: Vec::new(),
             tag_space: None,
             placement: None,
             nesting: 0,
         }
+    }
+
+    /// A function that the running statement can call. An imported file knows nothing of the one that imports it.
+    pub fn function(&self, name: &str) -> Option<&Defined> {
+        self.functions.get(name).filter(|defined| defined.file.is_some() || Arc::ptr_eq(&self.source, &self.own_source))
     }
 
     /// One of this module's ranks in the schedule's numbering.
@@ -90,6 +111,8 @@ pub struct Expander<'a> {
     pub rank: Option<u32>,
     /// Whether an expression has used `rank`, or the length of an uneven buffer.
     pub saw_rank: bool,
+    /// While the right side of an `ensure` is evaluated, the rank whose buffers it names.
+    pub owner: Option<u32>,
     pub labels: Vec<LabelScope>,
     pub callees: HashMap<PathBuf, Template>,
     /// The main file's parameters so far.
@@ -113,6 +136,7 @@ impl<'a> Expander<'a> {
             module: Module::new(template, held),
             rank: None,
             saw_rank: false,
+            owner: None,
             labels: Vec::new(),
             callees: HashMap::new(),
             parameters: Vec::new(),
@@ -155,11 +179,16 @@ impl<'a> Expander<'a> {
         if let Some(&Value::Integer(value)) = self.variable(name) { Some(value) } else { None }
     }
 
-    pub fn file(&mut self, template: &Template) -> Result<()> {
+    /// Lets diagnostics quote a file.
+    pub fn remember(&mut self, template: &Template) {
         let sources = &mut self.schedule.origins.sources;
         if !sources.iter().any(|source| Arc::ptr_eq(source, &template.source)) {
             sources.push(template.source.clone());
         }
+    }
+
+    pub fn file(&mut self, template: &Template) -> Result<()> {
+        self.remember(template);
         self.in_frame(Frame::File(template.source.name.as_str().into()), |this| match &template.statements {
             Some(statements) => statements.iter().try_for_each(|statement| this.statement(statement)),
             None => read::statements(&template.source, |statement| this.statement(&statement)),

@@ -1,8 +1,8 @@
 //! Instantiation: a tree-walking interpreter that runs a template's statements, and collects each rank's operations.
 //!
 //! `expander` holds its state. The other files add methods to it, one for each part of the language: `statements`,
-//! `declare`, `operate`, `labels`, `functions`, `call` and `eval`. `budget` bounds the work, so that a runaway loop
-//! is refused. `host_call` lets Rust code do what a `call` statement does.
+//! `declare`, `operate`, `labels`, `functions`, `call`, `eval` and `regions`. `budget` bounds the work, so that a
+//! runaway loop is refused. `host_call` lets Rust code do what a `call` statement does.
 
 mod budget;
 mod call;
@@ -14,6 +14,7 @@ mod host_call;
 mod label_scope;
 mod labels;
 mod operate;
+mod regions;
 mod statements;
 mod value;
 

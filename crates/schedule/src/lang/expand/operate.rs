@@ -1,11 +1,11 @@
-//! The statements that add operations to a rank.
+//! The statements that add operations and `ensure`s to a rank.
 
 use goalc_base::Result;
 use goalc_base::digest;
 
 use super::expander::Expander;
 use super::value::Value;
-use crate::ir::{ANY_SOURCE, ANY_TAG, Action, Exec, MAX_NUMBER, Message, Operand, Payload, Reduce, Region};
+use crate::ir::{self, ANY_SOURCE, ANY_TAG, Action, Exec, MAX_NUMBER, Message, Operand, Payload, Reduce, Region};
 use crate::lang::syntax::ast::*;
 
 /// A called schedule's tags are hashed into 2^30 values from this one on. It is above the tags that people write, and
@@ -33,18 +33,25 @@ impl Expander<'_> {
                 Action::Reduce(Box::new(Reduce { op, left, right, into }))
             }
             Operation::Exec { kernel, operands, cost } => {
-                let operands = operands.iter().map(|(access, expr)| match (access, self.eval(expr)?) {
-                    (Some(access), Value::Region(region)) => Ok(Operand::Region(*access, region)),
-                    (None, Value::Integer(value)) => Ok(Operand::Integer(value)),
-                    (Some(_), other) => Err(self.mismatch(expr.span, "a region of a buffer", &other)),
-                    (None, other) => {
-                        Err(self.mismatch(expr.span, "an integer, or `in`, `out` or `inout` and a region", &other))
-                    }
-                });
+                let mut shapes = Vec::new();
+                let operands =
+                    operands.iter().enumerate().map(|(position, (access, expr))| match (access, self.eval(expr)?) {
+                        (Some(access), value) => {
+                            if let Value::View(view) = &value {
+                                shapes.extend(Some((position, view.shape())).filter(|(_, shape)| shape.len() > 1));
+                            }
+                            Ok(Operand::Region(*access, self.region_of(&value, expr.span)?))
+                        }
+                        (None, Value::Integer(value)) => Ok(Operand::Integer(value)),
+                        (None, Value::Real(bits)) => Ok(Operand::Real(bits)),
+                        (None, other) => {
+                            Err(self.mismatch(expr.span, "a number, or `in`, `out` or `inout` and a region", &other))
+                        }
+                    });
                 let operands: Vec<_> = operands.collect::<Result<_>>()?;
                 self.spend_operations(operands.len() as u64 / 2, span)?;
                 let cost = cost.as_ref().map(|cost| self.bounded(cost, MAX_NUMBER, "a cost")).transpose()?;
-                Action::Exec(Box::new(Exec { kernel: kernel.text.clone(), operands, cost }))
+                Action::Exec(Box::new(Exec { kernel: kernel.text.clone(), operands, cost, shapes }))
             }
             Operation::Calc { duration, units } => Action::Calc {
                 nanoseconds: self.bounded(duration, MAX_NUMBER, "a duration")?,
@@ -57,6 +64,26 @@ impl Expander<'_> {
         let moves_nothing = matches!(action, Action::Copy { .. } | Action::Reduce(_))
             && action.accesses().iter().all(|(_, region)| region.is_empty());
         if (moves_nothing || is_in_place) && !is_labelled { Ok(()) } else { self.emit(action, span) }
+    }
+
+    pub fn ensure(&mut self, ensure: &Ensure, span: Span) -> Result<()> {
+        // Only the claims of the outermost schedule are proved: a callee's inputs are not what the run started with.
+        if self.module.members.is_some() {
+            return Ok(());
+        }
+        let region = self.region(&ensure.region)?;
+        let last = u64::from(self.size()? - 1);
+        let owner = self.bounded(&ensure.owner, last, "a rank")? as u32;
+        self.owner = Some(owner);
+        let source = self.region(&ensure.source);
+        self.owner = None;
+        let source = source?;
+        if !(region.is_empty() && source.is_empty()) {
+            self.spend_operations(1, span)?;
+            let (origin, rank) = (self.origin(span), self.current());
+            rank.ensures.push(ir::Ensure { place: rank.len(), region, source, owner, origin });
+        }
+        Ok(())
     }
 
     fn unit(&mut self, number: &Option<Box<Expr>>) -> Result<u8> {

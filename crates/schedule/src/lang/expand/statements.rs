@@ -29,12 +29,16 @@ impl Expander<'_> {
                 _ => Ok(()),
             },
             StatementKind::Blocks(blocks) => self.blocks(blocks, span),
+            StatementKind::Ensure(_) if self.module.rank.is_none() => {
+                Err(self.error(span, "an `ensure` belongs inside a `rank` block"))
+            }
             _ if self.module.rank.is_none() => Err(self.error(span, "operations belong inside a `rank` block")),
             StatementKind::Operate(_, operation) if self.budget.is_dry_run() => match **operation {
                 Operation::Call(_) | Operation::Invoke { .. } => self.operate(operation, false, span),
                 _ => Ok(()),
             },
-            StatementKind::Order { .. } if self.budget.is_dry_run() => Ok(()),
+            StatementKind::Order { .. } | StatementKind::Ensure(_) if self.budget.is_dry_run() => Ok(()),
+            StatementKind::Ensure(ensure) => self.ensure(ensure, span),
             StatementKind::Order { later, order, earlier } => self.require(later, *order, earlier, span),
             StatementKind::Operate(label, operation) => {
                 let first = self.current().len();

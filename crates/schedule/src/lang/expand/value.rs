@@ -3,28 +3,56 @@
 use std::hash::{Hash, Hasher};
 use std::ops::Range;
 use std::rc::Rc;
+use std::sync::Arc;
 
-use crate::ir::{BufferId, ElementType, ReduceOp, Region};
+use crate::ir::{BufferId, ElementType, ReduceOp, Region, View};
+use crate::lang::syntax::ast::Expr;
 
 #[derive(Debug, Clone, Hash)]
 pub enum Value {
     Integer(i64),
+    /// The bits of a finite `f64`.
+    Real(u64),
     List(List),
     Type(ElementType),
     Op(ReduceOp),
+    /// A contiguous region with one axis.
     Region(Region),
+    /// Any other region.
+    View(Rc<View>),
     /// A buffer whose length depends on the rank, so that it is a region only inside one.
-    Uneven(BufferId),
+    Uneven(Rc<Uneven>),
+}
+
+#[derive(Debug)]
+pub struct Uneven {
+    pub buffer: BufferId,
+    pub extents: Arc<[Expr]>,
+    /// How many variables there were when it was declared.
+    pub visible: usize,
+}
+
+impl Hash for Uneven {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.buffer.hash(state);
+    }
+}
+
+impl From<View> for Value {
+    fn from(view: View) -> Self {
+        view.as_contiguous().map_or_else(|| Self::View(Rc::new(view)), Self::Region)
+    }
 }
 
 impl Value {
     pub fn describe(&self) -> String {
         match self {
             Self::Integer(_) => "an integer".to_owned(),
+            Self::Real(_) => "a floating-point number".to_owned(),
             Self::List(_) => "a list".to_owned(),
             Self::Type(_) => "an element type".to_owned(),
             Self::Op(op) => format!("the reduction `{op}`"),
-            Self::Region(_) | Self::Uneven(_) => "a region".to_owned(),
+            Self::Region(_) | Self::View(_) | Self::Uneven(_) => "a region".to_owned(),
         }
     }
 }

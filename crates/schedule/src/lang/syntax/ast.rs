@@ -45,12 +45,13 @@ pub enum Operator {
     Multiply,
     Divide,
     Remainder,
+    Power,
 }
 
 pub const COMPARISON: u8 = 3;
 
-/// Each operator's text and precedence, which is Rust's.
-pub const OPERATORS: [(&str, Operator, u8); 18] = [
+/// Each operator's text and precedence, which is Rust's. As in Python, `**` binds more tightly than a sign before it.
+pub const OPERATORS: [(&str, Operator, u8); 19] = [
     ("||", Operator::Or, 1),
     ("&&", Operator::And, 2),
     ("==", Operator::Equal, COMPARISON),
@@ -69,6 +70,7 @@ pub const OPERATORS: [(&str, Operator, u8); 18] = [
     ("*", Operator::Multiply, 9),
     ("/", Operator::Divide, 9),
     ("%", Operator::Remainder, 9),
+    ("**", Operator::Power, 10),
 ];
 
 #[derive(Debug)]
@@ -81,6 +83,8 @@ pub struct Expr {
 pub enum ExprKind {
     /// Negative only as a literal `-1`, `-2`, ...
     Integer(i64),
+    /// With its text, which the formatter keeps.
+    Real(Box<(f64, SmolStr)>),
     Name(SmolStr),
     Group(Box<Expr>),
     Negate(Box<Expr>),
@@ -92,10 +96,20 @@ pub enum ExprKind {
     Apply(Box<Name>, Vec<Expr>),
     List(Vec<Expr>),
     Generate(Box<Generator>),
-    Index(Box<[Expr; 2]>),
-    Slice(Box<(Expr, Option<Expr>, Option<Expr>)>),
+    Index(Box<Expr>, Vec<Subscript>),
     /// A region, which part, and of how many.
     Part(Box<[Expr; 3]>),
+}
+
+#[derive(Debug)]
+pub enum Subscript {
+    /// A position, or a list of them.
+    Value(Expr),
+    Range {
+        start: Option<Expr>,
+        end: Option<Expr>,
+        step: Option<Expr>,
+    },
 }
 
 #[derive(Debug)]
@@ -174,9 +188,18 @@ pub enum Body {
 pub enum Declaration {
     NumRanks(Expr),
     Param { is_local: bool, name: Name, default: Expr },
-    Buffer { role: Role, name: Name, element: Name, length: Expr },
+    Buffer { role: Role, name: Name, element: Name, extents: Arc<[Expr]> },
     Claim { collective: Name, arguments: Vec<Expr> },
     Function(Arc<Function>),
+    Import(Name),
+}
+
+/// `ensure REGION == SOURCE of OWNER`
+#[derive(Debug)]
+pub struct Ensure {
+    pub region: Expr,
+    pub source: Expr,
+    pub owner: Expr,
 }
 
 /// What stands before a `{`.
@@ -201,6 +224,7 @@ pub enum StatementKind {
     Declare(Box<Declaration>),
     Let(Name, Box<Expr>),
     Assert(Box<Expr>, Option<String>),
+    Ensure(Box<Ensure>),
     Order {
         later: Label,
         order: Order,

@@ -156,6 +156,7 @@ impl Display for Expr {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.kind {
             ExprKind::Integer(value) => value.fmt(f),
+            ExprKind::Real(real) => real.1.fmt(f),
             ExprKind::Name(name) => name.fmt(f),
             ExprKind::Group(inner) => write!(f, "({inner})"),
             ExprKind::Negate(inner) => write!(f, "-{inner}"),
@@ -176,11 +177,20 @@ impl Display for Expr {
             ExprKind::Generate(g) => {
                 write!(f, "[{} for {} in {}{}]", g.item, g.variable, g.over, optional(" if ", g.filter.as_ref()))
             }
-            ExprKind::Index(parts) => write!(f, "{}[{}]", parts[0], parts[1]),
-            ExprKind::Slice(parts) => {
-                write!(f, "{}[{}..{}]", parts.0, optional("", parts.1.as_ref()), optional("", parts.2.as_ref()))
-            }
+            ExprKind::Index(whole, subscripts) => write!(f, "{whole}[{}]", commas(subscripts)),
             ExprKind::Part(parts) => write!(f, "{}.part({}, {})", parts[0], parts[1], parts[2]),
+        }
+    }
+}
+
+impl Display for Subscript {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Value(value) => value.fmt(f),
+            Self::Range { start, end, step } => {
+                let [start, end] = [start, end].map(|bound| optional("", bound.as_ref()));
+                write!(f, "{start}..{end}{}", optional(" by ", step.as_ref()))
+            }
         }
     }
 }
@@ -206,9 +216,10 @@ impl Display for Declaration {
                 write!(f, "{}param {name} = {default}", if *is_local { "local " } else { "" })
             }
             // `in` lines up with the `out` that usually follows it.
-            Self::Buffer { role, name, element, length } => {
-                write!(f, "{:3} {name}: {element}[{length}]", role.to_string())
+            Self::Buffer { role, name, element, extents } => {
+                write!(f, "{:3} {name}: {element}[{}]", role.to_string(), commas(extents.iter()))
             }
+            Self::Import(path) => write!(f, "import \"{path}\""),
             Self::Claim { collective, arguments } => write!(f, "implements {collective}({})", commas(arguments)),
             Self::Function(function) => match &function.body {
                 Body::Value(value) => write!(f, "fn {}({}) = {value}", function.name, commas(&function.parameters)),
@@ -264,6 +275,7 @@ impl Display for StatementKind {
             Self::Let(name, value) => write!(f, "let {name} = {value}"),
             Self::Assert(condition, None) => write!(f, "assert {condition}"),
             Self::Assert(condition, Some(reason)) => write!(f, "assert {condition}, \"{reason}\""),
+            Self::Ensure(ensure) => write!(f, "ensure {} == {} of {}", ensure.region, ensure.source, ensure.owner),
             Self::Order { later, order: Order::IRequires, earlier } => write!(f, "{later} irequires {earlier}"),
             Self::Order { later, earlier, .. } => write!(f, "{later} requires {earlier}"),
             Self::Operate(Some(label), operation) => write!(f, "{label}: {operation}"),

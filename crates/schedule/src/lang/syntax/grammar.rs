@@ -13,6 +13,7 @@ pub fn is_punctuation(rule: Rule) -> bool {
         NUM_RANKS | PARAM | LET | ASSERT | IMPLEMENTS | FN | RANK | FOR | IN | IF | ELSE | SEND | RECV | COPY | REDUCE
             | EXEC | CALC | CALL | TO | FROM | INTO | ON | COST | TAG | CPU | NIC | LPAREN | RPAREN | LBRACKET
             | RBRACKET | LBRACE | RBRACE | COLON | COMMA | EQUALS | DOTS | LINE_END | EOI
+            | IMPORT | ENSURE | OF | BY
     )
 }
 
@@ -24,6 +25,7 @@ pub fn describe(rules: &[Rule]) -> String {
             Rule::FROM => "`from`",
             Rule::INTO => "`into`",
             Rule::IN => "`in`",
+            Rule::OF => "`of`",
             Rule::RPAREN => "`)`",
             Rule::RBRACKET => "`]`",
             Rule::LPAREN | Rule::parameters => "`(`",
@@ -34,7 +36,7 @@ pub fn describe(rules: &[Rule]) -> String {
             Rule::COMMA => "`,`",
             Rule::EQUALS => "`=`",
             Rule::LINE_END => "the end of the line",
-            Rule::expr | Rule::iterable | Rule::prefix | Rule::operand => "an expression",
+            Rule::expr | Rule::iterable | Rule::prefix | Rule::operand | Rule::subscript => "an expression",
             Rule::string => "text in double quotes",
             Rule::library => "a library name",
             Rule::label => "a label",

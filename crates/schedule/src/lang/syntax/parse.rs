@@ -147,7 +147,7 @@ impl Reader<'_> {
                     role,
                     name: self.name(next(p)),
                     element: self.name(next(p)),
-                    length: self.expr(next(p))?,
+                    extents: self.exprs(p)?.into(),
                 }
             }
             Rule::claim => {
@@ -156,6 +156,15 @@ impl Reader<'_> {
             Rule::function => {
                 let (name, parameters) = (self.name(next(p)), self.names(next(p)));
                 Declaration::Function(Arc::new(Function { name, parameters, body: Body::Value(self.expr(next(p))?) }))
+            }
+            Rule::import => Declaration::Import(self.name(next(p))),
+            Rule::ensure => {
+                let Expr { kind, span } = self.expr(next(p))?;
+                let ExprKind::Binary(Operator::Equal, sides) = kind else {
+                    return Err(self.error(span, "expected two regions with `==` between them"));
+                };
+                let [region, source] = *sides;
+                return Ok(StatementKind::Ensure(Box::new(Ensure { region, source, owner: self.expr(next(p))? })));
             }
             Rule::constant => return Ok(StatementKind::Let(self.name(next(p)), Box::new(self.expr(next(p))?))),
             Rule::assertion => {
@@ -277,6 +286,10 @@ impl Reader<'_> {
                 return self.binary(&mut parts(pair), 0).inspect(|_| self.terms.set(around));
             }
             Rule::name => ExprKind::Name(pair.as_str().into()),
+            Rule::real => match pair.as_str().parse::<f64>() {
+                Ok(value) if value.is_finite() => ExprKind::Real(Box::new((value, pair.as_str().into()))),
+                _ => return Err(self.error(span, "this number is too large for an f64")),
+            },
             Rule::group => ExprKind::Group(Box::new(self.expr(next(&mut parts(pair)))?)),
             Rule::choice => {
                 let p = &mut parts(pair);
@@ -338,17 +351,28 @@ impl Reader<'_> {
         while let Some(postfix) = p.next_if(|pair| pair.as_rule() != Rule::infix) {
             let (rule, span) = (postfix.as_rule(), Span { start: value.span.start, end: self.span(&postfix).end });
             let p = &mut parts(postfix);
-            let kind = match (self.optional(take(p, Rule::expr))?, p.next()) {
-                (Some(index), Some(count)) if rule == Rule::part => {
-                    ExprKind::Part(Box::new([value, index, self.expr(count)?]))
-                }
-                (Some(index), None) => ExprKind::Index(Box::new([value, index])),
-                (start, upto) => {
-                    ExprKind::Slice(Box::new((value, start, self.optional(upto.and_then(|upto| parts(upto).next()))?)))
-                }
+            let kind = match rule {
+                Rule::part => ExprKind::Part(Box::new([value, self.expr(next(p))?, self.expr(next(p))?])),
+                _ => ExprKind::Index(Box::new(value), p.map(|pair| self.subscript(pair)).collect::<Result<_>>()?),
             };
             value = Expr { kind, span };
         }
+        if p.next_if(|pair| pair.as_str() == "**").is_some() {
+            let exponent = self.unary(p)?;
+            let span = Span { start: value.span.start, end: exponent.span.end };
+            value = Expr { kind: ExprKind::Binary(Operator::Power, Box::new([value, exponent])), span };
+        }
         Ok(value)
+    }
+
+    fn subscript(&self, pair: Pair<Rule>) -> Result<Subscript> {
+        let p = &mut parts(pair);
+        let start = self.optional(take(p, Rule::expr))?;
+        let Some(mut upto) = p.next().map(parts) else {
+            return Ok(Subscript::Value(start.expect("the grammar requires a value or a range")));
+        };
+        let end = self.optional(take(&mut upto, Rule::expr))?;
+        let step = self.optional(upto.next().map(|step| next(&mut parts(step))))?;
+        Ok(Subscript::Range { start, end, step })
     }
 }
