@@ -21,9 +21,12 @@ pub struct Arguments {
         long,
         value_name = "LIST",
         value_delimiter = ',',
-        default_value = "dead,copies,merge,pipeline,scratch,prune"
+        default_value = "dead,copies,overlap,relay,pack,merge,leaders,pipeline,scratch,prune"
     )]
     passes: Vec<Pass>,
+    /// Also replace a claimed reduction by a faster algorithm, which can change the last bits of its results
+    #[arg(long)]
+    reassociate: bool,
     /// Where to write the result; without it, only the report is printed
     #[arg(short, long, value_name = "OUT.goal")]
     output: Option<PathBuf>,
@@ -36,7 +39,9 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
         .iter()
         .try_for_each(|path| Kind::Schedule.expect(path).and_then(|()| files::ensure_writable(path)))?;
     let (schedule, machine) = arguments.schedule.instantiate()?;
-    let (optimized, report) = optimize(&schedule, &machine, &arguments.passes)?;
+    let mut passes = arguments.passes;
+    passes.extend(arguments.reassociate.then_some(Pass::Reassociate));
+    let (optimized, report) = optimize(&schedule, &machine, &passes)?;
     output::warn(&report.checked.warnings);
     arguments.output.iter().try_for_each(|path| files::write_atomically(path, |file| write!(file, "{optimized}")))?;
     output.result(&report, &report)

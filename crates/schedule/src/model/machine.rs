@@ -7,11 +7,13 @@ use goalc_base::{Error, Result, files, settings};
 use serde::{Deserialize, Serialize};
 
 use super::topology::{Router, Topology};
-use crate::ir::{Action, Gemm, Hosts, Schedule};
+use crate::ir::{Action, Axis, Gemm, Hosts, Region, Schedule};
 
 const FORMAT_VERSION: i64 = 2;
 /// An eager limit that no message reaches, and that TOML's integers can hold.
 const NO_EAGER_LIMIT: u64 = 1 << 62;
+/// What memory moves at least for each run of a strided region.
+const CACHE_LINE_BYTES: u64 = 64;
 
 /// One kind of connection, in LogGP's terms. Times are in nanoseconds.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -263,15 +265,29 @@ impl Machine {
         if hosts.host(from as usize) == hosts.host(to as usize) { &self.local } else { &self.network }
     }
 
+    /// Processor time for packing or unpacking a region, beyond what a contiguous one takes.
+    pub(crate) fn packing(&self, schedule: &Schedule, region: Region) -> f64 {
+        let Some(layout) = schedule.layouts.get(region) else { return 0.0 };
+        let run = match layout.axes.last() {
+            Some(&Axis::Strided { count, stride: 1 }) => count,
+            // Tiles use whole lines.
+            _ if layout.transposed_axis().is_some() => CACHE_LINE_BYTES,
+            _ => 1,
+        };
+        let lines = region.len().div_ceil(run).saturating_mul(CACHE_LINE_BYTES);
+        self.compute.copy_per_byte * schedule.bytes(region).max(lines) as f64
+    }
+
     /// Processor time of a local operation. Messages take none of it.
     #[doc(hidden)]
     pub fn work(&self, schedule: &Schedule, action: &Action) -> f64 {
         let Compute { operation, copy_per_byte, reduce_per_byte } = self.compute;
         let bytes = |region| schedule.bytes(region) as f64;
+        let packing = || action.accesses().iter().map(|&(_, region)| self.packing(schedule, region)).sum::<f64>();
         match action {
             Action::Send(_) | Action::Recv(_) => 0.0,
-            Action::Copy { to, .. } => operation + copy_per_byte * bytes(*to),
-            Action::Reduce(reduce) => operation + reduce_per_byte * bytes(reduce.into),
+            Action::Copy { to, .. } => operation + copy_per_byte * bytes(*to) + packing(),
+            Action::Reduce(reduce) => operation + reduce_per_byte * bytes(reduce.into) + packing(),
             Action::Exec(exec) => match (exec.cost, (exec.kernel == Gemm::NAME).then(|| Gemm::of(schedule, exec))) {
                 (Some(cost), _) => cost as f64,
                 (None, Some(Ok(gemm))) => operation + self.cpu.gemm_multiply_add * gemm.multiply_adds(),

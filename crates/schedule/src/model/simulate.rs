@@ -274,13 +274,15 @@ impl<'a> Simulation<'a> {
         }
         let Some(Reverse((_, index))) = processor.queue.pop() else { return processor.is_busy = false };
         let (id, now) = (OpId { rank, index }, self.now);
+        let region = self.schedule.op(id).action.message().and_then(Message::region);
+        let packing = region.map_or(0.0, |region| self.machine.packing(self.schedule, region));
         let (duration, finishes) = match &self.schedule.op(id).action {
             Action::Recv(_) => (self.route(self.partner(id)).0.overhead + self.copy_time(self.partner(id)), true),
             Action::Send(_) => {
                 let (link, is_eager) = (self.route(id).0, self.is_eager(id));
                 self.start(id);
                 self.at(
-                    now + link.overhead * self.machine.slowdown(rank),
+                    now + (packing + link.overhead) * self.machine.slowdown(rank),
                     Event::Depart(id, if is_eager { Packet::Whole } else { Packet::RequestToSend }),
                 );
                 // On a topology, even an eager send lasts until its last byte has left.
@@ -291,7 +293,7 @@ impl<'a> Simulation<'a> {
                 (self.machine.work(self.schedule, action), true)
             }
         };
-        let duration = duration * self.machine.slowdown(rank);
+        let duration = (duration + packing) * self.machine.slowdown(rank);
         if finishes {
             self.at(now + duration, Event::Finish(id));
         }

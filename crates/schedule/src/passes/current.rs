@@ -8,6 +8,9 @@ use crate::check::{self, Difference, Flow};
 use crate::ir::{Hosts, Schedule};
 use crate::model::{Machine, simulate_matched};
 
+/// A rewrite that restructures must bring the predicted time below this fraction, as the model is no more exact than that.
+const WORTHWHILE_FRACTION: f64 = 0.97;
+
 /// A rewritten schedule that has not been validated.
 pub(super) struct Proposal {
     pub schedule: Schedule,
@@ -37,6 +40,25 @@ impl<'a> Current<'a> {
             Ok(flow) => Ok(simulate_matched(candidate, &flow, self.machine).finish()),
             Err(_) if self.flow.matching.depends_on_timing => Ok(u64::MAX),
             Err(error) => Err(Error::failed(format!("internal error: a rewrite broke the schedule: {error}"))),
+        }
+    }
+
+    /// Whether a predicted time is enough below another to restructure a schedule for.
+    pub fn is_worthwhile(predicted: u64, to_beat: u64) -> bool {
+        (predicted as f64) < WORTHWHILE_FRACTION * to_beat as f64
+    }
+
+    /// What another pass makes of a candidate that can run, and the time of that.
+    pub fn improve(
+        &self,
+        candidate: Schedule,
+        pass: fn(&Current) -> Result<Option<Proposal>>,
+    ) -> Result<(Schedule, u64)> {
+        let flow = Flow::new(&candidate)?;
+        let candidate = Self::new(candidate, flow, self.machine);
+        match pass(&candidate)? {
+            Some(Proposal { schedule, .. }) => self.predict(&schedule).map(|predicted| (schedule, predicted)),
+            None => Ok((candidate.schedule, candidate.predicted)),
         }
     }
 

@@ -58,7 +58,7 @@ fn has_data(current: &Current, id: OpId) -> bool {
 
 /// Each transfer's level when it runs as soon as possible: the number of transfers on the longest chain that ends with
 /// it. Levels rise strictly along every chain, so merging within a level cannot close a cycle.
-fn levels_from_start(current: &Current) -> PerOp<u32> {
+pub(super) fn levels_from_start(current: &Current) -> PerOp<u32> {
     let Current { schedule, flow, .. } = current;
     let mut levels = PerOp::from_fn(schedule, |_| [0, 0]);
     for &Event { op, is_finish } in &flow.events {

@@ -7,11 +7,17 @@
 mod copies;
 mod current;
 mod dead;
+mod leaders;
 mod merge;
+mod overlap;
+mod pack;
 mod pass;
 mod pipeline;
 mod prune;
+mod reassociate;
+mod relay;
 mod report;
+mod reroute;
 mod scratch;
 mod tags;
 #[cfg(test)]
@@ -40,6 +46,48 @@ pub fn optimize(schedule: &Schedule, machine: &Machine, passes: &[Pass]) -> Resu
 #[doc(hidden)]
 pub fn optimize_with_flow(schedule: &Schedule, machine: &Machine, passes: &[Pass]) -> Result<(Schedule, Flow, Report)> {
     machine.ensure_ranks(schedule.num_ranks())?;
+    let exact: Vec<Pass> = passes.iter().copied().filter(|&pass| pass != Pass::Reassociate).collect();
+    let optimized = apply(schedule, machine, &exact)?;
+    if exact.len() == passes.len() {
+        Ok(optimized)
+    } else {
+        Ok(replace_reduction(schedule, machine, &exact, optimized))
+    }
+}
+
+/// Holds the optimised schedule against each optimised algorithm of the library, and returns the fastest.
+fn replace_reduction(
+    schedule: &Schedule,
+    machine: &Machine,
+    passes: &[Pass],
+    mut best: (Schedule, Flow, Report),
+) -> (Schedule, Flow, Report) {
+    let original = best.2.clone();
+    let mut step = Step {
+        pass: Pass::Reassociate,
+        outcome: Outcome::Idle,
+        summary: String::new(),
+        predicted: original.predicted_before,
+    };
+    for (name, candidate) in reassociate::candidates(schedule, &machine.placement(schedule.num_ranks())) {
+        // An algorithm that cannot work on these buffers, as in place, fails its proof.
+        let Ok((candidate, flow, report)) = apply(&candidate, machine, passes) else { continue };
+        let is_faster = Current::is_worthwhile(report.predicted_after, best.2.predicted_after);
+        if is_faster && reassociate::keeps_guarantees(schedule, &original.checked, &report.checked) {
+            let summary = format!("replaced by {name}, so the last bits of floating-point results can change");
+            step = Step { outcome: Outcome::Fired, summary, predicted: report.predicted_before, ..step };
+            best = (
+                candidate,
+                flow,
+                Report { before: original.before, predicted_before: original.predicted_before, ..report },
+            );
+        }
+    }
+    best.2.steps.insert(0, step);
+    best
+}
+
+fn apply(schedule: &Schedule, machine: &Machine, passes: &[Pass]) -> Result<(Schedule, Flow, Report)> {
     let (flow, checked) = check::analyse(schedule)?;
     let mut current = Current::new(schedule.clone(), flow, machine);
     current.schedule.keep_ensures_of_results()?;
@@ -77,5 +125,10 @@ fn propose(pass: Pass, current: &Current) -> Result<Option<Proposal>> {
         Pass::Pipeline => pipeline::propose(current),
         Pass::Scratch => scratch::propose(current),
         Pass::Prune => prune::propose(current),
+        Pass::Overlap => overlap::propose(current),
+        Pass::Relay => relay::propose(current),
+        Pass::Pack => pack::propose(current),
+        Pass::Leaders => leaders::propose(current),
+        Pass::Reassociate => unreachable!("it replaces the whole schedule, and is no rewrite to validate"),
     }
 }

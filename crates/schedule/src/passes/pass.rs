@@ -23,11 +23,33 @@ pub enum Pass {
     Scratch,
     /// Removes stated dependencies that others imply.
     Prune,
+    /// Doubles scratch where that lets a transfer run beside a kernel, by at most 256 MiB a rank.
+    Overlap,
+    /// Sends data that several ranks get along a tree or a pipelined chain, and to each host once.
+    Relay,
+    /// Packs a strided region once for all the messages that send it.
+    Pack,
+    /// Makes one message of many small ones between two hosts, through a leader on each.
+    Leaders,
+    /// Replaces a claimed reduction by a faster algorithm, which can change the last bits of its results. It is not
+    /// among [`Pass::ALL`], and goes before the others wherever it is listed.
+    Reassociate,
 }
 
 impl Pass {
-    /// Every pass, in the order that works best.
-    pub const ALL: &[Self] = &[Self::Dead, Self::Copies, Self::Merge, Self::Pipeline, Self::Scratch, Self::Prune];
+    /// Every pass that keeps all bits, in the order that works best.
+    pub const ALL: &[Self] = &[
+        Self::Dead,
+        Self::Copies,
+        Self::Overlap,
+        Self::Relay,
+        Self::Pack,
+        Self::Merge,
+        Self::Leaders,
+        Self::Pipeline,
+        Self::Scratch,
+        Self::Prune,
+    ];
 }
 
 impl fmt::Display for Pass {

@@ -8,7 +8,7 @@ use super::current::{Current, Proposal};
 use crate::ir::{Action, BufferId, Message, Op, Order, Rank, Schedule};
 
 /// In bytes. Below this, a message's overhead outweighs its transfer on any machine.
-const SMALLEST_SEGMENT: u64 = 1 << 10;
+pub(super) const SMALLEST_SEGMENT: u64 = 1 << 10;
 /// A segment of a message that transposes has at least this many rows, so that each cache line is visited once.
 const FEWEST_TRANSPOSED_ROWS: u64 = 16;
 /// The most operations that cutting may add. More would take longer to simulate than they are likely to save.

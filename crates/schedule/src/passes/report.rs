@@ -59,7 +59,7 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for Step { pass, outcome, summary, .. } in &self.steps {
             match outcome {
-                Outcome::Fired => writeln!(f, "{pass:<9}{summary}")?,
+                Outcome::Fired => writeln!(f, "{pass:<8} {summary}")?,
                 Outcome::Declined => {
                     writeln!(f, "{pass:<9}declined: it might reorder kernels or messages without data")?
                 }

@@ -11,9 +11,9 @@ use super::current::{Current, Proposal};
 use crate::ir::{Ancestors, Buffer, BufferId, Layouts, Order, Rank, Region, Role};
 
 /// One value: a range of scratch that overlapping regions cover, and the operations that use it.
-struct Cluster {
-    extent: Region,
-    users: Vec<u32>,
+pub(super) struct Cluster {
+    pub extent: Region,
+    pub users: Vec<u32>,
 }
 
 pub(super) fn propose(current: &Current) -> Result<Option<Proposal>> {
@@ -47,7 +47,7 @@ pub(super) fn propose(current: &Current) -> Result<Option<Proposal>> {
 }
 
 /// A rank's clusters, in the order of their first users.
-fn clusters(rank: &Rank, buffers: &[Buffer], layouts: &Layouts) -> Vec<Cluster> {
+pub(super) fn clusters(rank: &Rank, buffers: &[Buffer], layouts: &Layouts) -> Vec<Cluster> {
     let uses = rank
         .ops()
         .zip(0..)

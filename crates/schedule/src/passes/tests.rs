@@ -114,3 +114,128 @@ fn validation_catches_broken_passes() {
         "repeats"
     ));
 }
+
+fn from_library(name: &str, instance: &Instance) -> Schedule {
+    Template::from_library(name).unwrap().instantiate(instance).unwrap()
+}
+
+fn summary(report: &Report, pass: Pass) -> &str {
+    &report.steps.iter().find(|step| step.pass == pass).unwrap().summary
+}
+
+/// The bytes that pass between hosts, and the messages that they take.
+fn between_hosts(schedule: &Schedule, machine: &Machine) -> (u64, u64) {
+    let hosts = machine.placement(schedule.num_ranks());
+    let sends = schedule
+        .ops()
+        .filter(|(_, op)| op.action.is_send())
+        .filter_map(|(id, op)| Some((id.rank, op.action.message()?)));
+    let crossing = sends.filter(|(rank, message)| hosts.host(*rank as usize) != hosts.host(message.peer as usize));
+    crossing.fold((0, 0), |(bytes, count), (_, message)| (bytes + schedule.message_bytes(message), count + 1))
+}
+
+#[test]
+fn a_direct_broadcast_becomes_as_good_as_the_librarys_best() {
+    let machine = Machine::default();
+    for (ranks, n, shape, peer) in [(8, 1 << 19, "chains", "bcast/chain"), (64, 512, "trees", "bcast/binomial")] {
+        let instance = Instance::new().ranks(ranks).define("n", n).define("root", 3);
+        let [direct, peer] =
+            ["bcast/direct", peer].map(|name| optimize(&from_library(name, &instance), &machine, Pass::ALL).unwrap().1);
+        assert!(summary(&direct, Pass::Relay).ends_with(shape), "{direct}");
+        assert!(direct.predicted_after as f64 <= 1.02 * peer.predicted_after as f64, "{direct}\n{peer}");
+    }
+}
+
+#[test]
+fn the_same_data_crosses_to_each_host_once() {
+    let machine = Machine { hosts: vec![0; 4], ..Machine::default() };
+    let direct = from_library("bcast/direct", &Instance::new().ranks(12).define("n", 4096).define("root", 5));
+    let (relayed, _) = optimize(&direct, &machine, &[Pass::Relay]).unwrap();
+    assert_eq!(between_hosts(&relayed, &machine).0, 2 * 4096 * 8);
+}
+
+#[test]
+fn a_relay_that_would_deadlock_is_not_made() {
+    // Rank 1 may receive only after rank 2 has, so it cannot pass the data on to it.
+    let text = "num_ranks 3\ninout a: f64[100000]\nrank 0 { send a to 1\nsend a to 2 }\n\
+                rank 1 { recv a[0] from 2\nrecv a from 0 }\nrank 2 { recv a from 0\nsend a[0] to 1 }";
+    let (_, report) = optimize(&parse(text), &Machine::default(), &[Pass::Relay]).unwrap();
+    assert_eq!(report.steps[0].outcome, Outcome::Idle);
+}
+
+#[test]
+fn small_messages_between_two_hosts_travel_as_one() {
+    let machine = Machine { hosts: vec![0; 8], ..Machine::default() };
+    let direct = from_library("alltoall/direct", &Instance::new().ranks(32).define("n", 2));
+    let (joined, report) = optimize(&direct, &machine, Pass::ALL).unwrap();
+    assert_eq!((between_hosts(&direct, &machine).1, between_hosts(&joined, &machine).1), (32 * 24, 4 * 3), "{report}");
+}
+
+#[test]
+fn a_strided_region_is_packed_once() {
+    let text = "num_ranks 5\nin a: f64[2048, 8]\nout b: f64[2048]\nrank 0 { for r in 1..5 { send a[.., 3] to r } }\n\
+                rank r in 1..5 { recv b from 0 }";
+    let machine = Machine { hosts: vec![0; 5], ..Machine::default() };
+    let (packed, _) = optimize(&parse(text), &machine, &[Pass::Pack]).unwrap();
+    assert_eq!(packed.to_string().matches("a[0..2048, 3]").count(), 1, "{packed}");
+}
+
+const NAIVE_SUMMA: &str = "param m = 1\nlet q = isqrt(num_ranks)
+    in A: f64[m, m]\nin B: f64[m, m]\ninout C: f64[m, m]\nscratch a: f64[m, m]\nscratch b: f64[m, m]
+    rank r in 0..num_ranks {
+      let i = r / q
+      let j = r % q
+      for k in 0..q {
+        for other in 0..q {
+          if j == k && other != k { send A to i * q + other }
+          if i == k && other != k { send B to other * q + j tag 1 }
+        }
+        if j == k { copy A to a } else { recv a from i * q + k }
+        if i == k { copy B to b } else { recv b from k * q + j tag 1 }
+        exec gemm(in a, in b, inout C)
+      }
+    }";
+
+/// By hand, the broadcasts are trees or chains, and there are two buffers or one for every step.
+#[test]
+fn a_naive_summa_comes_within_a_tenth_of_the_best_written_by_hand() {
+    let (machine, by_hand) =
+        (Machine::default(), crate::lang::library().find(|(name, _)| *name == "tensor/summa").unwrap().1);
+    for m in [128, 384] {
+        let instance = Instance::new().ranks(16).define("m", m);
+        let report = |text: &str, instance: &Instance, passes| {
+            optimize(&Template::parse("summa", text).unwrap().instantiate(instance).unwrap(), &machine, passes)
+                .unwrap()
+                .1
+        };
+        let variants = ["binomial", "chain"].into_iter().flat_map(|tree| [(tree, 2), (tree, 4)]);
+        let time = |(tree, depth): (&str, i32)| {
+            report(&by_hand.replace("binomial", tree), &instance.clone().define("depth", depth), &[Pass::Pipeline])
+                .predicted_after
+        };
+        let (naive, best) = (report(NAIVE_SUMMA, &instance, Pass::ALL), variants.map(time).min().unwrap());
+        assert!(naive.predicted_after as f64 <= 1.1 * best as f64, "{naive}\nby hand: {best}");
+        assert!(summary(&naive, Pass::Overlap).starts_with("scratch rotates"), "{naive}");
+    }
+}
+
+#[test]
+fn only_a_plain_reduction_is_replaced_and_only_when_asked() {
+    let machine = Machine::default();
+    let passes = [Pass::Reassociate, Pass::Copies];
+    let text = crate::lang::library().find(|(name, _)| *name == "allreduce/direct").unwrap().1;
+    let instance = Instance::new().ranks(8).define("n", 4096);
+    let run = |text: &str, instance: &Instance, passes| {
+        optimize(&Template::parse("direct", text).unwrap().instantiate(instance).unwrap(), &machine, passes).unwrap()
+    };
+    let (replaced, report) = run(text, &instance, &passes);
+    assert!(summary(&report, Pass::Reassociate).contains("bits of floating-point results can change"), "{report}");
+    assert!(report.predicted_after < run(text, &instance, &passes[1..]).1.predicted_after * 3 / 4);
+    assert_eq!(check::check(&parse(&replaced.to_string())).unwrap().implements, Some(Collective::Allreduce));
+
+    let (_, ordered) = run(text, &instance.clone().define("op", crate::ir::ReduceOp::named("concat")), &passes);
+    assert_eq!((ordered.steps[0].outcome, ordered.checked.rank_order), (Outcome::Fired, Some(true)));
+    for more in ["rank 0 { exec log(in dst) }", "out more: f64[n]\nrank 0 { copy src to more }"] {
+        assert_eq!(run(&format!("{text}{more}"), &instance, &passes).1.steps[0].outcome, Outcome::Idle);
+    }
+}
