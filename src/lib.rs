@@ -49,6 +49,7 @@
 //! |---|---|---|
 //! | `tensor` | yes | The module `tensor` |
 //! | `cuda` | yes | The module `device`. NVIDIA's libraries are loaded at run time, so the build needs none. |
+//! | `gemm` | yes | The built-in kernel `gemm` of schedules |
 //! | `cli` | yes | The command `goalc` |
 //! | `mpi` | no | Ranks as MPI processes. The build needs MPI and libclang. |
 //!
@@ -64,8 +65,9 @@
 //! - which algorithm, rewrite or plan is chosen, and with it the last digits of floating-point results;
 //! - what `serde` makes of a value, and what ranks send each other: all ranks of a job must be of one release.
 //!
-//! Two other crates' types appear in signatures: [`Complex`], from `num-complex` 0.4, and in `Communicator::from_mpi` a
-//! communicator of `mpi` 0.8. The library installs no signal handler and no logger; it logs through `tracing`.
+//! Three other crates' types appear in signatures: [`Complex`], from `num-complex` 0.4, [`struct@f16`] and [`bf16`], from
+//! `half` 2, and in `Communicator::from_mpi` a communicator of `mpi` 0.8. The library installs no signal handler and no
+//! logger; it logs through `tracing`.
 
 #![warn(missing_docs)]
 
@@ -91,5 +93,7 @@ pub use goalc_base::{Error, ErrorKind, Result};
 pub use goalc_runtime::collective;
 #[doc(inline)]
 pub use goalc_schedule::{check, ir as schedule, lang, model, passes, synthesis};
+#[doc(no_inline)]
+pub use half::{bf16, f16};
 #[doc(no_inline)]
 pub use num_complex::Complex;

@@ -44,7 +44,9 @@ fn prove_all(rank_counts: impl Iterator<Item = usize>) {
     for ranks in rank_counts {
         for (name, text) in library() {
             for hosts in placements(name, ranks) {
-                let schedule = from_library(name, &instance(text, hosts, 100_003, ranks * 2 / 3));
+                // A halo's block has the cube of that many elements.
+                let n = if name == "tensor/halo" { 1003 } else { 100_003 };
+                let schedule = from_library(name, &instance(text, hosts, n, ranks * 2 / 3));
                 let report = prove(name, &schedule, &format!("{ranks} ranks"));
                 if text.contains("let rank_order = 1") {
                     assert_eq!(report.rank_order, Some(true), "{name} on {ranks} ranks");

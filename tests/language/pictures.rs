@@ -60,3 +60,12 @@ fn a_drawing_is_xml_whatever_its_title_and_marks_the_longest_branch() {
 fn a_graph_shows_dependencies_and_messages() {
     insta::assert_snapshot!(draw_graph(&from_library("scan/chain", &Instance::new().ranks(3))).unwrap());
 }
+
+#[test]
+fn pictures_show_regions_as_they_are_written() {
+    let schedule = from_library("tensor/transpose", &Instance::new().ranks(2).define("rows", 6));
+    let timeline = simulate(&schedule, &Machine::default()).unwrap();
+    for picture in [draw_graph(&schedule), draw_timelines(&[("", &schedule, &timeline)])] {
+        assert!(picture.unwrap().contains("recv permute(dst[0..3, 3..6], 1, 0) from 1"));
+    }
+}

@@ -3,7 +3,7 @@
 use goalc::device::DeviceArray;
 use goalc::lang::{Instance, Parameter, Template};
 use goalc::passes::Pass;
-use goalc::runtime::{Arguments, Bind, Communicator, Harness};
+use goalc::runtime::{Arguments, Bind, Communicator, Harness, Plan};
 use goalc::tensor::{Form, GpuEntries};
 
 use crate::on_hosts_of;
@@ -37,12 +37,58 @@ fn collectives_give_the_right_data() {
 #[test]
 #[ignore = "needs a GPU"]
 fn every_reduction_of_every_type_gives_the_right_data() {
-    for (types, ops) in [("u8 i32 i64 u32 u64", 7), ("f32 f64", 4), ("c64 c128", 2)] {
+    for (types, ops) in [("u8 i32 i64 u32 u64", 7), ("f16 bf16 f32 f64", 4), ("c64 c128", 2)] {
         for element in types.split(' ') {
             for op in &["sum", "prod", "min", "max", "and", "or", "xor"][..ops] {
                 verified(3, "allreduce/ring", &[("n", "1000"), ("T", element), ("op", op)]);
             }
         }
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn strided_regions_arrive_where_they_are_ensured_to() {
+    for element in ["f64", "bf16", "c128"] {
+        verified(3, "tensor/transpose", &[("rows", "1301"), ("columns", "2003"), ("T", element)]);
+        verified(4, "tensor/halo", &[("n", "9"), ("width", "2"), ("reach", "3"), ("T", element)]);
+        verified(4, "tensor/block_cyclic", &[("size", "3,5"), ("T", element)]);
+    }
+}
+
+/// The inputs are small whole numbers, so every order of summation gives the same bits.
+#[test]
+#[ignore = "needs a GPU"]
+fn gemm_gives_what_it_does_on_the_processor() {
+    let strided = "param T = f64\nin A: T[5, 7]\nin B: T[6, 7]\ninout C: T[5, 12]\nrank r in 0..num_ranks {\n\
+        exec gemm(in A, in permute(B, 1, 0), inout C[.., .. by 2], 0.5, -2.0)\n\
+        exec gemm(in A[[4, 0, 2], ..6], in B[.., 1..4], out C[..3, [5, 1, 3]], 3.0)\n\
+        exec gemm(in A[..2, ..0], in B[..0, ..2], out C[3.., 1..4 by 2])\n}";
+    let templates =
+        [Template::parse("strided", strided), Template::open("tensor/summa"), Template::open("tensor/cannon")];
+    for (template, element) in
+        templates.map(Result::unwrap).iter().flat_map(|each| ["f32", "f64", "c64", "c128"].map(|t| (each, t)))
+    {
+        let instance = Instance::new().define("T", element.parse::<Parameter>().unwrap());
+        let instance = instance.offer("m", 33).offer("k", 20).offer("n", 47);
+        let on_rank = |world: &Communicator| {
+            let plan = world.load(template, &instance, Pass::ALL)?;
+            let product = |plan: &Plan| {
+                let (mut harness, mut rng) = (Harness::new(plan)?, fastrand::Rng::with_seed(world.rank() as u64));
+                let is_single = matches!(element, "f32" | "c64");
+                for name in ["A", "B", "C"] {
+                    for real in harness.bytes(name).unwrap().chunks_mut(if is_single { 4 } else { 8 }) {
+                        match (rng.i8(1..20), is_single) {
+                            (value, true) => real.copy_from_slice(&f32::from(value).to_ne_bytes()),
+                            (value, false) => real.copy_from_slice(&f64::from(value).to_ne_bytes()),
+                        }
+                    }
+                }
+                harness.run().map(|()| harness.bytes("C").unwrap().to_vec())
+            };
+            Ok(product(&plan)? == product(&plan.on_gpu(&world.gpu()?)?)?)
+        };
+        assert_eq!(Communicator::threads(4, &on_hosts_of(2), on_rank).unwrap(), [true; 4], "{element}");
     }
 }
 

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::ops::Add;
 
+use half::{bf16, f16};
 use num_complex::Complex;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
@@ -74,7 +75,8 @@ macro_rules! element_types {
 element_types!(
     U8 "u8" u8: wrapping_add, I32 "i32" i32: wrapping_add, I64 "i64" i64: wrapping_add,
     U32 "u32" u32: wrapping_add, U64 "u64" u64: wrapping_add,
-    F32 "f32" f32: add, F64 "f64" f64: add, C64 "c64" Complex<f32>: add, C128 "c128" Complex<f64>: add
+    F32 "f32" f32: add, F64 "f64" f64: add, C64 "c64" Complex<f32>: add, C128 "c128" Complex<f64>: add,
+    F16 "f16" f16: add, BF16 "bf16" bf16: add
 );
 
 impl ElementType {

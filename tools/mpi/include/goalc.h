@@ -51,6 +51,19 @@ typedef struct {
 typedef int goalc_kernel(void *state, const goalc_argument *arguments, size_t count);
 int goalc_bind_kernel(goalc_plan *plan, const char *name, goalc_kernel *kernel, void *state);
 
+/* An argument of `exec` with its axes. Element [i, j] of a region is number i * strides[0] + j * strides[1] from `data`,
+ * and what lies between the elements must be left alone. A region is in place, unless strides cannot express it, as with
+ * a list. A number has no axes, and `data` points to an int64_t or a double. All of it lasts until the kernel returns. */
+typedef struct {
+    void *data;
+    char type[8]; /* As GOAL names it, such as "f64" or "bf16". */
+    size_t axes;
+    const size_t *shape, *strides;
+} goalc_array;
+
+typedef int goalc_array_kernel(void *state, const goalc_array *arguments, size_t count);
+int goalc_bind_array_kernel(goalc_plan *plan, const char *name, goalc_array_kernel *kernel, void *state);
+
 /* into = left op right, on elements of a type such as "f64". `into` may be `left` or `right`. */
 typedef void goalc_reduction(void *state, const void *left, const void *right, void *into, size_t elements);
 int goalc_bind_reduction(goalc_plan *plan, const char *name, const char *type, int commutes,

@@ -9,7 +9,7 @@ use std::ptr;
 
 use goalc::lang::{Instance, Parameter, Template};
 use goalc::passes::Pass;
-use goalc::runtime::{Arguments, Bind, Communicator, Plan, Request, Scope};
+use goalc::runtime::{Arguments, Bind, Communicator, Plan, RawArgument, Request, Scope};
 use goalc::schedule::{ElementType, Role};
 use goalc::{Error, ErrorKind, Result};
 use mpi::ffi::{MPI_Comm, PMPI_Comm_test_inter, RSMPI_COMM_NULL};
@@ -30,7 +30,29 @@ struct Argument {
     value: i64,
 }
 
-type Kernel = unsafe extern "C" fn(*mut c_void, *const Argument, usize) -> c_int;
+#[repr(C)]
+struct Array {
+    data: *const u8,
+    element: [u8; 8],
+    axes: usize,
+    shape: *const usize,
+    strides: *const usize,
+}
+
+impl Array {
+    /// It points into the argument.
+    fn of(argument: &RawArgument<'_>) -> Self {
+        let (data, element, shape, strides): (*const u8, _, &[usize], &[usize]) = match argument {
+            RawArgument::Region { start, element, shape, strides, .. } => (*start, *element, shape, strides),
+            RawArgument::Integer(value) => (ptr::from_ref(value).cast(), ElementType::I64, &[], &[]),
+            RawArgument::Real(value) => (ptr::from_ref(value).cast(), ElementType::F64, &[], &[]),
+        };
+        let element = std::array::from_fn(|at| element.name().bytes().nth(at).unwrap_or(0));
+        Self { data, element, axes: shape.len(), shape: shape.as_ptr(), strides: strides.as_ptr() }
+    }
+}
+
+type Kernel<A> = unsafe extern "C" fn(*mut c_void, *const A, usize) -> c_int;
 type Reduction = unsafe extern "C" fn(*mut c_void, *const u8, *const u8, *mut u8, usize);
 
 /// The caller's pointer, which goalc only hands back.
@@ -217,29 +239,58 @@ unsafe extern "C" fn goalc_bind(
     })
 }
 
+/// Binds a closure that calls a kernel in C, and returns its code.
+///
+/// # Safety
+/// `name` must be null, or a C string.
+unsafe fn bind_kernel(
+    plan: Option<&mut BoundPlan>,
+    name: *const c_char,
+    kernel: impl Fn(&mut Arguments<'_>) -> c_int + Send + 'static,
+) -> Result<()> {
+    let mut call = move |arguments: &mut Arguments<'_>| match kernel(arguments) {
+        0 => Ok(()),
+        code => Err(Error::new(ErrorKind::Failed, format!("the kernel returned {code}"))),
+    };
+    // SAFETY: the caller promises the string. The boxed closure is kept, and not called again, while a run has its loan.
+    unsafe {
+        BoundPlan::idle(plan)?.add_binder(text(name)?, move |name| Bind::kernel(name, &mut *ptr::from_mut(&mut call)))
+    };
+    Ok(())
+}
+
 #[unsafe(no_mangle)]
 unsafe extern "C" fn goalc_bind_kernel(
     plan: Option<&mut BoundPlan>,
     name: *const c_char,
-    kernel: Option<Kernel>,
+    kernel: Option<Kernel<Argument>>,
     state: *mut c_void,
 ) -> c_int {
-    status(|| {
+    // SAFETY: the header asks for a string, and the kernel gets what it promises.
+    status(|| unsafe {
         let (kernel, state) = (given(kernel)?, State(state));
-        let mut call = move |arguments: &mut Arguments<'_>| {
+        bind_kernel(plan, name, move |arguments| {
             let list: Vec<_> = arguments.raw().map(|(data, value)| Argument { data, value }).collect();
-            // SAFETY: the kernel gets what the header promises it.
-            match unsafe { kernel(state.get(), list.as_ptr(), list.len()) } {
-                0 => Ok(()),
-                code => Err(Error::new(ErrorKind::Failed, format!("the kernel returned {code}"))),
-            }
-        };
-        // SAFETY: the header asks for a string. The boxed closure is kept, and not called again, while a run has its loan.
-        unsafe {
-            BoundPlan::idle(plan)?
-                .add_binder(text(name)?, move |name| Bind::kernel(name, &mut *ptr::from_mut(&mut call)))
-        };
-        Ok(())
+            kernel(state.get(), list.as_ptr(), list.len())
+        })
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn goalc_bind_array_kernel(
+    plan: Option<&mut BoundPlan>,
+    name: *const c_char,
+    kernel: Option<Kernel<Array>>,
+    state: *mut c_void,
+) -> c_int {
+    // SAFETY: as above. `described` outlives the call.
+    status(|| unsafe {
+        let (kernel, state) = (given(kernel)?, State(state));
+        bind_kernel(plan, name, move |arguments| {
+            let described: Vec<_> = arguments.raw_arrays().collect();
+            let list: Vec<_> = described.iter().map(Array::of).collect();
+            kernel(state.get(), list.as_ptr(), list.len())
+        })
     })
 }
 

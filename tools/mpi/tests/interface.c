@@ -35,6 +35,45 @@ static void join(void *unused, const void *left, const void *right, void *into, 
     (void)unused;
 }
 
+static const char *const ARRAYS = "in  a: bf16[2, 3]\n"
+                                  "inout b: bf16[3, 4]\n"
+                                  "rank r in 0..num_ranks {\n"
+                                  "  exec assign(in permute(a, 1, 0), out b[.., 0..4 by 2], 7, 0.5)\n"
+                                  "  exec assign(in a[[1, 0, 1], 1..], out b[[2, 0, 1], 1..4 by 2], 7, 0.5)\n"
+                                  "  reduce sum b[0] into b[1]\n"
+                                  "}\n";
+
+static int assign(void *first_in_place, const goalc_array *arguments, size_t count) {
+    const goalc_array from = arguments[0], to = arguments[1];
+    if (count != 4 || from.axes != 2 || strcmp(from.type, "bf16") || to.shape[0] != 3 || to.shape[1] != 2) return 1;
+    if (arguments[2].axes || *(int64_t *)arguments[2].data != 7 || *(double *)arguments[3].data != 0.5) return 2;
+    for (size_t i = 0; i < to.shape[0]; i++)
+        for (size_t j = 0; j < to.shape[1]; j++)
+            ((uint16_t *)to.data)[i * to.strides[0] + j * to.strides[1]] =
+                ((const uint16_t *)from.data)[i * from.strides[0] + j * from.strides[1]];
+    if (from.strides[0] == 1) *(void **)first_in_place = from.data;
+    return 0;
+}
+
+/* A small integer as a bf16, which is the upper half of a float. */
+static uint16_t bf16(float value) {
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits >> 16;
+}
+
+static void kernels_see_strides(goalc_comm *comm) {
+    const float expected[12] = {1, 2, 4, 3, 3, 7, 9, 9, 3, 5, 6, 6};
+    uint16_t a[6], b[12];
+    void *first = NULL;
+    goalc_plan *plan;
+    for (int i = 0; i < 6; i++) a[i] = bf16(i + 1);
+    REQUIRE(!goalc_plan_parse(comm, ARRAYS, NULL, &plan) && !goalc_bind(plan, "a", a, 6) && !goalc_bind(plan, "b", b, 12));
+    REQUIRE(!goalc_bind_array_kernel(plan, "assign", assign, &first) && !goalc_run(plan) && first == a);
+    for (int i = 0; i < 12; i++) REQUIRE(b[i] == bf16(expected[i]));
+    goalc_plan_free(plan);
+}
+
 int main(int argc, char **argv) {
     int rank, calls = 0, has_finished = 0;
     MPI_Init(&argc, &argv);
@@ -65,6 +104,7 @@ int main(int argc, char **argv) {
     REQUIRE(!goalc_start(plan) && !goalc_wait(plan) && all == 246 && calls == 3);
 
     goalc_plan_free(plan);
+    kernels_see_strides(comm);
     goalc_comm_free(comm);
     MPI_Finalize();
 }

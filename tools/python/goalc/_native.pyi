@@ -7,6 +7,8 @@ from typing import Any, Protocol, Self, TypeAlias, final
 
 from numpy.typing import NDArray
 
+from ._functions import Functions
+
 _Path: TypeAlias = str | PathLike[str]
 
 class _Reading(Protocol):
@@ -163,7 +165,7 @@ class World:
     def nnz(self, share: Share, threads: int) -> int: ...
     def plan(self, engine: Engine, program: Program, inputs: Sequence[tuple[str, Share]]) -> Plan: ...
     def run(self, engine: Engine, plan: Plan, inputs: Sequence[tuple[str, Share]]) -> tuple[list[Share], str]: ...
-    def load(self, schedule: Schedule, optimize: bool) -> tuple[Loaded, list[str]]:
+    def load(self, schedule: Schedule, optimize: bool, functions: Functions) -> tuple[Loaded, list[str]]:
         """The loaded schedule, and the checker's warnings."""
 
-    def execute(self, loaded: Loaded, arrays: Sequence[tuple[str, NDArray[Any]]]) -> None: ...
+    def execute(self, loaded: Loaded, arrays: Sequence[tuple[str, NDArray[Any]]], functions: Functions) -> None: ...

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import operator
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -13,19 +13,30 @@ from numpy.typing import DTypeLike
 
 from . import _native
 from ._files import Path
+from ._functions import Functions, Kernel, Reduction
 from ._importing import Array, ensure_unmasked
 from ._warnings import warn
 from ._world import Comm, World, world_of
 
-Parameter: TypeAlias = int | str | Iterable[int] | DTypeLike
+Parameter: TypeAlias = int | float | str | Iterable[int] | DTypeLike
 
 
 def _written(value: Any) -> str:
     if isinstance(value, str):
         return value
+    if isinstance(value, float | np.floating):
+        return repr(float(value))
     if isinstance(value, type | np.dtype):
-        return f"{np.dtype(value).kind}{8 * np.dtype(value).itemsize}"
+        dtype = np.dtype(value)
+        return "bf16" if dtype.name == "bfloat16" else f"{dtype.kind}{8 * dtype.itemsize}"
     return str([operator.index(item) for item in value] if isinstance(value, Iterable) else operator.index(value))
+
+
+def _as_buffer(array: Array) -> Array:
+    """Python's buffers have at least one axis, and no type for `bf16`."""
+    if isinstance(array, np.ndarray) and array.dtype.name == "bfloat16":
+        array = array.view(np.uint16)
+    return array if getattr(array, "ndim", 1) else array[None]
 
 
 def _warn_of(messages: Iterable[str]) -> None:
@@ -46,7 +57,7 @@ class Schedule:
     Args:
         ranks: Needed unless the text fixes it, or the schedule only runs on a communicator.
         machine: A machine file, for optimising, simulating and drawing.
-        parameters: Values for the text's `param`s: integers, lists, NumPy types, or names such as `"max"`.
+        parameters: Values for the text's `param`s: numbers, lists, NumPy types, or names such as `"max"`.
     """
 
     report: dict[str, Any] | None = None
@@ -103,14 +114,30 @@ class Schedule:
             raise ValueError(f"format must be 'svg' or 'dot', not {format!r}")
         return _Svg(self._native.draw_timeline(self._name)) if format == "svg" else self._native.draw_graph()
 
-    def compile(self, comm: Comm, *, optimize: bool = True) -> CompiledSchedule:
-        """Checks and optimises it for a communicator's ranks, all of which must call this."""
+    def compile(
+        self,
+        comm: Comm,
+        *,
+        optimize: bool = True,
+        kernels: Mapping[str, Kernel] | None = None,
+        reductions: Mapping[str, Reduction] | None = None,
+        ordered_reductions: Mapping[str, Reduction] | None = None,
+    ) -> CompiledSchedule:
+        """Checks and optimises it for a communicator's ranks, all of which must call this.
+
+        Args:
+            kernels: What `exec NAME(...)` calls, with a NumPy view of each region. An exception ends the job.
+            reductions: What `reduce NAME` calls with two arrays. It returns their elementwise combination, and must be
+                associative and commutative.
+            ordered_reductions: The same for those that do not commute.
+        """
+        functions = Functions(kernels or {}, reductions or {}, ordered_reductions or {})
         world = world_of(comm)
         if self._ranks not in (None, world.size):
             raise ValueError(f"this schedule is for {self._ranks} ranks, but there are {world.size}")
-        loaded, warnings = world.native.load(self._native, optimize)
+        loaded, warnings = world.native.load(self._native, optimize, functions)
         _warn_of(warnings)
-        return CompiledSchedule(world, loaded)
+        return CompiledSchedule(world, loaded, functions)
 
     def run(self, comm: Comm, /, **buffers: Array) -> None:
         """Compiles it and runs it once."""
@@ -134,12 +161,12 @@ class Schedule:
 class CompiledSchedule:
     """What `Schedule.compile` returns. It runs any number of times."""
 
-    def __init__(self, world: World, loaded: _native.Loaded) -> None:
-        self._world, self._loaded = world, loaded
+    def __init__(self, world: World, loaded: _native.Loaded, functions: Functions) -> None:
+        self._world, self._loaded, self._functions = world, loaded, functions
 
     def run(self, /, **buffers: Array) -> None:
         """Runs on contiguous arrays, in place, which are given under the schedule's names. All ranks must call this."""
         for array in buffers.values():
             ensure_unmasked(array)
-        arrays = [(name, array if getattr(array, "ndim", 1) else array[None]) for name, array in buffers.items()]
-        self._world.native.execute(self._loaded, arrays)
+        arrays = [(name, _as_buffer(array)) for name, array in buffers.items()]
+        self._world.native.execute(self._loaded, arrays, self._functions)

@@ -39,6 +39,9 @@ impl Array {
             (b"I" | b"L", 4) => (ElementType::U32, 4),
             (b"l" | b"q", 8) => (ElementType::I64, 8),
             (b"L" | b"Q", 8) => (ElementType::U64, 8),
+            (b"e", 2) => (ElementType::F16, 2),
+            // The buffer protocol has no code for it, so it comes as its bits.
+            (b"H", 2) => (ElementType::BF16, 2),
             (b"f", 4) => (ElementType::F32, 4),
             (b"d", 8) => (ElementType::F64, 8),
             (b"Zf", 8) => (ElementType::C64, 4),

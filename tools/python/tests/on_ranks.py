@@ -3,10 +3,12 @@
 import sys
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 import scipy.sparse
 from mpi4py import MPI
+from numpy.typing import NDArray
 from support import NEEDS_BUFFERING, random_array
 
 import goalc
@@ -77,6 +79,64 @@ def schedules(comm: MPI.Intracomm) -> None:
             ring.run(**buffers)
 
 
+FUNCTIONS = """
+param factor = 1.0
+in a: f64[3, 4]
+out b: f64[4, 6]
+scratch t: f64[4, 3]
+rank r in 0..num_ranks {
+  send a to (r + 1) % num_ranks
+  recv permute(t, 1, 0) from (r - 1) % num_ranks
+  exec scale(in t, out b[.., .. by 2], factor, r)
+  exec scale(in permute(a, 1, 0), out b[[3, 0, 2, 1], 1.. by 2], factor, r)
+}
+"""
+
+
+def functions(comm: MPI.Intracomm) -> None:
+    a, b, strides = np.arange(12.0).reshape(3, 4) + comm.rank, np.zeros((4, 6)), set()
+
+    def scale(x: NDArray[np.float64], y: NDArray[np.float64], factor: float, rank: int) -> None:
+        assert not x.flags.writeable and rank == comm.rank
+        strides.add((np.shares_memory(x, a), x.strides, np.shares_memory(y, b), y.strides))
+        y[...] = factor * x
+        with pytest.raises(ValueError, match="cannot make collective calls"):
+            goalc.Schedule.load("barrier/binomial").run(comm)
+
+    goalc.Schedule(FUNCTIONS, factor=0.5).compile(comm, kernels={"scale": scale}).run(a=a, b=b)
+    np.testing.assert_array_equal(b[:, ::2], (a.T - comm.rank + (comm.rank - 1) % comm.size) / 2)
+    np.testing.assert_array_equal(b[[3, 0, 2, 1], 1::2], a.T / 2)
+    assert strides == {(False, (24, 8), True, (48, 16)), (True, (8, 32), False, (24, 8))}
+    with pytest.raises(ValueError, match="needs the kernel `scale`"):
+        goalc.Schedule(FUNCTIONS).compile(comm, kernels={"scale": scale} if comm.rank else {})
+
+    own, total = np.arange(1, 50_000) * (6 + 4 * comm.rank), np.zeros(49_999, np.int64)
+    ring = goalc.Schedule.load("allreduce/ring", n=len(own), T=np.int64, op="mine")
+    ring.compile(comm, reductions={"mine": np.gcd}).run(src=own, dst=total)
+    np.testing.assert_array_equal(total, np.gcd.reduce(comm.allgather(own)))
+    last = {"mine": lambda _, right: right}
+    doubling = goalc.Schedule.load("allreduce/recursive_doubling", n=len(own), T=np.int64, op="mine")
+    doubling.compile(comm, ordered_reductions=last).run(src=own, dst=total)
+    np.testing.assert_array_equal(total, comm.allgather(own)[-1])
+    if comm.size > 2:
+        with pytest.raises(ValueError, match="not proved to keep rank order"):
+            ring.compile(comm, ordered_reductions=last)
+
+
+def short_floats(comm: MPI.Intracomm) -> None:
+    """Every bit pattern meets another, and NumPy's arithmetic is the oracle."""
+    for dtype in (np.float16, ml_dtypes.bfloat16):
+        a = np.arange(65536 + 77).astype(np.uint16).view(dtype)
+        b, found = np.random.default_rng(0).permutation(a), np.zeros_like(a)
+        text = "param T = f64\nparam op = sum\nparam n = 1\nin a: T[n]\nin b: T[n]\nout c: T[n]\n"
+        text += "rank r in 0..num_ranks { reduce op a, b into c }"
+        for op, oracle in {"sum": np.add, "prod": np.multiply, "min": np.minimum, "mine": np.maximum}.items():
+            with np.errstate(all="ignore"):
+                schedule = goalc.Schedule(text, T=dtype, op=op, n=len(a))
+                schedule.compile(comm, reductions={"mine": oracle}).run(a=a, b=b, c=found)
+                np.testing.assert_array_equal(found.astype(np.float32), oracle(a, b).astype(np.float32))
+
+
 def main() -> None:
     world = MPI.COMM_WORLD
     part = world.Split(world.rank == 0)
@@ -84,6 +144,8 @@ def main() -> None:
         assert isinstance(comm, MPI.Intracomm)
         programs(comm, Path(sys.argv[1]))
         schedules(comm)
+        functions(comm)
+    short_floats(world)
     orphan = goalc.einsum("i", np.ones(3), comm=part)
     part.Free()
     with pytest.raises(ValueError, match="has been freed"):

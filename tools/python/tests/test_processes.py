@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 import scipy.sparse
@@ -114,3 +115,29 @@ def test_one_rank_that_fails_ends_the_job(mishap: str) -> None:
     """
     done = python("-c", script, ranks=2, check=False)
     assert done.returncode != 0 and "started" in done.stdout
+
+
+@needs_mpi
+@pytest.mark.parametrize(
+    ("kernel", "reduction", "cause"),
+    [("kept.append", "numpy.add", "kept one of its arrays"), ("len", "lambda a, b: 1 / 0", "ZeroDivisionError")],
+)
+def test_a_function_that_fails_ends_the_job(kernel: str, reduction: str, cause: str) -> None:
+    script = f"""if True:
+        import goalc, numpy
+        from mpi4py import MPI
+        kept, text = [], "inout x: f64[4]\\nrank 0 {{ exec f(in x[.. by 2])\\nreduce g x[..2] into x[2..] }}"
+        compiled = goalc.Schedule(text).compile(MPI.COMM_WORLD, kernels=dict(f={kernel}), reductions=dict(g={reduction}))
+        compiled.run(x=numpy.zeros(4))
+    """
+    done = python("-c", script, ranks=1, check=False)
+    assert done.returncode != 0 and cause in done.stderr
+
+
+def test_the_command_reads_and_writes_short_floats_as_numpy_does(tmp_path: Path) -> None:
+    for name, dtype in {"f16": np.float16, "bf16": ml_dtypes.bfloat16}.items():
+        given = np.random.default_rng(0).normal(size=(2, 300)).astype(dtype)
+        np.save(tmp_path / "src.npy", given)
+        files = ["--input", f"src={tmp_path}/src.npy", "--output", f"dst={tmp_path}/dst.npy"]
+        python("-m", "goalc", "run", "allreduce/ring", "--ranks", 2, "-D", "n=300", "-D", f"T={name}", *files)
+        assert np.load(tmp_path / "dst.npy").view(dtype).tolist() == [(given[0] + given[1]).tolist()] * 2

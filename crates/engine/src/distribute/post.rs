@@ -10,6 +10,8 @@ use goalc_schedule::passes::Pass;
 
 use super::wire;
 
+/// The engine routes its parcels itself, and counts their memory, so the passes that restructure are left out.
+pub const PASSES: &[Pass] = &[Pass::Dead, Pass::Copies, Pass::Merge, Pass::Pipeline, Pass::Scratch, Pass::Prune];
 /// A length and a message that is short enough travel in one round.
 const SLOT: usize = 40;
 const KINDS: [ErrorKind; 5] =
@@ -37,7 +39,7 @@ pub struct Post {
 
 impl Post {
     pub fn new(communicator: Communicator) -> Self {
-        Self { communicator, passes: Pass::ALL, emitting: None, sent: 0, emitted: 0, failure: None, slots: None }
+        Self { communicator, passes: PASSES, emitting: None, sent: 0, emitted: 0, failure: None, slots: None }
     }
 
     pub fn rank(&self) -> usize {

@@ -6,7 +6,6 @@ use std::rc::Rc;
 use goalc_base::costs::DeviceCosts;
 use goalc_base::{Error, Result};
 use goalc_runtime::Communicator;
-use goalc_schedule::passes::Pass;
 use goalc_tensor::{Context, DType};
 use rayon::ThreadPool;
 
@@ -17,7 +16,7 @@ use super::forecast::Site;
 use super::grid::Strategy;
 use super::layout::Layout;
 use super::memo::Memo;
-use super::post::Post;
+use super::post::{PASSES, Post};
 use super::remarks::Remarks;
 use super::value::{Distributed, Totals};
 use crate::Device;
@@ -75,7 +74,7 @@ impl Ranks {
 
     /// Whether schedules go through the optimiser, as they do by default.
     pub fn optimize(mut self, optimize: bool) -> Self {
-        self.post.passes = if optimize { Pass::ALL } else { &[] };
+        self.post.passes = if optimize { PASSES } else { &[] };
         self
     }
 

@@ -10,9 +10,11 @@ use std::time::Duration;
 
 use goalc_base::{Error, Result};
 use goalc_schedule::ir::{Access, Element, ElementType};
+use smallvec::SmallVec;
 
-use super::array::{Array, ArrayMut};
+use super::array::{Array, ArrayMut, strides_or_dense};
 use super::executable::{KernelCall, Parameter, RegionParameter};
+use super::streams::Gpu;
 use crate::memory::{Span, Strided};
 
 /// All that a kernel may ask of the scheduler that calls it.
@@ -48,6 +50,16 @@ impl Operand {
         self.packed.as_ptr()
     }
 
+    /// Its first element and its strides. It is packed if it has no strides, or has been packed already.
+    fn in_place<'a>(&self, region: &'a RegionParameter) -> (*mut u8, Option<&'a [usize]>) {
+        match (self.strided, &region.in_place) {
+            (Some(strided), Some((first, strides))) if !self.is_packed.get() => {
+                (strided.buffer().as_ptr().wrapping_add(first * region.element.size()), Some(strides))
+            }
+            _ => (self.pack(region.access), None),
+        }
+    }
+
     /// Puts what the kernel wrote to a packed copy in its place.
     #[inline]
     pub fn finish(&self) {
@@ -64,18 +76,19 @@ pub struct Arguments<'a> {
     pub(super) call: &'a KernelCall,
     pub(super) operands: &'a mut [Operand],
     pub(super) scheduler: &'a mut dyn Progress,
-    pub(super) is_on_gpu: bool,
+    pub(super) gpu: Option<Gpu>,
 }
 
 /// An argument for a kernel in another language.
 #[doc(hidden)]
 pub enum RawArgument<'a> {
-    /// Its elements are in row-major order, without gaps.
+    /// Its strides count elements.
     Region {
         start: *mut u8,
         element: ElementType,
         is_written: bool,
         shape: &'a [usize],
+        strides: SmallVec<[usize; 4]>,
     },
     Integer(i64),
     Real(f64),
@@ -83,7 +96,7 @@ pub enum RawArgument<'a> {
 
 impl<'a> Arguments<'a> {
     fn region<T: Element>(&self, position: usize, writes: bool) -> Result<&'a RegionParameter> {
-        if self.is_on_gpu {
+        if self.gpu.is_some() {
             return Err(Error::failed(format!("argument {position} lies on a GPU: take it from `raw`")));
         }
         match self.call.parameters.get(position) {
@@ -95,17 +108,6 @@ impl<'a> Arguments<'a> {
                 let wanted = if writes { "an `out` or `inout`" } else { "an `in`" };
                 Err(Error::failed(format!("argument {position} is not {wanted} region of {}", T::TYPE)))
             }
-        }
-    }
-
-    /// The first element of a region and its strides. It is packed if it has no strides, or has been packed already.
-    fn in_place(&self, position: usize, region: &'a RegionParameter) -> (*mut u8, Option<&'a [usize]>) {
-        let operand = &self.operands[position];
-        match (operand.strided, &region.in_place) {
-            (Some(strided), Some((first, strides))) if !operand.is_packed.get() => {
-                (strided.buffer().as_ptr().wrapping_add(first * region.element.size()), Some(strides))
-            }
-            _ => (operand.pack(region.access), None),
         }
     }
 
@@ -129,7 +131,7 @@ impl<'a> Arguments<'a> {
     /// An `in` region with its shape and strides. It is copied only if strides cannot express it, as with a list.
     pub fn input_array<T: Element>(&self, position: usize) -> Result<Array<'a, T>> {
         let region = self.region::<T>(position, false)?;
-        let (start, strides) = self.in_place(position, region);
+        let (start, strides) = self.operands[position].in_place(region);
         // SAFETY: as for `input`.
         Ok(unsafe { Array::new(start.cast(), &region.shape, strides) })
     }
@@ -138,7 +140,7 @@ impl<'a> Arguments<'a> {
     pub fn output_array<T: Element>(&mut self, position: usize) -> Result<ArrayMut<'a, T>> {
         let region = self.region::<T>(position, true)?;
         self.operands[position].is_taken = true;
-        let (start, strides) = self.in_place(position, region);
+        let (start, strides) = self.operands[position].in_place(region);
         // SAFETY: as for `output`, and a region that is written names no element twice.
         Ok(ArrayMut(unsafe { Array::new(start.cast(), &region.shape, strides) }, PhantomData))
     }
@@ -155,24 +157,26 @@ impl<'a> Arguments<'a> {
     /// null and an integer, or null and the bits of an `f64`.
     #[doc(hidden)]
     pub fn raw(&mut self) -> impl Iterator<Item = (*mut u8, i64)> {
-        self.described().map(|argument| match argument {
-            RawArgument::Region { start, shape, .. } => (start, shape.iter().product::<usize>() as i64),
-            RawArgument::Integer(value) => (std::ptr::null_mut(), value),
-            RawArgument::Real(value) => (std::ptr::null_mut(), value.to_bits() as i64),
+        self.call.parameters.iter().zip(&mut *self.operands).map(|(parameter, operand)| match parameter {
+            Parameter::Region(_) if operand.is_taken => (std::ptr::null_mut(), 0),
+            Parameter::Region(region) => {
+                operand.is_written_by_pointer = region.access.writes();
+                (operand.pack(region.access), (region.bytes / region.element.size()) as i64)
+            }
+            Parameter::Integer(value) => (std::ptr::null_mut(), *value),
+            Parameter::Real(value) => (std::ptr::null_mut(), value.to_bits() as i64),
         })
     }
 
-    /// The same with their types and shapes. A region that has been taken already has no elements.
+    /// All of them with their types, and each region as [`Arguments::input_array`] gives it.
     #[doc(hidden)]
-    pub fn described(&mut self) -> impl Iterator<Item = RawArgument<'a>> {
+    pub fn raw_arrays(&mut self) -> impl Iterator<Item = RawArgument<'a>> {
         self.call.parameters.iter().zip(&mut *self.operands).map(|(parameter, operand)| match parameter {
-            Parameter::Region(RegionParameter { access, element, shape, .. }) => {
-                let (element, is_written) = (*element, access.writes());
-                if operand.is_taken {
-                    return RawArgument::Region { start: std::ptr::null_mut(), element, is_written, shape: &[0] };
-                }
-                operand.is_written_by_pointer = is_written;
-                RawArgument::Region { start: operand.pack(*access), element, is_written, shape }
+            Parameter::Region(region @ RegionParameter { access, element, shape, .. }) => {
+                operand.is_written_by_pointer = access.writes();
+                let (start, strides) = operand.in_place(region);
+                let strides = strides_or_dense(shape, strides);
+                RawArgument::Region { start, element: *element, is_written: access.writes(), shape, strides }
             }
             Parameter::Integer(value) => RawArgument::Integer(*value),
             Parameter::Real(value) => RawArgument::Real(*value),

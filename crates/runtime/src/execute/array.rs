@@ -17,14 +17,19 @@ pub struct Array<'a, T> {
 /// An `out` or `inout` region of a kernel, whose elements can also be assigned to.
 pub struct ArrayMut<'a, T>(pub(super) Array<'a, T>, pub(super) PhantomData<&'a mut T>);
 
+/// The given strides, or else those of a row-major array without gaps.
+pub(super) fn strides_or_dense(shape: &[usize], strides: Option<&[usize]>) -> SmallVec<[usize; 4]> {
+    let dense = || (0..shape.len()).map(|axis| shape[axis + 1..].iter().product()).collect();
+    strides.map_or_else(dense, SmallVec::from_slice)
+}
+
 impl<'a, T> Array<'a, T> {
     /// Without strides, it is row-major and has no gaps.
     ///
     /// # Safety
     /// Its elements must be borrowed for `'a`. In an [`ArrayMut`], that must be exclusively, and all must be distinct.
     pub(super) unsafe fn new(start: *mut T, shape: &'a [usize], strides: Option<&[usize]>) -> Self {
-        let dense = || (0..shape.len()).map(|axis| shape[axis + 1..].iter().product()).collect();
-        Self { start, shape, strides: strides.map_or_else(dense, SmallVec::from_slice), elements: PhantomData }
+        Self { start, shape, strides: strides_or_dense(shape, strides), elements: PhantomData }
     }
 
     /// The number of positions along each axis.

@@ -50,7 +50,7 @@ impl Bindings {
         }
         self.kernels.fill(None);
         if let Some(gemm) = executable.built_in_gemm {
-            self.kernels[gemm as usize] = Some(kernels::GEMM);
+            self.kernels[gemm as usize] = kernels::GEMM;
         }
         self.reductions.fill(None);
         let mut next_buffer = 0;

@@ -16,6 +16,8 @@ pub mod array;
 pub mod bind;
 mod bindings;
 pub mod executable;
+#[cfg(feature = "gemm")]
+mod gemm;
 pub mod handle;
 pub mod kernels;
 mod local_work;

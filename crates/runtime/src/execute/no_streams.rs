@@ -15,6 +15,10 @@ impl Streams {
         match *gpu {}
     }
 
+    pub fn gpu(&self) -> Gpu {
+        match *self {}
+    }
+
     pub fn scratch(&self, _: &Executable) -> [Span; 2] {
         match *self {}
     }

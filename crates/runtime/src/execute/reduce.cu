@@ -10,6 +10,30 @@ template <class Real> struct Complex {
 typedef Complex<f32> c64;
 typedef Complex<f64> c128;
 
+// Numbers of 16 bits are combined as f32, and rounded to the nearest. CUDA's own types would need its headers.
+struct f16 {
+    unsigned short bits;
+    INLINE f32 widened() const {
+        f32 value;
+        asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+        return value;
+    }
+    static INLINE f16 nearest(f32 value) {
+        f16 result;
+        asm("cvt.rn.f16.f32 %0, %1;" : "=h"(result.bits) : "f"(value));
+        return result;
+    }
+};
+
+struct bf16 {
+    unsigned short bits;
+    INLINE f32 widened() const { return __uint_as_float((u32)bits << 16); }
+    static INLINE bf16 nearest(f32 value) {
+        u32 wide = __float_as_uint(value), ties_to_even = 0x7fff + (wide >> 16 & 1);
+        return {(unsigned short)(isnan(value) ? 0x7fc0 : (wide + ties_to_even) >> 16)};
+    }
+};
+
 // As in `streams.rs`.
 enum { SUM, PROD, MIN, MAX, AND, OR, XOR, COPY };
 
@@ -32,6 +56,12 @@ template <class Real> INLINE Real combine_reals(u32 op, Real a, Real b) {
     return is_below == (op == MIN) ? a : b;
 }
 
+template <class Half> INLINE Half combine_halves(u32 op, Half a, Half b) {
+    return Half::nearest(combine_reals(op, a.widened(), b.widened()));
+}
+
+template <> INLINE f16 combine(u32 op, f16 a, f16 b) { return combine_halves(op, a, b); }
+template <> INLINE bf16 combine(u32 op, bf16 a, bf16 b) { return combine_halves(op, a, b); }
 template <> INLINE f32 combine(u32 op, f32 a, f32 b) { return combine_reals(op, a, b); }
 template <> INLINE f64 combine(u32 op, f64 a, f64 b) { return combine_reals(op, a, b); }
 template <> INLINE c64 combine(u32 op, c64 a, c64 b) { return op == SUM ? a + b : a * b; }

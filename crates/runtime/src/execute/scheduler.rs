@@ -309,20 +309,14 @@ impl Scheduler {
         let mut regions = std::mem::take(&mut self.kernel_regions);
         prepare_regions(run, call, &mut regions)?;
         run.steps.start(executable, step);
+        let gpu = run.streams.as_ref().map(|streams| streams.gpu());
         if run.steps.has_ready_messages() {
             self.start_messages()?;
         }
 
         self.is_in_kernel = true;
         // The panic is caught here, and not only in `or_fail`, so that the error can name the operation.
-        let result = catch_panic(|| {
-            kernel.call(&mut Arguments {
-                call,
-                operands: &mut regions,
-                scheduler: self,
-                is_on_gpu: executable.is_on_gpu,
-            })
-        });
+        let result = catch_panic(|| kernel.call(&mut Arguments { call, operands: &mut regions, scheduler: self, gpu }));
         self.is_in_kernel = false;
         regions.iter().for_each(Operand::finish);
         self.kernel_regions = regions;

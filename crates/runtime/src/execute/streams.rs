@@ -72,6 +72,10 @@ impl Streams {
         }))
     }
 
+    pub fn gpu(&self) -> Gpu {
+        self.gpu.clone()
+    }
+
     /// The run's scratch memory on the host, and on the GPU. The second is only ever used as an address.
     pub fn scratch(&self, executable: &Executable) -> [Span; 2] {
         // SAFETY: the run that holds the spans owns both.
@@ -166,5 +170,7 @@ impl Streams {
 #[test]
 #[ignore = "needs NVRTC, which tools/test installs"]
 fn reductions_compile() {
-    goalc_device::compile::assert_compiles(["u8", "i64", "f32", "c128"].map(|element| REDUCE.of(element)));
+    goalc_device::compile::assert_compiles(
+        ["u8", "i64", "bf16", "f16", "f32", "c128"].map(|element| REDUCE.of(element)),
+    );
 }

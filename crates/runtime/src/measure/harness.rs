@@ -220,13 +220,12 @@ impl Harness {
 
 /// Refuses a plan that needs code from a host program.
 fn ensure_self_contained(plan: &Plan) -> Result<()> {
-    let executable = plan.executable();
-    let unbound = executable.kernels.iter().zip(0..).find(|&(_, number)| Some(number) != executable.built_in_gemm);
-    let (kind, name) = match (unbound.map(|(name, _)| name), executable.reductions.first()) {
+    let (kind, name) = match (plan.needed_kernels().next(), plan.needed_reductions().next()) {
         (Some(name), _) => ("kernel", name),
         (None, Some((name, _))) => ("reduction", name),
         (None, None) => return Ok(()),
     };
     let error = Error::rejected(format!("the schedule uses the {kind} `{name}`, which only a host program can bind"));
-    Err(explain_unbound(error, executable, name).with(|diagnostic| diagnostic.note("--stand-ins runs it without")))
+    Err(explain_unbound(error, plan.executable(), name)
+        .with(|diagnostic| diagnostic.note("--stand-ins runs it without")))
 }

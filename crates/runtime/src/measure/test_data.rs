@@ -5,6 +5,7 @@
 
 use goalc_base::{Error, Result};
 use goalc_schedule::ir::{BufferId, ElementType, Ensure, Expected, ReduceOp, Schedule};
+use half::{bf16, f16};
 use num_complex::Complex;
 
 use crate::memory::{Arena, BuiltInReduction};
@@ -13,6 +14,13 @@ use crate::memory::{Arena, BuiltInReduction};
 const BLOCK_ELEMENTS: u64 = 1 << 12;
 /// Sums stay below this, and so within the 24 bits that an `f32` holds exactly.
 const LARGEST_SUM: u64 = 1 << 23;
+/// In a sum of 16-bit numbers, at most this many ranks have a term, from 1 to [`LARGEST_SHORT_TERM`]. So it stays within
+/// the 8 bits that a `bf16` holds exactly.
+const MOST_SHORT_TERMS: u64 = 32;
+const LARGEST_SHORT_TERM: u64 = 8;
+/// With the first bit of its exponent clear and the second set, a 16-bit number is finite and not zero.
+const SHORT_FREE_BITS: u16 = 0xbfff;
+const SHORT_SET_BIT: u16 = 0x2000;
 /// About this many factors of a product are 2 or -2, and the rest are 1 or -1.
 const TWOS_PER_PRODUCT: u64 = 4;
 
@@ -28,6 +36,7 @@ pub fn fill(bytes: &mut [u8], part: &Schedule, rank: u32, buffer: BufferId, firs
     let element = part.buffer(buffer).element;
     let ranks = u64::from(part.size);
     let multiplies = part.claim.as_ref().is_some_and(|claim| claim.op == Some(ReduceOp::Prod));
+    let adds = part.claim.as_ref().is_some_and(|claim| claim.op == Some(ReduceOp::Sum));
     let summand = |bits: u64| (1 + bits % (LARGEST_SUM / ranks)) as f32;
     let factor = |bits: u64| {
         let magnitude: f32 = if (bits >> 1) % ranks < TWOS_PER_PRODUCT { 2.0 } else { 1.0 };
@@ -37,7 +46,17 @@ pub fn fill(bytes: &mut [u8], part: &Schedule, rank: u32, buffer: BufferId, firs
         let bits = hash(rank, buffer, index);
         let real = if multiplies { factor(bits >> 32) } else { summand(bits >> 32) };
         let imaginary = if multiplies { 0.0 } else { summand(bits >> 8) };
+        let short = |from_f32: fn(f32) -> u16| match (adds, multiplies) {
+            (true, _) => {
+                let has_term = (index + u64::from(rank)).is_multiple_of(ranks.div_ceil(MOST_SHORT_TERMS));
+                from_f32(if has_term { (1 + (bits >> 32) % LARGEST_SHORT_TERM) as f32 } else { 0.0 })
+            }
+            (_, true) => from_f32(real),
+            _ => (bits >> 32) as u16 & SHORT_FREE_BITS | SHORT_SET_BIT,
+        };
         match element {
+            ElementType::F16 => bytes.copy_from_slice(&short(|real| f16::from_f32(real).to_bits()).to_ne_bytes()),
+            ElementType::BF16 => bytes.copy_from_slice(&short(|real| bf16::from_f32(real).to_bits()).to_ne_bytes()),
             ElementType::F32 => bytes.copy_from_slice(&real.to_ne_bytes()),
             ElementType::F64 => bytes.copy_from_slice(&f64::from(real).to_ne_bytes()),
             ElementType::C64 => bytes.copy_from_slice(bytemuck::bytes_of(&Complex::new(real, imaginary))),

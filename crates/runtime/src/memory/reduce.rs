@@ -6,6 +6,8 @@
 
 use bytemuck::Pod;
 use goalc_schedule::ir::{ElementType, ReduceOp};
+use half::slice::HalfFloatSliceExt;
+use half::{bf16, f16};
 use num_complex::Complex;
 use pulp::{Arch, Simd, WithSimd};
 
@@ -13,6 +15,8 @@ use super::span::Span;
 
 /// Bytes that are combined at a time: a cache line, which is a whole number of vectors of any width.
 const BLOCK_BYTES: usize = 64;
+/// Numbers of 16 bits that are converted at a time, so that the choice of instructions for that is seldom made.
+const WIDENED_LANES: usize = 128;
 
 /// Takes the addresses of `left`, `right` and `into`, and their length in bytes.
 type Loop = unsafe fn(*const u8, *const u8, *mut u8, usize);
@@ -29,6 +33,33 @@ macro_rules! elementwise {
             let op = |$a: $type, $b: $type| $result;
             // SAFETY: `BuiltInReduction::apply` passes valid memory.
             unsafe { combine::<$type, LANES>(left, right, into, bytes, op) }
+        }
+        Some(BuiltInReduction(run))
+    }};
+}
+
+/// The same for numbers of 16 bits, which are combined as `f32`. That has over twice their precision, so the result of
+/// a sum or a product is still correctly rounded.
+macro_rules! widened {
+    ($type:ty, |$a:ident, $b:ident| $result:expr) => {{
+        unsafe fn run(left: *const u8, right: *const u8, into: *mut u8, bytes: usize) {
+            type Block = [$type; WIDENED_LANES];
+            let op = |$a: f32, $b: f32| $result;
+            let of_blocks = |mut left: Block, right: Block| {
+                let [mut results, mut operands] = [[0.0; WIDENED_LANES]; 2];
+                left.convert_to_f32_slice(&mut results);
+                right.convert_to_f32_slice(&mut operands);
+                results.iter_mut().zip(operands).for_each(|(result, operand)| *result = op(*result, operand));
+                left.convert_from_f32_slice(&results);
+                left
+            };
+            let of_elements = |left: $type, right: $type| <$type>::from_f32(op(left.into(), right.into()));
+            let whole = bytes - bytes % size_of::<Block>();
+            // SAFETY: `BuiltInReduction::apply` passes valid memory, and these are its two parts.
+            unsafe {
+                combine::<Block, 1>(left, right, into, whole, of_blocks);
+                combine::<$type, 1>(left.add(whole), right.add(whole), into.add(whole), bytes - whole, of_elements);
+            }
         }
         Some(BuiltInReduction(run))
     }};
@@ -52,15 +83,15 @@ macro_rules! of_integers {
 /// `min` and `max` compare both ways round. The two answers differ only for zeros of unlike sign, and joining their bits
 /// then puts -0 below +0. With NaN winning too, the order of the operands never matters.
 macro_rules! of_reals {
-    ($type:ident, $op:expr) => {
+    ($loop:ident, $stored:ty, $type:ident, $op:expr) => {
         match $op {
-            ReduceOp::Sum => elementwise!($type, |a, b| a + b),
-            ReduceOp::Prod => elementwise!($type, |a, b| a * b),
-            ReduceOp::Min => elementwise!($type, |a, b| {
+            ReduceOp::Sum => $loop!($stored, |a, b| a + b),
+            ReduceOp::Prod => $loop!($stored, |a, b| a * b),
+            ReduceOp::Min => $loop!($stored, |a, b| {
                 let both = (if a < b { a } else { b }).to_bits() | (if b < a { b } else { a }).to_bits();
                 if a.is_nan() | b.is_nan() { $type::NAN } else { $type::from_bits(both) }
             }),
-            ReduceOp::Max => elementwise!($type, |a, b| {
+            ReduceOp::Max => $loop!($stored, |a, b| {
                 let both = (if a > b { a } else { b }).to_bits() & (if b > a { b } else { a }).to_bits();
                 if a.is_nan() | b.is_nan() { $type::NAN } else { $type::from_bits(both) }
             }),
@@ -88,8 +119,10 @@ impl BuiltInReduction {
             ElementType::I64 => of_integers!(i64, op),
             ElementType::U32 => of_integers!(u32, op),
             ElementType::U64 => of_integers!(u64, op),
-            ElementType::F32 => of_reals!(f32, op),
-            ElementType::F64 => of_reals!(f64, op),
+            ElementType::F16 => of_reals!(widened, f16, f32, op),
+            ElementType::BF16 => of_reals!(widened, bf16, f32, op),
+            ElementType::F32 => of_reals!(elementwise, f32, f32, op),
+            ElementType::F64 => of_reals!(elementwise, f64, f64, op),
             ElementType::C64 => of_complex_numbers!(f32, op),
             ElementType::C128 => of_complex_numbers!(f64, op),
             _ => None,

@@ -279,7 +279,7 @@ mod tests {
         let mut rng = fastrand::Rng::with_seed(1);
         for case in 0..150 {
             let element =
-                [ElementType::U8, ElementType::I32, ElementType::F64, ElementType::C128, ElementType::U64][case % 5];
+                [ElementType::U8, ElementType::F16, ElementType::I32, ElementType::F64, ElementType::C128][case % 5];
             let size = element.size();
             let shape = [vec![rng.u64(2..80), rng.u64(2..50)], vec![rng.u64(2..20), rng.u64(2..5), rng.u64(2..40)]];
             let mut layout = Layout::dense(rng.u64(0..5), &shape[case % 2]);

@@ -10,7 +10,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use goalc_base::Result;
-use goalc_schedule::ir::{Buffer, Expected, Schedule};
+use goalc_schedule::ir::{Buffer, ElementType, Expected, Schedule};
 use goalc_schedule::{check, passes};
 
 use crate::communicator::Communicator;
@@ -82,6 +82,25 @@ impl Plan {
         self.0.executable.part.length(buffer, self.0.communicator.rank()).map(|length| length as usize)
     }
 
+    /// The kernels that the host must bind on this rank.
+    #[doc(hidden)]
+    pub fn needed_kernels(&self) -> impl Iterator<Item = &str> {
+        let Executable { kernels, built_in_gemm, .. } = self.executable();
+        kernels.iter().zip(0..).filter(|&(_, number)| Some(number) != *built_in_gemm).map(|(name, _)| name.as_str())
+    }
+
+    /// The reductions that it must bind, each for a type.
+    #[doc(hidden)]
+    pub fn needed_reductions(&self) -> impl Iterator<Item = (&str, ElementType)> {
+        self.executable().reductions.iter().map(|(name, element)| (name.as_str(), *element))
+    }
+
+    /// Whether a reduction that does not commute may be bound.
+    #[doc(hidden)]
+    pub fn keeps_rank_order(&self) -> bool {
+        self.executable().part.claim.is_none() || self.checked().rank_order != Some(false)
+    }
+
     /// What was proved. For a schedule too large to be seen whole, it also says what was not.
     pub fn checked(&self) -> &check::Report {
         &self.0.analysis.checked
@@ -125,15 +144,14 @@ impl Plan {
     /// A wrong binding ends the job, because the other ranks are about to wait for this one.
     #[inline]
     pub(crate) fn bind<'a>(&self, binds: impl IntoIterator<Item = Bind<'a>>) -> Result<Box<Run>> {
-        let Inner { communicator, executable, analysis, gpu, spare_runs } = &*self.0;
+        let Inner { communicator, executable, gpu, spare_runs, .. } = &*self.0;
         let abort = |error| communicator.abort(error);
         let spare = spare_runs.borrow_mut().pop();
         let mut run = match spare {
             Some(run) => run,
             None => Run::new(executable, gpu.as_ref()).map_err(abort)?,
         };
-        let keeps_rank_order = executable.part.claim.is_none() || analysis.checked.rank_order != Some(false);
-        run.bindings.bind_all(executable, keeps_rank_order, binds).map_err(abort)?;
+        run.bindings.bind_all(executable, self.keeps_rank_order(), binds).map_err(abort)?;
         Ok(run)
     }
 

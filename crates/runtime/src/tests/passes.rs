@@ -41,7 +41,7 @@ fn every_pass_keeps_those_bits_in_strided_regions() {
 #[test]
 fn what_the_passes_restructure_delivers_its_data() {
     let steps = "in a: f64[3, 16384]\nout b: f64[3, 16384]\nscratch t: f64[16384]\nrank r in 0..8 { for k in 0..3 {\n\
-        send a[k] to r ^ 7\nrecv t from r ^ 7\nexec work(in t, inout b[0, ..0]) cost 150000\ncopy t to b[k]\n\
+        send a[k] to r ^ 7\nrecv t from r ^ 7\nexec work(in t) cost 150000\ncopy t to b[k]\n\
         ensure b[k] == a[k] of r ^ 7\n} }";
     let column = "in a: f64[2048, 8]\nout b: f64[2048]\nrank 0 { for r in 1..4 { send a[.., 3] to r } }\n\
         rank r in 1..4 { recv b from 0\nensure b == a[.., 3] of 0 }";

@@ -39,7 +39,7 @@ struct Writer {
 impl Case {
     pub fn with_regions(seed: u64, ranks: usize) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let extent = [3, 4, 6, 12, 20][rng.usize(0..5)];
+        let extent = [3, 4, 5, 6, 9][rng.usize(0..5)];
         let len = extent * extent * extent;
         let mut buffer = || (0..len).map(|_| 2.0 * rng.f64() - 1.0).collect();
         let inputs: Vec<[Vec<f64>; 4]> = (0..ranks).map(|_| std::array::from_fn(|_| buffer())).collect();

@@ -2,15 +2,15 @@
 //! last one out of it, can run beside a kernel.
 //!
 //! The uses of a range of scratch fall into generations, between which none of it is live. The generations take the
-//! copies in turn, which removes the write-after-read dependencies between neighbours and adds none. If two copies pay,
-//! four are tried too.
+//! copies in turn, which removes the write-after-read dependencies between neighbours. Kernels keep the order that those
+//! gave them, as they may share the host's state. If two copies pay, four are tried too.
 
 use goalc_base::Result;
 
 use super::current::{Current, Proposal};
 use super::scratch::{Cluster, clusters};
 use crate::blocks::{BlockMap, Fallible};
-use crate::ir::{Action, OpId, Rank, Region, Schedule};
+use crate::ir::{Action, Ancestors, OpId, Order, Rank, Region, Schedule};
 
 /// The most scratch that one rank may gain, in bytes. It is a small share of the memory that a core usually has.
 const BUDGET_BYTES: u64 = 256 << 20;
@@ -39,7 +39,7 @@ fn rotate(old: &Schedule, depth: usize) -> Result<Option<Proposal>> {
     let mut schedule = old.clone();
     let mut most_added = 0;
     for rank in &old.ranks {
-        let mut added = 0;
+        let (mut added, mut ancestors) = (0, Ancestors::new(rank));
         for cluster in clusters(rank, &old.buffers, &old.layouts) {
             let is_used_by = |kind: fn(&Action) -> bool| cluster.users.iter().any(|&user| kind(&rank.op(user).action));
             let can_overlap =
@@ -50,8 +50,9 @@ fn rotate(old: &Schedule, depth: usize) -> Result<Option<Proposal>> {
             let generations = generations(old, rank, &cluster)?;
             let copies = depth.min(generations.len());
             let bytes = old.bytes(cluster.extent).saturating_mul(copies as u64 - 1);
-            if bytes <= BUDGET_BYTES - added {
+            if copies > 1 && bytes <= BUDGET_BYTES - added {
                 added += bytes;
+                keep_order_of_kernels(rank, &cluster, &mut ancestors, &mut schedule.ranks[rank.id as usize]);
                 for copy in 1..copies {
                     let users = Vec::from_iter(generations[copy..].iter().step_by(copies).flatten().copied());
                     rename(&mut schedule, rank.id, cluster.extent, &users);
@@ -67,6 +68,17 @@ fn rotate(old: &Schedule, depth: usize) -> Result<Option<Proposal>> {
     let summary =
         format!("scratch rotates through {depth} copies, in {most_added} more bytes a rank of {BUDGET_BYTES} allowed");
     Ok(Some(Proposal { schedule, summary }))
+}
+
+/// States in `new` the order that `old` has between each of a cluster's kernels and the next.
+fn keep_order_of_kernels(old: &Rank, cluster: &Cluster, ancestors: &mut Ancestors, new: &mut Rank) {
+    let kernels = cluster.users.iter().copied().filter(|&user| matches!(old.op(user).action, Action::Exec(_)));
+    for (earlier, later) in kernels.clone().zip(kernels.skip(1)) {
+        ancestors.search(old, [later].into_iter());
+        if ancestors.implies(earlier, Order::Requires) {
+            new.order(earlier, later, Order::Requires);
+        }
+    }
 }
 
 /// The users in each generation of a cluster, found by a backward liveness analysis.

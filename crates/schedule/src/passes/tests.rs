@@ -180,22 +180,6 @@ fn a_strided_region_is_packed_once() {
     assert_eq!(packed.to_string().matches("a[0..2048, 3]").count(), 1, "{packed}");
 }
 
-const NAIVE_SUMMA: &str = "param m = 1\nlet q = isqrt(num_ranks)
-    in A: f64[m, m]\nin B: f64[m, m]\ninout C: f64[m, m]\nscratch a: f64[m, m]\nscratch b: f64[m, m]
-    rank r in 0..num_ranks {
-      let i = r / q
-      let j = r % q
-      for k in 0..q {
-        for other in 0..q {
-          if j == k && other != k { send A to i * q + other }
-          if i == k && other != k { send B to other * q + j tag 1 }
-        }
-        if j == k { copy A to a } else { recv a from i * q + k }
-        if i == k { copy B to b } else { recv b from k * q + j tag 1 }
-        exec gemm(in a, in b, inout C)
-      }
-    }";
-
 /// By hand, the broadcasts are trees or chains, and there are two buffers or one for every step.
 #[test]
 fn a_naive_summa_comes_within_a_tenth_of_the_best_written_by_hand() {
@@ -213,7 +197,8 @@ fn a_naive_summa_comes_within_a_tenth_of_the_best_written_by_hand() {
             report(&by_hand.replace("binomial", tree), &instance.clone().define("depth", depth), &[Pass::Pipeline])
                 .predicted_after
         };
-        let (naive, best) = (report(NAIVE_SUMMA, &instance, Pass::ALL), variants.map(time).min().unwrap());
+        let naive = optimize(&example("naive_summa", &instance), &machine, Pass::ALL).unwrap().1;
+        let best = variants.map(time).min().unwrap();
         assert!(naive.predicted_after as f64 <= 1.1 * best as f64, "{naive}\nby hand: {best}");
         assert!(summary(&naive, Pass::Overlap).starts_with("scratch rotates"), "{naive}");
     }

@@ -6,25 +6,29 @@ use std::path::Path;
 
 use goalc::runtime::{Communicator, Harness, Plan};
 use goalc::schedule::{Buffer, ElementType};
-use goalc::{Error, ErrorKind, Result, files};
-use npyz::{AutoSerialize, Deserialize, NpyFile, WriterBuilder};
+use goalc::{Error, ErrorKind, Result, f16, files};
+use npyz::{DType, Deserialize, FixedSizeBytes, NpyFile, Serialize, WriterBuilder};
 use num_complex::Complex;
 
 /// Well below the size that one message of `discover` may have.
 const CHUNK_BYTES: usize = 1 << 30;
 
+/// Calls a function with the type of an element in memory, and with its type in a file. NumPy has no `bf16` of its own,
+/// and stores that of `ml_dtypes` as two raw bytes.
 macro_rules! for_element {
     ($element:expr, $function:ident $arguments:tt) => {
         match $element {
-            ElementType::U8 => $function::<u8> $arguments,
-            ElementType::I32 => $function::<i32> $arguments,
-            ElementType::I64 => $function::<i64> $arguments,
-            ElementType::U32 => $function::<u32> $arguments,
-            ElementType::U64 => $function::<u64> $arguments,
-            ElementType::F32 => $function::<f32> $arguments,
-            ElementType::F64 => $function::<f64> $arguments,
-            ElementType::C64 => $function::<Complex<f32>> $arguments,
-            ElementType::C128 => $function::<Complex<f64>> $arguments,
+            ElementType::U8 => $function::<u8, u8> $arguments,
+            ElementType::I32 => $function::<i32, i32> $arguments,
+            ElementType::I64 => $function::<i64, i64> $arguments,
+            ElementType::U32 => $function::<u32, u32> $arguments,
+            ElementType::U64 => $function::<u64, u64> $arguments,
+            ElementType::F16 => $function::<f16, f16> $arguments,
+            ElementType::BF16 => $function::<[u8; 2], FixedSizeBytes<2>> $arguments,
+            ElementType::F32 => $function::<f32, f32> $arguments,
+            ElementType::F64 => $function::<f64, f64> $arguments,
+            ElementType::C64 => $function::<Complex<f32>, Complex<f32>> $arguments,
+            ElementType::C128 => $function::<Complex<f64>, Complex<f64>> $arguments,
             other => unreachable!("every element type is listed, but for {other}"),
         }
     };
@@ -70,7 +74,7 @@ pub fn load(world: &Communicator, plan: &Plan, harness: &mut Harness, buffer: &B
     Ok(())
 }
 
-fn read<T: Deserialize + bytemuck::Pod>(path: &Path, lengths: &[usize]) -> io::Result<Vec<u8>> {
+fn read<T: bytemuck::Pod, Stored: Deserialize + Into<T>>(path: &Path, lengths: &[usize]) -> io::Result<Vec<u8>> {
     let mut bytes = BufReader::new(File::open(path)?);
     let file = NpyFile::with_header(goalc_base::npy::read_header(&mut bytes)?.0, bytes);
     let (shape, total) = (file.shape().to_vec(), lengths.iter().sum::<usize>() as u64);
@@ -85,8 +89,8 @@ fn read<T: Deserialize + bytemuck::Pod>(path: &Path, lengths: &[usize]) -> io::R
         return Err(io::Error::other(format!("its shape is {shape:?}, and must be {needed}")));
     }
     let (is_by_column, kind) = (has_rows && file.order() == npyz::Order::Fortran, file.dtype().descr());
-    let elements = file.data::<T>().map_err(|_| io::Error::other(format!("its elements are of type {kind}")))?;
-    let mut elements: Vec<T> = elements.collect::<io::Result<_>>()?;
+    let elements = file.data::<Stored>().map_err(|_| io::Error::other(format!("its elements are of type {kind}")))?;
+    let mut elements: Vec<T> = elements.map(|element| element.map(Stored::into)).collect::<io::Result<_>>()?;
     if is_by_column {
         elements =
             (0..lengths.len()).flat_map(|rank| elements.iter().skip(rank).step_by(lengths.len())).copied().collect();
@@ -110,16 +114,23 @@ pub fn save(buffer: &Buffer, (lengths, chunks): &(Vec<usize>, Vec<Vec<u8>>), pat
         true => vec![lengths.len() as u64, lengths[0] as u64],
         false => vec![lengths.iter().sum::<usize>() as u64],
     };
-    files::write_atomically(path, |file| for_element!(buffer.element, write(file, &shape, chunks)))
+    files::write_atomically(path, |file| for_element!(buffer.element, write(file, buffer.element, &shape, chunks)))
 }
 
-fn write<T: AutoSerialize + bytemuck::Pod>(
+fn write<T: bytemuck::Pod, Stored: Serialize + From<T>>(
     file: &mut dyn io::Write,
+    element: ElementType,
     shape: &[u64],
     chunks: &[Vec<u8>],
 ) -> io::Result<()> {
-    let mut writer = npyz::WriteOptions::<T>::new().default_dtype().shape(shape).writer(file).begin_nd()?;
-    writer
-        .extend(chunks.iter().flat_map(|chunk| chunk.chunks_exact(size_of::<T>())).map(bytemuck::pod_read_unaligned))?;
+    let description = match element {
+        ElementType::U8 => "|u1".to_owned(),
+        ElementType::BF16 => "|V2".to_owned(),
+        _ => format!("<{}{}", &element.name()[..1], element.size()),
+    };
+    let dtype = DType::Plain(description.parse().map_err(io::Error::other)?);
+    let mut writer = npyz::WriteOptions::<Stored>::new().dtype(dtype).shape(shape).writer(file).begin_nd()?;
+    let elements = chunks.iter().flat_map(|chunk| chunk.chunks_exact(size_of::<T>()));
+    writer.extend(elements.map(|bytes| Stored::from(bytemuck::pod_read_unaligned(bytes))))?;
     writer.finish()
 }

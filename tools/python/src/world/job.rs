@@ -5,10 +5,11 @@
 use std::sync::{Mutex, PoisonError, Weak};
 
 use goalc::Result;
-use goalc::runtime::{Bind, Communicator, Options, Plan};
+use goalc::runtime::{Arguments, Bind, Communicator, Options, Plan};
 use goalc::tensor::Ranks;
 use mpi::ffi::RSMPI_Comm_f2c;
 
+use super::functions::{Functions, call_kernel, call_reduction};
 use crate::error::usage;
 use crate::memory::Array;
 
@@ -46,7 +47,7 @@ impl Job {
 }
 
 /// Runs a plan on arrays. What is wrong with them is returned, where the runtime would end the job.
-pub fn run(plan: &Plan, arrays: &[(String, Array)]) -> Result<()> {
+pub fn run(plan: &Plan, arrays: &[(String, Array)], functions: &Functions) -> Result<()> {
     let buffers = || plan.buffers().iter().filter(|buffer| buffer.role.is_input() || buffer.role.is_output());
     let is_missing = |name: &str| plan.length(name) > Some(0) && arrays.iter().all(|given| given.0 != name);
     if let Some(buffer) = buffers().find(|buffer| is_missing(&buffer.name)) {
@@ -74,7 +75,23 @@ pub fn run(plan: &Plan, arrays: &[(String, Array)]) -> Result<()> {
         // others and outlives the run. As with mpi4py's own calls, no other thread may use it meanwhile.
         binds.push(unsafe { Bind::raw(name, array.0.buf_ptr().cast(), element, len, writes) });
     }
-    plan.run(binds)
+    let mut kernels = Vec::from_iter(
+        functions
+            .kernels
+            .iter()
+            .map(|(name, function)| (name, move |arguments: &mut Arguments<'_>| call_kernel(function, arguments))),
+    );
+    let reductions = Vec::from_iter(plan.needed_reductions().filter_map(|(name, element)| {
+        let (function, commutes) = functions.reductions.get(name)?;
+        let apply = move |left: *const u8, right: *const u8, into, count| {
+            call_reduction(function, element, [left.cast_mut(), right.cast_mut(), into], count);
+        };
+        Some((name, element, *commutes, apply))
+    }));
+    let kernels = kernels.iter_mut().map(|(name, kernel)| Bind::kernel(name, kernel));
+    let reductions =
+        reductions.iter().map(|(name, element, commutes, apply)| Bind::raw_reduction(name, *element, *commutes, apply));
+    plan.run(binds.into_iter().chain(kernels).chain(reductions))
 }
 
 /// The calls that are under way, and how Python handled SIGINT before the first.

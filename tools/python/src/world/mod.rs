@@ -1,5 +1,6 @@
 //! Tensors, programs and schedules on the ranks of an MPI communicator. Every call here is collective.
 
+mod functions;
 mod job;
 
 use std::mem::ManuallyDrop;
@@ -19,6 +20,7 @@ use crate::memory::Array;
 use crate::program::{Engine, Plan, Program};
 use crate::schedule::Schedule;
 use crate::tensor::{Reading, Tensor};
+use functions::{Functions, ensure_outside_of_function};
 use job::{FatalInterrupts, Job};
 
 /// As much as a main thread usually has.
@@ -75,6 +77,7 @@ impl World {
     /// Runs a collective call without the GIL.
     fn collectively<T: Send>(&self, py: Python<'_>, work: impl FnOnce(&mut Job) -> Result<T> + Send) -> PyResult<T> {
         py.check_signals()?;
+        ensure_outside_of_function().map_err(exception)?;
         let work = || {
             let (mut job, _fatal) = (self.job.lock().unwrap_or_else(PoisonError::into_inner), FatalInterrupts::new());
             work(
@@ -121,8 +124,10 @@ impl World {
         Ok(Self { job: ManuallyDrop::new(Mutex::new(Some(job))), pool: Mutex::default(), default_threads })
     }
 
-    fn close(&self, py: Python<'_>) {
+    fn close(&self, py: Python<'_>) -> PyResult<()> {
+        ensure_outside_of_function().map_err(exception)?;
         py.detach(|| drop(self.job.lock().unwrap_or_else(PoisonError::into_inner).take()));
+        Ok(())
     }
 
     fn share_out(&self, py: Python<'_>, whole: &Tensor, threads: usize) -> PyResult<Share> {
@@ -166,10 +171,17 @@ impl World {
         })
     }
 
-    fn load(&self, py: Python<'_>, schedule: &Schedule, optimize: bool) -> PyResult<(Loaded, Vec<String>)> {
+    fn load(
+        &self,
+        py: Python<'_>,
+        schedule: &Schedule,
+        optimize: bool,
+        functions: Functions,
+    ) -> PyResult<(Loaded, Vec<String>)> {
         self.collectively(py, |job| {
             let passes = if optimize { Pass::ALL } else { &[] };
             let plan = job.communicator.load(&schedule.template, &schedule.instance, passes)?;
+            job.communicator.agree(functions.ensure_complete(&plan))?;
             let warnings = plan.checked().warnings.clone();
             let name = Arc::new(());
             job.plans.retain(|(name, _)| name.strong_count() > 0);
@@ -178,10 +190,20 @@ impl World {
         })
     }
 
-    fn execute(&self, py: Python<'_>, loaded: &Loaded, arrays: Vec<(String, Array)>) -> PyResult<()> {
+    fn execute(
+        &self,
+        py: Python<'_>,
+        loaded: &Loaded,
+        arrays: Vec<(String, Array)>,
+        functions: Functions,
+    ) -> PyResult<()> {
         self.collectively(py, |job| {
             let plan = job.plans.iter().find(|(name, _)| name.as_ptr() == Arc::as_ptr(&loaded.0));
-            job::run(&plan.ok_or_else(|| usage("the schedule was loaded on another communicator"))?.1, &arrays)
+            job::run(
+                &plan.ok_or_else(|| usage("the schedule was loaded on another communicator"))?.1,
+                &arrays,
+                &functions,
+            )
         })
     }
 }

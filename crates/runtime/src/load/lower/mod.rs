@@ -16,7 +16,7 @@ use goalc_schedule::passes;
 use hashbrown::HashMap;
 
 use crate::execute::executable::{Executable, Step, Successors};
-use crate::execute::kernels::misfit_for_gemm;
+use crate::execute::kernels::{GEMM, misfit_for_gemm};
 use emit::{Emitter, LARGEST_MESSAGE_BYTES, Reducer};
 use grouping::{Dependency, Group, Grouping};
 
@@ -96,7 +96,7 @@ pub fn lower(mut part: Schedule, hints: &Hints) -> Result<Executable> {
         lanes,
         bound_buffers,
         kernels,
-        built_in_gemm: gemm.filter(|_| hints.gpu_buffers.is_none() && misfit_for_gemm(&part).is_none()),
+        built_in_gemm: gemm.filter(|_| GEMM.is_some() && misfit_for_gemm(&part).is_none()),
         reductions,
         host_scratch_bytes,
         gpu_scratch_bytes,

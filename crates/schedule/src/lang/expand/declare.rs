@@ -39,7 +39,7 @@ impl Expander<'_> {
                 let element = match (self.variable(&element.text), ElementType::from_name(&element.text)) {
                     (Some(&Value::Type(element)), _) | (_, Some(element)) => element,
                     _ => {
-                        let types = "u8, i32, i64, u32, u64, f32, f64, c64 and c128";
+                        let types = "u8, i32, i64, u32, u64, f16, bf16, f32, f64, c64 and c128";
                         return Err(
                             self.error(element.span, format!("`{}` is not a type; they are {types}", element.text))
                         );
