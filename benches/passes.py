@@ -47,9 +47,13 @@ def summa(goalc: Path, folder: Path) -> None:
     """By hand, the broadcasts are any of the library's trees or chains, with two buffers or one for each step."""
     trees = ["binomial", "knomial", "chain", "circulant"]
     for tree in trees:
-        (folder / f"{tree}.goal").write_text((ROOT / "schedules/tensor/summa.goal").read_text().replace("binomial", tree))
+        (folder / f"{tree}.goal").write_text(
+            (ROOT / "schedules/tensor/summa.goal").read_text().replace("binomial", tree)
+        )
     heading("SUMMA: ranks", "Block", "Naive, ms", "Optimised", "Best by hand", "Optimised over that")
-    for side, block in [(3, 200), (4, 64), (4, 128), (4, 384), (5, 96), (6, 256), (8, 32), (8, 128)]:
+    tuned_on = [(3, 200), (4, 64), (4, 128), (4, 384), (5, 96), (6, 256), (8, 32), (8, 128)]
+    others = [(2, 500), (3, 50), (4, 1000), (5, 20), (5, 300), (7, 80), (7, 170), (10, 100)]
+    for side, block in tuned_on + others:
         size = ["--ranks", side * side, "-D", f"m={block}"]
         naive = run(goalc, "optimize", ROOT / "examples/schedules/naive_summa.goal", *size)[0]
         by_hand = [
@@ -61,14 +65,18 @@ def summa(goalc: Path, folder: Path) -> None:
         row(side * side, block, before, after, best, after / best)
 
 
+def collectives() -> list[Path]:
+    """The library's schedules whose size is one count."""
+    paths = [path for path in sorted(ROOT.glob("schedules/*/*.goal")) if "\nparam n = " in path.read_text()]
+    return [path for path in paths if path.parent.name != "tensor" and not path.parent.name.endswith("v")]
+
+
 def library(goalc: Path, folder: Path) -> None:
     """Each collective of the library is optimised with the passes that restructure, and without them."""
     (folder / "hosts.toml").write_text("version = 1\nhosts = [0, 0, 0, 0]\n")
-    names = [path for path in sorted(ROOT.glob("schedules/*/*.goal")) if "\nparam n = " in path.read_text()]
-    names = [path for path in names if path.parent.name != "tensor" and not path.parent.name.endswith("v")]
     hosts: list[list[object]] = [[], ["--machine", folder / "hosts.toml"]]
     results = []
-    for path, (ranks, count), machine in itertools.product(names, [(7, 100_000), (16, 8), (24, 3000)], hosts):
+    for path, (ranks, count), machine in itertools.product(collectives(), [(7, 100_000), (16, 8), (24, 3000)], hosts):
         command = [goalc, "optimize", path, "--ranks", ranks, "-D", f"n={count}", *machine]
         (new, new_seconds), (old, old_seconds) = run(*command), run(*command, "--passes", WITHOUT_RESTRUCTURING)
         case = f"{path.parent.name}/{path.stem} on {ranks} ranks{', 4 a host' if machine else ''}"
@@ -89,11 +97,25 @@ def network(goalc: Path, _: Path) -> None:
         row(hosts, mebibytes, floor, report["seconds"], report["seconds"] / floor)
 
 
+def rewritten(goalc: Path, folder: Path) -> None:
+    """Runs each collective of the library that the passes restructure for 8 ranks, on 8 hosts and on 4."""
+    heading("Schedule", "Ranks a host", "Without restructuring, ms", "With it", "Ratio")
+    for path, slots in itertools.product(collectives(), [1, 2]):
+        (folder / "hosts.toml").write_text(f"version = 1\nhosts = {[0] * slots}\n")
+        command = [goalc, "optimize", path, "--ranks", 8, "-D", "n=32768", "--machine", folder / "hosts.toml"]
+        old = run(*command, "--passes", WITHOUT_RESTRUCTURING, "-o", folder / "old.goal")[0]
+        if run(*command, "-o", folder / "new.goal")[0]["predicted_after"] == old["predicted_after"]:
+            continue
+        launch = ["env", f"SLOTS={slots}", ROOT / "tools/netbed", 8 // slots, "200mbit", goalc, "run", "--no-optimize"]
+        before, after = (run(*launch, folder / name, "--repeat", 5)[0]["seconds"] for name in ["old.goal", "new.goal"])
+        row(f"`{path.parent.name}/{path.stem}`", slots, 1e3 * before, 1e3 * after, after / before)
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in [proofs, summa, library, network]}
+    parts = {part.__name__: part for part in [proofs, summa, library, network, rewritten]}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("goalc", type=Path)
-    parser.add_argument("--only", choices=parts, action="append", help="`network` needs root")
+    parser.add_argument("--only", choices=parts, action="append", help="the last two need root")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         for name in arguments.only or parts:

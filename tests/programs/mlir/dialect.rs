@@ -113,6 +113,14 @@ fn malformed_schedules_are_refused_here_and_by_mlir_opt() {
 }
 
 #[test]
+#[ignore = "needs MLIR 19, which tools/test installs"]
+fn short_floats_come_back() {
+    let text = "num_ranks 1\ninout a: f16[2]\ninout b: bf16[2]\nrank 0 { reduce sum a into a\nreduce max b into b }";
+    let schedule = Template::parse("short", text).unwrap().instantiate(&Instance::new()).unwrap();
+    survives("short", &schedule, &Stock::installed(), &[]);
+}
+
+#[test]
 fn the_command_converts_both_ways() {
     let folder = TempDir::new().unwrap();
     fields(&folder, "convert allreduce/ring --ranks 5 -D n=11 -o ring.mlir --irdl goal.mlir --mlir-version 19");

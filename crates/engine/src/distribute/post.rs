@@ -11,7 +11,7 @@ use goalc_schedule::passes::Pass;
 use super::wire;
 
 /// The engine routes its parcels itself, and counts their memory, so the passes that restructure are left out.
-pub const PASSES: &[Pass] = &[Pass::Dead, Pass::Copies, Pass::Merge, Pass::Pipeline, Pass::Scratch, Pass::Prune];
+pub const PASSES: &[Pass] = Pass::KEEPING_STRUCTURE;
 /// A length and a message that is short enough travel in one round.
 const SLOT: usize = 40;
 const KINDS: [ErrorKind; 5] =

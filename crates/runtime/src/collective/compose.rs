@@ -123,12 +123,12 @@ impl Composer {
                 claimed_buffers(&whole).map(|(source, target)| (buffers[source.index()], buffers[target.index()]));
             placements.push(self.placement(member, claimed));
         }
-        embed(part, &self.optimize_and_take_own(&joined)?, &placements);
+        embed(part, &self.optimize_and_take_own(&joined, Pass::KEEPING_STRUCTURE)?, &placements);
         Ok(true)
     }
 
     fn add_user_schedule(&self, part: &mut Schedule, member: &Member) -> Result<()> {
-        let own = self.optimize_and_take_own(&self.instantiate_whole(member)?)?;
+        let own = self.optimize_and_take_own(&self.instantiate_whole(member)?, Pass::ALL)?;
         embed(part, &own, &[self.placement(member, claimed_buffers(&own))]);
         Ok(())
     }
@@ -216,8 +216,8 @@ impl Composer {
         }
     }
 
-    fn optimize_and_take_own(&self, whole: &Schedule) -> Result<Schedule> {
-        let (mut whole, flow, _) = passes::optimize_with_flow(whole, self.communicator.machine(), Pass::ALL)?;
+    fn optimize_and_take_own(&self, whole: &Schedule, passes: &[Pass]) -> Result<Schedule> {
+        let (mut whole, flow, _) = passes::optimize_with_flow(whole, self.communicator.machine(), passes)?;
         if let Some(reliance_on_buffering) = flow.buffering {
             return Err(reliance_on_buffering.into());
         }

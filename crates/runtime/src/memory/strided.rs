@@ -26,6 +26,7 @@ pub struct Pattern {
     pub layout: Arc<Layout>,
     /// The region is these positions of the layout.
     pub positions: Range<usize>,
+    #[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "only a GPU's kernels need more than the size"))]
     pub element: ElementType,
     /// Bytes in an element.
     pub size: usize,

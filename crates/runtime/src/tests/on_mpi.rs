@@ -57,6 +57,19 @@ fn every_transport_gives_the_bits_of_a_sequential_interpreter() {
 }
 
 #[test]
+fn every_pass_keeps_those_bits_in_strided_regions() {
+    passes_on(4, |world| {
+        let worlds = [true, false].map(|shared_memory| Options { shared_memory, ..options() });
+        let worlds = worlds.map(|options| Communicator::from_mpi(world, &options).unwrap());
+        (3..120).step_by(8).try_for_each(|seed| {
+            let case = Case::with_regions(seed, 4);
+            let stages = passes::rewrites(seed, &case);
+            worlds.iter().try_for_each(|world| passes::run_rewrites(world, &case, &stages))
+        })
+    });
+}
+
+#[test]
 fn waiting_on_one_communicator_drives_the_others_and_the_hosts_own_messages() {
     passes_on(2, |world| {
         let [first, second] = [options(), options()].map(|options| Communicator::from_mpi(world, &options).unwrap());

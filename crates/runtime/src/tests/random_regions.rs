@@ -3,6 +3,7 @@
 
 use std::collections::HashSet;
 use std::fmt::Write;
+use std::ops::Range;
 
 use fastrand::Rng;
 
@@ -10,6 +11,7 @@ use super::random::{Case, bits, blend, indices, kernel};
 
 const BUFFERS: [&str; 4] = ["a", "b", "c", "t"];
 const IN: usize = 0;
+const OUT: usize = 2;
 const SCRATCH: usize = 3;
 
 #[derive(Clone)]
@@ -39,7 +41,7 @@ struct Writer {
 impl Case {
     pub fn with_regions(seed: u64, ranks: usize) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let extent = [3, 4, 5, 6, 9][rng.usize(0..5)];
+        let extent = [3, 4, 6, 8, 9][rng.usize(0..5)];
         let len = extent * extent * extent;
         let mut buffer = || (0..len).map(|_| 2.0 * rng.f64() - 1.0).collect();
         let inputs: Vec<[Vec<f64>; 4]> = (0..ranks).map(|_| std::array::from_fn(|_| buffer())).collect();
@@ -47,7 +49,13 @@ impl Case {
         let (blocks, seen) = (vec![String::new(); ranks], vec![0; ranks]);
         let mut writer = Writer { rng, extent, blocks, memory: inputs.clone(), is_written, seen };
         let has_kernels = writer.rng.f64() < 0.4;
-        (0..writer.rng.usize(1..4 * ranks + 6)).for_each(|_| writer.act(has_kernels));
+        match writer.rng.u8(..6) {
+            0 => writer.broadcast(0..1, [extent; 3]),
+            1 => writer.broadcast(0..ranks, [1, 2, 2]),
+            2 => writer.stream(),
+            _ => {}
+        }
+        (0..writer.rng.usize(1..2 * ranks + 4)).for_each(|_| writer.act(has_kernels));
 
         let mut text = format!("num_ranks {ranks}\n");
         for (role, name) in ["in", "inout", "out", "scratch"].into_iter().zip(BUFFERS) {
@@ -146,6 +154,36 @@ impl Writer {
         target
     }
 
+    /// Some ranks each send one region to all others, which gives work to the passes that reroute.
+    fn broadcast(&mut self, senders: Range<usize>, counts: [usize; 3]) {
+        for from in senders {
+            let source = self.region(IN, counts, true);
+            for to in (0..self.blocks.len()).filter(|&to| to != from) {
+                self.transfer((from, &source), to, counts);
+            }
+        }
+    }
+
+    /// One region of scratch takes message after message for a slow kernel, which calls for double buffering.
+    fn stream(&mut self) {
+        let (counts, last) = ([self.extent, 2, 2], self.blocks.len() - 1);
+        let arriving = self.region(SCRATCH, counts, false);
+        for _ in 0..4 {
+            let (source, target) = (self.region(IN, counts, true), self.region(OUT, counts, false));
+            self.emit(0, format!("send {} to {last}", source.text));
+            self.emit(last, format!("recv {} from 0", arriving.text));
+            self.write(last, &arriving, self.read(0, &source));
+            self.reverse(last, &arriving, &target, " cost 20000");
+        }
+    }
+
+    fn reverse(&mut self, rank: usize, source: &Region, target: &Region, cost: &str) {
+        let mut result = vec![0.0; source.addresses.len()];
+        self.emit(rank, format!("exec reverse(in {}, out {}){cost}", source.text, target.text));
+        kernel(&self.read(rank, source), &mut result, &mut self.seen[rank]);
+        self.write(rank, target, result);
+    }
+
     fn act(&mut self, has_kernels: bool) {
         let ranks = self.blocks.len();
         let counts =
@@ -181,10 +219,8 @@ impl Writer {
                     target
                 }
                 _ => {
-                    let (target, mut result) = (self.target(&[&data], counts), vec![0.0; data.addresses.len()]);
-                    self.emit(rank, format!("exec reverse(in {}, out {})", data.text, target.text));
-                    kernel(&self.read(rank, &data), &mut result, &mut self.seen[rank]);
-                    self.write(rank, &target, result);
+                    let target = self.target(&[&data], counts);
+                    self.reverse(rank, &data, &target, "");
                     target
                 }
             };

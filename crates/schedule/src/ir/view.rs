@@ -164,7 +164,8 @@ impl View {
         let axes = shape.iter().zip(strides).map(|(&count, &stride)| Axis::Strided { count, stride });
         let mut layout = Layout { start, axes: axes.collect() };
         if !layout.is_empty() && layout.hull().end > self.len() {
-            let last = layout.hull().end - 1;
+            let reaches = shape.iter().zip(strides).map(|(&count, &stride)| u128::from(count - 1) * u128::from(stride));
+            let last = reaches.fold(u128::from(start), u128::saturating_add);
             return Err(Error::rejected(format!("element {last} is out of bounds: there are {}", self.len())));
         }
         let flat = self.reshape(&[self.len()])?;

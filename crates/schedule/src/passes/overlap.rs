@@ -3,7 +3,7 @@
 //!
 //! The uses of a range of scratch fall into generations, between which none of it is live. The generations take the
 //! copies in turn, which removes the write-after-read dependencies between neighbours. Kernels keep the order that those
-//! gave them, as they may share the host's state. If two copies pay, four are tried too.
+//! gave them, as they may share the host's state. The copies are doubled for as long as that pays.
 
 use goalc_base::Result;
 
@@ -16,12 +16,11 @@ use crate::ir::{Action, Ancestors, OpId, Order, Rank, Region, Schedule};
 const BUDGET_BYTES: u64 = 256 << 20;
 
 /// The numbers of copies that are tried, the original included.
-const DEPTHS: [usize; 2] = [2, 4];
+const DEPTHS: [usize; 4] = [2, 4, 8, 16];
+/// The name of the buffers that hold the copies.
+const COPIES: &str = "doubled";
 
 pub(super) fn propose(current: &Current) -> Result<Option<Proposal>> {
-    if !current.schedule.ops().any(|(_, op)| matches!(op.action, Action::Exec(_))) {
-        return Ok(None);
-    }
     let (mut best, mut time) = (None, current.predicted);
     for depth in DEPTHS {
         let Some(proposal) = rotate(&current.schedule, depth)? else { break };
@@ -34,12 +33,23 @@ pub(super) fn propose(current: &Current) -> Result<Option<Proposal>> {
     Ok(best)
 }
 
+/// The schedule with as many copies as are ever tried, whether or not they pay by themselves.
+pub(super) fn deepest(schedule: &Schedule) -> Result<Option<Proposal>> {
+    rotate(schedule, DEPTHS[DEPTHS.len() - 1])
+}
+
 /// Gives each cluster that a kernel and a message share up to `depth` copies.
 fn rotate(old: &Schedule, depth: usize) -> Result<Option<Proposal>> {
+    if !old.ops().any(|(_, op)| matches!(op.action, Action::Exec(_))) {
+        return Ok(None);
+    }
     let mut schedule = old.clone();
-    let mut most_added = 0;
+    let (mut is_changed, mut most_added) = (false, 0);
     for rank in &old.ranks {
-        let (mut added, mut ancestors) = (0, Ancestors::new(rank));
+        // The copies of an earlier rotation count towards the budget.
+        let earlier = old.buffer_ids().filter(|&id| old.buffer(id).name.starts_with(&format!("_{COPIES}_")));
+        let mut added: u64 = earlier.map(|id| old.bytes(id.region(0..rank.length(id)))).sum();
+        let mut ancestors = Ancestors::new(rank);
         for cluster in clusters(rank, &old.buffers, &old.layouts) {
             let is_used_by = |kind: fn(&Action) -> bool| cluster.users.iter().any(|&user| kind(&rank.op(user).action));
             let can_overlap =
@@ -50,8 +60,9 @@ fn rotate(old: &Schedule, depth: usize) -> Result<Option<Proposal>> {
             let generations = generations(old, rank, &cluster)?;
             let copies = depth.min(generations.len());
             let bytes = old.bytes(cluster.extent).saturating_mul(copies as u64 - 1);
-            if copies > 1 && bytes <= BUDGET_BYTES - added {
+            if copies > 1 && bytes <= BUDGET_BYTES.saturating_sub(added) {
                 added += bytes;
+                is_changed = true;
                 keep_order_of_kernels(rank, &cluster, &mut ancestors, &mut schedule.ranks[rank.id as usize]);
                 for copy in 1..copies {
                     let users = Vec::from_iter(generations[copy..].iter().step_by(copies).flatten().copied());
@@ -61,12 +72,12 @@ fn rotate(old: &Schedule, depth: usize) -> Result<Option<Proposal>> {
         }
         most_added = most_added.max(added);
     }
-    if most_added == 0 {
+    if !is_changed {
         return Ok(None);
     }
     schedule.link()?;
     let summary =
-        format!("scratch rotates through {depth} copies, in {most_added} more bytes a rank of {BUDGET_BYTES} allowed");
+        format!("scratch rotates through more copies, in {most_added} bytes a rank of {BUDGET_BYTES} allowed");
     Ok(Some(Proposal { schedule, summary }))
 }
 
@@ -108,7 +119,7 @@ fn generations(schedule: &Schedule, rank: &Rank, cluster: &Cluster) -> Fallible<
 
 /// Moves what some operations name within `extent` to fresh scratch.
 fn rename(schedule: &mut Schedule, rank: u32, extent: Region, users: &[u32]) {
-    let copy = schedule.allocate(rank, "doubled", schedule.buffer(extent.buffer).element, extent.len());
+    let copy = schedule.allocate(rank, COPIES, schedule.buffer(extent.buffer).element, extent.len());
     for &index in users {
         let mut action = schedule.op(OpId { rank, index }).action.clone();
         let layouts = &mut schedule.layouts;

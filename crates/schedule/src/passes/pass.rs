@@ -50,6 +50,11 @@ impl Pass {
         Self::Scratch,
         Self::Prune,
     ];
+
+    /// Those that neither reroute data nor double scratch, for schedules whose routes and memory were chosen already.
+    #[doc(hidden)]
+    pub const KEEPING_STRUCTURE: &[Self] =
+        &[Self::Dead, Self::Copies, Self::Merge, Self::Pipeline, Self::Scratch, Self::Prune];
 }
 
 impl fmt::Display for Pass {

@@ -3,13 +3,15 @@
 //! The data crosses to each host once, and then spreads within it. The candidates are the usual shapes (Chan, Heimlich,
 //! Purkayastha and van de Geijn, "Collective communication: theory, practice, and experience", 2007). Deep ones pay only
 //! when they are pipelined, so each is judged with its messages cut, and so is the schedule that it would replace.
+//! Between kernels they may pay only if several broadcasts are under way, so they are also tried with more scratch.
 
 use goalc_base::Result;
 use hashbrown::HashSet;
 
 use super::current::{Current, Proposal};
-use super::pipeline;
 use super::reroute::{Place, Rerouting, Transfer, repeated_transfers};
+use super::{overlap, pipeline};
+use crate::check::Flow;
 use crate::ir::{Hosts, Schedule};
 
 /// For a first estimate, the schedule is cut into about this many messages, which simulate in some milliseconds.
@@ -46,29 +48,50 @@ impl Shape {
 }
 
 pub(super) fn propose(current: &Current) -> Result<Option<Proposal>> {
+    let groups = broadcasts(current);
+    if groups.is_empty() {
+        return Ok(None);
+    }
+    let mut time = estimate(current, &current.schedule)?;
+    let mut best = best_shape(current, &groups, &mut time)?;
+    if let Some(Proposal { schedule, summary }) = overlap::deepest(&current.schedule)?
+        && let Ok(flow) = Flow::new(&schedule)
+    {
+        let rotated = Current::new(schedule, flow, current.machine);
+        if let Some(both) = best_shape(&rotated, &broadcasts(&rotated), &mut time)? {
+            best = Some(Proposal { summary: format!("{}; {summary}", both.summary), ..both });
+        }
+    }
+    let Some(Proposal { schedule, summary }) = best else { return Ok(None) };
+    let (schedule, predicted) = current.improve(schedule, pipeline::propose)?;
+    let (_, to_beat) = current.improve(current.schedule.clone(), pipeline::propose)?;
+    Ok(Current::is_worthwhile(predicted, to_beat).then_some(Proposal { schedule, summary }))
+}
+
+/// The groups of transfers that take the same data to different ranks.
+fn broadcasts(current: &Current) -> Vec<Vec<Transfer>> {
     let mut groups = repeated_transfers(current);
     for group in &mut groups {
         let mut receivers = HashSet::new();
         group.retain(|transfer| receivers.insert(transfer.receive.rank));
     }
     groups.retain(|group| group.len() > 1);
-    if groups.is_empty() {
-        return Ok(None);
-    }
-    let (mut best, mut time) = (None, estimate(current, &current.schedule)?);
+    groups
+}
+
+/// The rewrite with the least estimate, if that beats `time`, which it then replaces.
+fn best_shape(current: &Current, groups: &[Vec<Transfer>], time: &mut u64) -> Result<Option<Proposal>> {
+    let mut best = None;
+    let messages: usize = groups.iter().map(Vec::len).sum();
     for shape in [Shape::Flat, Shape::Binomial, Shape::Binary, Shape::Chain] {
-        let Some(candidate) = rewrite(current, &groups, shape)? else { continue };
-        let estimated = estimate(current, &candidate)?;
-        if Current::is_worthwhile(estimated, time) {
-            (best, time) = (Some((shape, candidate)), estimated);
+        let Some(schedule) = rewrite(current, groups, shape)? else { continue };
+        let estimated = estimate(current, &schedule)?;
+        if Current::is_worthwhile(estimated, *time) {
+            let summary = format!("{messages} messages that repeat their data become {}", shape.describe());
+            (best, *time) = (Some(Proposal { schedule, summary }), estimated);
         }
     }
-    let Some((shape, candidate)) = best else { return Ok(None) };
-    let (schedule, predicted) = current.improve(candidate, pipeline::propose)?;
-    let (_, to_beat) = current.improve(current.schedule.clone(), pipeline::propose)?;
-    let messages: usize = groups.iter().map(Vec::len).sum();
-    let summary = format!("{messages} messages that repeat their data become {}", shape.describe());
-    Ok(Current::is_worthwhile(predicted, to_beat).then_some(Proposal { schedule, summary }))
+    Ok(best)
 }
 
 /// Its time as it is or cut at one size, whichever is less.

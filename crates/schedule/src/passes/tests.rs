@@ -185,7 +185,7 @@ fn a_strided_region_is_packed_once() {
 fn a_naive_summa_comes_within_a_tenth_of_the_best_written_by_hand() {
     let (machine, by_hand) =
         (Machine::default(), crate::lang::library().find(|(name, _)| *name == "tensor/summa").unwrap().1);
-    for m in [128, 384] {
+    for m in [64, 128, 384] {
         let instance = Instance::new().ranks(16).define("m", m);
         let report = |text: &str, instance: &Instance, passes| {
             optimize(&Template::parse("summa", text).unwrap().instantiate(instance).unwrap(), &machine, passes)
@@ -200,7 +200,7 @@ fn a_naive_summa_comes_within_a_tenth_of_the_best_written_by_hand() {
         let naive = optimize(&example("naive_summa", &instance), &machine, Pass::ALL).unwrap().1;
         let best = variants.map(time).min().unwrap();
         assert!(naive.predicted_after as f64 <= 1.1 * best as f64, "{naive}\nby hand: {best}");
-        assert!(summary(&naive, Pass::Overlap).starts_with("scratch rotates"), "{naive}");
+        assert!(naive.to_string().contains("scratch rotates"), "{naive}");
     }
 }
 

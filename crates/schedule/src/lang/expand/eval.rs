@@ -131,6 +131,10 @@ impl Expander<'_> {
             (None, ..) => match (ElementType::from_name(name), ReduceOp::named(name)) {
                 (Some(element), _) => Value::Type(element),
                 (None, op) if op.is_built_in() => Value::Op(op),
+                // `a[.. by -1]` is read as a range that ends at `by - 1`.
+                _ if name == "by" => {
+                    return Err(self.error(span, "a step must be at least 1; a list can run backwards"));
+                }
                 _ => return Err(self.error(span, format!("nothing is called `{name}` here"))),
             },
         })
