@@ -47,7 +47,7 @@ impl Array {
             RawArgument::Integer(value) => (ptr::from_ref(value).cast(), ElementType::I64, &[], &[]),
             RawArgument::Real(value) => (ptr::from_ref(value).cast(), ElementType::F64, &[], &[]),
         };
-        let element = std::array::from_fn(|at| element.name().bytes().nth(at).unwrap_or(0));
+        let element = std::array::from_fn(|at| element.name().as_bytes().get(at).copied().unwrap_or(0));
         Self { data, element, axes: shape.len(), shape: shape.as_ptr(), strides: strides.as_ptr() }
     }
 }

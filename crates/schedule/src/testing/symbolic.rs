@@ -7,6 +7,8 @@ use crate::ir::{Access, Action, BufferId, Collective, Order, Payload, ReduceOp, 
 
 /// The sorted (rank, buffer, address) triples that were summed. Anything else that could be computed is `None`.
 type Value = Option<Vec<(usize, BufferId, usize)>>;
+/// The regions that one operation wrote, with their values.
+type Written = Vec<(Region, Vec<Value>)>;
 
 struct Interpreter<'a> {
     schedule: &'a Schedule,
@@ -15,7 +17,7 @@ struct Interpreter<'a> {
     memory: Vec<Vec<Vec<Option<Value>>>>,
     is_done: Vec<Vec<bool>>,
     /// What each operation wrote.
-    results: Vec<Vec<Vec<(Region, Vec<Value>)>>>,
+    results: Vec<Vec<Written>>,
     /// The ranks that are known to have entered, when each operation finishes.
     heard: Vec<Vec<BTreeSet<usize>>>,
 }
