@@ -3,6 +3,7 @@
 //! | To | Use |
 //! |---|---|
 //! | Make, read or write a tensor | [`Tensor`], [`Entries`], [`ReadOptions`] |
+//! | Store only blocks, or one of each set of equal entries | [`Tensor::from_blocks`], [`Symmetry`] |
 //! | Run an einsum or a program, planned for its operands | [`Engine`], [`Program`], [`Inputs`] |
 //! | Call one kernel | [`Context`] |
 //! | Spread tensors over ranks | [`Ranks`], [`Layout`], [`Engine::on`] |
@@ -23,6 +24,7 @@ pub use goalc_tensor::kernel::{Context, Einsum, Function, Label, Labelled, Metho
 pub use goalc_tensor::progress::show_progress;
 pub use goalc_tensor::storage::memory::zeroed as zeroed_array;
 pub use goalc_tensor::storage::{
-    Assembly, DType, Element, Entries, Form, IndexSlice, Norm, Pattern, Summary, Tensor, TensorMap,
+    Assembly, Block, DType, Element, Entries, Form, IndexSlice, Norm, Pattern, Summary, Tensor, TensorMap,
 };
+pub use goalc_tensor::symmetry::Symmetry;
 pub use goalc_tensor::workers::Workers;

@@ -20,6 +20,9 @@ mod plans;
 mod random;
 mod saved;
 mod stored;
+#[path = "../support/structured.rs"]
+mod structured;
+mod symmetry;
 
 use std::path::PathBuf;
 use std::process::Command;

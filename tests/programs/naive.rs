@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
-use goalc::tensor::Inputs;
+use goalc::tensor::{DType, Inputs, Tensor};
 
+use crate::structured::Structured;
 use crate::{elements, random_tensor};
 
 /// Indices of one letter class share an extent, so tensors can be transposed and their diagonals taken.
@@ -54,10 +55,21 @@ pub struct Case {
     pub arrays: BTreeMap<String, Array>,
     pub assigned: Vec<String>,
     rng: Rng,
+    /// Whether inputs have blocks and symmetry.
+    is_structured: bool,
 }
 
 impl Case {
     pub fn new(seed: u64) -> Self {
+        Self::generate(seed, false)
+    }
+
+    /// A case whose inputs have random blocks and symmetries, and whose results are often made symmetric.
+    pub fn structured(seed: u64) -> Self {
+        Self::generate(seed, true)
+    }
+
+    fn generate(seed: u64, is_structured: bool) -> Self {
         let rng = Rng::with_seed(seed);
         let mut case = Self {
             text: String::new(),
@@ -66,6 +78,7 @@ impl Case {
             arrays: BTreeMap::new(),
             assigned: Vec::new(),
             rng,
+            is_structured,
         };
         for number in 0..case.rng.usize(1..=5) {
             case.statement(format!("S{number}"));
@@ -77,10 +90,26 @@ impl Case {
         let mut pool: Vec<usize> = (0..INDICES.len()).collect();
         self.rng.shuffle(&mut pool);
         pool.truncate(self.rng.usize(2..=5));
-        let mut terms: Vec<Term> = (0..[1, 1, 2, 3][self.rng.usize(..4)]).map(|_| self.term(&pool, 0)).collect();
+        let terms: Vec<Term> = (0..[1, 1, 2, 3][self.rng.usize(..4)]).map(|_| self.term(&pool, 0)).collect();
         let used = indices_of(&terms);
         let left: Vec<usize> =
             pool.into_iter().filter(|index| used.contains(index) && self.rng.f64() < 0.65).take(4).collect();
+        let alike = |&(a, b): &(usize, usize)| a < b && INDICES[left[a]].1 == INDICES[left[b]].1;
+        let pair = (0..left.len()).flat_map(|a| (0..left.len()).map(move |b| (a, b))).find(alike);
+        self.assign(name.clone(), left.clone(), terms);
+        if let Some((a, b)) = pair.filter(|_| self.is_structured) {
+            let mut swapped = left.clone();
+            swapped.swap(a, b);
+            let term = |sign: f64, indices: &[usize]| {
+                let subscripts = indices.iter().map(|&index| Subscript::Index(index)).collect();
+                Term { sign, factors: vec![('*', Atom::Tensor(name.clone(), subscripts))] }
+            };
+            let terms = vec![term(1.0, &left), term(if self.rng.bool() { 1.0 } else { -1.0 }, &swapped)];
+            self.assign(format!("{name}s"), left, terms);
+        }
+    }
+
+    fn assign(&mut self, name: String, left: Vec<usize>, mut terms: Vec<Term>) {
         let mut values = Vec::new();
         each_point(&left, [0; INDICES.len()], &mut |point| {
             let mut sum = 0.0;
@@ -202,11 +231,30 @@ impl Case {
             subscripts.push(if long { self.subscript(pool, LONG) } else { Subscript::Index(index) });
         }
         let (name, density) = (format!("T{}", self.arrays.len()), [0.04, 0.08, 0.3, 0.7, 1.0][self.rng.usize(..5)]);
-        let tensor =
-            random_tensor(&Vec::from_iter(shape.iter().map(|&extent| extent as u64)), density, self.rng.u64(..));
-        self.arrays.insert(name.clone(), Array { shape, values: elements(&tensor) });
+        let extents = Vec::from_iter(shape.iter().map(|&extent| extent as u64));
+        let (tensor, values) = match self.is_structured {
+            true => self.structured_input(&name, &extents),
+            false => {
+                let tensor = random_tensor(&extents, density, self.rng.u64(..));
+                (tensor.clone(), elements(&tensor))
+            }
+        };
+        self.arrays.insert(name.clone(), Array { shape, values });
         self.inputs.insert(&name, tensor);
         Atom::Tensor(name, subscripts)
+    }
+
+    /// A tensor and its elements. Its symmetry is declared in the program, or else is on the tensor.
+    fn structured_input(&mut self, name: &str, shape: &[u64]) -> (Tensor, Vec<f64>) {
+        let sample = Structured::new(&mut self.rng, shape, DType::F64);
+        let values = sample.elements.iter().map(|element| element.re).collect();
+        if sample.generators.is_empty() || self.rng.bool() {
+            return (sample.tensor(), values);
+        }
+        let side =
+            |modes: &[usize]| format!("{name}[{}]", Vec::from_iter(modes.iter().map(|m| format!("m{m}"))).join(","));
+        self.text += &format!("symmetry {}\n", sample.written(side));
+        (sample.without_symmetry, values)
     }
 
     fn value_of(&self, term: &Term, point: Point) -> f64 {

@@ -133,7 +133,7 @@ fn plans_travel_as_text_and_fit_only_their_shapes() {
     }
     let refusal = |text: String| Plan::from_json(&text).unwrap_err().to_string();
     assert!(refusal(text.replace("\"order\":2", "\"order\":3")).contains("has been changed"));
-    assert!(refusal(text.replace("\"version\":2", "\"version\":3")).contains("has version 3"));
+    assert!(refusal(text.replace("\"version\":3", "\"version\":4")).contains("has version 4"));
     let other = inputs.with("D", random_tensor(&[6, 3], 1.0, 0));
     assert_eq!(
         engine.run(&plan, other).unwrap_err().message(),

@@ -42,7 +42,7 @@ fn a_newer_version_is_refused_whatever_else_has_changed() {
     let following = "contract ij,j->i A.tns x.tns --plan new.json";
     let dialect = r#""goal.schedule"() {version = 3} : () -> ()"#;
     let cases = [
-        ("new.gtn", b"\x89GOALC\r\n\x02\0\0\0\0\0\0\0".to_vec(), "info new.gtn"),
+        ("new.gtn", b"\x89GOALC\r\n\x03\0\0\0\0\0\0\0".to_vec(), "info new.gtn"),
         ("new.toml", b"version = 3\nswitches = 3".to_vec(), "simulate bcast/chain --ranks 2 --machine new.toml"),
         ("new.toml", b"version = 2\nswitches = 3".to_vec(), "bench --tuning new.toml"),
         ("new.json", plan("program"), following),

@@ -25,3 +25,6 @@ mod nvrtc;
 mod oracle;
 #[cfg(feature = "cli")]
 mod outputs;
+#[path = "../support/structured.rs"]
+mod structured;
+mod tiles;

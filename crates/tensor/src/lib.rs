@@ -5,8 +5,12 @@ pub mod io;
 pub mod kernel;
 pub mod progress;
 pub mod storage;
+pub mod symmetry;
 pub mod workers;
 
 pub use io::{FileFormat, ReadAs, ReadOptions};
 pub use kernel::{Context, Einsum, Function, Label, Labelled, Method, Subscripts};
-pub use storage::{Assembly, DType, Element, Entries, Form, IndexSlice, Norm, Pattern, Summary, Tensor, TensorMap};
+pub use storage::{
+    Assembly, Block, DType, Element, Entries, Form, IndexSlice, Norm, Pattern, Summary, Tensor, TensorMap,
+};
+pub use symmetry::Symmetry;

@@ -37,5 +37,5 @@ pub fn run(Arguments { subscripts, operands, result, running }: Arguments, outpu
     einsum.ensure_operands(operands.len())?;
     let files = operands.into_iter().enumerate().map(|(number, path)| (format!("operand{number}"), path)).collect();
     let written = Vec::from_iter(result.map(|path| ("result".to_owned(), path)));
-    running.run(&|orders| Program::from_subscripts(&einsum.for_orders(orders)?), files, &written, output)
+    running.run(&|orders| Program::from_subscripts(&einsum.for_orders(orders)?), None, files, &written, output)
 }

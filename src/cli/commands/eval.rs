@@ -39,5 +39,5 @@ pub fn run(Arguments { program: source, operands, outputs, running }: Arguments,
     let program = operands.program(&source, &Vec::from_iter(outputs.iter().map(|(name, _)| name)))?;
     let written: Vec<_> = outputs.into_iter().filter_map(|(name, file)| Some((name, file?))).collect();
     Paths::default().reads([&source]).writes(of_bindings(&written)).writes(&running.save_plan).ensure_separate()?;
-    running.run(&|_| Ok(program.clone()), operands.files(&program)?, &written, output)
+    running.run(&|_| Ok(program.clone()), Some(&program), operands.files(&program)?, &written, output)
 }

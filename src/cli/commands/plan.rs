@@ -89,7 +89,7 @@ fn program(arguments: Arguments, output: Output) -> Result<()> {
     let program = arguments.operands.program(&arguments.source, &arguments.outputs)?;
     let files = arguments.operands.files(&program)?;
     Paths::default().reads(of_bindings(&files)).writes(&arguments.saved).ensure_separate()?;
-    let inputs = Inputs::assemble(&program, read_all(files, &arguments.reading)?)?;
+    let inputs = Inputs::assemble(&program, read_all(files, &arguments.reading, Some(&program))?)?;
     let start = std::time::Instant::now();
     let machine = arguments.machine.as_ref().map(Machine::open).transpose()?.unwrap_or_default();
     let plan = arguments.planning.engine().machine(&machine).plan(&program, &inputs)?;

@@ -1,10 +1,10 @@
 //! Reads the operands, runs the program and writes its results in one process, or hands all that to `ranks`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use goalc::Result;
-use goalc::tensor::{Entries, FileFormat, Inputs, show_progress};
+use goalc::tensor::{Entries, FileFormat, Inputs, Program, show_progress};
 
 use super::options::{ProgramFor, RunArgs};
 use super::report::Report;
@@ -13,15 +13,27 @@ use crate::cli::args::paths::{Paths, of_bindings};
 use crate::cli::args::reading::Reading;
 use crate::cli::process::output::Output;
 
-pub fn read_all(files: Vec<(String, PathBuf)>, reading: &Reading) -> Result<Vec<(String, Entries)>> {
-    files.into_iter().map(|(name, path)| Ok((name, reading.read(&path)?))).collect()
+/// A large array for which the program declares a symmetry is read straight into tiles.
+pub fn read_all(
+    files: Vec<(String, PathBuf)>,
+    reading: &Reading,
+    program: Option<&Program>,
+) -> Result<Vec<(String, Entries)>> {
+    let read = |name: &str, path: &Path| match program.and_then(|program| program.symmetry(name)) {
+        Some(symmetry) => {
+            Kind::Tensor.expect(path).and_then(|()| reading.options(path)?.read_symmetric(path, name, symmetry))
+        }
+        None => reading.read(path),
+    };
+    files.into_iter().map(|(name, path)| read(&name, &path).map(|entries| (name, entries))).collect()
 }
 
 impl RunArgs {
-    /// Runs a program on the named files, and writes some of its outputs.
+    /// Runs a program on the named files, and writes some of its outputs. An einsum's is not `known` before they are read.
     pub fn run(
         &self,
         program_for: ProgramFor,
+        known: Option<&Program>,
         files: Vec<(String, PathBuf)>,
         written: &[(String, PathBuf)],
         output: Output,
@@ -39,7 +51,7 @@ impl RunArgs {
         let _limit = self.planning.limit_process(1, rayon::current_num_threads());
         show_progress(true);
         let start = Instant::now();
-        let entries = read_all(files, &self.reading)?;
+        let entries = read_all(files, &self.reading, known)?;
         let read = start.elapsed();
         let program = &program_for(&Vec::from_iter(entries.iter().map(|(_, input)| input.shape().len())))?;
 

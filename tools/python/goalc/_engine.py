@@ -106,14 +106,19 @@ def _cached_plan(plans: dict[Hashable, _native.Plan], key: Hashable, make: Calla
     return plan
 
 
+def _kind(value: Value) -> Hashable:
+    """What a plan is made for."""
+    known = outline(value)
+    return *known.shape, known.dtype, known.is_dense, None if isinstance(value, Distributed) else value.structure
+
+
 class Call:
     """A program with its inputs in place, and its plan."""
 
     def __init__(self, source: Source, inputs: Mapping[str, Value], engine: Engine, world: World | None = None) -> None:
         # All ranks must take the inputs in one order.
         named = [(name, inputs[name]) for name in source.inputs if name in inputs]
-        kinds = [(name, outline(value)) for name, value in named]
-        key = (source.key, engine.options, *((name, *kind.shape, kind.dtype, kind.is_dense) for name, kind in kinds))
+        key = (source.key, engine.options, *((name, _kind(value)) for name, value in named))
         self._engine, self._threads = engine.native, engine.threads
         self._world = world = common_world(inputs.values(), world)
         if world is None:

@@ -38,6 +38,7 @@ def load(
     dtype: DTypeLike | None = None,
     index_base: int | Sequence[int] | None = None,
     read_as: str | None = None,
+    symmetry: str | None = None,
     comm: Comm | None = None,
 ) -> Tensor:
     """Reads a tensor file of any format that the command reads.
@@ -47,19 +48,22 @@ def load(
         index_base: What indices count from in a text file that does not say: 0, 1, or one of them for each mode.
         read_as: What the lines hold in a text file that does not say: `"entries"`, `"pattern"`, `"edges"`, `"sized"`,
             `"rows"` or `"columns"`.
+        symmetry: As for `Tensor.with_symmetry`. A large dense file is then never in memory whole.
         comm: An mpi4py communicator, each of whose ranks reads a share.
     """
     bases = [] if index_base is None else np.ravel(index_base).tolist()
     if any(base not in (0, 1) for base in bases):
         raise ValueError(f"index_base must be 0 or 1, or one of them for each mode, not {index_base}")
     reading = _Reading(None if dtype is None else NAMES[stored_type(np.dtype(dtype))], bases, read_as)
+    if symmetry is not None and comm is not None:
+        raise ValueError("a distributed tensor is stored without symmetry: declare it in the program instead")
     world = optional_world(comm)
     if world is None:
         # This raises the exception that callers look for, such as FileNotFoundError.
         os.stat(path)
     try:
         if world is None:
-            return wrap(_native.Tensor.read(path, reading))
+            return wrap(_native.Tensor.read(path, reading, symmetry))
         return wrap(Distributed.of(world, world.native.read(path, reading)))
     except OSError as error:
         raise OSError(_with_keywords(str(error))) from None

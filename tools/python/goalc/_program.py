@@ -67,6 +67,10 @@ class Program:
     def outputs(self) -> tuple[str, ...]:
         return self._source.outputs
 
+    def symmetry(self, name: str) -> str | None:
+        """The symmetry that is declared for an input, as `Tensor.with_symmetry` takes it."""
+        return self._source.native.symmetry(name)
+
     def _values(self, inputs: Mapping[str, Operand]) -> dict[str, Value]:
         for name in inputs:
             if name not in self.inputs and not self._source.native.takes(name):

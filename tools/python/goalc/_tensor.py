@@ -9,13 +9,13 @@ from __future__ import annotations
 import math
 import numbers
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from . import _exporting, _importing, _native, _operators
+from . import _blocks, _exporting, _importing, _native, _operators
 from ._engine import Distributed, Value, outline
 from ._importing import DTYPES, NAMES, Array, Listed, lend, stored_type, unpack
 from ._world import Comm, world_of
@@ -51,6 +51,8 @@ class Tensor:
         self._converted = None
         if isinstance(array, Tensor):
             self._value, self._given_type = array._value, array._given_type
+        elif (tiled := _blocks.from_bsr(array)) is not None:
+            self._value, self._given_type = tiled, array.dtype.name
         else:
             unpacked = unpack(array)
             self._value = lend(unpacked, 0).owned()
@@ -78,6 +80,36 @@ class Tensor:
         world = world_of(comm)
         summed = Distributed.of(world, world.native.assemble(_importing.entries_of(listed)))
         return wrap(_operators.unary("nonzero", summed) if data.dtype.kind == "b" else summed, data.dtype.name)
+
+    @staticmethod
+    def from_blocks(blocks: Mapping[tuple[int, ...], ArrayLike], sizes: Iterable[Iterable[int]]) -> Tensor:
+        """A tensor that is zero but for some dense blocks, as in `{(0, 2): array}`.
+
+        `sizes` has for each mode the extents of its blocks, and a key has a block's number along each mode.
+        """
+        return wrap(*_blocks.from_dictionary(blocks, _blocks.checked_sizes(sizes)))
+
+    def to_blocks(self, sizes: Iterable[Iterable[int]] | None = None) -> dict[tuple[int, ...], Array]:
+        """Copies of the blocks, as `from_blocks` takes them. It is cut at `sizes`, by default at `block_sizes`."""
+        checked = _blocks.checked_sizes(self.block_sizes if sizes is None else sizes)
+        return _blocks.to_dictionary(self._whole(), checked, self.dtype)
+
+    @property
+    def block_sizes(self) -> list[list[int]]:
+        """For each mode, the extents of its blocks. A tensor that is not stored in blocks is one block."""
+        return self._whole().block_sizes
+
+    def with_symmetry(self, symmetry: str) -> Tensor:
+        """The same tensor, stored without the entries that follow from a symmetry such as `"ijab = -jiab = -ijba"`.
+
+        Data that lacks it by more than rounding is refused. Results keep what symmetry they can.
+        """
+        return wrap(self._whole().with_symmetry(symmetry), self._given_type)
+
+    @property
+    def symmetry(self) -> str | None:
+        """The symmetry that its storage makes use of, as `with_symmetry` takes it."""
+        return None if isinstance(self._value, Distributed) else self._value.symmetry
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -184,10 +216,9 @@ class Tensor:
         return self.to_numpy().all(axis, **options)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
-        if copy is False and (
-            self.is_sparse or self._is_boolean or dtype is not None and np.dtype(dtype) != self.dtype
-        ):
-            raise ValueError("a sparse or Boolean tensor, or one of another type, must be copied")
+        is_converted = self._is_boolean or dtype is not None and np.dtype(dtype) != self.dtype
+        if copy is False and (self.is_sparse or is_converted or self._whole().structure[0]):
+            raise ValueError("a sparse, tiled or Boolean tensor, or one of another type, must be copied")
         return np.array(self.to_numpy(), dtype) if copy else np.asarray(self.to_numpy(), dtype)
 
     def __reduce__(self) -> tuple[Any, ...]:

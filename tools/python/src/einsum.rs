@@ -71,7 +71,7 @@ fn left_to_right(subscripts: &Subscripts, operands: &[core::Tensor]) -> Result<c
                 kept.push(*label);
             }
         }
-        product = context.contract((&product, &labels), (&operands[next], &inputs[next]), &kept)?;
+        product = context.contract_seeking_blocks((&product, &labels), (&operands[next], &inputs[next]), &kept)?;
         labels = kept;
     }
     product.into_owned()

@@ -62,6 +62,10 @@ impl Program {
         self.0.to_string()
     }
 
+    fn symmetry(&self, name: &str) -> Option<String> {
+        self.0.symmetry(name).map(ToString::to_string)
+    }
+
     fn takes(&self, name: &str) -> bool {
         self.0.takes(name)
     }

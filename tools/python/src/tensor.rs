@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use goalc::Result;
 use goalc::schedule::ElementType;
-use goalc::tensor::{self as core, Context, DType, Form, Function, IndexSlice, ReadAs, ReadOptions};
+use goalc::tensor::{self as core, Context, DType, Form, Function, IndexSlice, ReadAs, ReadOptions, Symmetry};
 use pyo3::prelude::*;
 
 use crate::error::exception;
@@ -33,6 +33,10 @@ pub(crate) use with_type;
 pub struct Tensor(pub core::Tensor);
 
 impl Tensor {
+    fn symmetry_of_tiles(&self) -> Option<Symmetry> {
+        (self.0.form() == Form::Tiled).then(|| self.0.symmetry())
+    }
+
     /// Runs work that visits so many entries of this tensor once.
     fn visit<T: Send + 'static>(
         &self,
@@ -99,9 +103,14 @@ impl Tensor {
     }
 
     #[staticmethod]
-    fn read(py: Python<'_>, path: PathBuf, reading: Reading) -> PyResult<Self> {
-        let options = reading.options()?;
-        threads::on_pool(py, 0, move || options.read(path)?.assemble()).map(Self)
+    fn read(py: Python<'_>, path: PathBuf, reading: Reading, symmetry: Option<&str>) -> PyResult<Self> {
+        let (options, symmetry) =
+            (reading.options()?, symmetry.map(str::parse::<Symmetry>).transpose().map_err(exception)?);
+        let read = move || match symmetry {
+            Some(symmetry) => options.read_with_symmetry(path, &symmetry),
+            None => options.read(path)?.assemble(),
+        };
+        threads::on_pool(py, 0, read).map(Self)
     }
 
     fn write(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
@@ -118,9 +127,67 @@ impl Tensor {
         self.0.dtype().to_string()
     }
 
+    /// Tiles count as dense if they have a symmetry, or if none is absent.
     #[getter]
     fn is_dense(&self) -> bool {
+        let elements: f64 = self.shape().iter().map(|&extent| extent as f64).product();
         self.0.form() == Form::Dense
+            || self.symmetry_of_tiles().is_some_and(|own| !own.is_none() || self.0.stored() as f64 == elements)
+    }
+
+    /// What a plan depends on beside the shape and the type.
+    #[getter]
+    fn structure(&self) -> (bool, Option<String>) {
+        (self.0.form() == Form::Tiled, self.symmetry())
+    }
+
+    #[getter]
+    fn symmetry(&self) -> Option<String> {
+        self.symmetry_of_tiles().filter(|symmetry| !symmetry.is_none()).map(|symmetry| symmetry.to_string())
+    }
+
+    fn with_symmetry(&self, py: Python<'_>, text: &str) -> PyResult<Self> {
+        let symmetry: Symmetry = text.parse().map_err(exception)?;
+        self.visit(py, self.0.stored() as f64, move |tensor| tensor.with_symmetry(&symmetry)?.into_owned()).map(Self)
+    }
+
+    /// `keys` has a row for each block. `values` is a vector of their elements, of which each has as many as `lengths` says.
+    #[staticmethod]
+    fn from_blocks(
+        py: Python<'_>,
+        sizes: Vec<Vec<u64>>,
+        keys: Vec<Vec<usize>>,
+        lengths: Vec<usize>,
+        values: &Self,
+    ) -> PyResult<Self> {
+        let build = move |values: core::Tensor| {
+            let built = with_type!(DType, values.dtype(), {
+                let mut rest = values.as_dense::<T>().unwrap_or_default();
+                let elements = lengths.iter().map(|&len| rest.split_off(..len).unwrap_or_default());
+                Some(core::Tensor::from_blocks::<T>(&sizes, &Vec::from_iter(keys.iter().zip(elements))))
+            });
+            built.expect("tensors hold these types")
+        };
+        values.visit(py, values.0.stored() as f64, build).map(Self)
+    }
+
+    #[getter]
+    fn block_sizes(&self) -> Vec<Vec<u64>> {
+        self.0.block_sizes()
+    }
+
+    /// The keys of the blocks, and a vector of all their elements.
+    fn to_blocks(&self, py: Python<'_>, sizes: Vec<Vec<u64>>) -> PyResult<(Vec<Vec<usize>>, Self)> {
+        self.visit(py, self.0.stored() as f64, move |tensor| {
+            let cut = with_type!(DType, tensor.dtype(), {
+                Some(tensor.to_blocks::<T>(&sizes).and_then(|blocks| {
+                    let (keys, elements): (Vec<_>, Vec<_>) = blocks.into_iter().unzip();
+                    let elements = elements.concat();
+                    Ok((keys, Self(core::Tensor::from_dense(&[elements.len() as u64], elements)?)))
+                }))
+            });
+            cut.expect("tensors hold these types")
+        })
     }
 
     #[getter]
@@ -142,7 +209,8 @@ impl Tensor {
     }
 
     fn dense(&self, py: Python<'_>) -> PyResult<(Vec<usize>, Memory)> {
-        let elements = if self.is_dense() { 0.0 } else { self.shape().iter().map(|&extent| extent as f64).product() };
+        let is_array = self.0.form() == Form::Dense;
+        let elements = if is_array { 0.0 } else { self.shape().iter().map(|&extent| extent as f64).product() };
         let tensor = self.visit(py, elements, |tensor| tensor.into_form(Form::Dense))?;
         Ok((strided(&tensor).0.to_vec(), Memory::new(&tensor, |tensor| strided(tensor).1)))
     }

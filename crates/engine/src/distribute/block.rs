@@ -171,7 +171,7 @@ pub fn joined(mut blocks: Vec<Block>, window: &[Range<u64>], dtype: DType, adds:
     drop((lists, sparse));
     let tensor = if covered > 0.0 && covered >= volume(&shape) / 2.0 {
         parts.extend((list.stored() > 0).then(|| (list, vec![0; shape.len()])));
-        Tensor::from_blocks(&shape, &Vec::from_iter(parts.iter().map(|(tensor, origin)| (tensor, &origin[..]))))?
+        Tensor::from_placed(&shape, &Vec::from_iter(parts.iter().map(|(tensor, origin)| (tensor, &origin[..]))))?
     } else if adds {
         Entries::from_list(shape, list.coordinates()?, true).assemble()?
     } else {

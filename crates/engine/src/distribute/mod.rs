@@ -26,6 +26,7 @@ mod route;
 mod staging;
 mod statistics;
 mod survey;
+mod symmetry;
 mod value;
 mod wire;
 

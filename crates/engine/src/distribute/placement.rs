@@ -21,7 +21,7 @@ impl Ranks {
     /// A tensor of which every rank has the whole. Nothing is sent.
     pub fn replicated(&mut self, tensor: Tensor) -> Result<Distributed> {
         let (shape, layout) = (tensor.shape().to_vec(), Layout::new().replicated(self.size()));
-        self.settle(&shape, tensor.dtype(), Some(layout), Ok(vec![Block::whole(tensor)]))
+        self.settle(&shape, tensor.dtype(), Some(layout), tensor.untiled().map(|tensor| vec![Block::whole(tensor)]))
     }
 
     /// The sum of all ranks' entries, which may lie anywhere in one shape. Each goes to the rank that is to own it.
@@ -32,7 +32,8 @@ impl Ranks {
 
     /// As [`Ranks::assemble`], for entries whose indices count from `origin`.
     pub(super) fn assemble_at(&mut self, shape: &[u64], origin: Vec<u64>, entries: Entries) -> Result<Distributed> {
-        let (dtype, own) = (entries.dtype(), entries.assemble().map(|tensor| Block { origin, tensor }));
+        let dtype = entries.dtype();
+        let own = entries.assemble().and_then(|tensor| tensor.untiled()).map(|tensor| Block { origin, tensor });
         let outline = |block: &Block| {
             let mut message = Vec::new();
             wire::put(&mut message, [dtype as u64].into_iter().chain(shape.iter().copied()));

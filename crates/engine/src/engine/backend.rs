@@ -1,11 +1,13 @@
 //! What the engine asks of the place where tensors live: one machine, many ranks, or a device.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use goalc_base::Result;
-use goalc_planner::ir::graph::{Graph, NodeId};
+use goalc_planner::ir::graph::{Graph, Node, NodeId};
 use goalc_tensor::kernel::{Comparison, Support};
-use goalc_tensor::{DType, Function, Label, Tensor};
+use goalc_tensor::storage::tiles::TileMap;
+use goalc_tensor::{DType, Function, Label, Symmetry, Tensor};
 
 /// Tensors by name.
 pub(crate) type Named<V> = hashbrown::HashMap<String, V>;
@@ -22,6 +24,18 @@ pub(crate) struct Outline {
     pub stored: u64,
     /// The memory that it takes where the limit applies: on the fullest rank, or on the device.
     pub bytes: u64,
+    /// Its tiles, if it is tiled. It then does not count as dense.
+    pub tiles: Option<Arc<TileMap>>,
+}
+
+/// What is to become of an input's tiles.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Tiling {
+    /// It is tiled if it has a symmetry or blocks.
+    Sought,
+    /// It is tiled if it has a symmetry, or is so already.
+    Kept,
+    Undone,
 }
 
 /// Where several ranks run one program, each runs the engine and makes the same calls in the same order. The engine
@@ -31,6 +45,8 @@ pub(crate) struct Outline {
 pub(crate) trait Backend {
     /// A handle, cheap to clone.
     type Value: Clone;
+    /// Whether it computes with tiled tensors.
+    const HAS_TILES: bool = false;
 
     fn outline(&self, value: &Self::Value) -> Outline;
     fn nnz(&mut self, value: &Self::Value) -> Result<u64>;
@@ -42,6 +58,16 @@ pub(crate) trait Backend {
     fn free_memory(&mut self) -> Result<u64>;
     /// The multiply-adds done so far.
     fn multiply_adds(&mut self) -> Result<u64>;
+
+    /// Checks the symmetry that is declared for an input, and brings it into the form that is asked for. A backend
+    /// whose inputs another one has prepared leaves them as they are.
+    fn prepare(&mut self, _name: &str, value: &Self::Value, _: Option<&Symmetry>, _: Tiling) -> Result<Self::Value> {
+        Ok(value.clone())
+    }
+    /// Whether a value is known to have no infinity and no NaN.
+    fn is_finite(&mut self, _value: &Self::Value) -> Result<bool> {
+        Ok(false)
+    }
 
     /// Until further notice, an operation that would allocate more fails with `ErrorKind::OutOfMemory`.
     fn limit(&mut self, bytes: Option<u64>);
@@ -75,6 +101,10 @@ pub(crate) trait Backend {
     /// An einsum of one operand, of two, or of more in one pass over the entries of the first. If `drops`, as
     /// [`Backend::prune`] too.
     fn product(&mut self, operands: &[Labelled<Self::Value>], out: &[Label], drops: bool) -> Result<Self::Value>;
+    /// A sum with coefficients or a quotient, straight from operands of any labels, if those are tiled.
+    fn on_tiles(&mut self, _node: &Node, _operands: &[Labelled<Self::Value>]) -> Result<Option<Self::Value>> {
+        Ok(None)
+    }
     fn scale(&mut self, value: &Self::Value, factor: f64) -> Result<Self::Value>;
     fn sum(&mut self, terms: &[Self::Value]) -> Result<Self::Value>;
     fn divide(&mut self, numerator: &Self::Value, denominator: &Self::Value) -> Result<Self::Value>;

@@ -6,8 +6,7 @@ use std::time::Instant;
 
 use goalc_base::{Error, ErrorKind, Result};
 use goalc_planner::ir::graph::{Graph, NodeId, Op};
-use goalc_planner::plan::estimate::Estimate;
-use goalc_planner::plan::{Observed, Plan, Steps, Tried};
+use goalc_planner::plan::{Observed, Plan, Settings, Steps, Tried};
 use goalc_tensor::Label;
 
 use super::backend::{Backend, Named};
@@ -43,7 +42,7 @@ pub(crate) fn execute<B: Backend>(
 ) -> Result<Finished<B::Value>> {
     let (mut plan, mut attempts, mut tried) = (plan.clone(), Vec::new(), Tried::default());
     // The caller may keep the inputs, so they count against the limit to the end.
-    let given: u64 = inputs.values().map(|value| backend.outline(value).bytes).sum();
+    let given = plan.0.settings.originals + inputs.values().map(|value| backend.outline(value).bytes).sum::<u64>();
     let mut foreign: Vec<String> = inputs.keys().cloned().collect();
     foreign.sort();
     let mut has_run_out = false;
@@ -70,7 +69,8 @@ pub(crate) fn execute<B: Backend>(
         let (rest, observed);
         (rest, inputs, observed) = run.rest(attempts.len());
         attempts.push(PlanAttempt { plan: plan.clone(), observed, left_because: Some(reason) });
-        let settings = plan.0.settings;
+        // What has been computed may be infinite, so the rest is not rewritten.
+        let settings = Settings { as_written: true, ..plan.0.settings };
         plan = match interruption {
             Interruption::Misestimate(_) => {
                 planning::plan(backend, &rest, &inputs, settings, |request| request.plan())?
@@ -135,12 +135,13 @@ impl<B: Backend> Run<'_, B> {
             let (start, done) = (Instant::now(), self.backend.multiply_adds()?);
             let room = Room { held, free: ceiling.map(|limit| limit.saturating_sub(self.given + held)) };
             let run = StageRun::new(self.backend, self.steps, stage, &self.wholes);
-            let (results, mut observed) = match run.run(room, slices.filter(|_| number + 1 == stages.len())) {
-                Err(error) if error.kind() == ErrorKind::OutOfMemory => {
-                    return Ok(Some(Interruption::OutOfMemory(error)));
-                }
-                outcome => outcome?,
-            };
+            let (results, mut observed) =
+                match run.run(room, slices.filter(|_| self.steps.sliced_stage() == Some(number))) {
+                    Err(error) if error.kind() == ErrorKind::OutOfMemory => {
+                        return Ok(Some(Interruption::OutOfMemory(error)));
+                    }
+                    outcome => outcome?,
+                };
             for node in stage.fetched().filter(|&node| last_reader[node] == Some(number) && !is_output[node]) {
                 held -= self.own_bytes(node);
                 self.wholes[node].take().into_iter().for_each(|value| self.backend.release(value));
@@ -178,14 +179,19 @@ impl<B: Backend> Run<'_, B> {
 
     /// Says so if a whole value is far from an estimate on which the plan rests.
     fn misestimate(&self, node: NodeId) -> Option<String> {
-        let value = self.wholes[node].as_ref().filter(|_| self.may_replan)?;
-        let actual = self.backend.outline(value).stored as f64;
-        let stored = |estimate: &Estimate| if estimate.dense { estimate.elements() } else { estimate.entries };
+        let outline = self.backend.outline(self.wholes[node].as_ref().filter(|_| self.may_replan)?);
+        let (actual, estimate) = (outline.stored as f64, &self.steps.estimates[node]);
+        // Other tiles than were planned for change little, but a list has other costs altogether.
+        if estimate.tiles.is_some() {
+            let is_list = self.steps.settings.tiles && !outline.dense && outline.tiles.is_none();
+            let matters = is_list && self.steps.graph[node].is_input() && actual > FEWEST_ENTRIES_TO_REPLAN;
+            return matters.then(|| format!("{} has no blocks", self.steps.graph.name(node)));
+        }
         let is_far = |expected: &f64| {
             let (smaller, larger) = (expected.min(actual), expected.max(actual));
             larger > MISESTIMATE_FACTOR * smaller && larger > FEWEST_ENTRIES_TO_REPLAN
         };
-        let estimates = [stored(&self.steps.estimates[node]), stored(&self.steps.estimate_before_sampling(node))];
+        let estimates = [estimate.stored(), self.steps.estimate_before_sampling(node).stored()];
         let expected = estimates.into_iter().find(is_far)?;
         Some(format!("{} has {actual} entries, not the {expected:.0} estimated", self.steps.graph.name(node)))
     }
@@ -212,7 +218,8 @@ impl<B: Backend> Run<'_, B> {
             if !graph[id].is_input() {
                 name += &"'".repeat(if graph.names[id].is_some() { 0 } else { attempt + 1 });
                 let node = &mut graph.nodes[id];
-                node.op = Op::Input { name: name.clone(), indices: indices[id][..node.order].to_vec() };
+                let indices = indices[id][..node.order].to_vec();
+                node.op = Op::Input { name: name.clone(), indices, symmetry: None };
                 node.operands.clear();
                 node.extents.truncate(node.order);
                 node.drops = false;

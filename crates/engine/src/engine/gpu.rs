@@ -126,6 +126,7 @@ impl Backend for OnGpu {
                 dense: tensor.is_dense(),
                 stored: tensor.stored(),
                 bytes: tensor.bytes(),
+                tiles: None,
             },
         }
     }

@@ -44,7 +44,15 @@ impl Inputs {
                 Some(shape) => entries.grow(shape)?,
                 None => entries,
             };
-            inputs.insert(&name, entries.assemble()?);
+            // The tiles take the place of the whole tensor before the next one is assembled.
+            let tensor = entries.assemble()?;
+            inputs.insert(
+                &name,
+                match program.symmetry_for(&name, tensor.shape(), tensor.dtype())? {
+                    Some(symmetry) => tensor.named_with_symmetry(&name, &symmetry)?,
+                    None => tensor,
+                },
+            );
         }
         Ok(inputs)
     }

@@ -5,12 +5,14 @@ use std::sync::Arc;
 
 use goalc_base::Result;
 use goalc_planner::Plan;
+use goalc_planner::ir::graph::{Node, Op};
+use goalc_planner::ir::number::Number;
 use goalc_tensor::kernel::{Comparison, Support};
 use goalc_tensor::storage::memory;
 use goalc_tensor::storage::memory::pool::{Loan, Pool};
-use goalc_tensor::{Context, DType, Form, Function, Label, Tensor};
+use goalc_tensor::{Context, DType, Form, Function, Label, Symmetry, Tensor};
 
-use super::backend::{Backend, Labelled, Outline};
+use super::backend::{Backend, Labelled, Outline, Tiling};
 
 /// The most that the pool keeps, if the memory limit leaves so much unused.
 const POOL_BYTES: f64 = 256e6;
@@ -24,6 +26,8 @@ pub(crate) struct Local {
 impl Local {
     pub fn new(exact: Context, drop_below: f64, pool: &Arc<Pool>, plan: Option<&Plan>) -> Self {
         let spare = plan.map_or(POOL_BYTES, |Plan(steps)| (steps.settings.budget() - steps.peak_bytes) / 2.0);
+        let exact =
+            exact.seek_symmetry(plan.is_some_and(|Plan(steps)| steps.settings.tiles && !steps.settings.for_gpu));
         Self { exact, drop_below, pool: pool.lend(spare.min(POOL_BYTES) as usize) }
     }
 
@@ -34,10 +38,44 @@ impl Local {
 
 impl Backend for Local {
     type Value = Tensor;
+    const HAS_TILES: bool = true;
 
     fn outline(&self, value: &Tensor) -> Outline {
         let (shape, dtype) = (value.shape().to_vec(), value.dtype());
-        Outline { shape, dtype, dense: value.is_dense(), stored: value.stored(), bytes: value.bytes() }
+        let tiles = value.tile_map().cloned();
+        Outline { shape, dtype, dense: value.is_dense(), stored: value.stored(), bytes: value.bytes(), tiles }
+    }
+
+    fn prepare(&mut self, name: &str, value: &Tensor, symmetry: Option<&Symmetry>, tiling: Tiling) -> Result<Tensor> {
+        let checked = symmetry.map(|symmetry| value.named_with_symmetry(name, symmetry)).transpose()?;
+        match (tiling, checked) {
+            (Tiling::Undone, _) => value.untiled(),
+            (_, Some(checked)) => Ok(checked),
+            (Tiling::Kept, None) => Ok(value.clone()),
+            // Where there is no room for the tiles, the given form serves too.
+            (Tiling::Sought, None) => Ok(value.found_tiles().ok().flatten().unwrap_or_else(|| value.clone())),
+        }
+    }
+
+    fn is_finite(&mut self, value: &Tensor) -> Result<bool> {
+        Ok(value.is_finite())
+    }
+
+    fn on_tiles(&mut self, node: &Node, operands: &[Labelled<Tensor>]) -> Result<Option<Tensor>> {
+        let is_plain = |coefficient: &Number| match coefficient {
+            Number::Float(value) => (*value as f32).is_normal(),
+            Number::LargeInteger(_) => false,
+        };
+        match (&node.op, operands) {
+            (Op::Sum(coefficients), _) if coefficients.iter().all(is_plain) => {
+                let terms = coefficients.iter().map(|coefficient| coefficient.to_f64()).zip(operands.iter().copied());
+                self.exact.sum_tiles(&Vec::from_iter(terms), &node.modes(), node.dtype)
+            }
+            (Op::Divide, &[numerator, denominator]) => {
+                self.exact.divide_tiles([numerator, denominator], &node.modes(), node.dtype)
+            }
+            _ => Ok(None),
+        }
     }
 
     fn nnz(&mut self, value: &Tensor) -> Result<u64> {

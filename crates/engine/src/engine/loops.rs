@@ -155,11 +155,15 @@ impl<'a, B: Backend> StageRun<'a, B> {
     fn place_piece(&mut self, root: usize, number: usize) -> Result<Option<B::Value>> {
         let (task, node) = self.root(root);
         let piece = self.values[number].as_ref().expect("a root is not freed within its iteration").0.clone();
+        let piece = match self.orders() {
+            1 => piece,
+            orders => self.backend.scale(&piece, orders as f64)?,
+        };
         if self.filled[root].is_none() {
             let outline = self.backend.outline(&piece);
             let is_dense = outline.stored as f64 >= SPARSE_BELOW * volume(&outline.shape);
-            let is_planned_dense = task.depth > 0 && self.steps.estimates[task.node].dense;
-            if !(is_planned_dense && (is_dense || self.mirrored_loop.is_some())) {
+            let is_planned_dense = task.depth > 0 && self.steps.estimates[task.node].is_array();
+            if !(is_planned_dense && (is_dense && outline.tiles.is_none() || self.mirrored_loop.is_some())) {
                 return Ok(Some(piece));
             }
         }
@@ -173,6 +177,18 @@ impl<'a, B: Backend> StageRun<'a, B> {
         filled.add(self.backend, origin, &piece)?;
         self.filled[root] = Some(filled);
         Ok(None)
+    }
+
+    /// The trip that a loop has been entered for.
+    fn trip(&self, depth: usize) -> u64 {
+        self.ranges[depth].start / self.stage.loops[depth].block
+    }
+
+    /// In how many different orders the ordered loops could have their current blocks.
+    fn orders(&self) -> u64 {
+        let trips = Vec::from_iter((0..self.stage.ordered_loops).map(|depth| self.trip(depth)));
+        let factorial = |count: usize| (1..=count as u64).product::<u64>();
+        trips.chunk_by(|a, b| a == b).fold(factorial(trips.len()), |orders, equal| orders / factorial(equal.len()))
     }
 
     /// Runs the next loop's body on one block. `None` if it ran out of memory, and may be run again in halves.
@@ -205,6 +221,7 @@ impl<'a, B: Backend> StageRun<'a, B> {
         let trips = match self.mirrored_loop {
             Some(outer) if outer == depth => return self.repeat_in_pairs(first_slice, span),
             Some(outer) if outer + 1 == depth => self.inner_trip..self.inner_trip + 1,
+            _ if (1..self.stage.ordered_loops).contains(&depth) => 0..self.trip(depth - 1) + 1,
             _ => 0..range.trips(),
         };
         for trip in trips {

@@ -1,6 +1,7 @@
 //! Joins programs, plans and kernels. The engine runs on a backend, and knows neither ranks nor devices.
 //!
-//! [`Engine`] holds the options. It plans through `planning`, which measures the inputs and lets `sample` compute parts
+//! [`Engine`] holds the options. `structure` checks the inputs' symmetry and decides on tiles.
+//! It plans through `planning`, which measures the inputs and lets `sample` compute parts
 //! of large results. It runs through `execute`, which takes a plan stage by stage; `loops` runs one stage, and
 //! `operation` one node. The backends are `local`, `gpu` and `ranks`.
 
@@ -21,6 +22,7 @@ mod ranks;
 #[cfg(feature = "cuda")]
 mod resident;
 mod sample;
+mod structure;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -180,7 +182,7 @@ impl Engine {
         let graph = self.lower(program, &types(backend, inputs))?;
         let settings = self.settings_on(backend)?;
         let _limit = Self::enter_limit(backend, settings, inputs);
-        planning::plan(backend, &graph, inputs, settings, |request| request.plan())
+        structure::plan(backend, &graph, inputs, settings)
     }
 
     /// Plans a program for inputs like these. The same program, inputs and options give the same plan.
@@ -260,11 +262,18 @@ impl Engine {
         self.device.ensure_usable()?;
         #[cfg(feature = "cuda")]
         if self.device == Device::Cuda {
-            return self.run_on_gpu(&plan, inputs.tensors, slices);
+            let (plan, inputs) =
+                structure::ready(&mut self.local(None), &plan.without_tiles(), inputs.tensors, slices.is_none())?;
+            return self.run_on_gpu(&plan, inputs, slices);
         }
         let mut backend = self.local(Some(&plan));
         let _limit = Self::enter_limit(&backend, plan.0.settings, &inputs.tensors);
-        Ok(Evaluation::new(execute(&mut backend, &plan, inputs.tensors, slices)?))
+        let were_arrays = inputs.tensors.values().all(Tensor::is_dense);
+        let (plan, inputs) = structure::ready(&mut backend, &plan, inputs.tensors, slices.is_none())?;
+        let is_symmetric = inputs.values().any(|input| !input.symmetry().is_none());
+        let results = Evaluation::new(execute(&mut backend, &plan, inputs, slices)?);
+        // A caller who gives plain arrays, and declares nothing, gets plain results.
+        if were_arrays && !is_symmetric { results.try_map(|result| result.untiled()) } else { Ok(results) }
     }
 
     /// Runs a plan. Inputs given by value, and not by reference, are freed after their last use.

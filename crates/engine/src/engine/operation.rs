@@ -28,6 +28,9 @@ pub(super) fn perform<B: Backend>(
     let converted = values.iter().map(|value| backend.cast(value, dtype)).collect::<Result<Vec<_>>>()?;
     let mut operands: Vec<Labelled<B::Value>> =
         converted.iter().zip(&node.operands).map(|(value, operand)| (value, &operand.labels[..])).collect();
+    if let Some(result) = backend.on_tiles(node, &operands)? {
+        return if drops { backend.prune(&result) } else { Ok(result) };
+    }
     let mut step = Elementwise { backend, out: &out, shape: &shape, dtype };
     let result = match &node.op {
         Op::Input { .. } => unreachable!("inputs are given, not computed"),

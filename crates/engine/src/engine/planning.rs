@@ -4,7 +4,9 @@ use goalc_base::Result;
 use goalc_planner::ir::graph::{Graph, Op};
 use goalc_planner::plan::estimate::Estimate;
 use goalc_planner::plan::{Plan, Request, Settings};
+use goalc_tensor::storage::forms::dense::volume;
 use goalc_tensor::storage::memory::budget::{ProcessLimit, SMALLEST_PROCESS_LIMIT};
+use goalc_tensor::storage::tensor::DENSE_FROM;
 
 use super::backend::{Backend, Named};
 use super::sample;
@@ -48,12 +50,18 @@ pub(super) fn measure<B: Backend>(
     for node in &graph.nodes {
         let Op::Input { name, .. } = &node.op else { continue };
         let (value, outline) = (&inputs[name], backend.outline(&inputs[name]));
+        if let Some(map) = outline.tiles {
+            let dense = map.covered() >= DENSE_FROM * volume(&outline.shape);
+            let untiled = Estimate::uniform(&outline.shape, map.covered(), dense);
+            estimates.insert(name.clone(), if settings.tiles { Estimate::of_tiles(map) } else { untiled });
+            continue;
+        }
         let entries = if detailed && outline.dense { backend.nnz(value)? } else { outline.stored };
         let mut estimate = Estimate::uniform(&outline.shape, entries as f64, outline.dense);
         for (mode, &extent) in outline.shape.iter().enumerate().filter(|_| detailed && !outline.dense) {
             estimate.observe(mode, &backend.histogram(value, mode, extent.min(MOST_BINS) as usize)?);
         }
-        estimates.insert(name.clone(), estimate);
+        estimates.insert(name.clone(), if settings.tiles { estimate.beside_tiles() } else { estimate });
     }
     Ok(estimates)
 }

@@ -10,10 +10,10 @@ use goalc_planner::plan::Settings;
 use goalc_planner::program::GivenShape;
 use goalc_planner::{Plan, Program};
 use goalc_tensor::kernel::{Comparison, Support};
-use goalc_tensor::{DType, Function, Label, Tensor};
+use goalc_tensor::{DType, Function, Label, Symmetry, Tensor};
 
-use super::backend::{Backend, Labelled, Named, Outline};
-use super::{Device, Engine, Evaluation, Inputs, execute};
+use super::backend::{Backend, Labelled, Named, Outline, Tiling};
+use super::{Device, Engine, Evaluation, Inputs, execute, structure};
 use crate::{Distributed, FileShare, Ranks};
 
 /// How many steps ahead a layout is chosen for.
@@ -136,12 +136,13 @@ impl DistributedEngine<'_> {
         inputs: Vec<(String, Distributed)>,
         slices: Option<&[Range<u64>]>,
     ) -> Result<Evaluation<Distributed>> {
-        let plan = self.engine.limited(plan)?;
+        let plan = self.engine.limited(&plan.without_tiles())?;
         self.backend.ranks.compute_on(self.backend.device)?;
         self.backend.ranks.explain();
         let inputs = inputs.into_iter().collect();
         let _limit = Engine::enter_limit(&self.backend, plan.0.settings, &inputs);
-        let finished = execute(&mut self.backend, &plan, inputs, slices);
+        let finished = structure::ready(&mut self.backend, &plan, inputs, slices.is_none())
+            .and_then(|(plan, inputs)| execute(&mut self.backend, &plan, inputs, slices));
         self.backend.limit(None);
         finished.map(Evaluation::new)
     }
@@ -178,7 +179,23 @@ impl Backend for OnRanks<'_> {
             dense: value.is_dense(),
             stored: totals.stored,
             bytes: totals.most_bytes * self.ranks.size() as u64,
+            tiles: None,
         }
+    }
+
+    fn prepare(
+        &mut self,
+        name: &str,
+        value: &Distributed,
+        symmetry: Option<&Symmetry>,
+        _: Tiling,
+    ) -> Result<Distributed> {
+        symmetry.into_iter().try_for_each(|symmetry| self.ranks.ensure_symmetry(name, value, symmetry))?;
+        Ok(value.clone())
+    }
+
+    fn is_finite(&mut self, value: &Distributed) -> Result<bool> {
+        self.ranks.largest(value).map(f64::is_finite)
     }
 
     fn nnz(&mut self, value: &Distributed) -> Result<u64> {

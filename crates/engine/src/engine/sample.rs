@@ -104,7 +104,7 @@ impl<B: Backend> Sampling<'_, B> {
     /// Whether a node is about as cheap to compute whole as the inputs are to read. `operations` are those left.
     fn is_cheap(&self, id: NodeId, operations: &mut usize) -> bool {
         let (node, Some(estimate)) = (&self.graph[id], self.estimates.get(id)) else { return false };
-        let stored = if estimate.dense { estimate.elements() } else { estimate.entries };
+        let stored = estimate.stored();
         let multiplies = node.op.is_product() && node.extents.len() > node.order && node.operands.len() > 1;
         *operations = operations.saturating_sub(1);
         *operations > 0

@@ -3,7 +3,7 @@
 use std::ops::Index;
 
 use goalc_tensor::kernel::Comparison;
-use goalc_tensor::{DType, Function, Label};
+use goalc_tensor::{DType, Function, Label, Symmetry};
 use serde::{Deserialize, Serialize};
 
 use super::number::Number;
@@ -31,6 +31,9 @@ pub enum Op {
     Input {
         name: String,
         indices: Vec<String>,
+        /// What the program declares. Each run checks it.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        symmetry: Option<Symmetry>,
     },
     Constant(Literal),
     /// The block of the operand that starts at these positions.

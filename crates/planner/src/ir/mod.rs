@@ -3,3 +3,4 @@
 pub mod builder;
 pub mod graph;
 pub mod number;
+pub mod symmetry;

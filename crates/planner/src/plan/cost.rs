@@ -18,6 +18,14 @@ const WRITE_SHARE: f64 = 0.5;
 /// A result of more bytes than this leaves the cache, and each of its elements is then moved once more.
 const CACHE_BYTES: f64 = 16e6;
 
+/// The share of the cost of a dense element that reading it from a tile takes, through tables of offsets.
+const TILE_READ_SHARE: f64 = 0.6;
+/// The bookkeeping of a tile, and that of a step on tiles, take as long as moving so many dense elements.
+const ELEMENTS_PER_TILE: f64 = 100.0;
+const ELEMENTS_PER_TILED_CALL: f64 = 20_000.0;
+/// What a product of tiles holds of its smaller operand at a time.
+const PACKED_BYTES: f64 = 5e6;
+
 /// The kernels' own threshold for making a sparse operand dense for one product.
 const DENSIFIED_FROM: f64 = 0.04;
 /// What a kernel holds for each entry of a sparse operand, beside the operand.
@@ -40,12 +48,15 @@ fn entry_bytes(tensor: &Estimate, dtype: DType) -> f64 {
 }
 
 pub(super) fn bytes(tensor: &Estimate, dtype: DType) -> f64 {
-    if tensor.dense { tensor.elements() * dtype.size() as f64 } else { tensor.entries * entry_bytes(tensor, dtype) }
+    match tensor.dense {
+        true => tensor.stored() * dtype.size() as f64,
+        false => tensor.entries * entry_bytes(tensor, dtype),
+    }
 }
 
 /// The bytes that a node's value adds. A dense window is a view.
 pub(super) fn held(node: &Node, value: &Estimate) -> f64 {
-    if value.dense && matches!(node.op, Op::Window(_)) { 0.0 } else { bytes(value, node.dtype) }
+    if value.is_array() && matches!(node.op, Op::Window(_)) { 0.0 } else { bytes(value, node.dtype) }
 }
 
 fn sorting_space(tensor: &Estimate, dtype: DType) -> f64 {
@@ -75,8 +86,15 @@ impl Prices {
         if self.settings.for_gpu { gpu.call * cpu.gemm_multiply_add / gpu.gemm_multiply_add } else { cpu.call }
     }
 
+    /// The same for a step on tiles, which first works out its result's map.
+    fn tiled_call(&self) -> f64 {
+        self.call() + ELEMENTS_PER_TILED_CALL * self.costs().dense_element
+    }
+
     fn reading(&self, tensor: &Estimate) -> f64 {
-        if tensor.dense {
+        if let Some(tiles) = tensor.tiled() {
+            tensor.entries * (TILE_READ_SHARE + ELEMENTS_PER_TILE / tiles.tile_elements) * self.costs().dense_element
+        } else if tensor.dense {
             tensor.elements() * READ_SHARE * self.costs().dense_element
         } else {
             tensor.entries * self.costs().sparse_entry
@@ -85,7 +103,10 @@ impl Prices {
 
     fn writing(&self, tensor: &Estimate, dtype: DType) -> f64 {
         let spill = if bytes(tensor, dtype) > CACHE_BYTES { 1.0 } else { 0.0 };
-        if tensor.dense {
+        if let Some(tiles) = tensor.tiled() {
+            // A tile is finished while it is in the cache, however large the tensor is.
+            tensor.stored() * (WRITE_SHARE + ELEMENTS_PER_TILE / tiles.tile_elements) * self.costs().dense_element
+        } else if tensor.dense {
             tensor.elements() * (WRITE_SHARE + spill) * self.costs().dense_element
         } else {
             tensor.entries * self.costs().sparse_entry
@@ -94,8 +115,11 @@ impl Prices {
 
     /// The price of taking a piece, and the bytes that it holds. A dense piece is a view.
     pub fn slice(&self, whole: &Estimate, piece: &Estimate, dtype: DType) -> (Price, f64) {
-        let (entries, size) =
-            if whole.dense { (0.0, 0.0) } else { (whole.entries + 4.0 * piece.entries, bytes(piece, dtype)) };
+        let (entries, size) = match whole.tiled() {
+            Some(_) => (2.0 * piece.stored() + ELEMENTS_PER_TILED_CALL, bytes(piece, dtype)),
+            None if whole.dense => (0.0, 0.0),
+            None => (whole.entries + 4.0 * piece.entries, bytes(piece, dtype)),
+        };
         (
             Price { nanoseconds: self.costs().call / 4.0 + entries * self.costs().dense_element, ..Price::default() },
             size,
@@ -133,7 +157,7 @@ impl Prices {
 
     /// Bytes that keep an intermediate with too many elements out of any plan.
     pub fn surcharge(&self, value: &Estimate) -> f64 {
-        let stored = if value.dense { value.elements() } else { value.entries };
+        let stored = value.stored();
         if self.settings.max_elements.is_some_and(|most| stored > most as f64) { stored * FORBIDDEN } else { 0.0 }
     }
 
@@ -150,6 +174,12 @@ impl Prices {
             (Op::Input { .. } | Op::Constant(_), _) => (0.0, 0.0),
             (Op::Window(_), _) => return self.slice(&operands[0], result, dtype).0,
             (Op::Product, [a, b]) => return self.pair(a, b, a.times(b).entries, result, dtype),
+            (Op::Sum(_) | Op::Divide | Op::Apply(_), _) if result.tiled().is_some() => {
+                let reading = operands.iter().map(|operand| self.reading(operand)).sum::<f64>();
+                let share = result.stored() / result.entries.max(1.0);
+                let each = if matches!(node.op, Op::Sum(_)) { 0.0 } else { self.costs().function };
+                (self.tiled_call() + share * reading + self.writing(result, dtype) + each * result.stored(), 0.0)
+            }
             (Op::Fused, _) => return self.fused(&Vec::from_iter(operands), result, dtype),
             (Op::Product, _) => (passes, sorting_space(&operands[0], dtype)),
             (Op::Sum(coefficients), _) => {
@@ -184,13 +214,25 @@ impl Prices {
         let (batch, m, n, k) =
             (volume(a, true, true), volume(a, false, true), volume(b, false, true), volume(a, true, false));
         let size = dtype.size() as f64;
+        let gemm =
+            self.costs().gemm_multiply_add * size / 8.0 * (1.0 + GEMM_SHORT_SIDE * (1.0 / m + 1.0 / n + 1.0 / k));
+        if a.dense && b.dense && [a, b, result].iter().any(|x| x.tiled().is_some()) {
+            let multiply_adds = products * result.tiles.as_ref().map_or(1.0, |tiles| tiles.work);
+            let each = gemm.min(READ_SHARE * self.costs().dense_element);
+            let moving = self.reading(a) + self.reading(b) + self.writing(result, dtype);
+            let nanoseconds = self.tiled_call() + moving + multiply_adds * each;
+            return Price { nanoseconds, multiply_adds, workspace: PACKED_BYTES.min(a.entries.min(b.entries) * size) };
+        }
         let as_dense = |x: &Estimate| match x.dense {
+            true if x.tiled().is_some() => {
+                (self.reading(x) + x.elements() * self.costs().dense_element, x.elements() * size)
+            }
             // Only a matrix is sure to have strides that need no copy.
             true => (self.reading(x), if x.modes.len() > 2 && m.min(n).min(k) > 1.0 { bytes(x, dtype) } else { 0.0 }),
             false => ((x.elements() + 2.0 * x.entries) * self.costs().dense_element, x.elements() * size),
         };
         let as_sparse = |x: &Estimate| {
-            let listed = Estimate { dense: false, ..x.clone() };
+            let listed = Estimate { dense: false, tiles: None, ..x.clone() };
             let conversion = if x.dense {
                 (2.0 * x.elements() * self.costs().dense_element, bytes(&listed, dtype))
             } else {
@@ -216,8 +258,6 @@ impl Prices {
         };
         let whole_result = if result.dense { 0.0 } else { result.elements() };
         if may_be_dense(a) && may_be_dense(b) {
-            let gemm =
-                self.costs().gemm_multiply_add * size / 8.0 * (1.0 + GEMM_SHORT_SIDE * (1.0 / m + 1.0 / n + 1.0 / k));
             let each = if dtype == DType::I64 {
                 self.costs().scalar_multiply_add
             } else {
@@ -243,7 +283,7 @@ impl Prices {
 
     /// One pass over the entries of the first operand.
     pub fn fused(&self, operands: &[&Estimate], result: &Estimate, dtype: DType) -> Price {
-        let (driver, factors) = (Estimate { dense: false, ..operands[0].clone() }, &operands[1..]);
+        let (driver, factors) = (Estimate { dense: false, tiles: None, ..operands[0].clone() }, &operands[1..]);
         let mut own: Vec<_> =
             factors.iter().flat_map(|factor| &factor.modes).filter(|mode| driver.mode(mode.label).is_none()).collect();
         own.sort_by_key(|mode| mode.label);

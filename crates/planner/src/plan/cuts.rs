@@ -6,6 +6,7 @@ use goalc_tensor::Label;
 use hashbrown::HashSet;
 
 use super::mirror::symmetry;
+use super::orbits;
 use super::pieces::{Anchor, Cut, Group, Priced};
 use super::stage::{Loop, Stage};
 use crate::ir::graph::{NodeId, Op};
@@ -102,13 +103,22 @@ impl Search<'_> {
         other.filter(|other| key(other) < key(&best)).unwrap_or(best)
     }
 
-    /// No loops; and for each mask, loops over all of its modes, which let a guard skip each of its zeros.
+    /// No loops; and for each mask, loops over all of its modes, which let a guard skip each of its zeros;
+    /// and loops over each set of indices that the terms of a sum are symmetric in.
     fn starts(&self) -> Vec<Vec<Cut>> {
         let (mut starts, root) = (vec![Vec::new()], self.group.roots[0]);
         for mask in self.group.masks(root).filter(|_| !self.group.fused.is_empty()) {
             let mut cuts = Vec::new();
             for reach in self.reaches[0].iter().filter(|r| r.anchor.0 == root && mask.labels.contains(&r.anchor.1)) {
                 cuts.extend(self.cut(&cuts, 0, reach, 1));
+            }
+            starts.push(cuts);
+        }
+        for set in self.group.symmetry_of_terms().into_iter().flat_map(orbits::free_sets) {
+            let (mut cuts, order) = (Vec::new(), self.group.graph[root].order);
+            let is_in_set = |reach: &&Reach| set.iter().any(|&mode| reach.anchor == (root, (order + mode) as Label));
+            for reach in self.reaches[0].iter().filter(is_in_set) {
+                cuts.extend(self.cut(&cuts, 0, reach, reach.extent.div_ceil(2)));
             }
             starts.push(cuts);
         }
@@ -168,6 +178,10 @@ impl Search<'_> {
             halved[position].range.block = cuts[position].range.block.div_ceil(2);
             if mirrored == Some(position) {
                 halved[position + 1].range = halved[position].range;
+            }
+            if position < stage.ordered_loops {
+                let range = halved[position].range;
+                halved[..stage.ordered_loops].iter_mut().for_each(|cut| cut.range = range);
             }
             moves.push(halved);
         }

@@ -3,12 +3,15 @@
 //! As in a database's estimates of joins, entries are taken to lie at random on the occupied positions of each mode.
 //! That is quick enough to price every order of a product, and `sampling` corrects it for the order that is chosen.
 
+use std::sync::Arc;
+
 use goalc_tensor::Label;
 use goalc_tensor::kernel::Comparison;
 use goalc_tensor::storage::tensor::DENSE_FROM;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
+use super::tiles::{self, Tiles};
 use crate::ir::graph::{Graph, Literal, Node, Op, Operand};
 
 /// What is known or expected of one mode.
@@ -30,6 +33,8 @@ pub struct Estimate {
     pub entries: f64,
     /// Whether zeros are stored too.
     pub dense: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tiles: Option<Arc<Tiles>>,
 }
 
 /// Keeps products of extents finite, so that they can be compared and stored.
@@ -47,7 +52,7 @@ impl Estimate {
     /// Entries spread evenly.
     pub fn uniform(shape: &[u64], entries: f64, dense: bool) -> Self {
         let mode = |(&extent, label)| Mode { label, extent: extent as f64, occupied: extent as f64, skew: 1.0 };
-        Self { modes: shape.iter().zip(0..).map(mode).collect(), entries, dense }.settled()
+        Self { modes: shape.iter().zip(0..).map(mode).collect(), entries, dense, tiles: None }.settled()
     }
 
     /// Refines a mode by the counts of entries in equal ranges of it.
@@ -64,6 +69,20 @@ impl Estimate {
 
     pub fn elements(&self) -> f64 {
         product(self.modes.iter().map(|mode| mode.extent))
+    }
+
+    /// The values that it holds, zeros included.
+    pub fn stored(&self) -> f64 {
+        match self.tiled() {
+            Some(tiles) => self.entries * tiles.stored,
+            None if self.dense => self.elements(),
+            None => self.entries,
+        }
+    }
+
+    /// Whether it is one dense array, of which a part is a view.
+    pub fn is_array(&self) -> bool {
+        self.dense && self.tiled().is_none()
     }
 
     pub fn density(&self) -> f64 {
@@ -105,11 +124,14 @@ impl Estimate {
 
     /// Under an operand's labels. A repeated label takes the diagonal, which is assumed to be full.
     pub fn labelled(&self, labels: &[Label]) -> Self {
-        let mut result = Self { modes: SmallVec::new(), ..*self };
+        let mut result = Self { modes: SmallVec::new(), tiles: self.tiles.clone(), ..*self };
         for (mode, &label) in self.modes.iter().zip(labels) {
             if result.mode(label).is_none() {
                 result.modes.push(Mode { label, ..*mode });
             }
+        }
+        if result.modes.len() < labels.len() && result.tiles.is_some() {
+            return Self { tiles: None, ..result }.settled().beside_tiles();
         }
         result.settled()
     }
@@ -134,7 +156,7 @@ impl Estimate {
         }
         let bound = self.bound_on(&other.modes).min(other.bound_on(&self.modes));
         let entries = (self.entries * other.entries / keys * affinity).min(bound);
-        Self { modes, entries: entries.min(HUGE), dense: self.dense && other.dense }.settled()
+        Self { modes, entries: entries.min(HUGE), dense: self.dense && other.dense, tiles: None }.settled()
     }
 
     /// The most entries that a product with this factor can have, if it keeps these modes.
@@ -144,7 +166,8 @@ impl Estimate {
 
     /// Sums a product of `factors` over the other labels. Entries are taken to fall at random on the occupied positions.
     pub fn summed(&self, keep: impl Fn(Label) -> bool, factors: &[&Self]) -> Self {
-        let mut result = Self { modes: self.modes.iter().filter(|mode| keep(mode.label)).copied().collect(), ..*self };
+        let modes = self.modes.iter().filter(|mode| keep(mode.label)).copied().collect();
+        let mut result = Self { modes, tiles: None, ..*self };
         if result.modes.len() < self.modes.len() {
             let (positions, chance) = (result.occupied(), self.entries / self.occupied());
             result.entries = positions * -((-chance.min(1.0)).ln_1p() * (self.occupied() / positions)).exp_m1();
@@ -162,6 +185,9 @@ impl Estimate {
                 piece.entries *= block / mode.extent;
                 (mode.occupied, mode.extent) = ((mode.occupied * block / mode.extent).max(1.0), block);
             }
+        }
+        if let Some(tiles) = self.tiles.as_ref().filter(|_| piece.modes != self.modes) {
+            piece.tiles = Some(Arc::new(tiles.piece(|mode| piece.modes[mode].extent < self.modes[mode].extent)));
         }
         piece
     }
@@ -183,6 +209,7 @@ pub(super) fn of_node(node: &Node, estimates: &[Estimate]) -> Estimate {
     let full = Estimate::uniform(node.shape(), HUGE, true);
     let mut result = match &node.op {
         Op::Constant(Literal::Identity) => return Estimate::uniform(node.shape(), node.extents[0] as f64, false),
+        Op::Constant(_) if estimates.iter().take(1).any(|first| first.tiles.is_some()) => return full.beside_tiles(),
         Op::Input { .. } | Op::Constant(_) => return full,
         Op::Window(_) => operands[0].piece(|label| Some(node.extents[label as usize] as f64)),
         Op::Product | Op::Fused => {
@@ -212,10 +239,10 @@ pub(super) fn of_node(node: &Node, estimates: &[Estimate]) -> Estimate {
         Op::Divide => operands[0].times(&full),
         Op::Apply(_) if operands.len() == 2 => operands[1].times(&full),
         Op::Apply(function) if function.keeps_zero() => operands[0].clone(),
-        Op::Apply(_) => return full,
+        Op::Apply(_) => full,
     };
     result.modes.sort_by_key(|mode| mode.label);
-    result
+    tiles::of_node(node, &operands, result)
 }
 
 /// The estimate of every node. `input` gives that of an input, by name.

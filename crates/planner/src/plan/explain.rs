@@ -4,6 +4,7 @@ use std::fmt::{self, Write};
 
 use indicatif::HumanBytes;
 
+use super::estimate::Estimate;
 use super::stage::{Action, Stage, Task};
 use super::steps::{Plan, Steps};
 use crate::ir::graph::{Literal, NodeId, Op, Operand};
@@ -77,14 +78,35 @@ impl Explanation<'_> {
         format!("{} = {value}", self.access(id, &Operand { node: id, labels: node.modes() }))
     }
 
-    fn loop_heading(&self, stage: &Stage, along: usize) -> String {
+    fn loop_index(&self, stage: &Stage, along: usize) -> &str {
         let name = |task: &Task| {
             let label = task.binding.iter().position(|&bound| bound == Some(along as u8))?;
             Some(self.indices[task.node][label].as_str())
         };
-        let (index, range) = (stage.tasks.iter().rev().find_map(name).unwrap_or("_"), stage.loops[along]);
+        stage.tasks.iter().rev().find_map(name).unwrap_or("_")
+    }
+
+    fn loop_heading(&self, stage: &Stage, along: usize) -> String {
+        let (index, range) = (self.loop_index(stage, along), stage.loops[along]);
         let blocks = if range.block > 1 { format!(", {} at a time", range.block) } else { String::new() };
-        format!("for {index} in 0..{}{blocks}", range.extent)
+        let order = match along {
+            1.. if along < stage.ordered_loops => {
+                format!(", up to {}, for all orders", self.loop_index(stage, along - 1))
+            }
+            _ => String::new(),
+        };
+        format!("for {index} in 0..{}{blocks}{order}", range.extent)
+    }
+
+    /// What a tiled result's symmetry is, and what that and its blocks save.
+    fn savings(&self, node: NodeId, piece: &Estimate) -> Option<String> {
+        let (tiles, mut notes) = (piece.tiled()?, Vec::new());
+        if !tiles.symmetry.is_none() {
+            let index = |mode: usize| self.indices[node][mode].as_str();
+            notes.push(tiles.symmetry.written(|modes| format!("[{}]", Vec::from_iter(modes.map(index)).join(","))));
+        }
+        notes.push(format!("{:.0}% of the elements stored", 100.0 * piece.stored() / piece.elements().max(1.0)));
+        Some(notes.join("; "))
     }
 
     fn stage(&self, out: &mut String, stage: &Stage, observed: Option<&Observed>) -> fmt::Result {
@@ -106,13 +128,17 @@ impl Explanation<'_> {
             let piece = self.steps.estimates[task.node].piece(block);
             let shape: Vec<String> = piece.modes.iter().map(|mode| mode.extent.to_string()).collect();
             let shape = if shape.is_empty() { "scalar".to_owned() } else { shape.join("x") };
-            let (form, stored) = if piece.dense { ("dense", piece.elements()) } else { ("sparse", piece.entries) };
+            let form = match piece.tiled() {
+                Some(_) => "tiled",
+                None if piece.dense => "dense",
+                None => "sparse",
+            };
             let text = format!(
                 "{indent}{}{}",
                 self.statement(task.node),
                 if task.mirrored { ", or its mirror image" } else { "" }
             );
-            write!(out, "{text:<64} {shape} {form}, {} estimated", count(stored))?;
+            write!(out, "{text:<64} {shape} {form}, {} estimated", count(piece.stored()))?;
             match observed.map(|observed| observed.tasks[number]) {
                 Some((entries, 1)) => writeln!(out, ", {} actual", count(entries as f64))?,
                 Some((entries, runs @ 2..)) => {
@@ -120,6 +146,7 @@ impl Explanation<'_> {
                 }
                 _ => writeln!(out)?,
             }
+            self.savings(task.node, &piece).iter().try_for_each(|savings| writeln!(out, "{indent}  {savings}"))?;
         }
         Ok(())
     }

@@ -54,13 +54,14 @@ impl Plan {
             let mut fused: Vec<NodeId> = graph.ids().filter(|&id| !available[id]).collect();
             let (roots, needs) = (Vec::from_iter(fused.pop()), vec![Vec::new(); available.len()]);
             let (graph, estimates, prices) = (&graph, &estimates[..], Prices::new(settings));
-            let group = Group { graph, estimates, needs: &needs, prices, available: &available, roots, fused };
+            let group =
+                Group { graph, estimates, needs: &needs, terms: &[], prices, available: &available, roots, fused };
             let stage = group.stage(&cuts, -1.0).expect("a tree has one piece of each node").stage;
             let held: f64 =
                 graph.ids().filter(|&id| available[id]).map(|id| cost::held(&graph[id], &estimates[id])).sum();
             StageSequence { peak: held + stage.bytes, cost: prices.of_stage(&stage), stages: vec![stage] }
         };
-        let plan = Self::from_parts(checksum, graph, estimates, sequence, settings);
+        let plan = Self::from_parts(checksum, graph, None, estimates, sequence, settings);
         settings.memory.map_or(Ok(plan.clone()), |limit| plan.within(limit, settings.peers))
     }
 }

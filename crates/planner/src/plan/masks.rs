@@ -25,7 +25,9 @@ pub(super) fn own_masks<'a>(node: &'a Node, estimates: &'a [Estimate]) -> impl I
         Op::Apply(_) => &node.operands[1..],
         _ => &[],
     };
-    annihilating.iter().filter(|mask| !mask.labels.is_empty() && estimates[mask.node].density() < DENSEST_MASK)
+    // The kernels themselves skip the tiles that a tensor lacks.
+    let is_sparse = |estimate: &Estimate| estimate.density() < DENSEST_MASK && estimate.tiled().is_none();
+    annihilating.iter().filter(move |mask| !mask.labels.is_empty() && is_sparse(&estimates[mask.node]))
 }
 
 /// For each node, the masks outside which its value does not matter, under the node's own labels.

@@ -35,8 +35,9 @@ fn is_mirrored(task: &Task, node: &Node) -> bool {
 pub(super) fn mark(stage: &mut Stage, graph: &Graph, estimates: &[Estimate]) {
     let roots = || stage.roots.iter().map(|&root| &stage.tasks[root]);
     let suits = |depth: usize| {
-        stage.loops[depth - 2] == stage.loops[depth - 1]
-            && roots().all(|root| root.depth < depth - 1 || root.depth >= depth && estimates[root.node].dense)
+        stage.ordered_loops == 0
+            && stage.loops[depth - 2] == stage.loops[depth - 1]
+            && roots().all(|root| root.depth < depth - 1 || root.depth >= depth && estimates[root.node].is_array())
     };
     let found = stage.tasks.iter().rfind(|task| is_mirrored(task, &graph[task.node]) && suits(task.depth));
     let depth = found.map(|task| task.depth);

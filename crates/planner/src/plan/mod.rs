@@ -4,15 +4,17 @@
 //!
 //! | Module | What it does |
 //! |---|---|
+//! | `algebra`, `orbits` | Rewrite sums and products, so that there is less to compute |
 //! | `join` | Joins chains of products into single ones |
 //! | `masks` | Restricts nodes to the entries that a sparse factor further on needs |
 //! | `order` | Turns each product into pairwise steps and fused passes |
 //! | `sampling` | Corrects the `estimate` of large sparse results by samples, which the engine computes |
 //! | `sequence` | Groups the steps into stages, for each of which `cuts` finds the loops and `pieces` the tasks |
 //!
-//! `cost` prices all of these. The result is a [`Plan`], in `steps`, whose orders of modes `layout` chooses.
+//! `cost` prices all of these, and `tiles` makes the estimates of tiled tensors exact. The result is a [`Plan`], in `steps`, whose orders of modes `layout` chooses.
 
 mod advice;
+mod algebra;
 mod cost;
 mod cuts;
 pub mod estimate;
@@ -23,6 +25,7 @@ pub mod layout;
 mod lower_bound;
 mod masks;
 pub mod mirror;
+mod orbits;
 mod order;
 mod passes;
 mod pieces;
@@ -32,6 +35,7 @@ mod sequence;
 mod settings;
 pub mod stage;
 mod steps;
+mod tiles;
 
 pub use explain::Observed;
 pub use planner::{Request, Tried};

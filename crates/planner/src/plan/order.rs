@@ -6,6 +6,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::cost::Prices;
 use super::estimate::{self, Estimate};
+use super::tiles;
 use crate::ir::builder::{Builder, rewrite};
 use crate::ir::graph::{Graph, Node, Op, Operand, labels_of};
 use crate::network::{Network, NetworkSearch};
@@ -13,6 +14,8 @@ use crate::subsets::splits;
 
 /// Products of up to this many operands are searched exactly.
 pub(super) const EXACT_OPERANDS: usize = 9;
+/// Up to this many, the search multiplies the operands' maps of tiles, which takes far longer than statistics do.
+const MAPPED_OPERANDS: usize = 6;
 /// The greedy search looks at all pairs, so it is tried only up to this many operands.
 const GREEDY_OPERANDS: usize = 100;
 /// A driver of a fused pass has at most this share of its elements filled.
@@ -139,12 +142,15 @@ impl Product<'_> {
         for (a, b) in splits(set) {
             let whole = best[a].estimate.times(&best[b].estimate);
             let result = whole.summed(keep, &[&best[a].estimate, &best[b].estimate]);
+            let most_tiles = if self.operands.len() <= MAPPED_OPERANDS { tiles::MOST_TILES_IN_SEARCH } else { 0.0 };
+            let result = tiles::of_pair([&best[a].estimate, &best[b].estimate], result, most_tiles);
             let step = self.prices.pair(&best[a].estimate, &best[b].estimate, whole.entries, &result, dtype);
             let cost_of_parts = best[a].cost + best[b].cost;
             offer(cost_of_parts + self.prices.cost(step, &result, dtype), result, Op::Product, smallvec![a, b]);
-            for (sparse, dense) in [(a, b), (b, a)].into_iter().filter(|&(_, dense)| best[dense].estimate.dense) {
-                let started = (best[sparse].estimate.density() < DENSEST_DRIVER)
-                    .then(|| (cost_of_parts, whole.clone(), smallvec![sparse]));
+            for (sparse, dense) in [(a, b), (b, a)].into_iter().filter(|&(_, dense)| best[dense].estimate.is_array()) {
+                let started = (best[sparse].estimate.density() < DENSEST_DRIVER
+                    && best[sparse].estimate.tiled().is_none())
+                .then(|| (cost_of_parts, whole.clone(), smallvec![sparse]));
                 let continued = passes[sparse].as_ref().map(|pass| {
                     (pass.cost_of_parts + best[dense].cost, pass.whole.times(&best[dense].estimate), pass.parts.clone())
                 });
@@ -243,6 +249,7 @@ impl Walk<'_> {
         let whole = a.times(b);
         let result =
             whole.summed(|label| self.holders[&label] > [a, b].iter().filter_map(|e| e.mode(label)).count(), &[a, b]);
+        let result = tiles::of_pair([a, b], result, 0.0);
         (prices.cost(prices.pair(a, b, whole.entries, &result, node.dtype), &result, node.dtype), result)
     }
 

@@ -7,7 +7,7 @@ use super::estimate::{self, Estimate};
 use super::sampling::Samples;
 use super::sequence::{StageSequence, StageSequencer};
 use super::settings::Settings;
-use super::{join, masks, order};
+use super::{algebra, join, masks, orbits, order};
 use crate::ir::graph::{Graph, NodeId};
 
 /// Computing a shared product again in each of its users is considered only in programs predicted to take this long.
@@ -16,6 +16,11 @@ const RECOMPUTE_THRESHOLD_NS: f64 = 5e7;
 const MAX_RECOMPUTE_CANDIDATES: usize = 6;
 /// It must bring the cost down to this share, to be sure of a gain.
 const RECOMPUTE_COST_SHARE: f64 = 0.8;
+/// The distributive law is tried only in programs predicted to take this long, at so many places, and must bring the
+/// cost down to this share.
+const REWRITE_THRESHOLD_NS: f64 = 1e7;
+const MAX_REWRITE_CANDIDATES: usize = 6;
+const REWRITE_COST_SHARE: f64 = 0.97;
 /// If loops make the steps this many times dearer, an order with smaller results is tried too.
 const LOOP_OVERHEAD_FOR_REORDERING: f64 = 2.0;
 /// That order avoids results of more than the budget over this.
@@ -36,6 +41,8 @@ pub(super) struct Candidate {
     /// The nodes whose size follows from the shapes or from a sample.
     pub reliable: Vec<bool>,
     pub sequence: StageSequence,
+    /// Whether it rests on the distributive law.
+    pub is_rewritten: bool,
 }
 
 pub(super) struct Passes<'a> {
@@ -48,6 +55,44 @@ impl Passes<'_> {
     pub fn best(&self, graph: &Graph, samples: &mut Samples) -> Candidate {
         let (prices, budget) = (Prices::new(self.settings), self.settings.budget());
         let mut ordered = self.ordered(graph, &[], prices);
+        let is_long = prices.of_graph(&ordered.graph, &ordered.estimates) > REWRITE_THRESHOLD_NS;
+        if !is_long || !self.settings.fuse || self.settings.as_written {
+            return self.best_of(graph, ordered, samples);
+        }
+        let rewritten = self.rewritten(graph, &mut ordered);
+        let graph = rewritten.as_ref().unwrap_or(graph);
+        let best = Candidate { is_rewritten: rewritten.is_some(), ..self.best_of(graph, ordered, samples) };
+        // Only a sum that is fused into loops can gain by being more symmetric.
+        let has_loops = best.sequence.stages.iter().any(|stage| !stage.loops.is_empty());
+        let Some(graph) = has_loops.then(|| orbits::symmetrised(graph)).flatten() else { return best };
+        let graph = algebra::flattened(&graph);
+        let other =
+            Candidate { is_rewritten: true, ..self.best_of(&graph, self.ordered(&graph, &[], prices), samples) };
+        let has_orbits = other.sequence.stages.iter().any(|stage| stage.ordered_loops > 0);
+        if has_orbits && other.sequence.rank(budget) < best.sequence.rank(budget) { other } else { best }
+    }
+
+    /// The graph with those uses of the distributive law that make it cheaper, if there are any.
+    fn rewritten(&self, graph: &Graph, best: &mut Ordered) -> Option<Graph> {
+        let prices = Prices::new(self.settings);
+        let cost = |ordered: &Ordered| prices.of_graph(&ordered.graph, &ordered.estimates);
+        let Ordered { graph, estimates } = self.estimated(graph.clone());
+        let mut kept: Vec<algebra::Rewrite> = Vec::new();
+        for rewrite in algebra::candidates(&graph, &estimates).into_iter().take(MAX_REWRITE_CANDIDATES) {
+            if kept.iter().all(|earlier| earlier.node() != rewrite.node()) {
+                let other = self.ordered(&algebra::apply(&graph, &[&kept[..], &[rewrite]].concat()), &[], prices);
+                if cost(&other) < REWRITE_COST_SHARE * cost(best) {
+                    *best = other;
+                    kept.push(rewrite);
+                }
+            }
+        }
+        (!kept.is_empty()).then(|| algebra::apply(&graph, &kept))
+    }
+
+    /// As [`Passes::best`], for a graph that stays as it is written. `ordered` is its steps.
+    fn best_of(&self, graph: &Graph, mut ordered: Ordered, samples: &mut Samples) -> Candidate {
+        let (prices, budget) = (Prices::new(self.settings), self.settings.budget());
         let recomputed = self.recomputed(graph, &mut ordered);
         let best = self.sequenced(ordered.graph, samples);
         let cost_without_loops = prices.of_graph(&best.graph, &best.estimates);
@@ -89,7 +134,7 @@ impl Passes<'_> {
         let (estimates, reliable) = samples.estimates(&graph, self.inputs);
         let mut sequencer = StageSequencer::new(&graph, &estimates, Prices::new(self.settings), self.settings.budget());
         let sequence = if self.settings.fuse { sequencer.best() } else { sequencer.unfused() };
-        Candidate { graph, estimates, reliable, sequence }
+        Candidate { graph, estimates, reliable, sequence, is_rewritten: false }
     }
 
     /// The shared products that are cheaper to leave to each user, which may never need them whole.

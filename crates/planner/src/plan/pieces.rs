@@ -1,14 +1,14 @@
 //! Given the indices to loop over, works out which pieces a stage computes, in which loop, and at what price.
 
-use goalc_tensor::Label;
+use goalc_tensor::{Label, Symmetry};
 use hashbrown::HashMap;
 
 use super::cost::{self, Prices};
 use super::estimate::Estimate;
 use super::masks::own_masks;
-use super::mirror;
 use super::settings::Settings;
 use super::stage::{Action, Binding, Loop, Stage, Task, depth_of};
+use super::{mirror, orbits};
 use crate::ir::graph::{Graph, NodeId, Operand};
 
 /// Deep graphs can need exponentially many different pieces of one node.
@@ -19,6 +19,8 @@ pub(super) struct Group<'a> {
     pub graph: &'a Graph,
     pub estimates: &'a [Estimate],
     pub needs: &'a [Vec<Operand>],
+    /// For each node, the symmetry of the terms that it sums, if it is known.
+    pub terms: &'a [Option<Symmetry>],
     pub prices: Prices,
     /// Which nodes exist whole when the stage starts.
     pub available: &'a [bool],
@@ -75,8 +77,27 @@ impl Group<'_> {
         }
         builder.guard(&roots);
         let mut stage = builder.finish(roots);
+        stage.ordered_loops = self.ordered_loops(cuts);
         mirror::mark(&mut stage, self.graph, self.estimates);
         Some(self.price(stage))
+    }
+
+    /// The symmetry of the terms that the root sums, if there is only one root.
+    pub fn symmetry_of_terms(&self) -> Option<&Symmetry> {
+        let [root] = self.roots[..] else { return None };
+        self.terms.get(root)?.as_ref().filter(|symmetry| !symmetry.is_none())
+    }
+
+    /// How many of the outermost loops are alike, and over summed indices that can be permuted in every way.
+    fn ordered_loops(&self, cuts: &[Cut]) -> usize {
+        let Some(symmetry) = self.symmetry_of_terms() else { return 0 };
+        let summed = |cut: &Cut| {
+            let (node, label) =
+                cut.anchors[0].filter(|&(node, _)| node == self.roots[0] && cut.range == cuts[0].range)?;
+            (label as usize).checked_sub(self.graph[node].order)
+        };
+        let modes: Vec<usize> = cuts.iter().map_while(summed).collect();
+        (2..=modes.len()).rfind(|&count| orbits::permutes_freely(symmetry, &modes[..count])).unwrap_or(0)
     }
 
     /// Every piece to compute, users first, as a binding of its node's labels.
@@ -166,7 +187,7 @@ impl Group<'_> {
             let repeats = match mirrored_loop.map(|outer| (outer + 1, stage.loops[outer].trips() as f64)) {
                 Some((between, trips)) if depth == between => trips,
                 Some((_, trips)) if task.mirrored => 0.5 + 0.5 / trips,
-                _ => 1.0,
+                _ => stage.visited_share(depth),
             };
             growing += if task.mirrored { size } else { 0.0 };
             stage.nanoseconds += runs * repeats * price.nanoseconds;
@@ -200,7 +221,11 @@ impl Group<'_> {
     /// Dense pieces are added in place. Sparse ones are joined anew at the end of each loop.
     fn gathering(&self, root: &Task, loops: &[Loop]) -> (f64, f64, f64) {
         let (node, estimate) = (&self.graph[root.node], &self.estimates[root.node]);
-        let whole = cost::bytes(estimate, node.dtype);
+        // Tiled pieces are joined as sparse ones are, and lack the symmetry of the modes that loops cut.
+        let lost = estimate
+            .tiled()
+            .map_or(1.0, |tiles| tiles.piece(|mode| root.binding[mode].is_some()).stored / tiles.stored);
+        let whole = lost * cost::bytes(estimate, node.dtype);
         let (mut binding, mut runs) = (Binding::from_elem(None, node.order), 1.0);
         let (mut nanoseconds, mut largest_sum) = (0.0, 0.0f64);
         for (along, range) in (0u8..).zip(&loops[..root.depth]) {
@@ -209,10 +234,10 @@ impl Group<'_> {
             mode.iter().for_each(|&mode| binding[mode] = Some(along));
             let part = self.piece(root.node, &binding, loops);
             nanoseconds =
-                runs * self.prices.gathering(&part, node.dtype) + if estimate.dense { 0.0 } else { nanoseconds };
+                runs * self.prices.gathering(&part, node.dtype) + if estimate.is_array() { 0.0 } else { nanoseconds };
             largest_sum = largest_sum.max(if mode.is_none() { cost::bytes(&part, node.dtype) } else { 0.0 });
         }
-        if estimate.dense {
+        if estimate.is_array() {
             (nanoseconds, whole, whole)
         } else {
             (nanoseconds, whole + largest_sum, 2.0 * whole + largest_sum)
@@ -307,6 +332,6 @@ impl Tasks<'_> {
             }
         }
         let roots = roots.into_iter().map(|root| numbers[root]).collect();
-        Stage { loops: self.loops, tasks, roots, nanoseconds: 0.0, multiply_adds: 0.0, bytes: 0.0 }
+        Stage { loops: self.loops, ordered_loops: 0, tasks, roots, nanoseconds: 0.0, multiply_adds: 0.0, bytes: 0.0 }
     }
 }

@@ -125,14 +125,16 @@ impl Planner<'_> {
         Passes { inputs: self.inputs, settings }.best(self.graph, &mut self.samples)
     }
 
-    fn may_fit(&self, Candidate { graph, estimates, reliable, sequence }: &Candidate) -> bool {
+    fn may_fit(&self, Candidate { graph, estimates, reliable, sequence, .. }: &Candidate) -> bool {
         sequence.peak < cost::FORBIDDEN
             && lower_bound::bytes(graph, estimates, reliable, &sequence.stages) <= self.settings.capacity()
     }
 
-    fn finish(&self, Candidate { graph, estimates, sequence, .. }: Candidate, settings: Settings) -> Plan {
+    fn finish(&self, candidate: Candidate, settings: Settings) -> Plan {
+        let Candidate { graph, estimates, sequence, is_rewritten, .. } = candidate;
         tracing::debug!(stages = sequence.stages.len(), peak_bytes = sequence.peak, "planned");
-        Plan::from_parts(checksum(self.graph), graph, estimates, sequence, settings)
+        let written = is_rewritten.then(|| self.graph.clone());
+        Plan::from_parts(checksum(self.graph), graph, written, estimates, sequence, settings)
     }
 
     fn refusal(&mut self, limit: u64, smallest: &Candidate, fastest: &Candidate, has_run: bool) -> Error {

@@ -51,7 +51,12 @@ impl<'a> Samples<'a> {
             };
             dense.push(is_always_dense(node, &estimate, &dense));
             let mut is_reliable = follows_from_operands(node, dense[id], &reliable);
-            if !dense[id] && !is_reliable && self.is_worth_sampling(node, &estimate, &estimates, is_output[id]) {
+            let is_tiled = estimate.tiles.is_some();
+            if !dense[id]
+                && !is_reliable
+                && !is_tiled
+                && self.is_worth_sampling(node, &estimate, &estimates, is_output[id])
+            {
                 extend_hashes(graph, id, &mut hashes);
                 if let Some(entries) = self.take(hashes[id], graph, &estimates, id) {
                     estimate = estimate.with_entries(entries);
@@ -95,6 +100,7 @@ impl<'a> Samples<'a> {
 fn is_always_dense(node: &Node, estimate: &Estimate, dense: &[bool]) -> bool {
     let mut operands = node.operands.iter().map(|operand| dense[operand.node]);
     match &node.op {
+        _ if estimate.tiled().is_some() => false,
         Op::Input { .. } => estimate.dense,
         Op::Constant(literal) => *literal != Literal::Identity,
         Op::Sum(_) => operands.any(|dense| dense),

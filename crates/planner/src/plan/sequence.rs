@@ -4,6 +4,7 @@
 
 use std::collections::BTreeSet;
 
+use goalc_tensor::Symmetry;
 use hashbrown::HashMap;
 use petgraph::unionfind::UnionFind;
 
@@ -14,6 +15,7 @@ use super::masks::needs;
 use super::pieces::Group;
 use super::stage::Stage;
 use crate::ir::graph::{Graph, NodeId, Op, Operand};
+use crate::ir::symmetry;
 
 /// Results of fewer bytes stay in cache, so fusing them gains nothing unless memory is short.
 const SMALLEST_WORTH_FUSING: f64 = 16e6;
@@ -57,6 +59,7 @@ pub(super) struct StageSequencer<'a> {
     graph: &'a Graph,
     estimates: &'a [Estimate],
     needs: Vec<Vec<Operand>>,
+    terms: Vec<Option<Symmetry>>,
     uses: Vec<usize>,
     prices: Prices,
     limit: f64,
@@ -67,7 +70,8 @@ pub(super) struct StageSequencer<'a> {
 impl<'a> StageSequencer<'a> {
     pub fn new(graph: &'a Graph, estimates: &'a [Estimate], prices: Prices, limit: f64) -> Self {
         let (needs, uses) = (needs(graph, estimates), graph.uses());
-        Self { graph, estimates, needs, uses, prices, limit, searched: HashMap::new() }
+        let terms = symmetry::of_graph(graph).into_iter().map(|symmetries| symmetries.terms).collect();
+        Self { graph, estimates, needs, terms, uses, prices, limit, searched: HashMap::new() }
     }
 
     fn bytes(&self, node: NodeId) -> f64 {
@@ -195,6 +199,7 @@ impl<'a> StageSequencer<'a> {
             graph,
             estimates,
             needs: &self.needs,
+            terms: &self.terms,
             prices,
             available,
             roots: key.0.clone(),

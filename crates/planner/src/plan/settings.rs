@@ -32,13 +32,22 @@ pub struct Settings {
     pub caution: f64,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub for_gpu: bool,
+    /// Whether inputs are cut into tiles, by their blocks and their symmetry.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub tiles: bool,
+    /// The bytes of the inputs that are copied for that, which their owner still holds.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub originals: u64,
+    /// Whether the distributive law may not be used.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub as_written: bool,
     /// They belong to the machine, so a saved plan does not hold them.
     #[serde(skip)]
     pub costs: DeviceCosts,
 }
 
-fn is_zero(count: &usize) -> bool {
-    *count == 0
+pub(super) fn is_zero<T: Default + PartialEq>(count: &T) -> bool {
+    *count == T::default()
 }
 
 impl Settings {
@@ -62,10 +71,10 @@ impl Settings {
         self.memory.map(|limit| (limit as f64 * self.pooled()) as u64)
     }
 
-    /// What one rank may fill. The rest is for the process and its allocator.
+    /// What one rank may fill. The rest is for the process, its allocator and the originals of inputs.
     pub fn own_budget(&self) -> f64 {
         let limit = self.memory.unwrap_or(self.machine) as f64;
-        limit - (PROCESS_BYTES + ALLOCATOR_SHARE * limit).min(MOST_KEPT_BACK * limit)
+        limit - (PROCESS_BYTES + ALLOCATOR_SHARE * limit).min(MOST_KEPT_BACK * limit) - self.originals as f64
     }
 
     /// The bytes that all ranks have together, with nothing kept back.
@@ -91,6 +100,9 @@ impl Default for Settings {
             seed: 0,
             caution: Self::USUAL_CAUTION,
             for_gpu: false,
+            tiles: false,
+            originals: 0,
+            as_written: false,
             costs: DeviceCosts::default(),
         }
     }

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::settings::is_zero;
 use crate::ir::graph::NodeId;
 
 /// Runs over an index in blocks.
@@ -69,6 +70,10 @@ impl Task {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Stage {
     pub loops: Vec<Loop>,
+    /// So many of the outermost loops take their blocks in descending order only. Each such choice stands for all of its
+    /// orders, since the one root is a sum whose terms they leave as they are.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub ordered_loops: usize,
     /// By depth, and within one depth in the order to run them.
     pub tasks: Vec<Task>,
     /// The tasks whose pieces are put together: side by side along a loop over one of their modes, and added otherwise.
@@ -83,6 +88,12 @@ impl Stage {
     /// The outer of the two loops that take each pair of blocks and its mirror image in turn.
     pub fn mirrored_loop(&self) -> Option<usize> {
         self.tasks.iter().find(|task| task.mirrored).map(|task| task.depth - 2)
+    }
+
+    /// The share of the iterations at a depth that the ordered loops leave.
+    pub(super) fn visited_share(&self, depth: usize) -> f64 {
+        let trips = self.loops.first().map_or(1.0, |first| first.trips() as f64);
+        (1..depth.min(self.ordered_loops)).map(|outer| (trips + outer as f64) / (trips * (outer + 1) as f64)).product()
     }
 
     pub fn results(&self) -> impl Iterator<Item = NodeId> {

@@ -11,11 +11,12 @@ use super::layout;
 use super::sequence::StageSequence;
 use super::settings::Settings;
 use super::stage::Stage;
-use crate::ir::graph::{Graph, NodeId};
+use crate::ir::graph::{Graph, NodeId, Op, Operand};
 use crate::stored;
 
-/// Version 2 only adds operations and numbers to the graph, so a plan of version 1 is read as it is.
-const FORMAT: stored::Format = stored::Format { name: "goalc program plan", version: 2 };
+/// Version 2 only adds operations and numbers to the graph, and version 3 only fields that may be left out, for symmetry
+/// and tiles. So older plans are read as they are.
+const FORMAT: stored::Format = stored::Format { name: "goalc program plan", version: 3 };
 
 /// The steps that compute a program, their loops, and their estimated sizes.
 ///
@@ -27,6 +28,9 @@ pub struct Plan(#[doc(hidden)] pub Arc<Steps>);
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Steps {
     pub graph: Graph,
+    /// The program's own graph, if the steps rest on the distributive law, which holds only for finite values.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub written: Option<Graph>,
     pub estimates: Vec<Estimate>,
     pub stages: Vec<Stage>,
     /// The pairwise steps whose operands go to the kernel in reverse, which reverses the order of their result's modes.
@@ -56,6 +60,24 @@ impl Steps {
         self.peak_bytes > self.settings.budget()
     }
 
+    /// The stage whose iterations are the plan's [slices](Plan::slices).
+    pub fn sliced_stage(&self) -> Option<usize> {
+        let (graph, number) = (&self.graph, self.stages.iter().rposition(|stage| !stage.loops.is_empty())?);
+        let stage = &self.stages[number];
+        let is_innermost = |node: NodeId| {
+            stage.roots.iter().any(|&r| stage.tasks[r].node == node && stage.tasks[r].depth == stage.loops.len())
+        };
+        let unscaled = |&node: &NodeId| match (&graph[node].op, &graph[node].operands[..]) {
+            (Op::Sum(_), [only]) => Some(only.node),
+            (Op::Divide, [numerator, by]) if matches!(graph[by.node].op, Op::Constant(_)) => Some(numerator.node),
+            _ => None,
+        };
+        let is_made = |(_, output): &(String, Operand)| {
+            std::iter::successors(Some(output.node), unscaled).take_while(|&node| !graph[node].drops).any(is_innermost)
+        };
+        graph.outputs.iter().all(is_made).then_some(number)
+    }
+
     /// The estimate on which the order of the products rests. A sample may have corrected it since.
     pub fn estimate_before_sampling(&self, node: NodeId) -> Estimate {
         match &self.graph[node] {
@@ -70,13 +92,21 @@ impl Plan {
     pub(super) fn from_parts(
         source: u32,
         graph: Graph,
+        written: Option<Graph>,
         estimates: Vec<Estimate>,
         sequence: StageSequence,
         settings: Settings,
     ) -> Self {
         let StageSequence { stages, peak: peak_bytes, .. } = sequence;
         let reversed = layout::reversed_steps(&graph, &estimates);
-        Self(Arc::new(Steps { graph, estimates, stages, reversed, peak_bytes, settings, source }))
+        Self(Arc::new(Steps { graph, written, estimates, stages, reversed, peak_bytes, settings, source }))
+    }
+
+    /// The same steps for a device that knows no tiles.
+    #[doc(hidden)]
+    pub fn without_tiles(&self) -> Self {
+        let settings = Settings { tiles: false, originals: 0, ..self.0.settings };
+        if self.0.settings.tiles { Self(Arc::new(Steps { settings, ..(*self.0).clone() })) } else { self.clone() }
     }
 
     /// The estimated multiply-adds.
@@ -94,16 +124,12 @@ impl Plan {
         self.0.peak_bytes as u64
     }
 
-    /// How many parts of the work can be run alone: the iterations of the last stage, if that makes every output.
+    /// How many parts of the work can be run alone: the iterations of the last stage with loops, if that makes every
+    /// output, up to a number that multiplies or divides it.
     pub fn slices(&self) -> u64 {
-        let Some(stage) = self.0.stages.last() else { return 1 };
-        let innermost = |node| {
-            stage.roots.iter().any(|&r| stage.tasks[r].node == node && stage.tasks[r].depth == stage.loops.len())
-        };
-        let whole =
-            self.0.graph.outputs.iter().all(|(_, output)| innermost(output.node) && !self.0.graph[output.node].drops);
-        let count = stage.loops.iter().try_fold(1u64, |count, range| count.checked_mul(range.trips()));
-        count.filter(|_| whole).unwrap_or(1)
+        let trips =
+            |stage: usize| self.0.stages[stage].loops.iter().try_fold(1u64, |all, own| all.checked_mul(own.trips()));
+        self.0.sliced_stage().and_then(trips).unwrap_or(1)
     }
 
     /// Finds out, before the run, whether so many ranks could write an output to a file: whether its folder takes new

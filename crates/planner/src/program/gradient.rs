@@ -7,6 +7,7 @@
 
 use goalc_base::diagnostic::Source;
 use goalc_base::{Error, Result};
+use goalc_tensor::symmetry::Relation;
 use goalc_tensor::{DType, Function};
 use hashbrown::{HashMap, HashSet};
 
@@ -241,7 +242,16 @@ impl<'a> Writer<'a> {
             }
             Some(total) => format!("real({total}[{modes}])"),
         };
-        self.line(format!("{name}[{modes}] = {value}"))
+        let Some(symmetry) = self.program.symmetry(input) else {
+            return self.line(format!("{name}[{modes}] = {value}"));
+        };
+        // Only changes that keep the symmetry are possible, so the gradient is the mean of its images.
+        let free = self.fresh(&format!("d_{input}"));
+        self.line(format!("{free}[{modes}] = {value}"))?;
+        let indices = Vec::from_iter(modes.split(','));
+        let image = |r: &Relation| r.phase.around(&format!("{free}[{}]", Vec::from_iter(r.image(&indices)).join(",")));
+        let images = Vec::from_iter(symmetry.relations().iter().map(image)).join(" + ");
+        self.line(format!("{name}[{modes}] = ({images}) / {}", symmetry.size()))
     }
 
     fn statement(&mut self, statement: &'a Statement) -> Result<()> {

@@ -104,7 +104,9 @@ impl<'a> Lowering<'a> {
         } else {
             let (shape, given) = (self.input)(&name.text).ok_or_else(|| self.program.unknown_name(&name.text))?;
             let indices = subscripts.iter().map(|at| at.index.clone().unwrap_or_else(|| "_".into())).collect();
-            let value = self.builder.shaped(Op::Input { name: name.text.clone(), indices }, Vec::new(), &shape, given);
+            let symmetry = self.program.symmetry_for(&name.text, &shape, given)?;
+            let input = Op::Input { name: name.text.clone(), indices, symmetry };
+            let value = self.builder.shaped(input, Vec::new(), &shape, given);
             let dtype = self.program.declared_type(&name.text).unwrap_or(given);
             if given.is_complex() && !dtype.is_complex() {
                 let message = format!("`{}` is declared as {dtype}, but its tensor is complex", name.text);

@@ -1,7 +1,7 @@
 //! The `.ein` language: statements over tensors, their checks, and their lowering to a graph for the planner.
 //!
-//! Text goes through `parse` to the tree of `syntax`. `indices` resolves the names in it, and `names` and `ambiguity`
-//! make the checks that need no tensors. Once the inputs are known, `extents` gives every index its extent and `lower`
+//! Text goes through `parse` to the tree of `syntax`. `indices` resolves the names in it, and `names`, `ambiguity` and
+//! `symmetry` make the checks that need no tensors. Once the inputs are known, `extents` gives every index its extent and `lower`
 //! builds the graph. `gradient` writes one program from another.
 
 mod ambiguity;
@@ -14,6 +14,7 @@ mod network;
 mod parse;
 mod print;
 mod product;
+mod symmetry;
 mod syntax;
 mod types;
 
@@ -42,6 +43,7 @@ pub type InputTypes<'a> = &'a dyn Fn(&str) -> Option<(Vec<u64>, DType)>;
 pub struct Program {
     source: Arc<Source>,
     declarations: HashMap<String, Declaration>,
+    symmetries: HashMap<String, symmetry::Declared>,
     statements: Vec<Statement>,
     outputs: Vec<String>,
 }
@@ -56,7 +58,7 @@ impl Program {
     #[doc(hidden)]
     pub fn migrate(text: &str) -> Result<String> {
         let source = Source::new("program", text);
-        let (declarations, mut statements) = parse::parse(&source)?;
+        let parse::Lines { declarations, mut statements, .. } = parse::parse(&source)?;
         indices::resolve(&declarations, &mut statements);
         Ok(ambiguity::with_outer_sums(&source, &statements))
     }
@@ -82,7 +84,7 @@ impl Program {
 
     #[doc(hidden)]
     pub fn from_source(source: Arc<Source>) -> Result<Self> {
-        let (declarations, mut statements) = parse::parse(&source)?;
+        let parse::Lines { declarations, symmetries, mut statements } = parse::parse(&source)?;
         if statements.is_empty() {
             return Err(Error::rejected(format!("{} has no statements", source.name)));
         }
@@ -93,7 +95,9 @@ impl Program {
         let used: HashSet<&String> = statements.iter().flat_map(Statement::accesses).map(|a| &a.name.text).collect();
         let outputs = statements.iter().map(|s| &s.name.text).filter(|name| !used.contains(name)).cloned().collect();
         drop(used);
-        Ok(Self { source, declarations, statements, outputs })
+        let mut program = Self { source, declarations, symmetries: HashMap::new(), statements, outputs };
+        program.declare_symmetries(&symmetries)?;
+        Ok(program)
     }
 
     /// Chooses the outputs. Statements that they do not need are never run, and need no inputs.

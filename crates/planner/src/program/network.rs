@@ -62,7 +62,9 @@ impl Program {
             };
             let own = indices.iter().zip(&shape).map(&mut number).collect();
             inputs.push(indices.clone());
-            let node = builder.shaped(Op::Input { name: name.text.clone(), indices }, Vec::new(), &shape, dtype).node;
+            let symmetry = self.symmetry_for(&name.text, &shape, dtype)?;
+            let input = Op::Input { name: name.text.clone(), indices, symmetry };
+            let node = builder.shaped(input, Vec::new(), &shape, dtype).node;
             operands.push(Operand { node, labels: own });
         }
         let sizes: Vec<_> = labels.iter().cloned().zip(extents.iter().map(|&extent| extent.max(1))).collect();

@@ -6,13 +6,16 @@ use goalc_base::diagnostic::{Diagnostic, Source};
 use goalc_base::{Error, Result};
 use goalc_tensor::kernel::Comparison;
 use goalc_tensor::storage::tensor::MOST_MODES;
+use goalc_tensor::symmetry::Phase;
 use goalc_tensor::{DType, Function};
 use hashbrown::{HashMap, HashSet};
 use pest::Parser;
 use pest::error::{ErrorVariant, InputLocation};
 use pest::iterators::Pair;
 
-use super::syntax::{Access, Atom, Bounds, Declaration, Factor, Name, Span, Statement, Subscript, Term};
+use super::syntax::{
+    Access, Atom, Bounds, Declaration, Factor, Name, Side, Span, Statement, Subscript, SymmetryDeclaration, Term,
+};
 use crate::ir::graph::Literal;
 use crate::ir::number::Number;
 
@@ -29,15 +32,23 @@ const MAX_FACTORS: usize = 20_000;
 #[grammar = "../grammar/ein.pest"]
 struct Grammar;
 
-pub(super) fn parse(source: &Arc<Source>) -> Result<(Vec<Declaration>, Vec<Statement>)> {
+/// A program's lines, by their kind.
+pub(super) struct Lines {
+    pub declarations: Vec<Declaration>,
+    pub symmetries: Vec<SymmetryDeclaration>,
+    pub statements: Vec<Statement>,
+}
+
+pub(super) fn parse(source: &Arc<Source>) -> Result<Lines> {
     let mut reader = Reader { source, ranges: HashMap::new() };
     reader.check_size()?;
     let program = Grammar::parse(Rule::program, &source.text).map_err(|error| reader.syntax_error(&error))?;
-    let (mut declarations, mut statements) = (Vec::new(), Vec::new());
+    let (mut declarations, mut symmetries, mut statements) = (Vec::new(), Vec::new(), Vec::new());
     for line in program.flat_map(Pair::into_inner) {
         match line.as_rule() {
             Rule::range_declaration => reader.declare_range(line)?,
             Rule::input_declaration | Rule::constant_declaration => declarations.push(reader.declaration(line)?),
+            Rule::symmetry_declaration => symmetries.push(reader.symmetry(line)?),
             Rule::statement if statements.len() == MAX_STATEMENTS => {
                 return Err(reader.error(span(&line), format!("a program has at most {MAX_STATEMENTS} statements")));
             }
@@ -45,7 +56,7 @@ pub(super) fn parse(source: &Arc<Source>) -> Result<(Vec<Declaration>, Vec<State
             _ => {}
         }
     }
-    Ok((declarations, statements))
+    Ok(Lines { declarations, symmetries, statements })
 }
 
 fn span(pair: &Pair<Rule>) -> Span {
@@ -59,7 +70,7 @@ fn name(pair: &Pair<Rule>) -> Name {
 
 /// The parts of a rule that carry meaning.
 fn parts(pair: Pair<Rule>) -> impl Iterator<Item = Pair<Rule>> {
-    const PUNCTUATION: [Rule; 10] = [
+    const PUNCTUATION: [Rule; 11] = [
         Rule::close_bracket,
         Rule::close_parenthesis,
         Rule::colon,
@@ -70,6 +81,7 @@ fn parts(pair: Pair<Rule>) -> impl Iterator<Item = Pair<Rule>> {
         Rule::input_keyword,
         Rule::range_keyword,
         Rule::sum_keyword,
+        Rule::symmetry_keyword,
     ];
     pair.into_inner().filter(|part| !PUNCTUATION.contains(&part.as_rule()))
 }
@@ -150,6 +162,8 @@ impl Reader<'_> {
                 Rule::shape => "a shape such as `[2, 3]`",
                 Rule::value | Rule::infinity => "a number",
                 Rule::identity | Rule::values => "`identity` or a list",
+                Rule::entry | Rule::image => "a tensor with its indices",
+                Rule::conj_keyword | Rule::symmetry_keyword => continue,
                 Rule::in_keyword | Rule::range_keyword | Rule::sign | Rule::group => continue,
                 Rule::name | Rule::index | Rule::program if !positives.contains(&Rule::number) => "a name",
                 _ => "a tensor, a number or `(`",
@@ -201,6 +215,21 @@ impl Reader<'_> {
             None => {}
         }
         Ok(declaration)
+    }
+
+    fn symmetry(&self, pair: Pair<Rule>) -> Result<SymmetryDeclaration> {
+        let whole = span(&pair);
+        let mut sides = parts(pair).map(|side| {
+            let has = |test: &dyn Fn(&Pair<Rule>) -> bool| side.clone().into_inner().any(|part| test(&part));
+            let negates = has(&|part| part.as_rule() == Rule::sign && is_minus(part));
+            let phase = Phase { negates, conjugates: has(&|part| part.as_rule() == Rule::conj_keyword) };
+            let mut names = side.clone().into_inner().flatten().filter(|part| part.as_rule() == Rule::name);
+            let name = name(&required(&mut names));
+            Side { name, indices: names.map(|index| index.as_str().to_owned()).collect(), phase, span: span(&side) }
+        });
+        let first = sides.next().expect("the grammar requires a first side");
+        self.check_order(&first.name, first.indices.len())?;
+        Ok(SymmetryDeclaration { first, images: sides.collect(), span: whole })
     }
 
     /// The values of a constant, whose shape is written at `place`.

@@ -3,6 +3,7 @@
 //! An expression is a list of terms, a term is a list of factors, and a factor is an atom that multiplies or divides.
 
 use goalc_tensor::kernel::Comparison;
+use goalc_tensor::symmetry::Phase;
 use goalc_tensor::{DType, Function};
 use hashbrown::HashSet;
 
@@ -26,6 +27,23 @@ pub(crate) struct Declaration {
     /// The type to which an input is converted.
     pub dtype: Option<DType>,
     pub values: Option<Literal>,
+}
+
+/// `symmetry T[i,j] = -T[j,i]`.
+#[derive(Debug, Clone)]
+pub(crate) struct SymmetryDeclaration {
+    pub first: Side,
+    pub images: Vec<Side>,
+    pub span: Span,
+}
+
+/// One side of a symmetry, such as `-conj(T[j,i])`.
+#[derive(Debug, Clone)]
+pub(crate) struct Side {
+    pub name: Name,
+    pub indices: Vec<String>,
+    pub phase: Phase,
+    pub span: Span,
 }
 
 #[derive(Debug, Clone)]

@@ -8,23 +8,27 @@ use std::sync::Arc;
 
 use super::slab::Slab;
 use super::source::Source;
-use super::{Fault, Reading, Share};
+use super::{Fault, Reading, Share, tile_map};
 use crate::storage::element::{Scalar, with_type};
 use crate::storage::forms::coordinates::{Coordinates, entry_bytes};
 use crate::storage::forms::dense::{row_major, volume};
 use crate::storage::forms::indices::{Indices, each_width};
 use crate::storage::memory;
 use crate::storage::tensor::MOST_MODES;
-use crate::{DType, Entries};
+use crate::storage::tiles::Tiled;
+use crate::{DType, Entries, Tensor};
 
 pub const MAGIC: &[u8] = b"\x89GOALC\r\n";
-const VERSION: u64 = 1;
+/// Version 2 is for tiled tensors alone, so that older releases can read all others.
+const TILED_VERSION: u64 = 2;
 /// The entries that goalc puts in one part.
 const PART_ENTRIES: u64 = 1 << 16;
 /// Bounds the header, which has 8 bytes for each part, at 128 MiB.
 const MOST_PARTS: u64 = 1 << 24;
 /// A writer makes larger parts rather than more than these, so that 256 ranks together stay within the limit.
 const MOST_PARTS_PER_WRITER: u64 = MOST_PARTS / 256;
+/// No map of tiles is so long, and its bytes can be counted without overflow.
+const MOST_MAP_NUMBERS: u64 = 1 << 50;
 /// The bytes of a CRC-32.
 const CHECKSUM_BYTES: u64 = 4;
 
@@ -36,6 +40,8 @@ pub struct Header {
     /// Whether parts hold consecutive elements, the last index fastest, instead of entries.
     pub dense: bool,
     pub parts: Vec<u64>,
+    /// If the parts hold the elements of tiles, the length of the map that follows them.
+    pub map_numbers: Option<u64>,
 }
 
 /// The sizes of the parts in which some entries are written.
@@ -46,34 +52,37 @@ pub fn parts_of(entries: u64) -> impl Iterator<Item = u64> {
 
 impl Header {
     pub fn to_bytes(&self) -> Vec<u8> {
-        let fixed = [VERSION, self.dtype as u64, self.dense.into(), self.shape.len() as u64, self.parts.len() as u64];
+        let (version, kind) = self.map_numbers.map_or((1, self.dense.into()), |numbers| (TILED_VERSION, numbers));
+        let fixed = [version, self.dtype as u64, kind, self.shape.len() as u64, self.parts.len() as u64];
         let mut bytes = [MAGIC, bytemuck::cast_slice(&[&fixed[..], &self.shape, &self.parts].concat())].concat();
         bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
         bytes
     }
 
-    fn read(source: &mut dyn Read) -> Reading<Self> {
+    pub(super) fn read(source: &mut dyn Read) -> Reading<Self> {
         let mut words = |count: u64| -> io::Result<Vec<u64>> {
             let mut words = vec![0; count as usize];
             source.read_exact(bytemuck::cast_slice_mut(&mut words))?;
             Ok(words)
         };
         let version = words(2)?[1];
-        if version != VERSION {
+        if !(1..=TILED_VERSION).contains(&version) {
             return Err(Fault::whole(format!(
-                "it has format version {version}, and this goalc reads version {VERSION}"
+                "it has format version {version}, and this goalc reads versions 1 and {TILED_VERSION}"
             )));
         }
         let damaged = || Fault::whole("its header is damaged");
-        let [dtype, dense, order, parts] = words(4)?[..] else { return Err(damaged()) };
+        let [dtype, kind, order, parts] = words(4)?[..] else { return Err(damaged()) };
         if order > MOST_MODES as u64 || parts > MOST_PARTS {
             return Err(Fault::whole(format!(
                 "its header claims {order} modes and {parts} parts, and the limits are {MOST_MODES} and {MOST_PARTS}"
             )));
         }
-        let dtype = DType::ALL.get(dtype as usize).filter(|_| dense < 2);
-        let header =
-            Self { dtype: *dtype.ok_or_else(damaged)?, dense: dense == 1, shape: words(order)?, parts: words(parts)? };
+        let map_numbers = (version == TILED_VERSION).then_some(kind);
+        let is_known = kind < if map_numbers.is_some() { MOST_MAP_NUMBERS } else { 2 };
+        let dtype = *DType::ALL.get(dtype as usize).filter(|_| is_known).ok_or_else(damaged)?;
+        let dense = map_numbers.is_none() && kind == 1;
+        let header = Self { dtype, dense, shape: words(order)?, parts: words(parts)?, map_numbers };
         let mut checksum = [0; CHECKSUM_BYTES as usize];
         source.read_exact(&mut checksum)?;
         let entries: f64 = header.parts.iter().map(|&entries| entries as f64).sum();
@@ -83,7 +92,7 @@ impl Header {
 
     /// The modes that have an index array.
     fn indexed(&self) -> &[u64] {
-        if self.dense { &[] } else { &self.shape }
+        if self.dense || self.map_numbers.is_some() { &[] } else { &self.shape }
     }
 
     /// The bytes of some parts.
@@ -115,18 +124,47 @@ pub fn write_parts(out: &mut dyn Write, indices: &[&Indices], values: &[u8], dty
 pub fn read(mut source: Source, share: Share) -> Reading<Slab> {
     let header = Header::read(&mut source.bytes)?;
     let start = header.to_bytes().len() as u64;
-    let claimed = start + header.bytes_of_parts(0..header.parts.len());
+    let map_bytes = header.map_numbers.map_or(0, |numbers| numbers * size_of::<u32>() as u64 + CHECKSUM_BYTES);
+    let claimed = start + header.bytes_of_parts(0..header.parts.len()) + map_bytes;
     source.expect(claimed as f64)?;
     if let Some(&(_, length)) = source.seekable.as_ref().filter(|(_, length)| *length != claimed) {
         return Err(Fault::whole(format!("its header claims {claimed} bytes, and it has {length}")));
     }
-    if !header.dense {
+    if let Some(numbers) = header.map_numbers {
+        let tensor = match share.index {
+            0 => read_tiles(&mut source, &header, numbers as usize)?,
+            _ => Tensor::zeros(&header.shape, header.dtype),
+        };
+        return Ok(Slab::of_whole_shape(tensor.into()));
+    } else if !header.dense {
         let list = read_range(&mut source, &header, share.of(header.parts.iter().sum()))?;
         return Ok(Slab::of_whole_shape(Entries::from_list(header.shape, list, true)));
     }
     Slab::of_array(&header.shape, &row_major(header.shape.len()), share, |elements| {
         Ok(Arc::into_inner(read_range(&mut source, &header, elements)?.values).expect("nothing shares new values"))
     })
+}
+
+/// Writes a whole file of version 2.
+pub fn write_tiles(out: &mut dyn Write, tiled: &Tiled) -> io::Result<()> {
+    let (numbers, dtype) = (tile_map::to_numbers(tiled).map_err(io::Error::other)?, tiled.values.dtype());
+    let (parts, map_numbers) = (parts_of(tiled.values.len() as u64).collect(), Some(numbers.len() as u64));
+    out.write_all(&Header { shape: tiled.map.shape(), dtype, dense: false, parts, map_numbers }.to_bytes())?;
+    write_parts(out, &[], tiled.values.as_bytes(), dtype)?;
+    out.write_all(bytemuck::cast_slice(&numbers))?;
+    out.write_all(&crc32fast::hash(bytemuck::cast_slice(&numbers)).to_le_bytes())
+}
+
+fn read_tiles(source: &mut Source, header: &Header, count: usize) -> Reading<Tensor> {
+    let values = read_range(source, header, 0..header.parts.iter().sum())?.values;
+    memory::ensure_room("the map of tiles", (count * size_of::<u32>()) as f64, None)?;
+    let mut numbers = memory::zeroed::<u32>(count + 1)?;
+    source.bytes.read_exact(bytemuck::cast_slice_mut(&mut numbers))?;
+    if crc32fast::hash(bytemuck::cast_slice(&numbers[..count])) != numbers[count] {
+        return Err(Fault::whole("its map of tiles is damaged: its checksum differs"));
+    }
+    let values = Arc::into_inner(values).expect("nothing shares new values");
+    tile_map::from_numbers(&numbers[..count], &header.shape, values).map(Tensor::tiled)
 }
 
 /// Some consecutive entries. The parts at either end are read whole, to be verified.

@@ -2,6 +2,7 @@
 //!
 //! `read` and `write` are the entry points, and `binary`, `npy` and `npz` are the binary formats. A text file passes from
 //! `source` (bytes) through `lines` and `dialect` (its header) to `body` (its entries, in parallel), all led by `text`.
+//! `symmetric` reads a large array straight into tiles.
 
 mod ambiguity;
 mod binary;
@@ -20,8 +21,10 @@ pub mod read;
 mod slab;
 mod source;
 mod spy;
+mod symmetric;
 mod tally;
 mod text;
+mod tile_map;
 mod titles;
 mod unsupported;
 pub(crate) mod write;

@@ -69,6 +69,17 @@ impl ReadOptions {
     }
 }
 
+/// Whether a file is a dense array of which any share can be read alone.
+pub(super) fn is_dense_array(path: &Path) -> bool {
+    let Some(mut source) = Source::open(path).ok().filter(|source| source.seekable.is_some()) else { return false };
+    match source.bytes.fill_buf() {
+        Ok(head) if head.starts_with(binary::MAGIC) => {
+            binary::Header::read(&mut source.bytes).is_ok_and(|own| own.dense)
+        }
+        head => head.is_ok_and(|head| head.starts_with(goalc_base::npy::MAGIC)),
+    }
+}
+
 fn read_npy(mut source: Source, share: Share) -> Reading<Slab> {
     let header = npy::Header::read(&mut source.bytes)?;
     source.expect(header.claimed_bytes())?;

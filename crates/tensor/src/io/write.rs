@@ -18,6 +18,7 @@ use crate::storage::element::{Scalar, Values, with_type};
 use crate::storage::forms::coordinates::Coordinates;
 use crate::storage::forms::dense::volume;
 use crate::storage::memory::{self, budget};
+use crate::storage::tensor::Storage;
 use crate::{DType, Tensor};
 
 /// The lines that one thread formats at a time, and that make one gzip member: enough to compress well.
@@ -132,7 +133,9 @@ impl FileFormat {
             parts.extend(binary::parts_of(slab.stored()));
             Ok(())
         })?;
-        out.write_all(&self.packed(binary::Header { shape, dtype, dense: true, parts }.to_bytes())?)?;
+        out.write_all(
+            &self.packed(binary::Header { shape, dtype, dense: true, parts, map_numbers: None }.to_bytes())?,
+        )?;
         pieces::for_row_major_slabs(tensor, size, &mut |slab| {
             let slab = slab.row_major().map_err(io::Error::other)?;
             self.stream(out, &|out| binary::write_parts(out, &[], bytes_of(&slab), dtype))
@@ -160,7 +163,7 @@ impl FileFormat {
             }
             _ => {
                 let parts = bodies.iter().flat_map(|&entries| binary::parts_of(entries)).collect();
-                binary::Header { shape: shape.to_vec(), dtype, dense: false, parts }.to_bytes()
+                binary::Header { shape: shape.to_vec(), dtype, dense: false, parts, map_numbers: None }.to_bytes()
             }
         })
     }
@@ -253,6 +256,14 @@ impl Tensor {
         let (path, shape, dtype) = (path.as_ref(), self.shape(), self.dtype());
         let format = FileFormat::of(path)?;
         format.ensure_holds(shape)?;
+        if let Storage::Tiled(tiled) = self.storage() {
+            return match format.kind {
+                Kind::Binary => {
+                    files::write_atomically(path, |out| format.stream(out, &|out| binary::write_tiles(out, tiled)))
+                }
+                _ => self.untiled()?.write(path),
+            };
+        }
         if format.is_dense() {
             format.ensure_room(shape, dtype, 1)?;
             return files::write_atomically(path, |out| {

@@ -33,6 +33,9 @@ impl Context {
         if let Some(result) = self.offloaded(&[a, b], out, dtype) {
             return result;
         }
+        if let Some(product) = self.contract_tiles([a, b], out, dtype)? {
+            return self.prune(&product);
+        }
         let (a, b) = (Operand::new((&a.0.cast(dtype)?, a.1))?, Operand::new((&b.0.cast(dtype)?, b.1))?);
         let a_summed = self.sum_to(a.clone(), |label| b.has(label) || out.contains(&label))?;
         let b_summed = self.sum_to(b.clone(), |label| a.has(label) || out.contains(&label))?;

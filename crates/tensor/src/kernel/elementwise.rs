@@ -39,8 +39,15 @@ impl Context {
     pub fn sum(&self, terms: &[Tensor]) -> Result<Tensor> {
         let dtype = common_type(&terms.iter().collect::<Vec<_>>())?;
         let (shape, origin) = (terms[0].shape(), vec![0; terms[0].order()]);
-        let terms =
-            terms.iter().filter(|term| term.stored() > 0).map(|term| term.cast(dtype)).collect::<Result<Vec<_>>>()?;
+        let terms = Vec::from_iter(terms.iter().filter(|term| term.stored() > 0));
+        let labels: Vec<Label> = (0..shape.len() as Label).collect();
+        if terms.iter().any(|term| term.is_tiled()) {
+            let labelled = Vec::from_iter(terms.iter().map(|&term| (1.0, (term, &labels[..]))));
+            if let Some(sum) = self.sum_tiles(&labelled, &labels, dtype)? {
+                return Ok(sum);
+            }
+        }
+        let terms = terms.into_iter().map(|term| term.untiled()?.cast(dtype)).collect::<Result<Vec<_>>>()?;
         let entries: f64 = terms.iter().map(|term| term.stored() as f64).sum();
         match &terms[..] {
             [] => Ok(Tensor::zeros(shape, dtype)),
@@ -103,19 +110,19 @@ impl Context {
     /// The elementwise quotient, which is never an integer. Zero over anything is zero; anything else over zero is infinite.
     pub fn divide(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
         let dtype = common_type(&[a, b])?.inexact();
-        let (a, b) = (a.cast(dtype)?, b.cast(dtype)?);
-        with_type!(dtype, T => {
-            // Adding zero turns a negative zero positive, as an absent entry is.
-            let quotient = |x: T, y: T| if x.is_zero() { T::ZERO } else { x.over(y.plus(T::ZERO)) };
-            self.zip_at_entries(&a, &b, quotient)
-        })
+        let labels: Vec<Label> = (0..a.order() as Label).collect();
+        if let Some(quotient) = self.divide_tiles([(a, &labels), (b, &labels)], &labels, dtype)? {
+            return Ok(quotient);
+        }
+        let (a, b) = (a.untiled()?.cast(dtype)?, b.untiled()?.cast(dtype)?);
+        with_type!(dtype, T => self.zip_at_entries(&a, &b, T::annihilating_over))
     }
 
     /// One where a comparison holds, and zero elsewhere, in the type that holds both operands.
     #[doc(hidden)]
     pub fn compare(&self, comparison: Comparison, a: &Tensor, b: &Tensor, support: Support) -> Result<Tensor> {
         let dtype = common_type(&[a, b])?;
-        let (a, b) = (a.cast(dtype)?, b.cast(dtype)?);
+        let (a, b) = (a.untiled()?.cast(dtype)?, b.untiled()?.cast(dtype)?);
         let everywhere = support == Support::Everywhere;
         let truth = with_type!(dtype, T => {
             let test = |x: T, y: T| if (everywhere | !x.is_zero()) & comparison.holds(x, y) { T::ONE } else { T::ZERO };
@@ -142,12 +149,16 @@ impl Context {
 
     /// Without the values that this context drops.
     pub fn prune(&self, tensor: &Tensor) -> Result<Tensor> {
-        match tensor.is_dense() {
+        let zeroed = || {
+            with_type!(tensor.dtype(), T => {
+                map(tensor, |value: T| if is_negligible(value, self.least) { T::ZERO } else { value })
+            })
+        };
+        match tensor.storage() {
             _ if self.least <= 0.0 => Ok(tensor.clone()),
-            true => with_type!(tensor.dtype(), T => {
-                map(tensor, |value: T| if is_negligible(value, self.least) { T::ZERO } else { value })?.compact()
-            }),
-            false => Ok(Tensor::sparse(tensor.shape().to_vec(), tensor.coordinates()?.pruned(self.least)?)),
+            Storage::Dense(_) => zeroed()?.compact(),
+            Storage::Tiled(_) => zeroed()?.as_tiles()?.without_zero_tiles().map(Tensor::tiled),
+            _ => Ok(Tensor::sparse(tensor.shape().to_vec(), tensor.coordinates()?.pruned(self.least)?)),
         }
     }
 
@@ -190,7 +201,7 @@ impl Context {
 }
 
 /// A tensor's values at the coordinates of some entries.
-fn values_at<T: Scalar>(tensor: &Tensor, entries: &Coordinates) -> Result<Vec<T>> {
+pub(super) fn values_at<T: Scalar>(tensor: &Tensor, entries: &Coordinates) -> Result<Vec<T>> {
     if let Storage::Dense(dense) = tensor.storage() {
         let data = dense.data::<T>();
         return memory::filled(entries.len(), |start, values| {

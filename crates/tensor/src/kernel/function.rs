@@ -164,7 +164,9 @@ impl Context {
     pub fn apply(&self, function: Function, tensor: &Tensor) -> Result<Tensor> {
         let dtype = function.result_type(tensor.dtype());
         let mut tensor = tensor.cast(tensor.dtype().promote(dtype))?;
-        if !function.keeps_zero() {
+        if let Storage::Tiled(tiled) = tensor.storage() {
+            tensor = Tensor::tiled(self.tiles_for(function, tiled)?);
+        } else if !function.keeps_zero() {
             tensor = Tensor::new(tensor.shape().to_vec(), Storage::Dense(tensor.dense_within(self.limit)?));
         }
         match tensor.dtype() {

@@ -101,6 +101,22 @@ fn in_runs<T: Scalar>(x: &[T], y: &[T], axis: Axis, sum: impl Fn(&[T], &[T], Axi
     total.sum
 }
 
+/// The dot product of two arrays, in which zero annihilates.
+pub(super) fn long_dot<T: Scalar>(x: &[T], y: &[T]) -> T {
+    vectorised(
+        #[inline(always)]
+        || {
+            in_runs(
+                x,
+                y,
+                Axis { len: x.len(), strides: [0, 1, 1] },
+                #[inline(always)]
+                |x, y, axis| annihilating_dot(x, y, axis),
+            )
+        },
+    )
+}
+
 /// A dot product in which zero annihilates. Zero times an infinity would leave NaN, so a finite plain sum is right.
 #[inline(always)]
 fn annihilating_dot<T: Scalar>(x: &[T], y: &[T], axis: Axis) -> T {

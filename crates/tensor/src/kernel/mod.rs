@@ -5,7 +5,8 @@
 //! - for two dense operands, `gemm` (on `matrix`), or `loops` where there is too little reuse;
 //! - for one sparse operand, `fused`, whose inner loops are in `vectors`;
 //! - for two, `sparse`. It makes matrices of them (`numbering`, `rows`), sums each row (`accumulate`, `tiles`,
-//!   `carry`), and collects the result (`output`).
+//!   `carry`), and collects the result (`output`);
+//! - for tiled operands, `tiled`, which has their other operations too.
 //!
 //! `elementwise`, `function` and `reduce` do the operations that are not products. In all kernels a zero, stored or
 //! not, annihilates an infinity or NaN, so that a result does not depend on the form of its operands.
@@ -31,6 +32,7 @@ mod reduce;
 mod rows;
 mod sparse;
 mod subscripts;
+mod tiled;
 mod tiles;
 mod vectors;
 
@@ -89,6 +91,8 @@ pub struct Context {
     /// The most bytes of a result, or of a copy of an operand.
     limit: Option<u64>,
     method: Method,
+    /// Whether dense operands give a tiled result where that has a symmetry.
+    seeks_symmetry: bool,
     costs: DeviceCosts,
     multiply_adds: Arc<AtomicU64>,
     #[cfg(feature = "cuda")]
@@ -116,6 +120,12 @@ impl Context {
     #[doc(hidden)]
     pub fn method(self, method: Method) -> Self {
         Self { method, ..self }
+    }
+
+    /// Looks for symmetry in the results of dense operands too, such as `X[i,j] - X[j,i]`, and tiles those that have one.
+    #[doc(hidden)]
+    pub fn seek_symmetry(self, seeks_symmetry: bool) -> Self {
+        Self { seeks_symmetry, ..self }
     }
 
     /// Chooses kernels by these costs, in place of the default machine's.

@@ -56,8 +56,9 @@ pub fn result_of(operands: &[Labelled], out: &[Label]) -> Result<(Vec<u64>, DTyp
 }
 
 impl Operand {
-    /// Takes the diagonal of modes that share a label.
+    /// Takes the diagonal of modes that share a label. A tiled tensor is converted to another form.
     pub fn new((tensor, labels): Labelled) -> Result<Self> {
+        let tensor = &tensor.untiled()?;
         let first = |mode: usize| labels.iter().position(|&label| label == labels[mode]).unwrap_or(mode);
         let (kept, repeats): (Vec<usize>, Vec<usize>) = (0..labels.len()).partition(|&mode| first(mode) == mode);
         let storage = match tensor.storage() {

@@ -211,6 +211,13 @@ pub trait Scalar: bytemuck::Pod + PartialEq + Send + Sync + fmt::Debug {
     fn annihilating_times(self, other: Self) -> Self {
         if self.is_zero() | other.is_zero() { Self::ZERO } else { self.times(other) }
     }
+
+    /// The quotient under the rule that zero over anything is zero.
+    #[inline(always)]
+    fn annihilating_over(self, other: Self) -> Self {
+        // Adding zero turns a negative zero positive, as an absent entry is.
+        if self.is_zero() { Self::ZERO } else { self.over(other.plus(Self::ZERO)) }
+    }
 }
 
 macro_rules! element {

@@ -1,6 +1,6 @@
 //! How tensors are held in memory, and how they are built.
 //!
-//! - `tensor` is the type that users see: a shape, and values of some `element` type in one of the `forms`.
+//! - `tensor` is the type that users see: a shape, and values of some `element` type in one of the `forms`, or in `tiles`.
 //! - `assembly` turns unsorted entries with duplicates into a tensor, with the sorts of `ordering`.
 //! - `views`, `summary` and `foreign` rearrange a tensor, measure it, and share its arrays with other libraries.
 //! - `memory`, `strided`, `summation` and `simd` are what these and the kernels build their loops from.
@@ -16,6 +16,7 @@ pub(crate) mod strided;
 pub mod summary;
 pub mod summation;
 pub mod tensor;
+pub mod tiles;
 pub mod views;
 
 pub use assembly::Assembly;
@@ -26,3 +27,4 @@ pub use foreign::IndexSlice;
 pub use forms::map::TensorMap;
 pub use summary::{Norm, Summary};
 pub use tensor::{Form, Tensor};
+pub use tiles::Block;

@@ -40,6 +40,28 @@ pub fn with_fused_arithmetic<R>(body: impl FnOnce(bool) -> R) -> R {
     body(cfg!(target_arch = "aarch64"))
 }
 
+/// A table of offsets, by which any array can be read after one bounds check.
+#[derive(Clone, Copy)]
+pub struct Offsets<'a> {
+    table: &'a [usize],
+    largest: usize,
+}
+
+impl<'a> Offsets<'a> {
+    #[inline(always)]
+    pub fn new(table: &'a [usize]) -> Self {
+        Self { table, largest: table.iter().copied().max().unwrap_or(0) }
+    }
+
+    /// The elements at the offsets.
+    #[inline(always)]
+    pub fn gather<T: Copy>(self, array: &[T]) -> impl Iterator<Item = T> {
+        assert!(self.largest < array.len(), "the offsets lie within the array");
+        // SAFETY: no offset is above `largest`, and the table is borrowed, so it cannot have changed.
+        self.table.iter().map(move |&offset| unsafe { *array.get_unchecked(offset) })
+    }
+}
+
 /// The windows of `N` consecutive elements of an array, each with a bounds check of one comparison.
 #[derive(Clone, Copy)]
 pub struct Windows<'a, T, const N: usize> {

@@ -64,6 +64,8 @@ impl Tensor {
         match self.storage() {
             Storage::Coordinates(entries) => (of_array(T::view(&entries.values)), 1.0),
             Storage::Compressed(fibres) => (of_array(T::view(&fibres.values)), 1.0),
+            Storage::Tiled(tiled) if tiled.map.symmetry.is_none() => (of_array(T::view(&tiled.values)), 1.0),
+            Storage::Tiled(tiled) => (tiled.over_images(map), 1.0),
             Storage::Dense(_) if self.stored() == 0 => (Vec::new(), 1.0),
             Storage::Dense(dense) => {
                 let (shape, layout) = (dense.distinct_shape(self.shape()), dense.layout());
@@ -95,7 +97,10 @@ impl Tensor {
         if let Some(&known) = self.0.properties.nonzeros.get() {
             return known;
         }
-        let (counts, repeats) = with_type!(self.dtype(), T => self.over_values::<T, _>(&count_nonzeros));
+        let (counts, repeats) = match self.storage() {
+            Storage::Tiled(tiled) => (vec![tiled.nonzeros()], 1.0),
+            _ => with_type!(self.dtype(), T => self.over_values::<T, _>(&count_nonzeros)),
+        };
         *self
             .0
             .properties
@@ -117,13 +122,21 @@ impl Tensor {
     }
 
     /// Whether no value is infinite or NaN. It is computed once, and kept.
-    pub(crate) fn is_finite(&self) -> bool {
+    #[doc(hidden)]
+    pub fn is_finite(&self) -> bool {
         if let Some(&known) = self.0.properties.finite.get() {
             return known;
         }
-        let (chunks, _) = with_type!(self.dtype(), T => self.over_values::<T, _>(&|values| {
-            simd::vectorised(#[inline(always)] || values.iter().fold(true, |all, value| all & value.finite()))
-        }));
+        let chunks = with_type!(self.dtype(), T => {
+            let test = |values: &[T]| {
+                simd::vectorised(#[inline(always)] || values.iter().fold(true, |all, value| all & value.finite()))
+            };
+            let stored = T::view(self.values());
+            match self.is_tiled() {
+                true => memory::map_chunks(stored.len(), &|chunk| test(&stored[chunk])),
+                false => self.over_values::<T, _>(&test).0,
+            }
+        });
         *self.0.properties.finite.get_or_init(|| chunks.into_iter().all(|finite| finite))
     }
 

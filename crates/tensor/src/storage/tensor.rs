@@ -14,6 +14,8 @@ use super::forms::indices::Indices;
 use super::memory;
 use super::memory::budget::{self, WORKSPACE_DIVISOR};
 use super::ordering::grouped::Grouped;
+use super::tiles::{TileMap, Tiled};
+use crate::symmetry::Symmetry;
 
 /// The most modes that a tensor may have, as in NumPy.
 pub const MOST_MODES: usize = 64;
@@ -36,6 +38,8 @@ pub enum Form {
     Compressed,
     /// Every element.
     Dense,
+    /// Dense blocks. Those that are zero, or that follow from others by a symmetry, are left out.
+    Tiled,
 }
 
 #[derive(Debug, Clone)]
@@ -43,6 +47,7 @@ pub enum Storage {
     Coordinates(Coordinates),
     Compressed(Fibres),
     Dense(Dense),
+    Tiled(Tiled),
 }
 
 /// Properties of a tensor's values, each computed at most once. They hold for any order of the modes.
@@ -59,6 +64,8 @@ pub(super) struct Inner {
     pub properties: Properties,
     /// The groupings of its entries that products have needed so far.
     pub groupings: Mutex<Vec<Arc<Grouped>>>,
+    /// The symmetries that it has been found to have, each with its tiled form if it has one.
+    pub tilings: Mutex<Vec<(Symmetry, Option<Tensor>)>>,
 }
 
 /// An immutable tensor of any order, sparse or dense. Clones share their memory.
@@ -79,7 +86,7 @@ impl Tensor {
     }
 
     pub(super) fn with_properties(shape: Vec<u64>, storage: Storage, properties: Properties) -> Self {
-        Self(Arc::new(Inner { shape, storage, properties, groupings: Mutex::default() }))
+        Self(Arc::new(Inner { shape, storage, properties, groupings: Mutex::default(), tilings: Mutex::default() }))
     }
 
     /// From entries that have no duplicates.
@@ -93,6 +100,19 @@ impl Tensor {
     pub fn packed(shape: Vec<u64>, layout: &[usize], values: Values) -> Self {
         let dense = Dense::packed(values, &shape, layout);
         Self::new(shape, Storage::Dense(dense))
+    }
+
+    /// From tiles. If they are one whole tile without symmetry, the tensor is dense.
+    pub(crate) fn tiled(tiled: Tiled) -> Self {
+        let (map, shape) = (&tiled.map, tiled.map.shape());
+        if map.len() == 0 && map.order() == 0 {
+            Self::zeros(&shape, tiled.values.dtype())
+        } else if map.len() == 1 && map.symmetry.is_none() && map.grid.iter().all(|partition| partition.len() == 1) {
+            let dense = Dense { strides: dense::strides_for(&shape, &tiled.layout), values: tiled.values, offset: 0 };
+            Self::new(shape, Storage::Dense(dense))
+        } else {
+            Self::new(shape, Storage::Tiled(tiled))
+        }
     }
 
     /// A tensor without entries.
@@ -142,7 +162,18 @@ impl Tensor {
             Storage::Coordinates(_) => Form::Coordinates,
             Storage::Compressed(_) => Form::Compressed,
             Storage::Dense(_) => Form::Dense,
+            Storage::Tiled(_) => Form::Tiled,
         }
+    }
+
+    /// The symmetry that its storage makes use of. Only a tiled tensor has any.
+    pub fn symmetry(&self) -> Symmetry {
+        self.tile_map().map_or_else(|| Symmetry::none(self.order()), |map| map.symmetry.clone())
+    }
+
+    #[doc(hidden)]
+    pub fn tile_map(&self) -> Option<&Arc<TileMap>> {
+        if let Storage::Tiled(tiled) = self.storage() { Some(&tiled.map) } else { None }
     }
 
     /// The entries held, zeros included: every element of a dense tensor.
@@ -156,6 +187,7 @@ impl Tensor {
             Storage::Coordinates(entries) => entries.bytes(),
             Storage::Compressed(fibres) => fibres.bytes(),
             Storage::Dense(dense) => dense.values.as_bytes().len(),
+            Storage::Tiled(tiled) => tiled.bytes(),
         }) as u64
     }
 
@@ -171,11 +203,19 @@ impl Tensor {
         &self.0.storage
     }
 
-    /// The array of a dense tensor that has no clones.
+    /// Whether the two are clones of one tensor.
+    #[doc(hidden)]
+    pub fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// The array of a dense or tiled tensor that has no clones.
     #[doc(hidden)]
     pub fn into_dense_array(self) -> Option<Arc<Values>> {
-        let Storage::Dense(dense) = Arc::into_inner(self.0)?.storage else { return None };
-        Some(dense.values)
+        match Arc::into_inner(self.0)?.storage {
+            Storage::Dense(Dense { values, .. }) | Storage::Tiled(Tiled { values, .. }) => Some(values),
+            _ => None,
+        }
     }
 
     /// The storage to change in place. What was known of the values is forgotten.
@@ -184,7 +224,7 @@ impl Tensor {
             *self = Self::new(self.shape().to_vec(), self.storage().clone());
         }
         let inner = Arc::get_mut(&mut self.0).expect("the tensor has just been made unique");
-        (inner.properties, inner.groupings) = Default::default();
+        (inner.properties, inner.groupings, inner.tilings) = Default::default();
         &mut inner.storage
     }
 
@@ -193,21 +233,66 @@ impl Tensor {
         self.form() == Form::Dense
     }
 
+    #[doc(hidden)]
+    pub fn is_tiled(&self) -> bool {
+        self.form() == Form::Tiled
+    }
+
+    /// The same tensor without tiles: dense or a list, as suits it. That is the form for code that knows no tiles.
+    #[doc(hidden)]
+    pub fn untiled(&self) -> Result<Self> {
+        match self.tile_map() {
+            None => Ok(self.clone()),
+            Some(map) if map.covered() >= DENSE_FROM * volume(self.shape()) => self.clone().into_form(Form::Dense),
+            Some(_) => self.clone().into_form(Form::Coordinates),
+        }
+    }
+
+    /// A tiled tensor's tiles, and any other tensor as one dense tile.
+    pub(crate) fn as_tiles(&self) -> Result<Tiled> {
+        match self.storage() {
+            Storage::Tiled(tiled) => Ok(tiled.clone()),
+            _ => Tiled::of_dense(&self.dense()?, self.shape()),
+        }
+    }
+
+    /// The tiled form under a symmetry, which `make` is asked for only once. Plans do not count a form that is kept, so
+    /// under a memory limit only the absence of one is.
+    pub(crate) fn remembered(
+        &self,
+        symmetry: &Symmetry,
+        make: impl FnOnce() -> Result<Option<Self>>,
+    ) -> Result<Option<Self>> {
+        let kept = || self.0.tilings.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+        if self.tile_map().is_some_and(|map| map.symmetry.implies(symmetry)) {
+            return Ok(Some(self.clone()));
+        } else if let Some((_, known)) = kept().iter().find(|(known, _)| known == symmetry) {
+            return Ok(known.clone());
+        }
+        let tiled = make()?;
+        if tiled.is_none() || budget::room_for(0).is_none() {
+            kept().push((symmetry.clone(), tiled.clone()));
+        }
+        Ok(tiled)
+    }
+
     pub(super) fn values(&self) -> &Values {
         match self.storage() {
             Storage::Coordinates(Coordinates { values, .. })
             | Storage::Compressed(Fibres { values, .. })
-            | Storage::Dense(Dense { values, .. }) => values,
+            | Storage::Dense(Dense { values, .. })
+            | Storage::Tiled(Tiled { values, .. }) => values,
         }
     }
 
-    /// The stored entries of a sparse tensor, or the nonzeros of a dense one.
+    /// The stored entries of a sparse tensor, or the nonzeros of a dense or tiled one.
     #[doc(hidden)]
     pub fn coordinates(&self) -> Result<Coordinates> {
         match self.storage() {
             Storage::Coordinates(entries) => Ok(entries.clone()),
             Storage::Compressed(fibres) => fibres.expand(),
             Storage::Dense(dense) => dense.nonzeros(self.shape(), None),
+            Storage::Tiled(tiled) => tiled.to_coordinates(),
         }
     }
 
@@ -219,6 +304,7 @@ impl Tensor {
     pub(crate) fn dense_within(&self, limit: Option<u64>) -> Result<Dense> {
         match self.storage() {
             Storage::Dense(dense) => Ok(dense.clone()),
+            Storage::Tiled(tiled) => tiled.to_dense(limit),
             _ => Dense::from_entries(&self.coordinates()?, self.shape(), &row_major(self.order()), limit),
         }
     }
@@ -264,11 +350,12 @@ impl Tensor {
         Ok((entries.indices.iter().map(|indices| indices.to_vec()).collect(), T::view(&entries.values).to_vec()))
     }
 
-    /// The same tensor in another form. A scalar is never compressed.
+    /// The same tensor in another form. A scalar is never compressed, and a tensor is tiled only if blocks are found in it.
     pub fn into_form(self, form: Form) -> Result<Self> {
         let storage = match form {
             _ if form == self.form() => return Ok(self),
             Form::Dense => Storage::Dense(self.dense()?),
+            Form::Tiled => return Ok(self.search_tiles()?.map_or(self, Self::tiled)),
             Form::Compressed if self.order() > 0 => {
                 Storage::Compressed(Fibres::compress(&self.coordinates()?, self.shape())?)
             }
@@ -277,10 +364,11 @@ impl Tensor {
         Ok(Self::with_properties(self.shape().to_vec(), storage, self.0.properties.clone()))
     }
 
-    /// The same tensor, dense or sparse as suits its share of nonzeros.
+    /// The same tensor, dense or sparse as suits its share of nonzeros. A tiled one stays so.
     pub fn compact(&self) -> Result<Self> {
         let (volume, tensor) = (volume(self.shape()), self.clone());
         match self.is_dense() {
+            _ if self.is_tiled() => Ok(tensor),
             true if (self.nnz() as f64) < SPARSE_BELOW * volume => tensor.into_form(Form::Coordinates),
             false if volume > 0.0 && self.stored() as f64 >= DENSE_FROM * volume => tensor.into_form(Form::Dense),
             _ => Ok(tensor),
@@ -297,12 +385,19 @@ impl Tensor {
         })))
     }
 
-    /// Maps the stored values, in chunks.
+    /// Maps the stored values, in chunks. The map must respect the phases of a tiled tensor's symmetry.
     pub(crate) fn mapped<T: Scalar, U: Scalar>(&self, map: &(dyn Fn(&[T], &mut [U]) + Sync)) -> Result<Self> {
         let mut storage = self.storage().clone();
+        if let Storage::Tiled(tiled) = &mut storage
+            && tiled.map.symmetry != tiled.map.symmetry.for_type(U::DTYPE)
+        {
+            Arc::make_mut(&mut tiled.map).symmetry = tiled.map.symmetry.for_type(U::DTYPE);
+        }
         match &mut storage {
             Storage::Dense(dense) => *dense = dense.mapped(self.shape(), map)?,
-            Storage::Coordinates(Coordinates { values, .. }) | Storage::Compressed(Fibres { values, .. }) => {
+            Storage::Coordinates(Coordinates { values, .. })
+            | Storage::Compressed(Fibres { values, .. })
+            | Storage::Tiled(Tiled { values, .. }) => {
                 let (old, mut new) = (T::view(values), dense::allocate(&[values.len() as u64], None)?);
                 memory::for_chunks(&mut new, &|start, chunk| map(&old[start..][..chunk.len()], chunk));
                 *values = Arc::new(U::wrap(new));

@@ -11,9 +11,10 @@ use super::forms::dense::{self, Dense, strides_for, volume};
 use super::forms::indices::{Index, Indices, each_width};
 use super::strided;
 use super::tensor::{DENSE_FROM, Storage, Tensor};
+use super::tiles::Tiled;
 
 impl Tensor {
-    /// The tensor whose mode `i` is this one's `modes[i]`. Coordinate lists and dense tensors are not copied.
+    /// The tensor whose mode `i` is this one's `modes[i]`. Only a compressed tensor is copied.
     pub fn permute(&self, modes: &[usize]) -> Result<Self> {
         if modes.len() != self.order() || !(0..modes.len()).all(|mode| modes.contains(&mode)) {
             return Err(Error::usage(format!("{modes:?} is not an order of {} modes", self.order())));
@@ -21,6 +22,7 @@ impl Tensor {
         let storage = match self.storage() {
             _ if modes.is_sorted() => return Ok(self.clone()),
             Storage::Dense(dense) => Storage::Dense(Dense { strides: picked(&dense.strides, modes), ..dense.clone() }),
+            Storage::Tiled(tiled) => Storage::Tiled(tiled.permuted(modes)?),
             _ => Storage::Coordinates(self.coordinates()?.with_modes(modes)),
         };
         Ok(Self::with_properties(picked(self.shape(), modes), storage, self.0.properties.clone()))
@@ -36,11 +38,10 @@ impl Tensor {
         }
         if let Storage::Dense(dense) = self.storage() {
             let view = Dense { offset: dense.offset + range.start as usize * dense.strides[mode], ..dense.clone() };
-            let slice = Self::new(shape, Storage::Dense(view));
-            if self.known_finite() {
-                slice.0.properties.finite.get_or_init(|| true);
-            }
-            return Ok(slice);
+            return Ok(self.finite_if_it_is(Self::new(shape, Storage::Dense(view))));
+        }
+        if let Storage::Tiled(tiled) = self.storage() {
+            return Ok(self.finite_if_it_is(Self::tiled(tiled.slice(mode, range)?)));
         }
         let all = self.coordinates()?;
         let mut entries = all.filtered(&|start, keep| {
@@ -52,9 +53,17 @@ impl Tensor {
         Ok(Self::sparse(shape, entries))
     }
 
+    /// Saves a part of this tensor from being searched for infinities, if this one is known to have none.
+    fn finite_if_it_is(&self, part: Self) -> Self {
+        if self.known_finite() {
+            part.0.properties.finite.get_or_init(|| true);
+        }
+        part
+    }
+
     /// A larger tensor that holds this one from `origin` on, and zeros elsewhere.
     pub fn embed(&self, shape: &[u64], origin: &[u64]) -> Result<Self> {
-        Self::from_blocks(shape, &[(self, origin)])
+        Self::from_placed(shape, &[(self, origin)])
     }
 
     /// Tensors end to end along one mode. They must agree in the others.
@@ -73,23 +82,37 @@ impl Tensor {
             origins.push((0..shape.len()).map(|other| if other == mode { shape[mode] } else { 0 }).collect::<Vec<_>>());
             shape[mode] = shape[mode].saturating_add(piece.shape()[mode]);
         }
-        Self::from_blocks(&shape, &pieces.iter().zip(origins.iter().map(Vec::as_slice)).collect::<Vec<_>>())
+        let tiles =
+            pieces.iter().map(|piece| if let Storage::Tiled(tiled) = piece.storage() { Some(tiled) } else { None });
+        if let Some(tiles) = tiles.collect::<Option<Vec<_>>>()
+            && let Some(joined) = Tiled::concatenated(&tiles, mode)?
+        {
+            return Ok(Self::tiled(joined));
+        }
+        Self::from_placed(&shape, &pieces.iter().zip(origins.iter().map(Vec::as_slice)).collect::<Vec<_>>())
     }
 
     /// One or more blocks that do not overlap, each at its origin.
     #[doc(hidden)]
-    pub fn from_blocks(shape: &[u64], blocks: &[(&Self, &[u64])]) -> Result<Self> {
+    pub fn from_placed(shape: &[u64], blocks: &[(&Self, &[u64])]) -> Result<Self> {
         blocks.iter().try_for_each(|(block, origin)| block.ensure_within(shape, origin))?;
         let first = blocks[0].0;
         if blocks.len() == 1 && first.shape() == shape {
             return Ok(first.clone());
         }
         let dtype = blocks.iter().fold(first.dtype(), |dtype, (block, _)| dtype.promote(block.dtype()));
-        let covered: f64 =
-            blocks.iter().filter(|(block, _)| block.is_dense()).map(|(block, _)| volume(block.shape())).sum();
+        let filled = |block: &Self| match block.tile_map() {
+            Some(map) => map.covered(),
+            None if block.is_dense() => volume(block.shape()),
+            None => 0.0,
+        };
+        let covered: f64 = blocks.iter().map(|(block, _)| filled(block)).sum();
         if covered > DENSE_FROM * volume(shape) {
-            let layout =
-                blocks.iter().find(|(block, _)| block.is_dense()).map_or(first, |block| block.0).dense()?.layout();
+            let leader = blocks.iter().find(|(block, _)| filled(block) > 0.0).map_or(first, |block| block.0);
+            let layout = match leader.storage() {
+                Storage::Tiled(tiled) => tiled.layout.clone(),
+                _ => leader.dense()?.layout(),
+            };
             let strides = strides_for(shape, &layout);
             return with_type!(dtype, T => {
                 let mut whole = dense::allocate::<T>(shape, None)?;
@@ -121,9 +144,10 @@ impl Tensor {
         }
         let array =
             &mut array[origin.iter().zip(strides).map(|(&index, stride)| index as usize * stride).sum::<usize>()..];
-        let Storage::Dense(dense) = self.storage() else {
-            dense::add_entries(array, strides, &self.coordinates()?);
-            return Ok(());
+        let dense = match self.storage() {
+            Storage::Dense(dense) => dense,
+            Storage::Tiled(tiled) => return tiled.add_to(array, strides),
+            _ => return self.coordinates().map(|entries| dense::add_entries(array, strides, &entries)),
         };
         let (mut axes, data) = (dense.axes(self.shape(), &dense.layout(), strides), dense.data::<T>());
         axes.sort_by_key(|axis| std::cmp::Reverse(axis.strides[0]));

@@ -78,7 +78,8 @@ impl Programs {
         } else if ends_in(target, "mlir") {
             let operands = self.operands.files(&program)?;
             files::ensure_separate(&Vec::from_iter(operands.iter().map(|(_, path)| path.as_path())), &[target])?;
-            let inputs = Inputs::assemble(&program, crate::cli::programs::evaluate::read_all(operands, reading)?)?;
+            let inputs =
+                Inputs::assemble(&program, crate::cli::programs::evaluate::read_all(operands, reading, None)?)?;
             let stem = source.file_stem().unwrap_or_default().to_string_lossy();
             let function = self.operands.function.as_deref().unwrap_or(&stem).trim_start_matches('@');
             write(target, mlir::export_plan(&Engine::new().plan(&program, &inputs)?, function, self.main)?)?;

@@ -146,6 +146,7 @@ impl GpuTensor {
 
 impl Kernels {
     pub fn upload(&self, tensor: &Tensor) -> Result<GpuTensor> {
+        let tensor = &tensor.untiled()?;
         let (shape, dtype) = (tensor.shape(), tensor.dtype());
         let uploaded = if let Storage::Dense(dense) = tensor.storage() {
             let distinct = dense.distinct_shape(shape);

@@ -72,6 +72,11 @@ impl Entries {
         Ok(Self::from_list(shape.to_vec(), list, self.shape_is_stated))
     }
 
+    /// Only a list can have duplicates.
+    fn is_assembled(&self) -> bool {
+        self.raw.is_dense() || self.raw.is_tiled()
+    }
+
     pub(crate) fn values(&self) -> &Values {
         self.raw.values()
     }
@@ -83,13 +88,13 @@ impl Entries {
     /// Sorts the entries and adds duplicates. Up to 128 values of one coordinate are added in the order given, and more
     /// are added pairwise.
     pub fn assemble(self) -> Result<Tensor> {
-        if self.raw.is_dense() { Ok(self.raw) } else { self.assemble_as(Form::Coordinates, Assembly::Automatic) }
+        if self.is_assembled() { Ok(self.raw) } else { self.assemble_as(Form::Coordinates, Assembly::Automatic) }
     }
 
     /// [`Entries::assemble`] into a chosen form, by a chosen method. All give the same bits.
     #[doc(hidden)]
     pub fn assemble_as(self, form: Form, method: Assembly) -> Result<Tensor> {
-        if self.raw.is_dense() {
+        if self.is_assembled() {
             return self.raw.into_form(form);
         }
         let (shape, list) = (self.shape().to_vec(), self.raw.coordinates()?);

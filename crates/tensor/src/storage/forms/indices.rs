@@ -149,6 +149,11 @@ impl Indices {
         each_width!(Indices, self, array => array[entry].wide())
     }
 
+    #[inline]
+    pub fn set(&mut self, entry: usize, index: u64) {
+        each_width!(Indices, self, array => array[entry] = Index::narrowed(index));
+    }
+
     pub fn as_bytes(&self) -> &[u8] {
         each_width!(Indices, self, array => bytemuck::cast_slice(array))
     }

@@ -1,0 +1,252 @@
+//! Finds dense blocks in a dense or a sparse tensor, also where the positions of a block do not adjoin.
+//!
+//! A fibre is a line of elements along one mode. Each mode is partitioned by its fibres' nonzeros, in one of two ways:
+//!
+//! - By pattern: positions belong together if they are nonzero in the same fibres. This finds any full blocks.
+//! - By charge: positions belong together if a chain of shared fibres joins them. Under a conservation law, such as that
+//!   of spin, the other indices fix a position's charge. So this finds the sectors even if they hold zeros.
+//!
+//! A partition is only a guess. The tiles that it gives are found exactly, and are used only if they are worth it.
+
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use goalc_base::Result;
+use hashbrown::{DefaultHashBuilder, HashSet};
+use rayon::prelude::*;
+
+use super::map::{Grid, Parts, TileMap};
+use super::partition::{LONGEST_MODE, Partition};
+use super::tiled::Tiled;
+use super::view::Tables;
+use crate::storage::element::{Scalar, with_type};
+use crate::storage::forms::coordinates::Coordinates;
+use crate::storage::forms::dense::{Dense, volume};
+use crate::storage::memory;
+use crate::storage::tensor::{Storage, Tensor};
+use crate::symmetry::Symmetry;
+
+/// The fibres of a dense tensor that are looked at for each mode. A sector of a hundredth of them is rarely missed.
+const SAMPLED_FIBRES: u64 = 1024;
+/// A dense tensor is not searched if more than this share of a sample of its elements is nonzero.
+const DENSEST: f64 = 0.75;
+/// Tiles of fewer elements, on average, cost more in bookkeeping than their dense arithmetic saves.
+const SMALLEST_MEAN_TILE: f64 = 16.0;
+/// The bookkeeping of so many tiles is negligible, however small they are.
+const FEW_TILES: usize = 64;
+/// A sparse tensor of up to this many elements is searched as a dense one.
+pub const SMALL_ELEMENTS: f64 = 4096.0;
+/// The places at which a list of entries is probed for blocks, before all of it is read.
+const PROBES: usize = 32;
+/// How many rows further on a probe looks for one that is alike, since the positions of sectors may alternate.
+const TWIN_DISTANCE: usize = 16;
+
+impl Tensor {
+    /// The tensor in tiled form, if it has blocks that are worth using. It remembers the answer.
+    #[doc(hidden)]
+    pub fn found_tiles(&self) -> Result<Option<Self>> {
+        self.remembered(&Symmetry::none(self.order()), || Ok(self.search_tiles()?.map(Self::tiled)))
+    }
+
+    pub(crate) fn search_tiles(&self) -> Result<Option<Tiled>> {
+        let shape = self.shape();
+        if shape.len() < 2 || self.stored() == 0 || shape.iter().any(|&extent| extent > LONGEST_MODE) {
+            return Ok(None);
+        }
+        match self.storage() {
+            Storage::Tiled(tiled) => Ok(Some(tiled.clone())),
+            Storage::Dense(dense) => match self.map_of_dense(dense)? {
+                Some(map) => Tiled::of_dense(dense, shape)?.regathered(map, None).map(Some),
+                None => Ok(None),
+            },
+            _ if volume(shape) <= SMALL_ELEMENTS => self.row_major()?.search_tiles(),
+            _ => {
+                let entries = self.coordinates()?;
+                map_of_entries(&entries, shape)?.map(|map| Tiled::from_entries(&entries, map)).transpose()
+            }
+        }
+    }
+
+    /// The blocks of a dense tensor, if it has any that are worth using.
+    pub(crate) fn map_of_dense(&self, dense: &Dense) -> Result<Option<TileMap>> {
+        let shape = self.shape();
+        if self.stored() == 0 || dense.distinct_shape(shape) != shape || self.sampled_density() > DENSEST {
+            return Ok(None);
+        }
+        let partition =
+            |mut fibres: Fibres| fibres.observe(self, &vec![0; shape.len()]).and_then(|()| fibres.partition());
+        let grid: Grid = Fibres::of_each_mode(shape)?.into_iter().map(partition).collect::<Result<_>>()?;
+        if !is_worth_tiling(&grid) {
+            return Ok(None);
+        }
+        let tiles = nonzero_tiles(&Tiled::of_dense(dense, shape)?, &grid)?;
+        let map = TileMap::of_orbits(grid, Symmetry::none(shape.len()), tiles)?;
+        Ok((map.stored() <= DENSEST * volume(shape)).then_some(map))
+    }
+}
+
+/// Whether a grid has several tiles, and those are not too small.
+pub fn is_worth_tiling(grid: &Grid) -> bool {
+    let count: f64 = grid.iter().map(|partition| partition.len() as f64).product();
+    count > 1.0 && are_large(count as usize, grid.iter().map(|partition| partition.extent() as f64).product())
+}
+
+/// The tiles of a grid in which a dense tensor is not zero.
+pub fn nonzero_tiles(whole: &Tiled, grid: &Grid) -> Result<Vec<Parts>> {
+    let reader = whole.reader(grid.clone())?;
+    let tiles = whole.map.pieces(grid)?.into_par_iter().map_init(Tables::default, |tables, piece| {
+        let view = reader.view(&piece);
+        view.tabulate(&whole.layout, tables);
+        let is_zero = with_type!(whole.values.dtype(), T => tables.outer.iter().all(|outer| {
+            let data = &reader.data::<T>()[view.start + outer..];
+            tables.inner.iter().all(|&inner| data[inner].is_zero())
+        }));
+        (!is_zero).then_some(piece.parts)
+    });
+    Ok(tiles.flatten().collect())
+}
+
+fn are_large(tiles: usize, elements: f64) -> bool {
+    tiles <= FEW_TILES || elements >= SMALLEST_MEAN_TILE * tiles as f64
+}
+
+/// A fixed sample of a dense tensor's fibres along one mode, and what their nonzeros have shown so far.
+pub struct Fibres {
+    mode: usize,
+    samples: Vec<Fibre>,
+    /// For each position, the sum of the marks of the fibres in which it is not zero.
+    patterns: Vec<u64>,
+    /// Each position points to an earlier one of its sector, or to itself.
+    leaders: Vec<usize>,
+}
+
+struct Fibre {
+    /// Its index in the other modes, and 0 in its own.
+    index: Vec<u64>,
+    mark: u64,
+    first_nonzero: Option<usize>,
+}
+
+impl Fibres {
+    /// No mode may be empty.
+    pub fn of_each_mode(shape: &[u64]) -> Result<Vec<Self>> {
+        let of_mode = |mode: usize| {
+            let (extent, mut rng) = (shape[mode] as usize, fastrand::Rng::with_seed(0));
+            let count = volume(shape) as u64 / shape[mode];
+            let fibre = |sample: u64| {
+                let (mut rest, mut index) =
+                    (if count <= SAMPLED_FIBRES { sample } else { rng.u64(..count) }, Vec::new());
+                for extent in shape.iter().enumerate().map(|(other, &extent)| if other == mode { 1 } else { extent }) {
+                    index.push(rest % extent);
+                    rest /= extent;
+                }
+                Fibre { index, mark: rng.u64(..), first_nonzero: None }
+            };
+            let samples = (0..count.min(SAMPLED_FIBRES)).map(fibre).collect();
+            Ok(Self { mode, samples, patterns: memory::zeroed(extent)?, leaders: memory::collected(0..extent)? })
+        };
+        (0..shape.len()).map(of_mode).collect()
+    }
+
+    /// Looks at a dense part of the tensor, which starts at `origin`.
+    pub fn observe(&mut self, part: &Tensor, origin: &[u64]) -> Result<()> {
+        let (dense, shape, mode) = (part.dense()?, part.shape(), self.mode);
+        for Fibre { index, mark, first_nonzero } in &mut self.samples {
+            let offset = |other: usize| {
+                let within = index[other].checked_sub(origin[other]).filter(|&within| within < shape[other])?;
+                Some(within as usize * dense.strides[other])
+            };
+            let start: Option<usize> = (0..shape.len()).filter(|&other| other != mode).map(offset).sum();
+            let Some(start) = start else { continue };
+            with_type!(part.dtype(), T => {
+                let data = &dense.data::<T>()[start..];
+                for within in (0..shape[mode] as usize).filter(|within| !data[within * dense.strides[mode]].is_zero()) {
+                    let position = origin[mode] as usize + within;
+                    self.patterns[position] = self.patterns[position].wrapping_add(*mark);
+                    let [a, b] = [position, *first_nonzero.get_or_insert(position)].map(|at| leader(&mut self.leaders, at));
+                    self.leaders[a.max(b)] = a.min(b);
+                }
+            });
+        }
+        Ok(())
+    }
+
+    /// The mode's partition by charge or, if that leaves it whole, by pattern.
+    pub fn partition(self) -> Result<Arc<Partition>> {
+        let Self { patterns, mut leaders, .. } = self;
+        let extent = patterns.len() as u64;
+        let sectors = Partition::by_key(extent, |at| (patterns[at] != 0).then(|| leader(&mut leaders, at)))?;
+        if sectors.len() > 1 + usize::from(patterns.contains(&0)) {
+            return Ok(sectors);
+        }
+        let alike = Partition::by_key(extent, |position| patterns[position])?;
+        Ok(if (alike.len() as f64) * SMALLEST_MEAN_TILE.sqrt() <= extent as f64 { alike } else { sectors })
+    }
+}
+
+/// The first position of a sector, by union-find with path halving.
+fn leader(leaders: &mut [usize], mut position: usize) -> usize {
+    while leaders[position] != position {
+        leaders[position] = leaders[leaders[position]];
+        position = leaders[position];
+    }
+    position
+}
+
+/// The blocks of a list of entries, by pattern. Every tile of such a grid is full or empty.
+fn map_of_entries(entries: &Coordinates, shape: &[u64]) -> Result<Option<TileMap>> {
+    let is_too_long = |&extent: &u64| extent > entries.len() as u64;
+    if shape.iter().any(is_too_long) || !may_have_blocks(entries) {
+        return Ok(None);
+    }
+    let hasher = DefaultHashBuilder::default();
+    let hash = |mode: usize, position: u64| hasher.hash_one((mode, position));
+    let mut patterns =
+        shape.iter().map(|&extent| memory::zeroed::<u64>(extent as usize)).collect::<Result<Vec<_>>>()?;
+    for entry in 0..entries.len() {
+        let index = || entries.indices.iter().map(|indices| indices.get(entry)).enumerate();
+        let all = index().fold(0, |all, (mode, position)| all ^ hash(mode, position));
+        for (mode, position) in index() {
+            let pattern = &mut patterns[mode][position as usize];
+            *pattern = pattern.wrapping_add(hasher.hash_one(all ^ hash(mode, position)));
+        }
+    }
+    let partition = |patterns: &Vec<u64>| Partition::by_key(patterns.len() as u64, |position| patterns[position]);
+    let grid: Grid = patterns.iter().map(partition).collect::<Result<_>>()?;
+
+    let (mut tiles, mut parts) = (HashSet::<Parts>::new(), Parts::from_elem(0, shape.len()));
+    let _claim = memory::claim_array::<Parts>(entries.len() / SMALLEST_MEAN_TILE as usize)?;
+    for entry in 0..entries.len() {
+        (0..shape.len()).for_each(|mode| parts[mode] = grid[mode].part_of(entries.indices[mode].get(entry) as usize));
+        if !tiles.contains(&parts) && tiles.insert(parts.clone()) && !are_large(tiles.len(), entries.len() as f64) {
+            return Ok(None);
+        }
+    }
+    let map = TileMap::of_orbits(grid, Symmetry::none(shape.len()), tiles.into_iter().collect())?;
+    // Only equal hashes of different patterns could leave a tile that is not full.
+    Ok((map.stored() == entries.len() as f64).then_some(map))
+}
+
+/// A quick test that rules out most unstructured tensors. In a sorted list of blocks, a row, which is a position of the
+/// mode that it is sorted by, usually ends at the same place as one of the next few. A list that is not sorted fails.
+fn may_have_blocks(entries: &Coordinates) -> bool {
+    let probes = || (0..PROBES).map(|probe| probe * entries.len() / PROBES);
+    let is_sorted = |mode: &usize| probes().map(|entry| entries.indices[*mode].get(entry)).is_sorted();
+    let Some(sorted) = (0..entries.indices.len()).find(is_sorted) else { return false };
+    let (rows, others) =
+        (&entries.indices[sorted], [&entries.indices[..sorted], &entries.indices[sorted + 1..]].concat());
+    let end_of_row = |entry: usize| {
+        let (mut low, mut high) = (entry, entries.len());
+        while high - low > 1 {
+            let middle = low.midpoint(high);
+            (low, high) = if rows.get(middle) == rows.get(entry) { (middle, high) } else { (low, middle) };
+        }
+        low
+    };
+    let has_twin = |entry: usize| {
+        let own = end_of_row(entry);
+        let later = std::iter::successors(Some(own), |&end| (end + 1 < entries.len()).then(|| end_of_row(end + 1)));
+        later.skip(1).take(TWIN_DISTANCE).any(|end| others.iter().all(|mode| mode.get(end) == mode.get(own)))
+    };
+    2 * probes().filter(|&entry| has_twin(entry)).count() >= PROBES
+}
