@@ -92,7 +92,7 @@ pub use goalc_base::{Error, ErrorKind, Result};
 #[doc(inline)]
 pub use goalc_runtime::collective;
 #[doc(inline)]
-pub use goalc_schedule::{check, ir as schedule, lang, model, passes, synthesis};
+pub use goalc_schedule::{check, ir as schedule, lang, model, passes, symmetry, synthesis};
 #[doc(no_inline)]
 pub use half::{bf16, f16};
 #[doc(no_inline)]

@@ -14,6 +14,7 @@ mod launcher;
 mod manual;
 mod serialized;
 mod sparse;
+mod symmetry;
 mod topologies;
 
 use std::time::Duration;

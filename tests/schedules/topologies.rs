@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use crate::command::{GOALC, refusal};
 
 #[track_caller]
-fn goalc(folder: &Path, line: &str) -> Value {
+pub fn goalc(folder: &Path, line: &str) -> Value {
     let output = Command::new(GOALC).current_dir(folder).args(line.split(' ')).arg("--json").output().unwrap();
     assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
     serde_json::from_slice(&output.stdout).unwrap()

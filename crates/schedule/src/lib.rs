@@ -2,7 +2,7 @@
 //!
 //! [`lang`] expands GOAL text to the dependency graphs of [`ir`]. [`check`] proves them right, [`model`] predicts their
 //! time, and [`passes`] rewrites them where that prediction improves. [`synthesis`] makes schedules for a network's
-//! wiring.
+//! wiring, and [`symmetry`] does the work of very many ranks on one of them.
 
 mod blocks;
 pub mod check;
@@ -11,6 +11,7 @@ pub mod lang;
 pub mod loggops;
 pub mod model;
 pub mod passes;
+pub mod symmetry;
 pub mod synthesis;
 #[cfg(test)]
 mod testing;

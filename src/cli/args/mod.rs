@@ -9,4 +9,5 @@ pub mod prediction;
 #[cfg(feature = "tensor")]
 pub mod reading;
 pub mod schedule;
+pub mod symmetry;
 pub mod values;

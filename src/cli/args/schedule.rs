@@ -50,6 +50,11 @@ impl ScheduleArgs {
         Template::open(&self.schedule)
     }
 
+    /// How many operations a whole schedule may have.
+    pub fn max_operations(&self) -> u64 {
+        self.max_operations.unwrap_or(Instance::DEFAULT_MAX_OPERATIONS)
+    }
+
     /// The files that these arguments name.
     pub fn paths(&self) -> Paths<'_> {
         Paths::default().reads([&self.schedule]).reads(&self.machine)
@@ -76,6 +81,12 @@ impl ScheduleArgs {
 
     /// The whole schedule, unchecked, and its machine.
     pub fn instantiate(&self) -> Result<(Schedule, Machine)> {
+        let (template, instance, machine) = self.resolve()?;
+        Ok((template.instantiate(&instance)?, machine))
+    }
+
+    /// The text, its rank count, hosts and parameters, and its machine.
+    pub fn resolve(&self) -> Result<(Template, Instance, Machine)> {
         let template = self.template()?;
         let machine = self.given_machine()?;
         let mut instance = self.instance();
@@ -94,6 +105,6 @@ impl ScheduleArgs {
             let ranks = template.num_ranks(&instance)?;
             instance = instance.hosts(machine.placement(ranks));
         }
-        Ok((template.instantiate(&instance)?, machine.unwrap_or_default()))
+        Ok((template, instance, machine.unwrap_or_default()))
     }
 }

@@ -5,14 +5,17 @@ use std::time::Duration;
 
 use goalc::model::topology::Load;
 use goalc::model::{Change, Machine, simulate};
+use goalc::passes::Pass;
 use goalc::schedule::Schedule;
+use goalc::symmetry::Representative;
 use goalc::{Error, ErrorKind, Result};
 use serde::Serialize;
 
 use crate::cli::args::changes::Changes;
 use crate::cli::args::prediction::{Prediction, Predictor};
 use crate::cli::args::schedule::ScheduleArgs;
-use crate::cli::process::output::Output;
+use crate::cli::args::symmetry::{MANY_OPERATIONS, SymmetryArgs};
+use crate::cli::process::output::{self, Output};
 
 /// More ranks than this are listed only with --json.
 const MOST_LISTED: usize = 16;
@@ -35,6 +38,8 @@ pub struct Arguments {
     #[arg(long, value_name = "F.json")]
     trace: Option<PathBuf>,
     #[command(flatten)]
+    symmetry: SymmetryArgs,
+    #[command(flatten)]
     prediction: Prediction,
     #[command(flatten)]
     changes: Changes,
@@ -51,8 +56,20 @@ struct Effect {
 
 pub fn run(arguments: Arguments, output: Output) -> Result<()> {
     arguments.schedule.paths().writes(&arguments.trace).ensure_separate()?;
-    let (mut schedule, machine) = arguments.schedule.instantiate()?;
+    let (template, instance, machine) = arguments.schedule.resolve()?;
     let mut predictor = arguments.prediction.predictor(machine.clone())?;
+    // As in `goalc optimize`, the passes get the whole schedule if it fits.
+    let most_whole =
+        arguments.schedule.max_operations().min(if arguments.optimize { u64::MAX } else { MANY_OPERATIONS });
+    if let Predictor::Machine(machine) = &predictor
+        && arguments.trace.is_none()
+        && !arguments.changes.are_asked_for()
+        && let Some(representative) = arguments.symmetry.representative(&template, &instance, most_whole)
+        && representative.suits(machine)
+    {
+        return run_by_symmetry(representative, machine, arguments.optimize, output);
+    }
+    let mut schedule = template.instantiate(&instance)?;
     if arguments.optimize {
         schedule = predictor.optimize(&schedule, &machine)?;
     }
@@ -74,12 +91,8 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
         }
         None => predictor.per_rank(&schedule)?,
     };
-    let (last, finish) = per_rank.iter().copied().enumerate().rev().max_by_key(|rank| rank.1).unwrap_or_default();
-
-    let mut fields = serde_json::json!({ "finish": finish, "per_rank": per_rank });
-    let listed = if per_rank.len() <= MOST_LISTED { &per_rank[..] } else { &[] };
-    let mut lines: Vec<_> = listed.iter().zip(0..).map(|(time, rank)| format!("rank {rank}: {time} ns")).collect();
-    lines.push(format!("finish: {}, on rank {last}", show(finish)));
+    let (last, finish) = last_to_finish(&per_rank);
+    let (mut fields, mut lines) = describe_times(&per_rank);
     if !loads.is_empty() {
         fields["links"] = serde_json::json!(loads);
         lines.extend(describe_loads(&loads, finish));
@@ -94,6 +107,37 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
         fields["sensitivity"] = serde_json::json!(effects);
     }
     output.result(&fields, lines.join("\n"))
+}
+
+fn run_by_symmetry(
+    mut representative: Representative,
+    machine: &Machine,
+    optimizes: bool,
+    output: Output,
+) -> Result<()> {
+    if optimizes {
+        let report;
+        (representative, report) = representative.optimize(machine, Pass::ALL)?;
+        output::warn(&report.checked.warnings);
+    }
+    let (mut fields, mut lines) = describe_times(&representative.simulate(machine)?);
+    fields["symmetry"] = serde_json::json!(representative.symmetry());
+    lines.push(representative.symmetry().to_string());
+    output.result(&fields, lines.join("\n"))
+}
+
+/// The lowest of the ranks that finish last, and its time.
+fn last_to_finish(per_rank: &[u64]) -> (usize, u64) {
+    per_rank.iter().copied().enumerate().rev().max_by_key(|rank| rank.1).unwrap_or_default()
+}
+
+/// The finishing times as JSON fields, and as lines of text.
+fn describe_times(per_rank: &[u64]) -> (serde_json::Value, Vec<String>) {
+    let (last, finish) = last_to_finish(per_rank);
+    let listed = if per_rank.len() <= MOST_LISTED { per_rank } else { &[] };
+    let mut lines: Vec<_> = listed.iter().zip(0..).map(|(time, rank)| format!("rank {rank}: {time} ns")).collect();
+    lines.push(format!("finish: {}, on rank {last}", show(finish)));
+    (serde_json::json!({ "finish": finish, "per_rank": per_rank }), lines)
 }
 
 fn show(nanoseconds: u64) -> String {

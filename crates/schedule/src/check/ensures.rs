@@ -32,10 +32,30 @@ pub fn prove(schedule: &Schedule, flow: &Flow) -> Result<()> {
                 performed = ensure.place;
                 memory.read(rank.id, ensure.region)?
             };
+            let found = in_own_frame(schedule, &mut terms, found);
             judge(schedule, &terms, ensure, &found).map_err(|fault| refuse(schedule, rank, ensure, fault))?;
         }
     }
     Ok(())
+}
+
+/// Names the ranks and addresses of what a representative has from its peers as rank 0 numbers them.
+///
+/// A piece moves with its first element. The source of an `ensure` lies in one block, so a piece in several is wrong anyway.
+fn in_own_frame(schedule: &Schedule, terms: &mut Terms, pieces: Pieces) -> Pieces {
+    let Some(symmetry) = &schedule.symmetry else { return pieces };
+    let rename = |(piece, term): (Block, TermId)| {
+        let (term, rank) = terms.unwrap(schedule, term, 0);
+        match terms.all[term as usize] {
+            Term::Input { buffer, .. } => {
+                let distance = symmetry.address(rank, buffer, piece.value as u64) as i64 - piece.value;
+                (piece.moved(0, distance), terms.input(rank, buffer))
+            }
+            Term::Kernel { origin, region, .. } => (piece, terms.intern(Term::Kernel { rank, origin, region })),
+            _ => (piece, term),
+        }
+    };
+    pieces.into_iter().map(rename).collect()
 }
 
 struct Fault {
@@ -52,7 +72,7 @@ impl<T: Into<String>> From<T> for Fault {
 
 fn judge(schedule: &Schedule, terms: &Terms, ensure: &Ensure, found: &Pieces) -> Result<(), Fault> {
     let Ensure { region, source, owner, .. } = *ensure;
-    let length = schedule.ranks[owner as usize].length(source.buffer);
+    let length = schedule.length_on(owner, source.buffer);
     if schedule.layouts.hull(source).end > length {
         let name = &schedule.buffer(source.buffer).name;
         return Err(format!(
@@ -84,6 +104,7 @@ fn judge(schedule: &Schedule, terms: &Terms, ensure: &Ensure, found: &Pieces) ->
         &Term::Input { rank, buffer } => format!("holds {} of rank {rank}", show_values(schedule, buffer, &piece)),
         Term::Kernel { rank, .. } => format!("holds the result of a kernel on rank {rank}"),
         Term::Reduced { op, .. } => format!("holds the result of a reduction with `{op}`"),
+        Term::OfPeer { .. } => unreachable!("the pieces are in this rank's frame"),
     };
     Err(fault(&piece, holds))
 }

@@ -20,9 +20,10 @@ struct Channel {
 }
 
 impl Channel {
-    fn of(id: OpId, action: &Action) -> Option<Self> {
+    fn of(schedule: &Schedule, id: OpId, action: &Action) -> Option<Self> {
         let message = action.message()?;
         let (from, to) = if action.is_send() { (id.rank, message.peer) } else { (message.peer, id.rank) };
+        let (from, to) = schedule.represent_pair(from, to);
         Some(Self { is_classic: message.region().is_none(), from, to, tag: message.tag })
     }
 }
@@ -30,7 +31,7 @@ impl Channel {
 /// The sends or the receives of a schedule, by channel and then in program order.
 fn sorted_ends(schedule: &Schedule, of_sends: bool) -> Vec<(Channel, OpId)> {
     let chosen = schedule.ops().filter(|(_, op)| op.action.is_send() == of_sends);
-    let mut ends: Vec<_> = chosen.filter_map(|(id, op)| Some((Channel::of(id, &op.action)?, id))).collect();
+    let mut ends: Vec<_> = chosen.filter_map(|(id, op)| Some((Channel::of(schedule, id, &op.action)?, id))).collect();
     ends.sort_unstable();
     ends
 }
@@ -133,7 +134,8 @@ impl Matching {
 
     fn refuse_unmatched(&self, schedule: &Schedule) -> Result<()> {
         let unmatched = schedule.ops().filter(|&(id, _)| self.partner(id) == id);
-        let unmatched: Vec<_> = unmatched.filter_map(|(id, op)| Some((id, op, Channel::of(id, &op.action)?))).collect();
+        let unmatched: Vec<_> =
+            unmatched.filter_map(|(id, op)| Some((id, op, Channel::of(schedule, id, &op.action)?))).collect();
         let Some(&(id, op, channel)) = unmatched.first() else { return Ok(()) };
         let (kind, other) = if op.action.is_send() { ("send", "receive") } else { ("receive", "send") };
         let mut diagnostic = Diagnostic::new(format!("this {kind} has no matching {other}"));
@@ -160,7 +162,7 @@ fn check_sizes(schedule: &Schedule, send: OpId, receive: OpId) -> Result<()> {
         _ => None,
     };
     difference.map_or(Ok(()), |(sent, expected)| {
-        let (from, to) = (send.rank, receive.rank);
+        let (from, to) = (send.rank, schedule.op(send).action.message().map_or(receive.rank, |message| message.peer));
         let diagnostic = Diagnostic::new(format!("rank {from} sends {sent}, but rank {to} expects {expected}"));
         let blame = |diagnostic, id: OpId| schedule.blame(diagnostic, id.rank, schedule.op(id), "");
         Err(Error::from([send, receive].into_iter().fold(diagnostic, blame)))

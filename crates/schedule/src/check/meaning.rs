@@ -4,16 +4,19 @@ use std::ops::Range;
 
 use goalc_base::Result;
 use goalc_base::diagnostic::Diagnostic;
-use hashbrown::{HashMap, HashSet};
+use hashbrown::HashSet;
 
+use super::complete_sums::CompleteSums;
 use super::excerpt::{show_part, show_values};
+use super::same_bits::find_other_bits;
 use super::terms::{Pairing, Pieces, Term, TermId, Terms};
 use super::values::{Memory, unwritten};
-use super::{Flow, Report};
-use crate::blocks::{Block, Fallible, join};
+use super::{Flow, Report, SymmetryUsed};
+use crate::blocks::Block;
 use crate::ir::{BufferId, Claim, Collective, Expected, ReduceOp, Schedule};
 
-pub fn prove(schedule: &Schedule, flow: &Flow, claim: &Claim, report: &mut Report) -> Result<()> {
+/// With `joins_sums`, it uses [`CompleteSums`] where that applies.
+pub fn prove(schedule: &Schedule, flow: &Flow, claim: &Claim, joins_sums: bool, report: &mut Report) -> Result<()> {
     let at_claim = |message: String| schedule.point(Diagnostic::new(message), None, claim.origin, "claimed here");
     let expected = claim.expected(schedule).map_err(at_claim)?;
     let (source, target) = claim.buffers.expect("only a barrier has no buffers");
@@ -21,11 +24,20 @@ pub fn prove(schedule: &Schedule, flow: &Flow, claim: &Claim, report: &mut Repor
     if let Some(op) = claim.op.as_ref().filter(|op| !op.accepts(element)) {
         return Err(at_claim(format!("`{op}` is not defined for {element}")).into());
     }
-    let mut terms = Terms::default();
+    let reduces_all_ranks = matches!(claim.collective, Collective::Allreduce | Collective::ReduceScatter);
+    let mut terms = match claim.op.clone().filter(|_| joins_sums && reduces_all_ranks && schedule.symmetry.is_none()) {
+        Some(op) => Terms::with_complete_sums(CompleteSums::new(schedule.size, source, op)),
+        None => Terms::default(),
+    };
     let memory = Memory::after(schedule, flow, &mut terms)?;
+    match &terms.complete_sums {
+        Some(sums) if sums.has_repeats => return prove(schedule, flow, claim, false, report),
+        Some(sums) if sums.has_replaced => report.symmetry = Some(SymmetryUsed::RotatedSums),
+        _ => {}
+    }
     let mut checker = ClaimChecker { schedule, claim, source, terms: &terms, passed: HashSet::new(), rank_order: true };
     for (rank, expected) in (0..).zip(&expected) {
-        for expected in expected {
+        for expected in &cut_at_source_blocks(schedule, source, expected) {
             let pieces = memory.read(rank, expected.region)?;
             let gap = unwritten(&pieces, expected.region.len())?;
             let gap = gap.map(|gap| (gap, format!("is never written, so it {}", missing(expected.ranks.clone()))));
@@ -49,8 +61,8 @@ pub fn prove(schedule: &Schedule, flow: &Flow, claim: &Claim, report: &mut Repor
     report.same_bits = matches!(claim.collective, Collective::Bcast | Collective::Allgather).then_some(true);
     if let (Collective::Allreduce, Some(op)) = (claim.collective, &claim.op) {
         let is_exact = op.is_idempotent() || op.is_built_in() && element.is_integer();
-        let results = |rank: u32| memory.read(rank, expected[0][0].region);
-        let differing = if is_exact { None } else { find_other_bits(&terms, op, schedule.size, results)? };
+        let result = expected[0][0].region;
+        let differing = if is_exact { None } else { find_other_bits(schedule, &terms, &memory, op, result)? };
         report.same_bits = Some(differing.is_none());
         report.warnings.extend(differing.map(|(rank, positions)| {
             let region = show_values(schedule, target, &positions.keys());
@@ -63,13 +75,36 @@ pub fn prove(schedule: &Schedule, flow: &Flow, claim: &Claim, report: &mut Repor
     Ok(())
 }
 
+/// Cuts what a representative must hold so that each region comes from one block of the source, and so moves as a whole.
+fn cut_at_source_blocks(schedule: &Schedule, source: BufferId, expected: &[Expected]) -> Vec<Expected> {
+    let Some(symmetry) = &schedule.symmetry else { return expected.to_vec() };
+    let cut = |Expected { region, ranks, offset }: Expected| {
+        symmetry.cut(source, offset..offset + region.len()).map(move |block| Expected {
+            region: region.slice(block.start - offset..block.end - offset),
+            ranks: ranks.clone(),
+            offset: block.start,
+        })
+    };
+    expected.iter().cloned().flat_map(cut).collect()
+}
+
+/// A check that a term has passed, and that holds for its other elements too.
+#[derive(PartialEq, Eq, Hash)]
+struct Passed {
+    term: TermId,
+    /// How far its elements are above those of the source that they hold.
+    displacement: i64,
+    /// In a representative, the block of the source that those are in.
+    source_block: u64,
+    ranks: Range<u32>,
+}
+
 struct ClaimChecker<'a> {
     schedule: &'a Schedule,
     claim: &'a Claim,
     source: BufferId,
     terms: &'a Terms,
-    /// Terms found to be the reduction over some ranks, with how far they are displaced.
-    passed: HashSet<(TermId, i64, Range<u32>)>,
+    passed: HashSet<Passed>,
     rank_order: bool,
 }
 
@@ -81,7 +116,7 @@ impl ClaimChecker<'_> {
             let misplaced = block.shift().is_none().then(|| block.pair_off(expected.offset as i64)).flatten();
             let misplaced = misplaced.map(|(position, element)| Block::run(position..position + 1, element));
             let block = misplaced.as_ref().unwrap_or(block);
-            let key = (*term, block.value - block.key - expected.offset as i64, expected.ranks.clone());
+            let key = self.check_of(expected, block, *term);
             if !self.passed.contains(&key) {
                 let holds_for_all = self.piece(expected, block, *term).map_err(|fault| (block.clone(), fault))?;
                 self.passed.extend(holds_for_all.then_some(key));
@@ -90,23 +125,42 @@ impl ClaimChecker<'_> {
         Ok(())
     }
 
+    fn check_of(&self, expected: &Expected, block: &Block, mut term: TermId) -> Passed {
+        let (mut wanted, mut source_block) = (expected.offset + block.key as u64, 0);
+        if let Some(symmetry) = &self.schedule.symmetry {
+            // A reduction over all ranks is one in every frame, so it is checked in the frame where it was made.
+            if expected.ranks.len() == self.schedule.num_ranks() {
+                let frame;
+                (term, frame) = self.terms.unwrap(self.schedule, term, 0);
+                wanted = symmetry.address(symmetry.inverse(frame), self.source, wanted);
+            }
+            source_block = symmetry.block_length(self.source).map_or(0, |length| wanted / length);
+        }
+        Passed { term, displacement: block.value - wanted as i64, source_block, ranks: expected.ranks.clone() }
+    }
+
     /// Visits a term's operands from left to right. Says whether its other elements are as right as those of `block`.
     fn piece(&mut self, expected: &Expected, block: &Block, term: TermId) -> Result<bool, String> {
         let elements = |shift: i64| block.keys().moved(0, shift);
         let mut holds_for_all = true;
         let may_repeat = self.claim.op.as_ref().is_some_and(ReduceOp::is_idempotent);
-        let (mut pending, mut visited, mut ranks) = (vec![(term, block.value - block.key)], HashSet::new(), Vec::new());
-        while let Some((term, shift)) = pending.pop() {
-            let is_repeat = !visited.insert((term, shift));
+        let (mut pending, mut visited, mut ranks) =
+            (vec![(term, 0, block.value - block.key)], HashSet::new(), Vec::new());
+        while let Some((term, frame, shift)) = pending.pop() {
+            // Frames are 0 in a whole schedule, and the ranks of terms are 0 in a representative.
+            let (term, frame) = self.terms.unwrap(self.schedule, term, frame);
+            let is_repeat = !visited.insert((term, frame, shift));
             match self.terms.all[term as usize] {
                 _ if is_repeat && may_repeat => {}
                 Term::Kernel { rank, .. } => {
-                    return Err(format!("comes from a kernel on rank {rank}, of which nothing is known"));
+                    return Err(format!("comes from a kernel on rank {}, of which nothing is known", rank + frame));
                 }
+                Term::OfPeer { .. } => unreachable!("it has been unwrapped"),
                 Term::Reduced { ref op, left, right, ref pairing } => match &self.claim.op {
                     Some(claimed) if claimed == op => {
                         holds_for_all &= matches!(pairing, Pairing::Offset(_));
-                        pending.extend([(right, partner_shift(pairing, shift, elements)?), (left, shift)]);
+                        pending
+                            .extend([(right, frame, partner_shift(pairing, shift, elements)?), (left, frame, shift)]);
                     }
                     Some(claimed) => return Err(format!("is reduced with `{op}`, and not with `{claimed}`")),
                     None => {
@@ -114,9 +168,16 @@ impl ClaimChecker<'_> {
                     }
                 },
                 Term::Input { rank, .. } if is_repeat => {
-                    return Err(format!("has the contribution of rank {rank} doubled"));
+                    return Err(format!("has the contribution of rank {} doubled", rank + frame));
                 }
                 Term::Input { rank, buffer } => {
+                    let (rank, first) = (rank + frame, (block.key + shift) as u64);
+                    let first = self
+                        .schedule
+                        .symmetry
+                        .as_ref()
+                        .map_or(first, |symmetry| symmetry.address(frame, buffer, first));
+                    let shift = first as i64 - block.key;
                     if (buffer, shift) != (self.source, expected.offset as i64) || !expected.ranks.contains(&rank) {
                         let found = show_values(self.schedule, buffer, &elements(shift));
                         let wanted = show_values(self.schedule, self.source, &elements(expected.offset as i64));
@@ -129,7 +190,8 @@ impl ClaimChecker<'_> {
                 }
             }
         }
-        self.rank_order &= ranks.is_sorted();
+        // Ranks that ascend in a representative's frame do so in no other.
+        self.rank_order &= ranks.is_sorted() && self.schedule.symmetry.is_none();
         if ranks.len() < expected.ranks.len() {
             ranks.sort_unstable();
             return Err(missing(expected.ranks.clone().filter(|rank| ranks.binary_search(rank).is_err())));
@@ -143,12 +205,12 @@ fn partner_shift(pairing: &Pairing, shift: i64, elements: impl Fn(i64) -> Block)
     if let Pairing::Offset(offset) = pairing {
         return Ok(shift + offset);
     }
-    let mut is_aligned = true;
-    pairing.follow(&elements(shift), |partners| is_aligned &= partners.shift() == Some(shift))?;
-    if is_aligned {
-        Ok(shift)
-    } else {
-        Err("holds misplaced data: it reduces elements from different places".to_owned())
+    let mut shifts = Vec::new();
+    pairing.follow(&elements(shift), |partners| shifts.push(partners.shift()))?;
+    shifts.dedup();
+    match shifts[..] {
+        [Some(shift)] => Ok(shift),
+        _ => Err("holds misplaced data: it reduces elements from different places".to_owned()),
     }
 }
 
@@ -165,37 +227,4 @@ fn name_ranks(ranks: impl Iterator<Item = u32>) -> String {
         *last = "and more".to_owned();
     }
     format!("rank{} {}", if ranks.len() == 1 { "" } else { "s" }, runs.join(", "))
-}
-
-/// Finds elements that some rank does not compute as rank 0 does. Swapping two operands changes no bits.
-fn find_other_bits(
-    terms: &Terms,
-    op: &ReduceOp,
-    size: u32,
-    results: impl Fn(u32) -> Fallible<Pieces>,
-) -> Fallible<Option<(u32, Block)>> {
-    // The results are right, so all their operands are aligned and offsets need no comparing.
-    let (mut shape_of, mut shapes) = (Vec::with_capacity(terms.all.len()), HashMap::new());
-    for (term, id) in terms.all.iter().zip(0_u32..) {
-        shape_of.push(match *term {
-            Term::Reduced { left, right, .. } => {
-                let (a, b): (u32, u32) = (shape_of[left as usize], shape_of[right as usize]);
-                *shapes.entry(if op.is_built_in() { (a.min(b), a.max(b)) } else { (a, b) }).or_insert(id)
-            }
-            _ => id,
-        });
-    }
-    let first = results(0)?;
-    for rank in 1..size {
-        let mut differing = None;
-        join(&first, &results(rank)?, |overlap, a, b| {
-            if differing.is_none() && shape_of[a as usize] != shape_of[b as usize] {
-                differing = Some((rank, overlap.left()));
-            }
-        })?;
-        if differing.is_some() {
-            return Ok(differing);
-        }
-    }
-    Ok(None)
 }

@@ -33,6 +33,7 @@ pub fn message_order(part: &Schedule) -> Result<Schedule> {
         claim: None,
         origins: part.origins.clone(),
         recipe: part.recipe,
+        symmetry: None,
     };
     // This drops the scopes of the operations that went.
     Ok(reduced.part(rank.id).expect("it holds that rank"))

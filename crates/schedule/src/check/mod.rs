@@ -5,6 +5,7 @@
 //! data to prove its claims. The passes use the same steps to prove a rewritten schedule equal to the original.
 
 mod barrier;
+mod complete_sums;
 mod ensures;
 mod equivalence;
 mod excerpt;
@@ -14,6 +15,7 @@ mod matching;
 mod meaning;
 mod message_order;
 mod report;
+mod same_bits;
 mod terms;
 #[cfg(test)]
 mod tests;
@@ -21,7 +23,7 @@ mod values;
 
 use goalc_base::{Error, Result};
 
-pub use report::Report;
+pub use report::{Report, SymmetryUsed};
 
 #[doc(hidden)]
 pub use {
@@ -35,6 +37,9 @@ pub(crate) use equivalence::{Difference, compare};
 
 use crate::ir::{Collective, Schedule};
 
+/// From this many ranks on, the proof of a reduction looks for rotated sums. Below, following them all takes milliseconds.
+const MANY_RANKS: u32 = 512;
+
 /// Checks a whole schedule, and proves its `implements` and `ensure` claims.
 pub fn check(schedule: &Schedule) -> Result<Report> {
     analyse(schedule).map(|(_, report)| report)
@@ -43,15 +48,21 @@ pub fn check(schedule: &Schedule) -> Result<Report> {
 /// Like [`check`], but also returns the matching and the order of events that it found.
 #[doc(hidden)]
 pub fn analyse(schedule: &Schedule) -> Result<(Flow, Report)> {
-    if !schedule.is_whole() {
+    analyse_with(schedule, schedule.size >= MANY_RANKS)
+}
+
+/// With `joins_sums`, sums that differ by a rotation of the ranks are checked once.
+pub(crate) fn analyse_with(schedule: &Schedule, joins_sums: bool) -> Result<(Flow, Report)> {
+    if !schedule.covers_all_ranks() {
         return Err(Error::usage("only a whole schedule can be checked, and this is one rank's part"));
     }
     check_ranks(schedule)?;
     let flow = Flow::new(schedule)?;
-    let mut report = Report { implements: schedule.implements(), ..Report::of_flow(&flow) };
+    let symmetry = schedule.symmetry.as_ref().map(|symmetry| symmetry.group.into());
+    let mut report = Report { implements: schedule.implements(), symmetry, ..Report::of_flow(&flow) };
     match &schedule.claim {
         Some(claim) if claim.collective == Collective::Barrier => barrier::prove(schedule, &flow, claim)?,
-        Some(claim) => meaning::prove(schedule, &flow, claim, &mut report)?,
+        Some(claim) => meaning::prove(schedule, &flow, claim, joins_sums, &mut report)?,
         None => {}
     }
     report.ensures = schedule.num_ensures();

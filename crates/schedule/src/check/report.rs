@@ -5,7 +5,39 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::Flow;
-use crate::ir::Collective;
+use crate::ir::{Collective, Group};
+
+/// A symmetry that was established, and that shortened a proof.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum SymmetryUsed {
+    /// All ranks do the same, with ranks and blocks rotated.
+    Rotation,
+    /// All ranks do the same, up to an exclusive or of the numbers of ranks and blocks.
+    Xor,
+    /// The ranks differ, but their sums are the same up to a rotation.
+    RotatedSums,
+}
+
+impl From<Group> for SymmetryUsed {
+    fn from(group: Group) -> Self {
+        match group {
+            Group::Rotation => Self::Rotation,
+            Group::Xor => Self::Xor,
+        }
+    }
+}
+
+impl fmt::Display for SymmetryUsed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Rotation => "by symmetry: all ranks do as rank 0 does, up to a rotation",
+            Self::Xor => "by symmetry: all ranks do as rank 0 does, up to an exclusive or",
+            Self::RotatedSums => "by symmetry: sums that differ by a rotation of the ranks were checked once",
+        })
+    }
+}
 
 /// What [`check`](crate::check::check), or loading a schedule, has proved.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,6 +64,9 @@ pub struct Report {
     pub same_bits: Option<bool>,
     /// Whether operands were proved to combine in the order of their ranks, for a collective that reduces.
     pub rank_order: Option<bool>,
+    /// The symmetry that the proof used, if any.
+    #[serde(default)]
+    pub symmetry: Option<SymmetryUsed>,
     /// What is allowed, but may surprise.
     pub warnings: Vec<String>,
 }
@@ -81,9 +116,10 @@ impl fmt::Display for Report {
             None => {}
         }
         match self.rank_order {
-            Some(true) => f.write_str("; operands combine in rank order"),
-            Some(false) => f.write_str("; the reduction must commute"),
-            None => Ok(()),
+            Some(true) => f.write_str("; operands combine in rank order")?,
+            Some(false) => f.write_str("; the reduction must commute")?,
+            None => {}
         }
+        self.symmetry.map_or(Ok(()), |symmetry| write!(f, "\n{symmetry}"))
     }
 }

@@ -3,8 +3,9 @@
 use hashbrown::{HashMap, HashSet};
 use smallvec::SmallVec;
 
+use super::complete_sums::CompleteSums;
 use crate::blocks::{Block, Fallible, MAX_BLOCKS, TooIrregular, join};
-use crate::ir::{BufferId, Origin, ReduceOp};
+use crate::ir::{BufferId, Origin, ReduceOp, Schedule};
 
 pub type TermId = u32;
 
@@ -17,6 +18,8 @@ pub enum Term {
     Kernel { rank: u32, origin: Origin, region: usize },
     /// Element i is `left[i] op right[j]`, where `pairing` gives j.
     Reduced { op: ReduceOp, left: TermId, right: TermId, pairing: Pairing },
+    /// What a term of a representative is in the frame of another rank. That term is of another kind.
+    OfPeer { peer: u32, term: TermId },
 }
 
 /// Which element of its right operand a reduction takes for each of its left one.
@@ -52,9 +55,37 @@ pub type Pieces = SmallVec<[(Block, TermId); 1]>;
 pub struct Terms {
     pub all: Vec<Term>,
     numbers: HashMap<Term, TermId>,
+    /// If present, complete sums all get one term.
+    pub complete_sums: Option<CompleteSums>,
 }
 
 impl Terms {
+    pub fn with_complete_sums(complete_sums: CompleteSums) -> Self {
+        Self { complete_sums: Some(complete_sums), ..Self::default() }
+    }
+
+    pub fn input(&mut self, rank: u32, buffer: BufferId) -> TermId {
+        let term = self.intern(Term::Input { rank, buffer });
+        self.complete_sums.iter_mut().for_each(|sums| sums.note_input(term, rank, buffer));
+        term
+    }
+
+    /// A term in the frame of rank `frame` as one that is no [`Term::OfPeer`], and the frame of that.
+    pub fn unwrap(&self, schedule: &Schedule, term: TermId, frame: u32) -> (TermId, u32) {
+        match (&self.all[term as usize], &schedule.symmetry) {
+            (&Term::OfPeer { peer, term }, Some(symmetry)) => (term, symmetry.apply(frame, peer)),
+            _ => (term, frame),
+        }
+    }
+
+    /// What a representative receives from `peer`, whose send is one of its own in another frame.
+    pub fn of_peer(&mut self, schedule: &Schedule, peer: u32, sent: TermId) -> TermId {
+        match self.unwrap(schedule, sent, peer) {
+            (term, 0) => term,
+            (term, peer) => self.intern(Term::OfPeer { peer, term }),
+        }
+    }
+
     pub fn intern(&mut self, term: Term) -> TermId {
         *self.numbers.entry(term).or_insert_with_key(|term| {
             self.all.push(term.clone());
@@ -85,6 +116,13 @@ impl Terms {
                 }
             }
         }
+        if let Some(sums) = &mut self.complete_sums {
+            for (elements, term) in &mut reduced {
+                if let Term::Reduced { left, right, pairing: Pairing::Offset(0), .. } = self.all[*term as usize] {
+                    *term = sums.note_reduction(*term, op, [left, right], elements)?;
+                }
+            }
+        }
         Ok(reduced)
     }
 
@@ -111,6 +149,13 @@ impl Terms {
                 continue;
             } else if asked.len() > MAX_BLOCKS {
                 return Err(TooIrregular);
+            }
+            if let (&Term::OfPeer { peer, term }, &Term::OfPeer { peer: other_peer, term: other }) =
+                (&self.all[first as usize], &self.all[second as usize])
+                && peer == other_peer
+            {
+                questions.push((term, other, pairs));
+                continue;
             }
             let (
                 Term::Reduced { op, left, right, pairing },

@@ -33,7 +33,7 @@ impl<'a> Memory<'a> {
         let mut memory = Self { schedule, buffers, kernel_inputs, messages, moves: 0 };
         for buffer in schedule.buffer_ids().filter(|&id| schedule.buffer(id).role.is_input()) {
             for rank in schedule.ranks.iter().filter(|rank| rank.length(buffer) > 0) {
-                let term = terms.intern(Term::Input { rank: rank.id, buffer });
+                let term = terms.input(rank.id, buffer);
                 memory.fill(rank.id, buffer.region(0..rank.length(buffer)), term)?;
             }
         }
@@ -84,7 +84,12 @@ impl<'a> Memory<'a> {
         let (rank, op) = (id.rank, self.schedule.op(id));
         match &op.action {
             Action::Recv(message) => match (message.region(), self.messages.remove(&id)) {
-                (Some(region), Some(data)) => self.write(rank, region, data),
+                (Some(region), Some(mut data)) => {
+                    if self.schedule.symmetry.is_some() {
+                        data.iter_mut().for_each(|(_, term)| *term = terms.of_peer(self.schedule, message.peer, *term));
+                    }
+                    self.write(rank, region, data)
+                }
                 _ => Ok(()),
             },
             &Action::Copy { from, to } => self.write(rank, to, self.read(rank, from)?),

@@ -10,10 +10,10 @@ use super::{Action, BufferId, Ensure, Layouts, Op, Rank, Role, Schedule};
 use crate::blocks::{BlockMap, Fallible};
 
 impl Schedule {
-    /// How many `ensure`s the ranks that it holds have.
+    /// How many `ensure`s the ranks that it holds or stands for have.
     #[doc(hidden)]
     pub fn num_ensures(&self) -> u64 {
-        self.ranks.iter().map(|rank| rank.ensures.len() as u64).sum()
+        self.ranks.iter().map(|rank| rank.ensures.len() as u64).sum::<u64>() * self.multiplicity()
     }
 
     /// Keeps the `ensure`s that still hold when the run ends and that the host can see then, and moves them to the end.

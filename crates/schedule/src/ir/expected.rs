@@ -21,7 +21,8 @@ pub struct Expected {
 }
 
 impl Claim {
-    /// What each rank of a whole schedule must hold at the end, or why the buffers cannot hold this collective.
+    /// What each rank of a whole schedule, or its representative, must hold at the end. An error says why the buffers
+    /// cannot hold this collective.
     pub fn expected(&self, schedule: &Schedule) -> Result<Vec<Vec<Expected>>, String> {
         let Some((source, target)) = self.buffers else { return Ok(vec![Vec::new(); schedule.num_ranks()]) };
         let (from, to) = (schedule.buffer(source), schedule.buffer(target));
@@ -37,10 +38,11 @@ impl Claim {
         let definition = Definition { claim: self, schedule, source, target };
         let starts = definition.block_starts()?;
         let of_rank = |rank| match self.collective {
+            Collective::Alltoall if schedule.symmetry.is_some() => definition.expected_of_equal_alltoall(&starts),
             Collective::Alltoall => definition.expected_of_alltoall(rank, &starts),
             _ => definition.expected(rank, &starts),
         };
-        (0..schedule.size).map(of_rank).collect()
+        schedule.ranks.iter().map(|rank| of_rank(rank.id)).collect()
     }
 }
 
@@ -54,7 +56,7 @@ struct Definition<'a> {
 
 impl Definition<'_> {
     fn length(&self, buffer: BufferId, rank: u32) -> u64 {
-        self.schedule.ranks[rank as usize].length(buffer)
+        self.schedule.length_on(rank, buffer)
     }
 
     fn require_length(&self, buffer: BufferId, rank: u32, needed: u64) -> Result<(), String> {
@@ -70,7 +72,8 @@ impl Definition<'_> {
     fn block_starts(&self) -> Result<Vec<u64>, String> {
         let (claim, size) = (self.claim, self.schedule.size);
         let ranks = u64::from(size);
-        let blocks = if claim.collective == Collective::Alltoall { ranks * ranks } else { ranks };
+        let rows = if claim.collective == Collective::Alltoall { self.schedule.ranks.len() as u64 } else { 1 };
+        let blocks = rows * ranks;
         let implied = |block: u64| match claim.collective {
             Collective::Gather | Collective::Allgather if self.source != self.target => {
                 self.length(self.source, block as u32)
@@ -142,6 +145,19 @@ impl Definition<'_> {
                 one(0..length, ranks, 0)
             }
         })
+    }
+
+    /// Rank 0 gets the first block of every rank.
+    fn expected_of_equal_alltoall(&self, starts: &[u64]) -> Result<Vec<Expected>, String> {
+        for buffer in [self.source, self.target] {
+            self.require_length(buffer, 0, starts[self.schedule.num_ranks()])?;
+        }
+        let block = |(from, edges): (u32, &[u64])| Expected {
+            region: self.target.region(edges[0]..edges[1]),
+            ranks: from..from + 1,
+            offset: 0,
+        };
+        Ok((0..).zip(starts.windows(2)).map(block).collect())
     }
 
     fn expected_of_alltoall(&self, rank: u32, starts: &[u64]) -> Result<Vec<Expected>, String> {

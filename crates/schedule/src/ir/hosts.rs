@@ -42,6 +42,17 @@ impl Hosts {
         self.of_rank[rank] as usize
     }
 
+    /// The fewest ranks after which the placement repeats on new hosts, or 1 if there is only one host.
+    pub(crate) fn period(&self) -> usize {
+        let size = self.num_ranks();
+        let repeats_after = |period: &usize| {
+            let hosts = self.of_rank[..*period].iter().max().map_or(0, |last| last + 1);
+            self.of_rank.iter().zip(&self.of_rank[*period..]).all(|(&first, &later)| later == first + hosts)
+        };
+        let mut divisors = (1..size).filter(|&period| size.is_multiple_of(period));
+        if self.count == 1 { 1 } else { divisors.find(repeats_after).unwrap_or(size) }
+    }
+
     /// The ranks of each host, in ascending order.
     #[doc(hidden)]
     pub fn members(&self) -> Vec<Vec<u32>> {

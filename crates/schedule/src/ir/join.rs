@@ -50,6 +50,7 @@ impl Schedule {
             claim,
             origins,
             recipe: self.recipe,
+            symmetry: None,
         })
     }
 

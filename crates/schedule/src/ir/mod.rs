@@ -27,6 +27,7 @@ mod schedule;
 mod serialization;
 mod show;
 mod show_region;
+mod symmetry;
 mod table;
 mod view;
 
@@ -55,6 +56,7 @@ pub use {
     region::LayoutId,
     schedule::OpId,
     serialization::Verbatim,
+    symmetry::{Group, Symmetry},
     table::PerOp,
 };
 

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::{
     Action, Buffer, BufferId, Claim, Collective, Ensure, Layouts, Message, Op, Origins, Payload, Rank, Region, Role,
-    node,
+    Symmetry, node,
 };
 
 /// Totals over all the ranks of a schedule.
@@ -57,6 +57,9 @@ pub struct Schedule {
     /// A digest of the text and shared parameters, on which the parts of one schedule agree.
     #[doc(hidden)]
     pub recipe: u64,
+    /// How the ranks that it holds stand for the others, in a [`Representative`](crate::symmetry::Representative).
+    #[doc(hidden)]
+    pub symmetry: Option<Symmetry>,
 }
 
 /// An operation of a whole schedule.
@@ -80,6 +83,7 @@ impl Schedule {
             claim: None,
             origins: Origins::default(),
             recipe: 0,
+            symmetry: None,
         }
     }
 
@@ -117,6 +121,10 @@ impl Schedule {
                     totals.bytes = totals.bytes.saturating_add(self.message_bytes(message));
                 }
             }
+        }
+        let Totals { operations, messages, bytes, dependencies, scratch_bytes, .. } = &mut totals;
+        for total in [operations, messages, bytes, dependencies, scratch_bytes] {
+            *total = total.saturating_mul(self.multiplicity());
         }
         totals
     }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use super::builder::{check_name, check_operands};
 use super::{
     ANY_SOURCE, ANY_TAG, Action, Buffer, BufferId, Claim, Layout, Layouts, MAX_NUMBER, MAX_RANKS, Message, Origin,
-    Origins, Payload, Rank, ReduceOp, Region, Schedule, Slot,
+    Origins, Payload, Rank, ReduceOp, Region, Schedule, Slot, Symmetry,
 };
 
 #[derive(Serialize, Deserialize)]
@@ -24,6 +24,8 @@ struct Fields {
     claim: Option<Claim>,
     origins: Origins,
     recipe: u64,
+    #[serde(skip)]
+    symmetry: Option<Symmetry>,
 }
 
 /// A schedule that is deserialised exactly as it was serialised. It is only for what the ranks of a job send each other.

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display};
 
-use super::{Access, Action, Ensure, Message, Operand, Payload, Region, Role, Schedule};
+use super::{Access, Action, Ensure, Group, Message, Operand, Payload, Region, Role, Schedule};
 
 pub struct Shown<'a, T>(pub(super) &'a Schedule, pub(super) T);
 
@@ -10,6 +10,26 @@ impl Schedule {
     #[doc(hidden)]
     pub fn show<T>(&self, thing: T) -> Shown<'_, T> {
         Shown(self, thing)
+    }
+
+    /// A name for the rank that no buffer has.
+    pub(crate) fn rank_variable(&self) -> String {
+        let mut name = "r".to_owned();
+        while self.find_buffer(&name).is_some() {
+            name.push('_');
+        }
+        name
+    }
+
+    /// In a representative, the expression for what each rank has in the place of rank 0's rank or block `number`.
+    pub(crate) fn relative_rank(&self, number: u32) -> Option<String> {
+        let (group, rank, size) = (self.symmetry.as_ref()?.group, self.rank_variable(), self.size);
+        Some(match group {
+            _ if number == 0 => rank,
+            Group::Rotation if 2 * number > size => format!("({rank} - {}) % {size}", size - number),
+            Group::Rotation => format!("({rank} + {number}) % {size}"),
+            Group::Xor => format!("{rank} ^ {number}"),
+        })
     }
 }
 
@@ -39,7 +59,8 @@ impl Display for Shown<'_, &Ensure> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self(schedule, ensure) = *self;
         let [region, source] = ensure.regions().map(|region| text(schedule, region, f.alternate()));
-        write!(f, "ensure {region} == {source} of {}", ensure.owner)
+        let owner = schedule.relative_rank(ensure.owner).filter(|_| f.alternate());
+        write!(f, "ensure {region} == {source} of {}", owner.unwrap_or_else(|| ensure.owner.to_string()))
     }
 }
 
@@ -92,6 +113,9 @@ fn write_message(f: &mut fmt::Formatter<'_>, schedule: &Schedule, verb: &str, wa
         Payload::Data(region) => write!(f, "{verb} {}", text(schedule, region, f.alternate()))?,
         Payload::Bytes(bytes) => write!(f, "{verb} {bytes}b")?,
     }
-    write!(f, " {way} {peer}")?;
+    match schedule.relative_rank(m.peer).filter(|_| f.alternate()) {
+        Some(peer) => write!(f, " {way} {peer}")?,
+        None => write!(f, " {way} {peer}")?,
+    }
     if tag != 0 { write!(f, " tag {tag}") } else { Ok(()) }
 }

@@ -93,11 +93,20 @@ pub struct Instance {
 
 impl Default for Instance {
     fn default() -> Self {
-        Self { ranks: None, hosts: None, definitions: Vec::new(), held: RankSelection::All, max_operations: 6_000_000 }
+        Self {
+            ranks: None,
+            hosts: None,
+            definitions: Vec::new(),
+            held: RankSelection::All,
+            max_operations: Self::DEFAULT_MAX_OPERATIONS,
+        }
     }
 }
 
 impl Instance {
+    #[doc(hidden)]
+    pub const DEFAULT_MAX_OPERATIONS: u64 = 6_000_000;
+
     /// The text's own rank count and defaults, with each rank on a host of its own.
     pub fn new() -> Self {
         Self::default()

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display};
 
-use crate::ir::{BufferId, Claim, Order, Rank, Schedule, Slot};
+use crate::ir::{Action, BufferId, Claim, Order, Rank, Region, Schedule, Slot, Symmetry};
 
 impl Display for Schedule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -15,11 +15,45 @@ impl Display for Schedule {
         self.claim.iter().try_for_each(|claim| self.write_claim(f, claim))?;
         // Classic readers take no indentation, and a schedule without buffers may well be meant for one.
         let indent = if self.buffers.is_empty() { "" } else { "  " };
-        self.ranks.iter().try_for_each(|rank| self.write_rank(f, rank, indent))
+        let Some(symmetry) = &self.symmetry else {
+            return self.ranks.iter().try_for_each(|rank| self.write_rank(f, &rank.id.to_string(), rank, indent));
+        };
+        let head = format!("{} in 0..{}", self.rank_variable(), self.size);
+        self.write_relative_rank(f, &head, symmetry)
     }
 }
 
 impl Schedule {
+    /// Writes a representative's operations for all ranks.
+    fn write_relative_rank(&self, f: &mut fmt::Formatter<'_>, head: &str, symmetry: &Symmetry) -> fmt::Result {
+        // Each block that moves is shown as a buffer of its own, whose name is the expression that picks it.
+        let mut scope = self.clone();
+        let mut rank = scope.ranks.remove(0);
+        let mut blocks = hashbrown::HashMap::new();
+        let mut within_block = |region: Region| {
+            let Some(length) = symmetry.block_length(region.buffer).filter(|_| !region.is_empty()) else {
+                return region;
+            };
+            let number = self.layouts.hull(region).start / length;
+            let block = *blocks.entry((region.buffer, number)).or_insert_with(|| {
+                let (buffer, place) =
+                    (self.buffer(region.buffer), self.relative_rank(number as u32).unwrap_or_default());
+                let whole =
+                    if buffer.row_shape.is_empty() { buffer.name.clone() } else { format!("flat({})", buffer.name) };
+                scope.add_buffer(format!("{whole}.part({place}, {})", self.size), buffer.role, buffer.element)
+            });
+            scope.layouts.moved(region, number * length, block.region(0..length))
+        };
+        let actions = rank.graph.node_weights_mut().map(|op| &mut op.action);
+        for action in actions.filter(|action: &&mut Action| !symmetry.copies_all_blocks(self, action)) {
+            action.map_regions(|_, region| within_block(region));
+        }
+        for ensure in &mut rank.ensures {
+            (ensure.region, ensure.source) = (within_block(ensure.region), within_block(ensure.source));
+        }
+        scope.write_rank(f, head, &rank, "  ")
+    }
+
     /// A start for names that no buffer has.
     fn length_table_prefix(&self) -> String {
         let mut prefix = "length_of_".to_owned();
@@ -54,8 +88,8 @@ impl Schedule {
         writeln!(f, "implements {}({})", claim.collective, slots.chain(counts).collect::<Vec<_>>().join(", "))
     }
 
-    fn write_rank(&self, f: &mut fmt::Formatter<'_>, rank: &Rank, indent: &str) -> fmt::Result {
-        writeln!(f, "\nrank {} {{", rank.id)?;
+    fn write_rank(&self, f: &mut fmt::Formatter<'_>, head: &str, rank: &Rank, indent: &str) -> fmt::Result {
+        writeln!(f, "\nrank {head} {{")?;
         let mut ensures = rank.ensures.iter().peekable();
         for (op, index) in rank.ops().zip(0..) {
             while let Some(ensure) = ensures.next_if(|ensure| ensure.place <= index) {

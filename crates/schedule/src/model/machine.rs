@@ -257,6 +257,11 @@ impl Machine {
         uniform
     }
 
+    /// Whether nothing but their hosts tells its ranks apart.
+    pub(crate) fn treats_ranks_alike(&self) -> bool {
+        self.topology.is_none() && self.slowdowns.is_empty()
+    }
+
     pub(super) fn slowdown(&self, rank: u32) -> f64 {
         self.slowdowns.get(rank as usize).copied().unwrap_or(1.0)
     }

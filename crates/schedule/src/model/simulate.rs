@@ -24,7 +24,7 @@ const MAX_PARTS: u64 = 1 << 19;
 
 /// Predicts when each operation of a whole schedule runs. A schedule that cannot finish is an error.
 pub fn simulate(schedule: &Schedule, machine: &Machine) -> Result<Timeline> {
-    if !schedule.is_whole() {
+    if !schedule.covers_all_ranks() {
         return Err(goalc_base::Error::usage("only a whole schedule can be simulated, and this is one rank's part"));
     }
     machine.ensure_ranks(schedule.num_ranks())?;
@@ -43,12 +43,19 @@ pub(super) fn ensure_time_fits(nanoseconds: f64) -> Result<()> {
 
 /// Like [`simulate`], for a schedule whose messages have already been matched, and whose ranks the machine has.
 pub fn simulate_matched(schedule: &Schedule, flow: &Flow, machine: &Machine) -> Timeline {
-    let parts = (MAX_PARTS / schedule.num_operations().max(1)).clamp(*PARTS.start(), *PARTS.end()) as u8;
+    let hosts = machine.placement(schedule.num_ranks());
+    // Ranks that share a host share its ports, so each of them needs a representative.
+    if let Some(symmetry) = schedule.symmetry.as_ref().filter(|_| schedule.ranks.len() < hosts.period()) {
+        let host = schedule.with_representatives(symmetry, hosts.period() as u32);
+        return simulate_matched(&host, &Flow::new(&host).expect("its representative finishes"), machine);
+    }
+    let operations = schedule.num_operations() * schedule.multiplicity();
+    let parts = (MAX_PARTS / operations.max(1)).clamp(*PARTS.start(), *PARTS.end()) as u8;
     let mut simulation = Simulation {
         schedule,
         flow,
         machine,
-        hosts: machine.placement(schedule.num_ranks()),
+        hosts,
         // Links are shared continuously, so messages need no parts to interleave on them.
         parts: if machine.topology.is_some() { 1 } else { parts },
         now: 0.0,
@@ -200,7 +207,7 @@ impl<'a> Simulation<'a> {
 
     fn route(&self, send: OpId) -> (&'a Link, u64) {
         (
-            self.machine.link(&self.hosts, send.rank, self.partner(send).rank),
+            self.machine.link(&self.hosts, send.rank, self.message(send).peer),
             self.schedule.message_bytes(self.message(send)),
         )
     }

@@ -23,7 +23,8 @@ impl Timeline {
     #[doc(hidden)]
     pub fn new(schedule: &Schedule, matching: &Matching, spans: PerOp<Span>) -> Self {
         let finish = |rank| spans.of_rank(rank).iter().map(|span| span.finish).fold(0.0, f64::max).round() as u64;
-        let per_rank = (0..schedule.size).map(finish).collect();
+        let per_rank =
+            Vec::from_iter(schedule.ranks.iter().map(|rank| finish(rank.id))).repeat(schedule.multiplicity() as usize);
         Self { partners: PerOp::from_fn(schedule, |id| matching.partner(id)), spans, per_rank }
     }
 

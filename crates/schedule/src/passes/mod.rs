@@ -96,7 +96,10 @@ fn apply(schedule: &Schedule, machine: &Machine, passes: &[Pass]) -> Result<(Sch
         // A barrier may use data only for the order that it brings, which is all that `prune` is sure to keep.
         let is_skipped = pass != Pass::Prune && schedule.implements() == Some(Collective::Barrier);
         let proposal = if is_skipped { None } else { propose(pass, &current)? };
-        let (outcome, summary) = match proposal {
+        let keeps_symmetry = |Proposal { schedule, .. }: &Proposal| {
+            schedule.symmetry.as_ref().is_none_or(|symmetry| symmetry.holds_for(schedule))
+        };
+        let (outcome, summary) = match proposal.filter(keeps_symmetry) {
             Some(proposal) => (current.validate_and_keep(pass, proposal.schedule)?, proposal.summary),
             None => (Outcome::Idle, String::new()),
         };

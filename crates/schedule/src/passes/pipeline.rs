@@ -34,6 +34,7 @@ pub(super) fn propose(current: &Current) -> Result<Option<Proposal>> {
         crosses_network |= hosts.host(rank as usize) != hosts.host(message.peer as usize);
     }
     let largest = sizes.iter().copied().max().unwrap_or(0);
+    let representatives = if schedule.symmetry.is_some() { hosts.period() as u64 } else { 1 };
     let uniform = machine.uniform();
     let link = if crosses_network { &uniform.network } else { &uniform.local };
     // A topology's file may leave out the eager limit. The model then has no handshakes, but the real network does.
@@ -46,7 +47,7 @@ pub(super) fn propose(current: &Current) -> Result<Option<Proposal>> {
     let (mut best, mut time, mut previous) = (None, FIRST_CUT_THRESHOLD * current.predicted as f64, f64::INFINITY);
     for segment in above.chain([eager]).chain(below).filter(|segment| (smallest..largest).contains(segment)) {
         let added = sizes.iter().map(|size| size.div_ceil(segment) - 1).fold(0, u64::saturating_add);
-        if added.saturating_mul(3) / 2 > MAX_OPERATIONS {
+        if added.saturating_mul(3 * representatives) / 2 > MAX_OPERATIONS {
             break;
         }
         let mut candidate = schedule.clone();

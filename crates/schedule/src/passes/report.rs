@@ -66,6 +66,7 @@ impl fmt::Display for Report {
                 Outcome::Idle => {}
             }
         }
+        self.checked.symmetry.iter().try_for_each(|symmetry| writeln!(f, "proved   {symmetry}"))?;
         let (before, after) = (Duration::from_nanos(self.predicted_before), Duration::from_nanos(self.predicted_after));
         writeln!(f, "before   {}; predicted {before:.2?}", self.before)?;
         write!(f, "after    {}; predicted {after:.2?}", self.after)?;

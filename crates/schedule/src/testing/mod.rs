@@ -1,8 +1,10 @@
 //! Helpers for the unit tests, and an oracle that shares no logic with what it tests.
 
+mod mutants;
 pub mod symbolic;
 mod topologies;
 
+pub use mutants::mutate;
 pub use topologies::random_topology;
 
 use crate::ir::Schedule;

@@ -25,6 +25,7 @@ impl Expander<'_> {
             None => Sequence::Range(0..self.size()?.into()),
         };
         self.check_ranks(&group, span)?;
+        self.require_same_ranks(&group, span)?;
         let caller = self.module.rank.expect("calls are made inside a rank");
         let own = (group.position(caller.into())).ok_or_else(|| {
             self.error(span, format!("rank {caller} makes this call, but is not among the ranks after `on`"))

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use goalc_base::{Error, Result};
 
 use super::expander::Expander;
+use super::relative::without_alias;
 use super::value::{Uneven, Value};
 use crate::ir::{
     BufferId, Claim, Collective, ElementType, Layout, MAX_AXES, MAX_BUFFERS, MAX_ELEMENTS, ReduceOp, Role, Slot, View,
@@ -199,7 +200,7 @@ impl Expander<'_> {
             Value::View(view) => (view.buffer(), view.len()),
             other => return refuse(self, &other.describe()),
         };
-        let passed_element = self.schedule.buffer(buffer).element;
+        let passed_element = self.schedule.buffer(without_alias(buffer)).element;
         if passed_element != element || passed_length != length && length > 0 {
             return refuse(self, &format!("{passed_element}[{passed_length}]"));
         }

@@ -124,7 +124,7 @@ impl Expander<'_> {
                 );
             }
             (Some(value), ..) => value,
-            (None, "rank", Some(rank)) => Value::Integer(rank.into()),
+            (None, "rank", Some(rank)) => self.own_rank(rank),
             (None, "rank", None) => return Err(self.error(span, "`rank` has a value only in a rank block or a length")),
             (None, "num_ranks", _) => Value::Integer(self.size()?.into()),
             (None, "num_hosts", _) => Value::Integer(self.placement(span)?.0.num_hosts() as i64),
@@ -179,6 +179,9 @@ impl Expander<'_> {
         };
         let result = match (first, self.eval(right)?) {
             (Value::Integer(a), Value::Integer(b)) => apply(operator, a, b).map(Value::Integer),
+            (a @ Value::Relative(_), b) | (a, b @ Value::Relative(_)) => {
+                return self.relative_arithmetic(operator, a, b, span);
+            }
             (Value::Real(a), Value::Real(b)) => apply_to_reals(operator, f64::from_bits(a), f64::from_bits(b)),
             (Value::Real(a), Value::Integer(b)) => apply_to_reals(operator, f64::from_bits(a), b as f64),
             (Value::Integer(a), Value::Real(b)) => apply_to_reals(operator, a as f64, f64::from_bits(b)),
@@ -211,7 +214,7 @@ impl Expander<'_> {
             }
             (Value::Region(_) | Value::View(_), Value::Region(_) | Value::View(_)) => {
                 let (a, b) = (self.region_of(first, span)?, self.region_of(second, span)?);
-                Ok(self.schedule.layouts.are_same(a, b))
+                self.require_comparable(a, b, span).map(|()| self.schedule.layouts.are_same(a, b))
             }
             _ => Err(self.mismatch(span, &format!("the like of {}", first.describe()), second)),
         }

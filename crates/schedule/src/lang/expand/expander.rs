@@ -13,7 +13,7 @@ use smol_str::SmolStr;
 use super::budget::{Budget, Limit};
 use super::label_scope::LabelScope;
 use super::value::{List, Sequence, Value};
-use crate::ir::{Action, Frame, Hosts, MAX_RANKS, Op, Origin, Schedule};
+use crate::ir::{Action, BufferId, Frame, Group, Hosts, MAX_RANKS, Op, Origin, Schedule};
 use crate::lang::instance::{Instance, RankSelection};
 use crate::lang::syntax::ast::*;
 use crate::lang::syntax::read;
@@ -101,6 +101,14 @@ impl Module {
     }
 }
 
+/// What an expansion for an unknown rank has learnt of the schedule's symmetry.
+#[derive(Default)]
+pub struct Findings {
+    pub group: Option<Group>,
+    /// The buffers in which the rank has picked a block, and their lengths then.
+    pub divided: HashMap<BufferId, u64>,
+}
+
 pub struct Expander<'a> {
     pub template: &'a Template,
     pub instance: &'a Instance,
@@ -113,6 +121,8 @@ pub struct Expander<'a> {
     pub saw_rank: bool,
     /// While the right side of an `ensure` is evaluated, the rank whose buffers it names.
     pub owner: Option<u32>,
+    /// Present if the rank is to stay unknown.
+    pub findings: Option<Findings>,
     pub labels: Vec<LabelScope>,
     pub callees: HashMap<PathBuf, Template>,
     /// The main file's parameters so far.
@@ -137,6 +147,7 @@ impl<'a> Expander<'a> {
             rank: None,
             saw_rank: false,
             owner: None,
+            findings: None,
             labels: Vec::new(),
             callees: HashMap::new(),
             parameters: Vec::new(),
@@ -148,12 +159,16 @@ impl<'a> Expander<'a> {
         }
     }
 
-    pub fn expand(template: &'a Template, instance: &'a Instance, held: RankSelection) -> Result<Self> {
+    pub fn with_budget(template: &'a Template, instance: &'a Instance, held: RankSelection) -> Self {
         // What is written out costs no more than reading it, so only what loops and calls add is limited.
         let operations = instance.max_operations + template.source.text.len() as u64 / SHORTEST_STATEMENT;
         // Without a syntax tree, a dry run would have to parse the text again.
         let budget = Budget::new(operations, instance.max_operations, template.statements.is_some());
-        let mut expander = Self::new(template, instance, held, budget);
+        Self::new(template, instance, held, budget)
+    }
+
+    pub fn expand(template: &'a Template, instance: &'a Instance, held: RankSelection) -> Result<Self> {
+        let mut expander = Self::with_budget(template, instance, held);
         if let RankSelection::One(_) = held {
             template.source.text.lines().for_each(|line| line.hash(&mut expander.recipe));
         }

@@ -2,7 +2,8 @@
 //!
 //! `expander` holds its state. The other files add methods to it, one for each part of the language: `statements`,
 //! `declare`, `operate`, `labels`, `functions`, `call`, `eval` and `regions`. `budget` bounds the work, so that a
-//! runaway loop is refused. `host_call` lets Rust code do what a `call` statement does.
+//! runaway loop is refused. `host_call` lets Rust code do what a `call` statement does, and `relative` expands all the
+//! ranks of a symmetric schedule at once.
 
 mod budget;
 mod call;
@@ -15,6 +16,7 @@ mod label_scope;
 mod labels;
 mod operate;
 mod regions;
+mod relative;
 mod statements;
 mod value;
 
@@ -22,8 +24,8 @@ use goalc_base::Result;
 
 use super::instance::{Instance, RankSelection};
 use super::template::Template;
-use crate::ir::Schedule;
-use expander::Expander;
+use crate::ir::{Group, Schedule};
+use expander::{Expander, Findings};
 pub use host_call::Argument;
 
 impl Template {
@@ -32,6 +34,17 @@ impl Template {
         let mut schedule = Expander::expand(self, instance, instance.held)?.finish()?;
         schedule.link()?;
         Ok(schedule)
+    }
+
+    /// Rank 0's part with its symmetry, if it can be shown to stand for all ranks.
+    pub(crate) fn instantiate_symmetric(&self, instance: &Instance) -> Option<Schedule> {
+        let mut expander = Expander::with_budget(self, instance, RankSelection::One(0));
+        expander.findings = Some(Findings::default());
+        expander.file(self).ok()?;
+        let Findings { group, divided } = expander.findings.take()?;
+        let mut part = expander.finish().ok().filter(|part| part.size > 1)?;
+        part.symmetry = Some(relative::establish(&mut part, group.unwrap_or(Group::Rotation), &divided)?);
+        part.link().ok().map(|()| part)
     }
 
     /// The rank count that the instance gives or the text fixes.

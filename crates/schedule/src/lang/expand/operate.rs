@@ -72,8 +72,7 @@ impl Expander<'_> {
             return Ok(());
         }
         let region = self.region(&ensure.region)?;
-        let last = u64::from(self.size()? - 1);
-        let owner = self.bounded(&ensure.owner, last, "a rank")? as u32;
+        let owner = self.other_rank(&ensure.owner, "a rank")?;
         self.owner = Some(owner);
         let source = self.region(&ensure.source);
         self.owner = None;
@@ -104,9 +103,8 @@ impl Expander<'_> {
         let peer = if is_wildcard(&transfer.peer) && !transfer.is_send {
             ANY_SOURCE
         } else {
-            let last = u64::from(self.size()? - 1);
-            let peer = self.bounded(&transfer.peer, last, "a peer")?;
-            self.module.global(peer as u32)
+            let peer = self.other_rank(&transfer.peer, "a peer")?;
+            self.module.global(peer)
         };
         let tag = match self.module.tag_space {
             None => tag,

@@ -78,8 +78,10 @@ impl Expander<'_> {
     pub fn index(&mut self, whole: &Expr, subscripts: &[Subscript], span: Span) -> Result<Value> {
         let value = self.eval(whole)?;
         let length = self.length_of(&value, whole.span)?;
+        let relative = subscripts.first().map_or(Ok(None), |first| self.relative_subscript(&value, first, span))?;
+        let (value, mut relative) = relative.map_or((value, None), |(alias, subscript)| (alias, Some(subscript)));
         if let (Value::Region(_) | Value::List(_), [only]) = (&value, subscripts) {
-            let subscript = self.subscript(only, length, None, span)?;
+            let subscript = relative.map_or_else(|| self.subscript(only, length, None, span), Ok)?;
             subscript.check(length, None).map_err(|cause| self.error(span, cause))?;
             return match (value, subscript) {
                 (Value::List(list), ir::Subscript::At(position)) => Ok(Value::Integer(list.get(position as usize))),
@@ -98,7 +100,9 @@ impl Expander<'_> {
         let shape = view.shape();
         let evaluate = |(axis, subscript)| {
             let extent = shape.get(axis).copied().unwrap_or(0);
-            self.subscript(subscript, extent, (shape.len() > 1).then_some(axis), span)
+            relative
+                .take()
+                .map_or_else(|| self.subscript(subscript, extent, (shape.len() > 1).then_some(axis), span), Ok)
         };
         let subscripts = subscripts.iter().enumerate().map(evaluate).collect::<Result<Vec<_>>>()?;
         self.made(view.select(&subscripts), span)
@@ -172,7 +176,11 @@ impl Expander<'_> {
     pub fn part(&mut self, [whole, index, count]: &[Expr; 3], span: Span) -> Result<Value> {
         let value = self.eval(whole)?;
         let length = self.length_of(&value, whole.span)?;
-        let (index, count) = (self.integer(index)?, self.integer(count)?);
+        let ((value, index), count) = match (self.eval(index)?, self.integer(count)?) {
+            (Value::Integer(index), count) => ((value, index), count),
+            (Value::Relative(index), count) => (self.relative_part(&value, index, count, span)?, count),
+            (other, _) => return Err(self.mismatch(index.span, "an integer", &other)),
+        };
         if !(0..count).contains(&index) {
             return Err(self.error(span, format!("there is no part {index} of {count}")));
         }

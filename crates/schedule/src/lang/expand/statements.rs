@@ -141,6 +141,7 @@ impl Expander<'_> {
             return Err(self.error(span, "a `rank` block cannot stand inside another"));
         }
         self.check_ranks(ranks, span)?;
+        self.require_all_ranks(ranks, span)?;
         let held = match self.module.held {
             RankSelection::All => ranks.clone(),
             RankSelection::One(rank) if ranks.position(rank.into()).is_some() => {
@@ -152,7 +153,7 @@ impl Expander<'_> {
         for rank in held.iter() {
             (self.module.rank, self.rank) = (Some(rank as u32), Some(self.module.global(rank as u32)));
             let variables = self.module.variables.len();
-            variable.map_or(Ok(()), |name| self.bind(name, Value::Integer(rank)))?;
+            variable.map_or(Ok(()), |name| self.bind(name, self.own_rank(rank as u32)))?;
             if self.module.members.is_none() {
                 self.budget.enter_rank(rank as u32);
             }

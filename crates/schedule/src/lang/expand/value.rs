@@ -22,6 +22,34 @@ pub enum Value {
     View(Rc<View>),
     /// A buffer whose length depends on the rank, so that it is a region only inside one.
     Uneven(Rc<Uneven>),
+    /// An integer that depends on a rank which is unknown.
+    Relative(Relative),
+}
+
+/// `scale * q + shift`, where q is a rank that is `rank` in rank 0's frame. The scale is positive.
+#[derive(Debug, Clone, Copy, Hash)]
+pub struct Relative {
+    pub rank: u32,
+    pub scale: i64,
+    pub shift: i64,
+}
+
+impl Relative {
+    pub fn of_rank(rank: u32) -> Self {
+        Self { rank, scale: 1, shift: 0 }
+    }
+
+    pub fn is_rank(self) -> bool {
+        (self.scale, self.shift) == (1, 0)
+    }
+
+    /// Rank 0's value of `self..end`, if on every rank that lies within block q, of `scale` positions.
+    pub fn within_block(self, end: Self) -> Option<Range<u64>> {
+        let is_within =
+            (self.rank, self.scale) == (end.rank, end.scale) && [0, self.shift, end.shift, self.scale].is_sorted();
+        let block = u64::from(self.rank) * self.scale as u64;
+        is_within.then(|| block + self.shift as u64..block + end.shift as u64)
+    }
 }
 
 #[derive(Debug)]
@@ -48,6 +76,7 @@ impl Value {
     pub fn describe(&self) -> String {
         match self {
             Self::Integer(_) => "an integer".to_owned(),
+            Self::Relative(_) => "an integer that depends on the rank".to_owned(),
             Self::Real(_) => "a floating-point number".to_owned(),
             Self::List(_) => "a list".to_owned(),
             Self::Type(_) => "an element type".to_owned(),
