@@ -252,14 +252,15 @@ impl Expander<'_> {
             return Ok(value);
         }
         let integer = match (name, arguments) {
-            ("min" | "max", [_, ..]) => {
-                let items: List = match arguments {
-                    [list] => self.list(list)?,
-                    _ => arguments.iter().map(|argument| self.integer(argument)).collect::<Result<_>>()?,
-                };
+            ("min" | "max", [list]) => {
+                let items = self.list(list)?;
                 self.spend_steps(items.len() as u64 / 4, span)?;
-                let extreme = if name == "min" { items.iter().min() } else { items.iter().max() };
-                extreme.ok_or_else(|| self.error(span, "this list is empty"))?
+                let (least, greatest) = items.extremes().ok_or_else(|| self.error(span, "this list is empty"))?;
+                if name == "min" { least } else { greatest }
+            }
+            ("min" | "max", [first, others @ ..]) => {
+                let (first, pick) = (self.integer(first)?, if name == "min" { i64::min } else { i64::max });
+                others.iter().try_fold(first, |extreme, other| self.integer(other).map(|other| pick(extreme, other)))?
             }
             ("log2" | "ceil_log2", [argument]) => match self.integer(argument)? {
                 value @ ..=0 => return Err(self.error(span, format!("{value} has no logarithm"))),

@@ -89,9 +89,20 @@ impl Value {
 /// Integers, held as running sums so that slicing and summing take constant time.
 #[derive(Debug, Clone)]
 pub struct List {
-    sums: Rc<[i128]>,
+    items: Rc<Items>,
     start: usize,
     end: usize,
+}
+
+#[derive(Debug)]
+struct Items {
+    sums: Box<[i128]>,
+    /// The least and the greatest of all. Each rank's call of a schedule may ask for them.
+    extremes: Option<(i64, i64)>,
+}
+
+fn widen(extremes: Option<(i64, i64)>, item: i64) -> Option<(i64, i64)> {
+    Some(extremes.map_or((item, item), |(least, greatest)| (least.min(item), greatest.max(item))))
 }
 
 impl List {
@@ -100,7 +111,7 @@ impl List {
     }
 
     pub fn get(&self, index: usize) -> i64 {
-        (self.sums[self.start + index + 1] - self.sums[self.start + index]) as i64
+        (self.items.sums[self.start + index + 1] - self.items.sums[self.start + index]) as i64
     }
 
     pub fn iter(&self) -> impl Iterator<Item = i64> {
@@ -108,23 +119,28 @@ impl List {
     }
 
     pub fn sum(&self) -> Option<i64> {
-        (self.sums[self.end] - self.sums[self.start]).try_into().ok()
+        (self.items.sums[self.end] - self.items.sums[self.start]).try_into().ok()
+    }
+
+    pub fn extremes(&self) -> Option<(i64, i64)> {
+        if self.len() + 1 == self.items.sums.len() { self.items.extremes } else { self.iter().fold(None, widen) }
     }
 
     pub fn slice(&self, within: Range<usize>) -> Self {
-        Self { sums: self.sums.clone(), start: self.start + within.start, end: self.start + within.end }
+        Self { items: self.items.clone(), start: self.start + within.start, end: self.start + within.end }
     }
 }
 
 impl FromIterator<i64> for List {
     fn from_iter<I: IntoIterator<Item = i64>>(items: I) -> Self {
-        let mut sum = 0;
+        let (mut sum, mut extremes) = (0, None);
         let running = items.into_iter().map(|item| {
             sum += i128::from(item);
+            extremes = widen(extremes, item);
             sum
         });
-        let sums: Rc<[i128]> = std::iter::once(0).chain(running).collect();
-        Self { start: 0, end: sums.len() - 1, sums }
+        let sums: Box<[i128]> = std::iter::once(0).chain(running).collect();
+        Self { start: 0, end: sums.len() - 1, items: Rc::new(Items { sums, extremes }) }
     }
 }
 
