@@ -16,11 +16,11 @@
 //! # Ok::<(), goalc::Error>(())
 //! ```
 
-#[doc(hidden)]
-pub use goalc_runtime::RawArgument;
 pub use goalc_runtime::{
     Arguments, Array, ArrayMut, Bind, Communicator, Harness, Options, Plan, Request, Scope, scope,
 };
+#[doc(hidden)]
+pub use goalc_runtime::{Detached, RawArgument};
 #[cfg(feature = "mpi")]
 #[doc(hidden)]
 pub use goalc_runtime::{MpiDomain, TagBlock};

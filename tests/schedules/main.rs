@@ -12,6 +12,7 @@ mod help;
 mod launcher;
 #[cfg(feature = "tensor")]
 mod manual;
+mod recording;
 mod serialized;
 mod sparse;
 mod symmetry;

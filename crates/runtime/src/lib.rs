@@ -32,6 +32,7 @@ pub use execute::bind::Bind;
 pub use measure::harness::Harness;
 pub use options::Options;
 pub use plan::Plan;
+pub use plan::detached::Detached;
 pub use plan::scope::{Request, Scope, scope};
 #[cfg(feature = "mpi")]
 pub use transport::mpi_domain::{MpiDomain, TagBlock};

@@ -8,6 +8,7 @@ pub mod planning;
 pub mod prediction;
 #[cfg(feature = "tensor")]
 pub mod reading;
+pub mod recording;
 pub mod schedule;
 pub mod symmetry;
 pub mod values;

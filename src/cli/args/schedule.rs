@@ -50,6 +50,10 @@ impl ScheduleArgs {
         Template::open(&self.schedule)
     }
 
+    pub fn has_definitions(&self) -> bool {
+        !self.definitions.is_empty()
+    }
+
     /// How many operations a whole schedule may have.
     pub fn max_operations(&self) -> u64 {
         self.max_operations.unwrap_or(Instance::DEFAULT_MAX_OPERATIONS)

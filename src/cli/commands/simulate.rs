@@ -13,6 +13,7 @@ use serde::Serialize;
 
 use crate::cli::args::changes::Changes;
 use crate::cli::args::prediction::{Prediction, Predictor};
+use crate::cli::args::recording::RecordingArgs;
 use crate::cli::args::schedule::ScheduleArgs;
 use crate::cli::args::symmetry::{MANY_OPERATIONS, SymmetryArgs};
 use crate::cli::process::output::{self, Output};
@@ -22,7 +23,7 @@ const MOST_LISTED: usize = 16;
 /// The same for the busiest links.
 const MOST_LINKS: usize = 4;
 
-/// Predict how long a schedule takes
+/// Predict how long a schedule, or a recorded program, takes
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   goalc simulate allreduce/ring --ranks 64 -D n=1000000 --machine cluster.toml --optimize
@@ -40,6 +41,8 @@ pub struct Arguments {
     #[command(flatten)]
     symmetry: SymmetryArgs,
     #[command(flatten)]
+    recording: RecordingArgs,
+    #[command(flatten)]
     prediction: Prediction,
     #[command(flatten)]
     changes: Changes,
@@ -56,22 +59,28 @@ struct Effect {
 
 pub fn run(arguments: Arguments, output: Output) -> Result<()> {
     arguments.schedule.paths().writes(&arguments.trace).ensure_separate()?;
+    if let Some((schedule, machine)) = arguments.recording.read(&arguments.schedule)? {
+        return run_whole(&arguments, schedule, &machine, output);
+    }
     let (template, instance, machine) = arguments.schedule.resolve()?;
-    let mut predictor = arguments.prediction.predictor(machine.clone())?;
     // As in `goalc optimize`, the passes get the whole schedule if it fits.
     let most_whole =
         arguments.schedule.max_operations().min(if arguments.optimize { u64::MAX } else { MANY_OPERATIONS });
-    if let Predictor::Machine(machine) = &predictor
+    if let Predictor::Machine(machine) = arguments.prediction.predictor(machine.clone())?
         && arguments.trace.is_none()
         && !arguments.changes.are_asked_for()
         && let Some(representative) = arguments.symmetry.representative(&template, &instance, most_whole)
-        && representative.suits(machine)
+        && representative.suits(&machine)
     {
-        return run_by_symmetry(representative, machine, arguments.optimize, output);
+        return run_by_symmetry(representative, &machine, arguments.optimize, output);
     }
-    let mut schedule = template.instantiate(&instance)?;
+    run_whole(&arguments, template.instantiate(&instance)?, &machine, output)
+}
+
+fn run_whole(arguments: &Arguments, mut schedule: Schedule, machine: &Machine, output: Output) -> Result<()> {
+    let mut predictor = arguments.prediction.predictor(machine.clone())?;
     if arguments.optimize {
-        schedule = predictor.optimize(&schedule, &machine)?;
+        schedule = predictor.optimize(&schedule, machine)?;
     }
     let (mut unchanged, mut loads) = (None, Vec::new());
     if let Predictor::Machine(machine) = &mut predictor {

@@ -24,6 +24,9 @@ pub enum Kind {
     Real,
     Complex,
     Byte,
+    Logical,
+    /// A value and its location.
+    Pair,
 }
 
 /// What goalc needs to know of a datatype. It is asked anew in each call, as a freed type's handle is used again.
@@ -91,6 +94,102 @@ impl List {
     }
 }
 
+/// One of the arrays of datatypes that the `w` forms take.
+#[derive(Clone, Copy)]
+pub enum TypeList {
+    C(*const MPI_Datatype),
+    #[cfg(open_mpi)]
+    Fortran(*const c_int),
+}
+
+impl From<*const MPI_Datatype> for TypeList {
+    fn from(start: *const MPI_Datatype) -> Self {
+        Self::C(start)
+    }
+}
+
+impl TypeList {
+    /// # Safety
+    /// The array must be null, or have such an entry.
+    unsafe fn get(self, block: usize) -> Result<MPI_Datatype, Reason> {
+        // SAFETY: the caller promises it.
+        unsafe {
+            match self {
+                Self::C(start) if start.is_null() => Err(Reason::Invalid),
+                Self::C(start) => Ok(*start.add(block)),
+                #[cfg(open_mpi)]
+                Self::Fortran(start) => Ok(RSMPI_Type_f2c(*start.add(block))),
+            }
+        }
+    }
+}
+
+/// Copies of the datatypes and lists of some buffers, which a program may free while a nonblocking call goes on.
+#[derive(Default)]
+pub struct Retained {
+    /// Each of the program's, with a type of one element of it.
+    datatypes: Vec<(MPI_Datatype, MPI_Datatype)>,
+    lists: Vec<Box<[i64]>>,
+}
+
+// SAFETY: handles are plain values. Another thread uses them only where MPI allows multiple threads.
+unsafe impl Send for Retained {}
+// SAFETY: as above.
+unsafe impl Sync for Retained {}
+
+impl Retained {
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.datatypes.is_empty() && self.lists.is_empty()
+    }
+
+    /// Makes a buffer refer to copies, which live as long as this does.
+    #[inline(always)]
+    pub fn keep(&mut self, buffer: &mut Buffer) {
+        if buffer.bytes > 0 && (!buffer.layout.is_dense || buffer.is_on_gpu) {
+            buffer.datatype = self.keep_type(buffer.datatype);
+        }
+        if let Placement::Listed { counts, displacements, first } = buffer.placement {
+            let [counts, displacements] =
+                [counts, displacements].map(|list| self.keep_list(list, first..first + buffer.num_blocks));
+            buffer.placement = Placement::Listed { counts, displacements, first: 0 };
+        }
+    }
+
+    /// Unlike a duplicate, a derived type does not run the program's attribute callbacks.
+    #[cold]
+    fn keep_type(&mut self, datatype: MPI_Datatype) -> MPI_Datatype {
+        if let Some(&(_, copy)) = self.datatypes.last().filter(|last| last.0 == datatype) {
+            return copy;
+        }
+        let mut copy = datatype;
+        // SAFETY: the type is that of a buffer in use.
+        unsafe {
+            PMPI_Type_contiguous(1, datatype, &mut copy);
+            PMPI_Type_commit(&mut copy);
+        }
+        self.datatypes.push((datatype, copy));
+        copy
+    }
+
+    fn keep_list(&mut self, list: List, entries: Range<usize>) -> List {
+        // SAFETY: a buffer's lists have an entry for each of its blocks, and so has the copy.
+        unsafe {
+            self.lists.push(entries.map(|entry| list.get(entry)).collect());
+            List::new(self.lists[self.lists.len() - 1].as_ptr())
+        }
+    }
+}
+
+impl Drop for Retained {
+    fn drop(&mut self) {
+        for (_, copy) in &mut self.datatypes {
+            // SAFETY: the type was made here, and no buffer that refers to it is used any more.
+            unsafe { PMPI_Type_free(copy) };
+        }
+    }
+}
+
 /// Where a buffer's blocks lie, in elements.
 #[derive(Clone, Copy)]
 enum Placement {
@@ -111,7 +210,12 @@ pub struct Buffer {
     pub num_blocks: usize,
     placement: Placement,
     pub is_on_gpu: bool,
+    /// Whether its layout's size includes padding, which is the program's and must stay as it is.
+    pub is_padded: bool,
 }
+
+/// The bytes of data in `MPI_DOUBLE_INT` and `MPI_LONG_INT`.
+const PADDED_PAIR_BYTES: usize = 12;
 
 /// Plain memory that stands in for a buffer, aligned for every type that goalc reduces.
 pub type Staging = Vec<u64>;
@@ -172,6 +276,30 @@ impl Buffer {
         }
     }
 
+    /// The blocks of a `w` form, each with a datatype of its own and a displacement in bytes.
+    ///
+    /// # Safety
+    /// As for [`Buffer::new`].
+    pub unsafe fn typed_blocks(
+        start: *const c_void,
+        (counts, displacements, datatypes): (List, List, TypeList),
+        num_blocks: usize,
+    ) -> Result<Vec<Self>, Reason> {
+        // SAFETY: the caller promises it, and the lists have an entry for each block.
+        let block = |block| unsafe {
+            match counts.get(block) {
+                _ if displacements.start.is_null() => Err(Reason::Invalid),
+                0 => Ok(Self::empty()),
+                count => Self::new(
+                    start.wrapping_byte_offset(displacements.get(block) as isize),
+                    count,
+                    datatypes.get(block)?,
+                ),
+            }
+        };
+        (0..num_blocks).map(block).collect()
+    }
+
     /// A block of `count` elements of this buffer's datatype, somewhere else.
     ///
     /// # Safety
@@ -192,7 +320,7 @@ impl Buffer {
         // SAFETY: it is a constant of the MPI library.
         let datatype = unsafe { RSMPI_UINT8_T };
         let placement = Placement::Equal(bytes as i64);
-        Self { start, datatype, layout, bytes, num_blocks: 1, placement, is_on_gpu: false }
+        Self { start, datatype, layout, bytes, num_blocks: 1, placement, is_on_gpu: false, is_padded: false }
     }
 
     /// Stands for a buffer that MPI ignores on this rank.
@@ -212,6 +340,17 @@ impl Buffer {
             goalc_describe(datatype, layout.as_mut_ptr());
             Self { layout: layout.assume_init(), datatype, ..Self::empty() }
         }
+    }
+
+    /// Has each value and its location staged with the padding that follows them, as `MPI_Reduce_local` needs them. Only
+    /// a reduction may do that, where all ranks have the same datatype.
+    #[inline(always)]
+    pub fn with_padding(mut self) -> Self {
+        if self.layout.kind == Kind::Pair && self.layout.size == PADDED_PAIR_BYTES as i64 {
+            self.bytes = self.bytes / PADDED_PAIR_BYTES * self.layout.extent as usize;
+            (self.layout.size, self.is_padded) = (self.layout.extent, true);
+        }
+        self
     }
 
     /// Gives it its memory, with `total` elements in all blocks, unless MPI would refuse that.
@@ -285,6 +424,10 @@ impl Buffer {
     pub fn block(&self, block: usize) -> Self {
         let placement = Placement::Equal(self.count(block));
         Self { start: self.block_start(block), bytes: self.block_bytes(block), num_blocks: 1, placement, ..*self }
+    }
+
+    pub fn each_block(&self) -> impl Iterator<Item = Self> {
+        (0..self.num_blocks).map(|block| self.block(block))
     }
 
     /// One or more consecutive blocks, as a buffer of their own.
@@ -424,6 +567,19 @@ impl Buffer {
             // SAFETY: the caller promises it.
             unsafe {
                 match (self.is_on_gpu, direction) {
+                    (true, Direction::Pack) if self.is_padded => {
+                        gpu::copy(elements, (packed, elements.1, self.datatype))
+                    }
+                    (true, Direction::Unpack) if self.is_padded => {
+                        gpu::copy((packed, elements.1, self.datatype), elements)
+                    }
+                    (false, _) if self.is_padded => {
+                        let (from, to) =
+                            if direction == Direction::Pack { (elements.0, packed) } else { (packed, elements.0) };
+                        for offset in (0..bytes as usize).step_by(size as usize) {
+                            copy_bytes(from.add(offset), to.add(offset), PADDED_PAIR_BYTES);
+                        }
+                    }
                     (true, Direction::Pack) => gpu::copy(elements, (packed, bytes, goalc_packed)),
                     (true, Direction::Unpack) => gpu::copy((packed, bytes, goalc_packed), elements),
                     (false, _) => pack(elements, packed, bytes, direction),

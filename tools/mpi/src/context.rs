@@ -2,13 +2,13 @@
 
 use goalc::collective::{Call, Collectives};
 use goalc::lang::{Instance, Template};
-use goalc::runtime::Communicator;
-use goalc::schedule::{Collective, ElementType, ReduceOp};
+use goalc::runtime::{Communicator, Detached};
+use goalc::schedule::{Collective, ElementType};
 use goalc::{Result, check};
 use mpi::ffi::MPI_Comm;
 
-use crate::admission::{OrderDependence, PlanAdmission, Shape, digest};
-use crate::job::{Counts, Job};
+use crate::admission::{OrderDependence, PlanAdmission, Shape};
+use crate::job::Job;
 use crate::log::{self, Reason};
 use crate::native;
 use crate::reduction::{self, Reduction};
@@ -30,7 +30,7 @@ pub enum Route {
 
 /// Plans, and the decisions on which calls get one.
 pub struct Planner {
-    collectives: Collectives,
+    pub collectives: Collectives,
     pub admission: PlanAdmission,
 }
 
@@ -49,7 +49,7 @@ pub struct Context {
 
 impl Planner {
     /// Collective, if there is a tuning file.
-    fn new(world: &Communicator) -> Result<Self> {
+    pub fn new(world: &Communicator) -> Result<Self> {
         let mut collectives = Collectives::new(world);
         if let Some(tuning) = &SETTINGS.tuning {
             collectives.set_tuning(tuning.clone())?;
@@ -64,6 +64,18 @@ impl Planner {
         if self.collectives.is_planned(&call) { run(call) } else { on_large_stack(|| run(call)) }
     }
 
+    /// Starts a call.
+    ///
+    /// # Safety
+    /// Its buffers and its reduction must be valid until the run has ended.
+    #[inline(always)]
+    pub unsafe fn start(&self, call: Call) -> Detached {
+        // SAFETY: the caller promises it, and counts are read only until the run has started.
+        let call = unsafe { std::mem::transmute::<Call, Call<'static>>(call) };
+        let start = |call| self.collectives.start_detached(call).unwrap_or_else(|error| log::fail(error));
+        if self.collectives.is_planned(&call) { start(call) } else { on_large_stack(|| start(call)) }
+    }
+
     /// Runs a call on bytes with equal blocks of that size, unless it is not worth a plan.
     #[inline(always)]
     pub fn try_run(&mut self, collective: Collective, root: usize, bytes: usize, call: Call) -> Result<(), Reason> {
@@ -75,14 +87,11 @@ impl Planner {
     }
 }
 
-/// Fails if MPI's own collective is faster.
+/// Fails if MPI's own collective was measured to be faster.
 #[cold]
 fn compare_with_mpi(collectives: &Collectives, call: &Call) -> Result<(), Reason> {
     on_large_stack(|| match collectives.choice(call) {
-        Ok(choice) if choice.mpi_is_faster => match collectives.is_measured(call) {
-            Ok(true) => Err(Reason::MeasuredSlower),
-            _ => Err(Reason::ExpectedSlower),
-        },
+        Ok(choice) if choice.mpi_is_faster => Err(Reason::MeasuredSlower),
         _ => Ok(()),
     })
 }
@@ -125,6 +134,10 @@ impl Context {
         Ok(Self { rank: world.rank(), size: world.size(), planner, envelope_planner, routes, may_have_gpus })
     }
 
+    pub fn world(&self) -> &Communicator {
+        self.planner.collectives.communicator()
+    }
+
     /// Roughly the bytes that its plans take.
     pub fn footprint(&self) -> u64 {
         self.planner.collectives.footprint() + self.envelope_planner.collectives.footprint()
@@ -150,7 +163,7 @@ impl Context {
     /// All ranks of `comm`, which this is the context of, must be making the call.
     #[inline(always)]
     pub unsafe fn try_run(&mut self, comm: MPI_Comm, job: &Job) -> Result<(), Reason> {
-        let route = self.route(job.collective, matches!(job.counts, Counts::Equal));
+        let route = self.route(job.collective, job.has_equal_counts());
         let (element, reduction) = match (job.op, route) {
             (_, Route::Mpi) => return Err(Reason::Setting),
             (Some(op), _) => {
@@ -161,7 +174,7 @@ impl Context {
             (None, _) => (ElementType::U8, None),
         };
         let reduction = reduction.as_ref();
-        let has_user_op = matches!(reduction, Some(Reduction::User(_)));
+        let has_user_op = reduction.is_some_and(Reduction::is_users);
         if job.bytes == 0 && job.collective != Collective::Barrier {
             return Err(Reason::Empty);
         }
@@ -173,13 +186,11 @@ impl Context {
         }
         if let Route::UserSchedule(fixed) = route {
             let fits = job.bytes.is_multiple_of(element.size()) && fixed.is_none_or(|fixed| fixed == element);
-            if !fits || has_user_op {
+            if !fits || matches!(reduction, Some(Reduction::InMpi(_))) {
                 return Err(Reason::UserSchedule);
             }
         } else {
-            let counts = if let Counts::Shared(counts) = &job.counts { digest(counts) } else { 0 };
-            let order = self.order_dependence(element, reduction);
-            let shape = Shape { collective: job.collective, element, order, root: job.root, bytes: job.bytes, counts };
+            let shape = job.shape(element, reduction, self.size);
             let Planner { collectives, admission } = &mut self.planner;
             // SAFETY: the comparison does not run the call.
             let compare = || unsafe { job.outline(element, reduction, |call| compare_with_mpi(collectives, &call)) };
@@ -192,19 +203,5 @@ impl Context {
     /// Runs a job on bytes with unequal counts, whether or not it is worth a plan.
     pub fn run(&mut self, job: &Job) {
         job.lend(ElementType::U8, None, |call| self.planner.run(call));
-    }
-
-    #[inline(always)]
-    fn order_dependence(&self, element: ElementType, reduction: Option<&Reduction>) -> OrderDependence {
-        use ElementType::{C64, C128, F32, F64};
-        match reduction {
-            Some(Reduction::User(op)) if !op.commutes => OrderDependence::RankOrder,
-            Some(Reduction::User(_)) => OrderDependence::Rounding,
-            // There is only one way to add two numbers.
-            Some(Reduction::BuiltIn(ReduceOp::Sum)) if self.size == 2 => OrderDependence::None,
-            // The order also decides what a minimum or a maximum makes of NaN and of the sign of zero.
-            Some(Reduction::BuiltIn(_)) if matches!(element, F32 | F64 | C64 | C128) => OrderDependence::Rounding,
-            _ => OrderDependence::None,
-        }
     }
 }

@@ -3,6 +3,7 @@
 //! An envelope is a header and room for a block of data. Its capacity follows the size of recent calls, so a small
 //! call that repeats takes one collective on envelopes and nothing more. `transfer` uses them.
 
+use goalc::runtime::Communicator;
 use goalc::schedule::Collective;
 
 /// Bytes of data that an envelope always has room for. With its header and the ring's, it fills one cache line.
@@ -16,12 +17,25 @@ const CAPACITY_BITS: u32 = 3;
 /// Calls in a row that must all need less before the capacity shrinks, so that alternating sizes fit every time.
 const CALLS_BEFORE_SHRINKING: u32 = 8;
 
+/// The same bytes where each edge of a graph has an envelope, and the ranks cannot agree on a change: on one host, where
+/// they fill a slot of the ring, and on several, where they cost a network less than a second message would.
+const EDGE_CAPACITIES: [usize; 2] = [112, 248];
+
 const WORD_BYTES: usize = size_of::<u64>();
 /// Bits of a header for the bytes of its block, and for the words of the sender's largest.
 const SIZE_BITS: u32 = 50;
 const LARGEST_BITS: u32 = 12;
 const MAX_LARGEST_WORDS: usize = (1 << LARGEST_BITS) - 1;
 const _: () = assert!(MAX_LARGEST_WORDS * WORD_BYTES > MAX_CAPACITY);
+
+pub fn capacity_on_edges(world: &Communicator) -> usize {
+    EDGE_CAPACITIES[usize::from(world.hosts().num_hosts() > 1)]
+}
+
+/// The size of such an envelope, with its header.
+pub fn bytes_on_edges(world: &Communicator) -> usize {
+    capacity_on_edges(world) + WORD_BYTES
+}
 
 /// What a sender says of its whole call, in each of its envelopes.
 #[derive(Clone, Copy, Default)]
@@ -123,8 +137,8 @@ impl Envelopes {
     }
 
     #[inline(always)]
-    pub fn bytes_each(&self) -> usize {
-        self.words_each * WORD_BYTES
+    pub fn bytes_for(capacity: usize) -> usize {
+        (1 + capacity / WORD_BYTES) * WORD_BYTES
     }
 
     #[inline(always)]

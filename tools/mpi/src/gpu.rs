@@ -6,27 +6,18 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use mpi::ffi::*;
 
+use crate::native;
+
 /// `CU_POINTER_ATTRIBUTE_MEMORY_TYPE` and `CU_MEMORYTYPE_DEVICE` in `cuda.h`.
 const MEMORY_TYPE: c_int = 2;
 const DEVICE_MEMORY: c_uint = 2;
-/// As many tags as MPI promises.
-const TAGS: u32 = 32768;
+/// The upper half of the tags that MPI promises. Persistent collectives have the lower ones.
+const TAGS: std::ops::Range<u32> = 1 << 14..1 << 15;
 
 /// `cuPointerGetAttribute`, which fails for the host's memory, and at once in a program that has not started CUDA.
 type GetAttribute = unsafe extern "C" fn(*mut c_uint, c_int, u64) -> c_int;
 
-struct Driver {
-    get_attribute: GetAttribute,
-    /// A private duplicate of `MPI_COMM_SELF`.
-    own_process: MPI_Comm,
-}
-
-// SAFETY: a handle is a plain value. The program's level of thread support says which threads may call MPI with it.
-unsafe impl Send for Driver {}
-// SAFETY: as above.
-unsafe impl Sync for Driver {}
-
-static DRIVER: OnceLock<Driver> = OnceLock::new();
+static DRIVER: OnceLock<GetAttribute> = OnceLock::new();
 
 /// Loads the CUDA driver without starting it, and says whether this host has one.
 ///
@@ -43,19 +34,17 @@ pub unsafe fn load_driver() -> bool {
         let Some(get_attribute) = std::mem::transmute::<*mut c_void, Option<GetAttribute>>(symbol) else {
             return false;
         };
-        let mut own_process = RSMPI_COMM_NULL;
-        PMPI_Comm_split(RSMPI_COMM_SELF, 0, 0, &mut own_process);
-        DRIVER.set(Driver { get_attribute, own_process }).is_ok()
+        DRIVER.set(get_attribute).is_ok()
     }
 }
 
 /// Whether an address, which is only worked out on a host with a driver, is that of a GPU's memory.
 #[inline]
 pub fn holds(address: impl FnOnce() -> *const u8) -> bool {
-    DRIVER.get().is_some_and(|driver| {
+    DRIVER.get().is_some_and(|get_attribute| {
         let mut memory = 0;
         // SAFETY: the address is only looked up.
-        let status = unsafe { (driver.get_attribute)(&mut memory, MEMORY_TYPE, address().addr() as u64) };
+        let status = unsafe { get_attribute(&mut memory, MEMORY_TYPE, address().addr() as u64) };
         status == 0 && memory == DEVICE_MEMORY
     })
 }
@@ -71,8 +60,15 @@ pub type Elements = (*mut u8, c_int, MPI_Datatype);
 pub unsafe fn copy((src, sent, from): Elements, (dst, count, to): Elements) {
     static COPIES: AtomicU32 = AtomicU32::new(0);
     // Threads that copy at the same time have different tags.
-    let tag = (COPIES.fetch_add(1, Ordering::Relaxed) % TAGS) as c_int;
-    let comm = DRIVER.get().expect("the driver recognised the memory").own_process;
-    // SAFETY: the caller promises it.
-    unsafe { PMPI_Sendrecv(src.cast(), sent, from, 0, tag, dst.cast(), count, to, 0, tag, comm, RSMPI_STATUS_IGNORE) };
+    let tag = (TAGS.start + COPIES.fetch_add(1, Ordering::Relaxed) % TAGS.len() as u32) as c_int;
+    // SAFETY: the caller promises it, and both requests are complete at the end.
+    unsafe {
+        let (mut requests, mut is_done) = ([RSMPI_REQUEST_NULL; 2], 0);
+        PMPI_Irecv(dst.cast(), count, to, 0, tag, native::own_process(), &mut requests[0]);
+        PMPI_Isend(src.cast(), sent, from, 0, tag, native::own_process(), &mut requests[1]);
+        // This may run inside MPI's progress engine, where a blocking call would wait for its own thread.
+        while is_done == 0 {
+            PMPI_Testall(2, requests.as_mut_ptr(), &mut is_done, RSMPI_STATUSES_IGNORE);
+        }
+    }
 }

@@ -5,10 +5,12 @@ use goalc::runtime::Bind;
 use goalc::schedule::{Collective, ElementType};
 use mpi::ffi::MPI_Op;
 
-use crate::buffer::{Buffer, staging};
+use crate::admission::{OrderDependence, Shape, digest};
+use crate::buffer::{Buffer, Staging, staging};
 use crate::reduction::Reduction;
 
 /// Bytes for each rank.
+#[derive(Clone)]
 pub enum Counts {
     Equal,
     /// All ranks know them.
@@ -20,6 +22,7 @@ pub enum Counts {
     },
 }
 
+#[derive(Clone)]
 pub struct Job {
     pub collective: Collective,
     pub root: usize,
@@ -34,6 +37,25 @@ pub struct Job {
     pub counts: Counts,
 }
 
+/// The memory that a job runs on: its buffers, or copies of those that are not plain, aligned and apart.
+pub struct Staged {
+    src: Option<*const u8>,
+    dst: *mut u8,
+    _src_copy: Option<Staging>,
+    dst_copy: Option<Staging>,
+    has_result: bool,
+}
+
+impl Staged {
+    /// Puts the result of the job into its `dst`.
+    #[inline(always)]
+    pub fn deliver(&self, dst: &Buffer) {
+        if let Some(copy) = self.dst_copy.as_ref().filter(|_| self.has_result) {
+            dst.unstage(copy);
+        }
+    }
+}
+
 impl Job {
     /// A job with equal counts, no reduction and rank 0 as its root.
     #[inline(always)]
@@ -45,9 +67,30 @@ impl Job {
         self.dst.is_on_gpu || self.src.is_some_and(|src| src.is_on_gpu)
     }
 
-    /// Has `run` run it, on copies of those buffers that are not plain, aligned and apart.
+    #[inline(always)]
+    pub fn has_equal_counts(&self) -> bool {
+        matches!(self.counts, Counts::Equal)
+    }
+
+    /// What all of so many ranks know of it.
+    #[inline(always)]
+    pub fn shape(&self, element: ElementType, reduction: Option<&Reduction>, ranks: usize) -> Shape {
+        let counts = if let Counts::Shared(counts) = &self.counts { digest(counts) } else { 0 };
+        let order = reduction.map_or(OrderDependence::None, |reduction| reduction.order_dependence(element, ranks));
+        Shape { collective: self.collective, element, order, root: self.root, bytes: self.bytes, counts }
+    }
+
+    /// Has `run` run it to its end.
     #[inline(always)]
     pub fn lend(&self, element: ElementType, reduction: Option<&Reduction>, run: impl FnOnce(Call)) {
+        let staged = self.stage(element);
+        // SAFETY: each is a buffer of the program's call or a copy that outlives this, and they do not overlap.
+        unsafe { self.with_call(element, reduction, &staged, run) };
+        staged.deliver(&self.dst);
+    }
+
+    #[inline(always)]
+    pub fn stage(&self, element: ElementType) -> Staged {
         let alignment = element.size().min(align_of::<u64>());
         let (mut staged_src, mut staged_dst) = (None, None);
         let dst = self.dst.direct(alignment).unwrap_or_else(|| {
@@ -62,11 +105,7 @@ impl Job {
                 None => staged_src.insert(src.stage()).as_ptr().cast(),
             }
         });
-        // SAFETY: each is a buffer of the program's call or a copy that outlives this, and they do not overlap.
-        unsafe { self.with_call(element, reduction, src, dst.start, run) };
-        if let Some(staged) = staged_dst.filter(|_| self.has_result) {
-            self.dst.unstage(&staged);
-        }
+        Staged { src, dst: dst.start, _src_copy: staged_src, dst_copy: staged_dst, has_result: self.has_result }
     }
 
     /// Shows `inspect` a call of this shape, without staging any data.
@@ -80,19 +119,20 @@ impl Job {
         inspect: impl FnOnce(Call) -> T,
     ) -> T {
         let nowhere = std::ptr::dangling_mut::<u64>().cast::<u8>();
+        let src = self.src.map(|_| nowhere.cast_const());
+        let staged = Staged { src, dst: nowhere, _src_copy: None, dst_copy: None, has_result: false };
         // SAFETY: the memory of a call that does not run is never used.
-        unsafe { self.with_call(element, reduction, self.src.map(|_| nowhere.cast_const()), nowhere, inspect) }
+        unsafe { self.with_call(element, reduction, &staged, inspect) }
     }
 
     /// # Safety
     /// As for [`Call::raw`], with the lengths of this job's buffers.
     #[inline(always)]
-    unsafe fn with_call<T>(
+    pub unsafe fn with_call<T>(
         &self,
         element: ElementType,
         reduction: Option<&Reduction>,
-        src: Option<*const u8>,
-        dst: *mut u8,
+        &Staged { src, dst, .. }: &Staged,
         body: impl FnOnce(Call) -> T,
     ) -> T {
         // The size of an element is a power of two.
@@ -109,15 +149,10 @@ impl Job {
             }
             Counts::Private { sent, received } => call.exchanging(sent, received),
         };
-        let apply;
         body(match reduction {
             None => call,
             Some(Reduction::BuiltIn(op)) => call.op(op.clone()),
-            Some(Reduction::User(op)) => {
-                // SAFETY: the runtime passes regions of `count` elements that are identical or apart.
-                apply = move |left, right, into, count| unsafe { op.apply(left, right, into, count) };
-                call.reduction(Bind::raw_reduction("user", element, op.commutes, &apply))
-            }
+            Some(Reduction::InMpi(op)) => call.reduction(Bind::raw_reduction("user", element, op.commutes, &op.apply)),
         })
     }
 }

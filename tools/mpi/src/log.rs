@@ -34,11 +34,13 @@ reasons! {
     OutsideWorld: "with processes of another job",
     NotInitialized: "outside MPI_Init and MPI_Finalize",
     TooManyCommunicators: "beyond the limit on communicators",
+    NotSetUp: "before their communicator was set up",
+    NoProgress: "for want of a progress thread",
+    DoubleEdges: "with two edges to one neighbour",
     Reduction: "for their datatype or operation",
     Gpu: "with data on a GPU",
     UserSchedule: "unfit for the given schedule",
     RareShape: "too rare to be worth a plan",
-    ExpectedSlower: "expected to be faster in MPI",
     MeasuredSlower: "measured to be faster in MPI",
 }
 

@@ -4,12 +4,14 @@
 //! between a profiler and MPI whichever is loaded first. It must therefore call the functions that it replaces through
 //! [`call_mpi`], and not by their names.
 
+use std::cell::Cell;
 use std::ffi::{CStr, CString, c_int, c_void};
 use std::mem::MaybeUninit;
+use std::sync::OnceLock;
 
 use goalc::schedule::Collective;
 use goalc::{Error, ErrorKind};
-use mpi::ffi::{MPI_Comm, MPI_SUCCESS, RSMPI_INT64_T, RSMPI_MAX, RSMPI_UINT8_T, RSMPI_UINT64_T};
+use mpi::ffi::*;
 
 use crate::log;
 
@@ -55,14 +57,12 @@ pub fn has_profiler(name: &str) -> bool {
     object_of(find(libc::RTLD_DEFAULT, name)) != this_library || following_profiler(name).is_some()
 }
 
-/// A function at another address.
-///
-/// # Safety
-/// `F` must be a function pointer, and the function at the address must have its signature.
-#[inline(always)]
-pub unsafe fn at_address<F: Copy>(_signature: F, address: usize) -> F {
-    // SAFETY: the caller promises it.
-    unsafe { std::mem::transmute_copy(&std::ptr::with_exposed_provenance::<c_void>(address)) }
+/// Calls the function at an address, which takes exactly the given arguments.
+macro_rules! call_at {
+    ($address:expr, ($($argument:expr),*)) => {{
+        let address = std::ptr::with_exposed_provenance::<std::ffi::c_void>($address);
+        std::mem::transmute::<_, unsafe extern "C" fn($($crate::native::inferred!($argument)),*) -> std::ffi::c_int>(address)($($argument),*)
+    }};
 }
 
 macro_rules! inferred {
@@ -71,20 +71,12 @@ macro_rules! inferred {
     };
 }
 
-/// Calls the function at an address, which has the signature of the named MPI function.
-macro_rules! call_at {
-    ($address:expr, $name:ident($($argument:expr),*)) => {{
-        let signature: unsafe extern "C" fn($($crate::native::inferred!($argument)),*) -> _ = mpi::ffi::$name;
-        $crate::native::at_address(signature, $address)($($argument),*)
-    }};
-}
-
-/// Calls the MPI library's own `PMPI_` function.
+/// Calls the MPI library's own function. Not all are in the bindings, so the arguments' types are not checked.
 macro_rules! call_mpi {
     ($name:ident($($argument:expr),*)) => {{
         static ADDRESS: std::sync::LazyLock<usize> =
             std::sync::LazyLock::new(|| $crate::native::next_definition(stringify!($name)));
-        $crate::native::call_at!(*ADDRESS, $name($($argument),*))
+        $crate::native::call_at!(*ADDRESS, ($($argument),*))
     }};
 }
 
@@ -99,7 +91,7 @@ macro_rules! export {
             // SAFETY: the arguments are the program's, to the MPI function of this name.
             unsafe {
                 match *PROFILER {
-                    Some(profiler) => $crate::native::call_at!(profiler, $profiled($($argument),*)),
+                    Some(profiler) => $crate::native::call_at!(profiler, ($($argument),*)),
                     None => $direct,
                 }
             }
@@ -113,7 +105,89 @@ macro_rules! export {
     };
 }
 
-pub(crate) use {call_at, call_mpi, export, inferred};
+/// Exports a function that does the same under its `MPI_` and its `PMPI_` name.
+macro_rules! export_both {
+    ($name:ident $profiled:ident $arguments:tt, $body:expr) => {
+        $crate::native::export!($name $profiled $arguments, $body, $body);
+    };
+}
+
+pub(crate) use {call_at, call_mpi, export, export_both, inferred};
+
+thread_local! {
+    static IS_PASSING_ON: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Has `call` pass a call on to a Fortran binding, whose own call of a `PMPI_` name must not be offered again.
+#[cfg(open_mpi)]
+pub fn while_passing_on(call: impl FnOnce() -> c_int) {
+    IS_PASSING_ON.set(true);
+    call();
+    IS_PASSING_ON.set(false);
+}
+
+/// Whether this call of a `PMPI_` name comes from [`while_passing_on`].
+pub fn take_passing_on() -> bool {
+    IS_PASSING_ON.replace(false)
+}
+
+struct OwnProcess(MPI_Comm);
+
+// SAFETY: a handle is a plain value. The program's level of thread support says which threads may call MPI with it.
+unsafe impl Send for OwnProcess {}
+// SAFETY: as above.
+unsafe impl Sync for OwnProcess {}
+
+static OWN_PROCESS: OnceLock<OwnProcess> = OnceLock::new();
+
+/// Makes the communicator of [`own_process`].
+///
+/// # Safety
+/// MPI must have just been initialised.
+pub unsafe fn start() {
+    // SAFETY: the caller promises it.
+    OWN_PROCESS.get_or_init(|| unsafe {
+        let mut comm = RSMPI_COMM_NULL;
+        PMPI_Comm_split(RSMPI_COMM_SELF, 0, 0, &mut comm);
+        OwnProcess(comm)
+    });
+}
+
+/// A private duplicate of `MPI_COMM_SELF`.
+pub fn own_process() -> MPI_Comm {
+    OWN_PROCESS.get().expect("MPI has been initialised").0
+}
+
+/// Lets MPI advance the program's own messages, by probing for one that is never sent.
+pub fn probe() {
+    // SAFETY: it only looks.
+    unsafe { PMPI_Iprobe(0, 0, own_process(), &mut 0, RSMPI_STATUS_IGNORE) };
+}
+
+/// The rank in `MPI_COMM_WORLD` of each rank of a communicator's own or remote group, unless some have none.
+///
+/// # Safety
+/// The communicator must be live, and have such a group.
+pub unsafe fn world_ranks(comm: MPI_Comm, is_remote: bool) -> Option<Vec<usize>> {
+    // SAFETY: each call writes only its results, and both lists have an entry for each rank.
+    unsafe {
+        let (mut group, mut world, mut relation, mut size) = (RSMPI_GROUP_NULL, RSMPI_GROUP_NULL, RSMPI_UNEQUAL, 0);
+        let _ = if is_remote { PMPI_Comm_remote_group(comm, &mut group) } else { PMPI_Comm_group(comm, &mut group) };
+        PMPI_Comm_group(RSMPI_COMM_WORLD, &mut world);
+        PMPI_Group_size(group, &mut size);
+        let ranks: Vec<c_int> = (0..size).collect();
+        let mut translated = ranks.clone();
+        // Translating can take quadratic time, which a duplicate of the whole world need not pay.
+        PMPI_Group_compare(group, world, &mut relation);
+        if relation != RSMPI_IDENT {
+            PMPI_Group_translate_ranks(group, size, ranks.as_ptr(), world, translated.as_mut_ptr());
+        }
+        PMPI_Group_free(&mut group);
+        PMPI_Group_free(&mut world);
+        // `MPI_UNDEFINED` is negative.
+        translated.into_iter().map(|rank| usize::try_from(rank).ok()).collect()
+    }
+}
 
 /// goalc's own calls on the program's communicator fail only if MPI has, and the program's handler may have returned.
 fn require_success(status: c_int) {
@@ -128,7 +202,7 @@ fn require_success(status: c_int) {
 /// All ranks of a live intracommunicator must call this.
 pub unsafe fn largest<const N: usize>(comm: MPI_Comm, own: [i64; N]) -> [i64; N] {
     let mut all = [0; N];
-    let (src, dst) = (own.as_ptr().cast(), all.as_mut_ptr().cast());
+    let (src, dst) = (own.as_ptr(), all.as_mut_ptr());
     // SAFETY: both arrays have N elements.
     require_success(unsafe { call_mpi!(PMPI_Allreduce(src, dst, N as c_int, RSMPI_INT64_T, RSMPI_MAX, comm)) });
     all
@@ -140,7 +214,7 @@ pub unsafe fn largest<const N: usize>(comm: MPI_Comm, own: [i64; N]) -> [i64; N]
 /// All ranks of a live intracommunicator of that size must call this, with equally many numbers.
 pub unsafe fn allgather(comm: MPI_Comm, size: usize, own: &[u64]) -> Vec<u64> {
     let mut all = vec![0_u64; size * own.len()];
-    let (src, dst, count) = (own.as_ptr().cast(), all.as_mut_ptr().cast(), own.len() as c_int);
+    let (src, dst, count) = (own.as_ptr(), all.as_mut_ptr(), own.len() as c_int);
     // SAFETY: there is room for each rank's numbers.
     require_success(unsafe { call_mpi!(PMPI_Allgather(src, count, RSMPI_UINT64_T, dst, count, RSMPI_UINT64_T, comm)) });
     all
@@ -181,7 +255,7 @@ impl ByteTransfer<'_> {
         let (received, places) = counts_and_displacements(self.received);
         let (given, taken) = (sent.first().copied().unwrap_or(0), received.first().copied().unwrap_or(0));
         let (sent, origins, received, places) = (sent.as_ptr(), origins.as_ptr(), received.as_ptr(), places.as_ptr());
-        let (src, dst, root) = (self.src.cast(), self.dst.cast(), self.root as c_int);
+        let (src, dst, root) = (self.src, self.dst, self.root as c_int);
         // SAFETY: the caller promises it.
         require_success(unsafe {
             let byte = RSMPI_UINT8_T;

@@ -4,7 +4,7 @@
 //! collective is. Messages travel in the one domain that is made while MPI starts. Freeing waits for no other rank.
 
 use std::ffi::c_int;
-use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use goalc::runtime::{Communicator, MpiDomain, TagBlock};
@@ -13,13 +13,19 @@ use mpi::ffi::*;
 use crate::context::Context;
 use crate::log::{self, Reason};
 use crate::native;
+use crate::neighbourhood::Neighbourhood;
+use crate::progress::SharedQueue;
+use crate::queue::Queue;
 use crate::settings::SETTINGS;
 use crate::stack::on_large_stack;
 use crate::transfer::Transfers;
 
-/// Communicators that have a state in one process. Each takes shared memory and a block of tags, of which the domain
-/// has 64 with one for itself.
-const MAX_COMMUNICATORS: u32 = 63;
+/// Groups that one process can be in: two for each communicator with a state, and one for each persistent collective.
+/// Each takes shared memory and a block of tags, of which the domain has one more for itself.
+const MAX_GROUPS: u32 = 255;
+/// Communicators that have a state in one process, and how many of those may have got it before their first collective.
+const MAX_COMMUNICATORS: usize = 63;
+const MAX_IN_ADVANCE: usize = 24;
 /// States of freed communicators that are kept: enough for a loop that makes the rows and columns of a few grids.
 const MAX_IDLE: usize = 8;
 /// Bytes that their plans may take together. A call that needs more takes much longer than setting up anew.
@@ -29,6 +35,9 @@ const MAX_IDLE_BYTES: u64 = 8 << 20;
 pub struct State {
     pub context: Context,
     pub transfers: Transfers,
+    /// For its nonblocking collectives.
+    pub queue: Arc<SharedQueue>,
+    pub neighbourhood: Option<Arc<Neighbourhood>>,
     /// Tells it from other states with the same members, and is higher for later ones. Its rank 0 alone gives it,
     /// because threads that set up at the same time count in another order on each rank.
     number: i64,
@@ -39,6 +48,17 @@ pub struct State {
 // SAFETY: a state shares nothing with others but the domain, and MPI lets one thread at a time call collectives on a
 // communicator.
 unsafe impl Send for State {}
+
+/// Why a communicator is set up.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum SetUp {
+    Needed,
+    /// It has just been made, and may never have a collective.
+    InAdvance,
+}
+
+/// The states that communicators have now.
+static IN_USE: AtomicUsize = AtomicUsize::new(0);
 
 struct IdleState {
     state: Box<State>,
@@ -63,7 +83,7 @@ fn pool() -> MutexGuard<'static, Option<Pool>> {
 /// All ranks of `MPI_COMM_WORLD` must call this, before the program can make a communicator.
 pub unsafe fn open(may_have_gpus: bool) {
     // SAFETY: the caller promises it.
-    let domain = unsafe { Communicator::mpi_domain(RSMPI_COMM_WORLD, MAX_COMMUNICATORS, &SETTINGS.options) };
+    let domain = unsafe { Communicator::mpi_domain(RSMPI_COMM_WORLD, MAX_GROUPS, &SETTINGS.options) };
     let domain = domain.unwrap_or_else(|error| log::fail(error));
     *pool() = Some(Pool { domain, may_have_gpus, idle: Vec::new() });
 }
@@ -76,7 +96,8 @@ pub fn close() {
 
 /// Takes back the state of a freed communicator.
 pub fn release(state: Box<State>) {
-    let footprint = state.context.footprint();
+    IN_USE.fetch_sub(1, Ordering::Relaxed);
+    let footprint = state.context.footprint() + state.queue.footprint();
     if let Some(Pool { idle, .. }) = pool().as_mut().filter(|_| footprint <= MAX_IDLE_BYTES) {
         idle.push(IdleState { state, footprint });
         while idle.len() > MAX_IDLE || idle.iter().map(|idle| idle.footprint).sum::<u64>() > MAX_IDLE_BYTES {
@@ -85,14 +106,17 @@ pub fn release(state: Box<State>) {
     }
 }
 
-/// A state for a communicator, or the reason why all its ranks pass their calls on.
+/// A state for a communicator, or the reason why all its ranks pass their calls on. `None` leaves that open.
 ///
 /// # Safety
 /// All ranks of a live communicator must call this.
-pub unsafe fn acquire(comm: MPI_Comm) -> Result<Box<State>, Reason> {
+pub unsafe fn acquire(comm: MPI_Comm, set_up: SetUp) -> Option<Result<Box<State>, Reason>> {
     static NEXT_NUMBER: AtomicI64 = AtomicI64::new(1);
     // SAFETY: the caller promises it.
-    let members = unsafe { world_ranks(comm) }?;
+    let members = match unsafe { world_ranks(comm) } {
+        Ok(members) => members,
+        Err(reason) => return Some(Err(reason)),
+    };
     // Each rank frees and evicts in its own order, so an idle state serves only if all ranks offer the same one.
     let candidate = take_newest_idle(&members);
     let offer = candidate.as_ref().map_or(0, |state| state.number);
@@ -100,13 +124,23 @@ pub unsafe fn acquire(comm: MPI_Comm) -> Result<Box<State>, Reason> {
     // SAFETY: the communicator is live.
     unsafe { PMPI_Comm_rank(comm, &mut rank) };
     let own_number = if rank == 0 { NEXT_NUMBER.fetch_add(1, Ordering::Relaxed) } else { 0 };
+    let own = [offer, -offer, own_number, IN_USE.load(Ordering::Relaxed) as i64];
     // SAFETY: the caller promises it.
-    let [highest, negated_lowest, number] = unsafe { native::largest(comm, [offer, -offer, own_number]) };
-    if let Some(state) = candidate.filter(|_| highest == -negated_lowest) {
-        return Ok(state);
-    }
-    // SAFETY: the caller promises it.
-    on_large_stack(|| unsafe { create(comm, members, number) })
+    let [highest, negated_lowest, number, most_in_use] = unsafe { native::largest(comm, own) };
+    let state = match candidate.filter(|_| highest == -negated_lowest) {
+        _ if set_up == SetUp::InAdvance && most_in_use as usize >= MAX_IN_ADVANCE => return None,
+        _ if most_in_use as usize >= MAX_COMMUNICATORS => Err(Reason::TooManyCommunicators),
+        Some(state) => Ok(state),
+        // SAFETY: the caller promises it.
+        None => on_large_stack(|| unsafe { create(comm, members, number) }),
+    };
+    Some(state.map(|mut state| {
+        IN_USE.fetch_add(1, Ordering::Relaxed);
+        // SAFETY: the caller promises it.
+        let neighbourhood = unsafe { Neighbourhood::of(comm, state.context.world()) };
+        state.neighbourhood = neighbourhood.unwrap_or_else(|error| log::fail(error)).map(Arc::new);
+        state
+    }))
 }
 
 fn take_newest_idle(members: &[usize]) -> Option<Box<State>> {
@@ -133,16 +167,52 @@ fn reserve_tags() -> Option<(TagBlock, bool)> {
 /// # Safety
 /// All ranks of a live intracommunicator, which has these members, must call this.
 unsafe fn create(comm: MPI_Comm, members: Vec<usize>, number: i64) -> Result<Box<State>, Reason> {
-    let reserved = reserve_tags();
     // SAFETY: the caller promises it.
-    let is_any_rank_full = unsafe { native::largest(comm, [reserved.is_none().into()]) } == [1];
-    let (tags, may_have_gpus) = reserved.filter(|_| !is_any_rank_full).ok_or(Reason::TooManyCommunicators)?;
+    let ([blocking, nonblocking], may_have_gpus) = unsafe { join(comm, &members) }?;
+    let context = Context::new(&blocking.0, may_have_gpus).unwrap_or_else(|error| log::fail(error));
+    let (transfers, queue) = (Transfers::new(members.len()), queue_on(&nonblocking.0));
+    Ok(Box::new(State { context, transfers, queue, neighbourhood: None, number, members }))
+}
+
+/// A queue for a persistent collective, and a positive number that no other in this process has.
+///
+/// # Safety
+/// All ranks of a live intracommunicator, which has this state, must call this.
+pub unsafe fn create_queue(comm: MPI_Comm, state: &State) -> Result<(Arc<SharedQueue>, c_int), Reason> {
+    on_large_stack(|| {
+        // SAFETY: the caller promises it.
+        let ([(world, number)], _) = unsafe { join(comm, &state.members) }?;
+        Ok((queue_on(&world), number))
+    })
+}
+
+fn queue_on(world: &Communicator) -> Arc<SharedQueue> {
+    SharedQueue::new(Queue::new(world).unwrap_or_else(|error| log::fail(error)))
+}
+
+/// Makes N groups of a communicator's ranks, each with the number of its tags. Also says whether the job may have GPUs.
+///
+/// # Safety
+/// All ranks of a live intracommunicator, which has these members, must call this.
+unsafe fn join<const N: usize>(
+    comm: MPI_Comm,
+    members: &[usize],
+) -> Result<([(Communicator, c_int); N], bool), Reason> {
+    let reserved = [(); N].map(|()| reserve_tags());
+    // SAFETY: the caller promises it.
+    if unsafe { native::largest(comm, [reserved.iter().any(Option::is_none).into()]) } == [1] {
+        return Err(Reason::TooManyCommunicators);
+    }
+    let may_have_gpus = reserved.iter().flatten().any(|&(_, may_have_gpus)| may_have_gpus);
     // SAFETY: all ranks make the same calls of it.
     let allgather = |own: &[u64]| unsafe { native::allgather(comm, members.len(), own) };
-    let context = Communicator::from_mpi_group(tags, &members, &SETTINGS.options, &allgather)
-        .and_then(|world| Context::new(&world, may_have_gpus))
-        .unwrap_or_else(|error| log::fail(error));
-    Ok(Box::new(State { context, transfers: Transfers::new(members.len()), number, members }))
+    let groups = reserved.map(|reserved| {
+        let (tags, _) = reserved.expect("no rank is without");
+        let number = tags.number as c_int;
+        let group = Communicator::from_mpi_group(tags, members, &SETTINGS.options, &allgather);
+        (group.unwrap_or_else(|error| log::fail(error)), number)
+    });
+    Ok((groups, may_have_gpus))
 }
 
 /// The rank in `MPI_COMM_WORLD` of each of a communicator's ranks, unless goalc leaves such a communicator to MPI.
@@ -152,7 +222,7 @@ unsafe fn create(comm: MPI_Comm, members: Vec<usize>, number: i64) -> Result<Box
 /// # Safety
 /// The communicator must be live.
 unsafe fn world_ranks(comm: MPI_Comm) -> Result<Vec<usize>, Reason> {
-    // SAFETY: each call writes only its results, and both lists have an entry for each rank.
+    // SAFETY: the caller promises it, and each call writes only its result.
     unsafe {
         let (mut is_inter, mut size) = (0, 0);
         PMPI_Comm_test_inter(comm, &mut is_inter);
@@ -162,19 +232,6 @@ unsafe fn world_ranks(comm: MPI_Comm) -> Result<Vec<usize>, Reason> {
         } else if size == 1 && !SETTINGS.has_user_schedule() {
             return Err(Reason::Alone);
         }
-        let (mut group, mut world, mut relation) = (RSMPI_GROUP_NULL, RSMPI_GROUP_NULL, RSMPI_UNEQUAL);
-        PMPI_Comm_group(comm, &mut group);
-        PMPI_Comm_group(RSMPI_COMM_WORLD, &mut world);
-        let ranks: Vec<c_int> = (0..size).collect();
-        let mut translated = ranks.clone();
-        // Translating can take quadratic time, which a duplicate of the whole world need not pay.
-        PMPI_Group_compare(group, world, &mut relation);
-        if relation != RSMPI_IDENT {
-            PMPI_Group_translate_ranks(group, size, ranks.as_ptr(), world, translated.as_mut_ptr());
-        }
-        PMPI_Group_free(&mut group);
-        PMPI_Group_free(&mut world);
-        // `MPI_UNDEFINED` is negative.
-        translated.into_iter().map(|rank| usize::try_from(rank).map_err(|_| Reason::OutsideWorld)).collect()
+        native::world_ranks(comm, false).ok_or(Reason::OutsideWorld)
     }
 }

@@ -1,31 +1,66 @@
 //! Translates MPI's operations into goalc's reductions. A handle is looked at anew in each call, and never kept.
 
 use std::ffi::c_int;
+use std::sync::Arc;
 
 use goalc::schedule::{ElementType, ReduceOp};
 use mpi::ffi::*;
 
-use crate::buffer::{Buffer, Kind};
+use crate::admission::OrderDependence;
+use crate::buffer::{Buffer, Kind, Layout};
 use crate::log::Reason;
 
-/// Bytes that a user's operation is given at a time, so that a copy of one operand stays in the first-level cache.
+/// Bytes that MPI is given at a time, so that a copy of one operand stays in the first-level cache.
 const CHUNK_BYTES: usize = 16 << 10;
 
+#[derive(Clone)]
 pub enum Reduction {
     BuiltIn(ReduceOp),
-    User(UserOp),
+    /// goalc moves the data, and `MPI_Reduce_local` combines it.
+    InMpi(Arc<MpiReduction>),
 }
 
-/// An operation from `MPI_Op_create`.
-pub struct UserOp {
+/// Sets `into` to `left op right`, for a number of elements.
+type Apply = Box<dyn Fn(*const u8, *const u8, *mut u8, usize) + Send + Sync>;
+
+pub struct MpiReduction {
+    pub apply: Apply,
+    pub commutes: bool,
+    /// Whether it comes from `MPI_Op_create`.
+    is_users: bool,
+    is_exact: bool,
+}
+
+struct LocalOp {
     op: MPI_Op,
     datatype: MPI_Datatype,
     size: usize,
-    pub commutes: bool,
 }
 
-// SAFETY: handles are plain values, and the preload has no progress thread that could use them.
-unsafe impl Sync for UserOp {}
+// SAFETY: handles are plain values. Another thread uses them only where MPI allows multiple threads.
+unsafe impl Send for LocalOp {}
+// SAFETY: as above.
+unsafe impl Sync for LocalOp {}
+
+impl Reduction {
+    #[inline(always)]
+    pub fn is_users(&self) -> bool {
+        matches!(self, Self::InMpi(op) if op.is_users)
+    }
+
+    #[inline(always)]
+    pub fn order_dependence(&self, element: ElementType, ranks: usize) -> OrderDependence {
+        match self {
+            Self::InMpi(op) if !op.commutes => OrderDependence::RankOrder,
+            Self::InMpi(op) if op.is_exact => OrderDependence::None,
+            // There is only one way to add two numbers.
+            Self::BuiltIn(ReduceOp::Sum) if ranks == 2 => OrderDependence::None,
+            Self::BuiltIn(_) if element.is_integer() => OrderDependence::None,
+            // The order also decides what a minimum or a maximum makes of NaN and of the sign of zero.
+            _ => OrderDependence::Rounding,
+        }
+    }
+}
 
 /// MPI requires all ranks to give the same operation and datatype, so they come to the same verdict.
 #[inline(always)]
@@ -40,7 +75,7 @@ pub fn of(op: MPI_Op, buffer: &Buffer) -> Result<(ElementType, Reduction), Reaso
             _ if op == RSMPI_BAND => ReduceOp::And,
             _ if op == RSMPI_BOR => ReduceOp::Or,
             _ if op == RSMPI_BXOR => ReduceOp::Xor,
-            _ => return user(op, buffer),
+            _ => return in_mpi(op, None, buffer),
         }
     };
     let element = match (buffer.layout.kind, buffer.layout.size) {
@@ -54,36 +89,57 @@ pub fn of(op: MPI_Op, buffer: &Buffer) -> Result<(ElementType, Reduction), Reaso
         (Kind::Complex, 8) => ElementType::C64,
         (Kind::Complex, 16) => ElementType::C128,
         (Kind::Byte, _) if matches!(built_in, ReduceOp::And | ReduceOp::Or | ReduceOp::Xor) => ElementType::U8,
-        _ => return Err(Reason::Reduction),
+        _ => return in_mpi(op, Some(built_in), buffer),
     };
     if built_in.accepts(element) { Ok((element, Reduction::BuiltIn(built_in))) } else { Err(Reason::Reduction) }
 }
 
-unsafe extern "C" {
-    safe fn goalc_is_user_op(op: MPI_Op) -> bool;
+/// What an operation that is not arithmetic or bitwise does. It is repeated in `shim.c`.
+#[repr(C)]
+#[expect(dead_code, reason = "the shim makes them")]
+enum Class {
+    Invalid,
+    Logical,
+    Location,
+    Users,
 }
 
+unsafe extern "C" {
+    safe fn goalc_classify(op: MPI_Op) -> Class;
+}
+
+/// An operation or a type that goalc has no loop for. `built_in` is the operation, if goalc has it for other types.
 #[cold]
-fn user(op: MPI_Op, buffer: &Buffer) -> Result<(ElementType, Reduction), Reason> {
+fn in_mpi(op: MPI_Op, built_in: Option<ReduceOp>, buffer: &Buffer) -> Result<(ElementType, Reduction), Reason> {
+    let Layout { kind, size, is_dense, .. } = buffer.layout;
+    let (is_integer, class) = (matches!(kind, Kind::Signed | Kind::Unsigned), goalc_classify(op));
+    // What MPI does not define is passed on, for it to report.
+    let is_defined = match (&built_in, &class) {
+        (Some(_), _) => is_integer,
+        (None, Class::Logical) => is_integer || kind == Kind::Logical,
+        (None, Class::Location) => kind == Kind::Pair,
+        (None, class) => matches!(class, Class::Users),
+    };
     // Schedules cut vectors between elements, so any type of the same size will do.
-    let mut stand_ins = [ElementType::U8, ElementType::U32, ElementType::U64, ElementType::C128].into_iter();
-    let element = stand_ins.find(|element| element.size() as i64 == buffer.layout.size);
-    let element = element.filter(|_| buffer.layout.is_dense && goalc_is_user_op(op)).ok_or(Reason::Reduction)?;
-    let mut commutes = 0;
+    let stand_ins = [ElementType::U8, ElementType::F16, ElementType::U32, ElementType::U64, ElementType::C128];
+    let element = stand_ins.into_iter().find(|element| element.size() as i64 == size);
+    let element = element.filter(|_| (is_dense || buffer.is_padded) && is_defined).ok_or(Reason::Reduction)?;
+    let (is_users, mut commutes) = (built_in.is_none() && matches!(class, Class::Users), 0);
     // SAFETY: the program passed the operation to a collective.
     unsafe { PMPI_Op_commutative(op, &mut commutes) };
-    Ok((
-        element,
-        Reduction::User(UserOp { op, datatype: buffer.datatype, size: element.size(), commutes: commutes != 0 }),
-    ))
+    let local = LocalOp { op, datatype: buffer.datatype, size: element.size() };
+    // SAFETY: the runtime passes regions of `count` elements that are identical or apart.
+    let apply = Box::new(move |left, right, into, count| unsafe { local.apply(left, right, into, count) });
+    let is_exact = !is_users && (is_integer || kind == Kind::Logical);
+    Ok((element, Reduction::InMpi(Arc::new(MpiReduction { apply, commutes: commutes != 0, is_users, is_exact }))))
 }
 
-impl UserOp {
+impl LocalOp {
     /// `into = left op right`, where MPI offers only `right = left op right`.
     ///
     /// # Safety
     /// Each must point to `count` elements, and `into` must be identical to or apart from each of the others.
-    pub unsafe fn apply(&self, left: *const u8, right: *const u8, into: *mut u8, count: usize) {
+    unsafe fn apply(&self, left: *const u8, right: *const u8, into: *mut u8, count: usize) {
         let total = count * self.size;
         // It is on the heap, as the program's thread may have a small stack.
         let spare_bytes = if left == into { total.min(CHUNK_BYTES) } else { 0 };

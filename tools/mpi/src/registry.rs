@@ -18,7 +18,7 @@ use mpi::ffi::*;
 
 use crate::log::{self, Reason};
 use crate::native::SUCCESS;
-use crate::pool::{self, State};
+use crate::pool::{self, SetUp, State};
 
 /// The name of a communicator whose deletion was put off, and has begun.
 const DELETED_NAME: &CStr = c"freed (goalc)";
@@ -118,12 +118,39 @@ pub fn close(reason: Reason) {
 /// The caller must be in a collective on the communicator, and use the state only until it returns.
 #[inline(always)]
 pub unsafe fn state<'a>(comm: MPI_Comm) -> Result<&'a mut State, Reason> {
+    // SAFETY: the caller promises it.
+    unsafe { find(comm, Some(SetUp::Needed)) }
+}
+
+/// The same for a call that may not wait for other ranks.
+///
+/// # Safety
+/// As for [`state`].
+#[inline(always)]
+pub unsafe fn state_if_set_up<'a>(comm: MPI_Comm) -> Result<&'a mut State, Reason> {
+    // SAFETY: the caller promises it.
+    unsafe { find(comm, None) }
+}
+
+/// Sets a new communicator up, unless there are many.
+///
+/// # Safety
+/// All its ranks must call this, before the program can use it.
+pub unsafe fn set_up_in_advance(comm: MPI_Comm) {
+    // SAFETY: the caller promises it.
+    let _ = unsafe { find(comm, Some(SetUp::InAdvance)) };
+}
+
+/// # Safety
+/// As for [`state`].
+#[inline(always)]
+unsafe fn find<'a>(comm: MPI_Comm, set_up: Option<SetUp>) -> Result<&'a mut State, Reason> {
     let epoch = EPOCH.load(Ordering::Acquire);
     // SAFETY: a state lives as long as its communicator, and no other thread is in a collective on that.
     unsafe {
         match LATEST.get() {
             Some((latest, then, found)) if latest == comm && then == epoch => found,
-            _ => look_up(comm, epoch),
+            _ => look_up(comm, epoch, set_up),
         }
         .map(|state| &mut *state)
     }
@@ -132,7 +159,7 @@ pub unsafe fn state<'a>(comm: MPI_Comm) -> Result<&'a mut State, Reason> {
 /// # Safety
 /// As for [`state`].
 #[cold]
-unsafe fn look_up(comm: MPI_Comm, epoch: u64) -> Found {
+unsafe fn look_up(comm: MPI_Comm, epoch: u64, set_up: Option<SetUp>) -> Found {
     let find = |adoption: &mut Adoption| adoption.as_mut().map(|state| &raw mut **state).map_err(|reason| *reason);
     // SAFETY: the caller promises it.
     let (phase, known) = unsafe {
@@ -144,7 +171,7 @@ unsafe fn look_up(comm: MPI_Comm, epoch: u64) -> Found {
         Some(found) => found,
         // SAFETY: this is the first collective on the communicator, on all its ranks.
         None => unsafe {
-            let adoption = pool::acquire(comm);
+            let adoption = set_up.and_then(|set_up| pool::acquire(comm, set_up)).ok_or(Reason::NotSetUp)?;
             with_entry(comm, |entry| find(entry.adoption.insert(adoption)))?
         },
     };

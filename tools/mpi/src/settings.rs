@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use goalc::collective::Tuning;
@@ -26,6 +27,9 @@ pub enum Source {
 
 pub struct Settings {
     pub is_on: bool,
+    pub has_progress_thread: bool,
+    /// The folder to record in.
+    pub recording: Option<PathBuf>,
     pub options: Options,
     pub tuning: Option<Tuning>,
     /// In the order of [`Collective::ALL`].
@@ -58,6 +62,10 @@ fn source(collective: &Collective) -> Result<Source> {
     })
 }
 
+pub fn wants_progress_thread() -> Result<bool> {
+    Ok(switch("GOALC_PROGRESS_THREAD", false)? && switch("GOALC_PRELOAD", true)?)
+}
+
 /// Those that the C interface shares with the preload.
 pub fn options() -> Result<Options> {
     let mut options = Options::default();
@@ -70,6 +78,8 @@ impl Settings {
     fn read() -> Result<Self> {
         Ok(Self {
             is_on: switch("GOALC_PRELOAD", true)?,
+            has_progress_thread: wants_progress_thread()?,
+            recording: variable("GOALC_RECORD").map(PathBuf::from),
             options: options()?,
             tuning: variable("GOALC_TUNING").map(Tuning::open).transpose()?,
             sources: Collective::ALL.iter().map(source).collect::<Result<_>>()?,
@@ -83,7 +93,14 @@ impl Settings {
     /// Differs between ranks that would not even set up alike. What files hold is compared while they do.
     pub fn digest(&self) -> i64 {
         let mut state = DefaultHasher::new();
-        (self.is_on, format!("{:?}", self.options), self.tuning.is_some()).hash(&mut state);
+        (
+            self.is_on,
+            self.has_progress_thread,
+            self.recording.is_some(),
+            format!("{:?}", self.options),
+            self.tuning.is_some(),
+        )
+            .hash(&mut state);
         self.sources.iter().for_each(|source| std::mem::discriminant(source).hash(&mut state));
         // It must be possible to negate it.
         (state.finish() >> 1) as i64

@@ -1,7 +1,8 @@
-/* Tells the Rust code what only the macros of mpi.h can: the kind of MPI, its constants, and the layout of datatypes. */
+/* Tells the Rust code what only the macros of mpi.h can: the kind of MPI, its constants, and what its handles stand for. */
 #include <mpi.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <stdlib.h>
 
 /* The build script looks for these. */
 #ifdef OPEN_MPI
@@ -10,12 +11,15 @@ enum { goalc_has_open_mpi };
 #if MPI_VERSION >= 4
 enum { goalc_has_large_counts };
 #endif
+#if defined(OPEN_MPI) && OMPI_MAJOR_VERSION < 5
+enum { goalc_has_persistent_extension };
+#endif
 
 void *const goalc_in_place = MPI_IN_PLACE;
 const MPI_Datatype goalc_packed = MPI_PACKED;
 
 /* These two are repeated in buffer.rs. */
-enum kind { OTHER, SIGNED, UNSIGNED, REAL, COMPLEX, BYTE };
+enum kind { OTHER, SIGNED, UNSIGNED, REAL, COMPLEX, BYTE, LOGICAL, PAIR };
 struct layout {
     int64_t size, extent, true_lower_bound;
     uint8_t kind;
@@ -31,15 +35,21 @@ struct layout {
     X(MPI_INT32_T, SIGNED, int32_t) X(MPI_INT64_T, SIGNED, int64_t) X(MPI_UINT8_T, UNSIGNED, uint8_t)               \
     X(MPI_UINT32_T, UNSIGNED, uint32_t) X(MPI_UINT64_T, UNSIGNED, uint64_t)                                         \
     X(MPI_C_FLOAT_COMPLEX, COMPLEX, float[2]) X(MPI_C_DOUBLE_COMPLEX, COMPLEX, double[2])                           \
-    X(MPI_CXX_FLOAT_COMPLEX, COMPLEX, float[2]) X(MPI_CXX_DOUBLE_COMPLEX, COMPLEX, double[2])
+    X(MPI_CXX_FLOAT_COMPLEX, COMPLEX, float[2]) X(MPI_CXX_DOUBLE_COMPLEX, COMPLEX, double[2])                   \
+    X(MPI_SHORT, SIGNED, short) X(MPI_UNSIGNED_SHORT, UNSIGNED, short) X(MPI_SIGNED_CHAR, SIGNED, char)             \
+    X(MPI_INT8_T, SIGNED, int8_t) X(MPI_INT16_T, SIGNED, int16_t) X(MPI_UINT16_T, UNSIGNED, uint16_t)               \
+    X(MPI_C_BOOL, LOGICAL, bool) X(MPI_CXX_BOOL, LOGICAL, bool)
 
-static enum kind fortran_kind(MPI_Datatype type) {
+static enum kind other_kind(MPI_Datatype type) {
+    if (type == MPI_DOUBLE_INT || type == MPI_FLOAT_INT || type == MPI_2INT || type == MPI_LONG_INT) return PAIR;
+    if (type == MPI_2INTEGER || type == MPI_2REAL || type == MPI_2DOUBLE_PRECISION) return PAIR;
+    if (type == MPI_LOGICAL) return LOGICAL;
     if (type == MPI_DOUBLE_PRECISION || type == MPI_REAL) return REAL;
     if (type == MPI_COMPLEX || type == MPI_DOUBLE_COMPLEX) return COMPLEX;
 #if !defined(OPEN_MPI) || OMPI_HAVE_FORTRAN_INTEGER8
     if (type == MPI_REAL4 || type == MPI_REAL8) return REAL;
     if (type == MPI_COMPLEX8 || type == MPI_COMPLEX16) return COMPLEX;
-    if (type == MPI_INTEGER4 || type == MPI_INTEGER8) return SIGNED;
+    if (type == MPI_INTEGER1 || type == MPI_INTEGER2 || type == MPI_INTEGER4 || type == MPI_INTEGER8) return SIGNED;
 #endif
     return type == MPI_INTEGER ? SIGNED : OTHER;
 }
@@ -90,11 +100,73 @@ void goalc_describe(MPI_Datatype type, struct layout *layout) {
     PMPI_Type_size_x(type, &size);
     PMPI_Type_get_extent_x(type, &lower, &extent);
     PMPI_Type_get_true_extent_x(type, &true_lower, &true_extent);
-    *layout = (struct layout){size, extent, true_lower, fortran_kind(type), size == extent && is_in_order(type, 0)};
+    *layout = (struct layout){size, extent, true_lower, other_kind(type), size == extent && is_in_order(type, 0)};
 }
 
-/* For an operation that goalc does not have built in. */
-bool goalc_is_user_op(MPI_Op op) {
-    return op && op != MPI_OP_NULL && op != MPI_LAND && op != MPI_LOR && op != MPI_LXOR && op != MPI_MAXLOC &&
-           op != MPI_MINLOC && op != MPI_REPLACE && op != MPI_NO_OP;
+/* It is repeated in reduction.rs. */
+enum class { INVALID, LOGICAL_OP, LOCATION, USERS };
+
+/* For an operation that is not arithmetic or bitwise. */
+enum class goalc_classify(MPI_Op op) {
+    if (!op || op == MPI_OP_NULL || op == MPI_REPLACE || op == MPI_NO_OP) return INVALID;
+    if (op == MPI_LAND || op == MPI_LOR || op == MPI_LXOR) return LOGICAL_OP;
+    return op == MPI_MINLOC || op == MPI_MAXLOC ? LOCATION : USERS;
+}
+
+/* It is repeated in neighbourhood.rs. */
+enum topology { NO_TOPOLOGY, GRID, GRAPH };
+
+/* Gives the numbers of sources and of destinations and, unless the lists are null, their ranks in MPI's order. */
+enum topology goalc_neighbours(MPI_Comm comm, int degrees[2], int *sources, int *destinations) {
+    int kind, rank, count;
+    PMPI_Topo_test(comm, &kind);
+    PMPI_Comm_rank(comm, &rank);
+    if (kind == MPI_DIST_GRAPH) {
+        PMPI_Dist_graph_neighbors_count(comm, &degrees[0], &degrees[1], &count);
+        int *weights = sources ? malloc((degrees[0] + degrees[1] + 1) * sizeof(int)) : NULL;
+        if (sources) PMPI_Dist_graph_neighbors(comm, degrees[0], sources, weights, degrees[1], destinations, weights + degrees[0]);
+        free(weights);
+        return GRAPH;
+    } else if (kind == MPI_GRAPH) {
+        PMPI_Graph_neighbors_count(comm, rank, &count);
+        if (sources) PMPI_Graph_neighbors(comm, rank, count, sources);
+    } else if (kind == MPI_CART) {
+        PMPI_Cartdim_get(comm, &count);
+        for (int axis = 0; sources && axis < count; axis++) PMPI_Cart_shift(comm, axis, 1, &sources[2 * axis], &sources[2 * axis + 1]);
+        count *= 2;
+    } else {
+        return NO_TOPOLOGY;
+    }
+    degrees[0] = degrees[1] = count;
+    for (int i = 0; sources && i < count; i++) destinations[i] = sources[i];
+    return kind == MPI_CART ? GRID : GRAPH;
+}
+
+/* MPI forbids cancelling a collective. */
+static int ignore_cancel(void *state, int is_complete) {
+    (void)state, (void)is_complete;
+    return MPI_SUCCESS;
+}
+
+#ifdef MPICH
+static int (*_Atomic advance_queues)(void);
+
+static int poll_request(void *state, MPI_Status *status) {
+    (void)state, (void)status;
+    /* MPICH polls such a request in a loop of its own, in which the program's messages would stall. */
+    if (!advance_queues()) PMPI_Iprobe(0, 0, MPI_COMM_SELF, &(int){0}, MPI_STATUS_IGNORE);
+    return MPI_SUCCESS;
+}
+#endif
+
+/* Starts a generalized request. MPICH calls `advance` while the program waits for it, and Open MPI does so anyway. */
+void goalc_start_request(MPI_Grequest_query_function *query, MPI_Grequest_free_function *release, int (*advance)(void),
+                         void *state, MPI_Request *request) {
+#ifdef MPICH
+    advance_queues = advance;
+    PMPIX_Grequest_start(query, release, ignore_cancel, poll_request, NULL, state, request);
+#else
+    (void)advance;
+    PMPI_Grequest_start(query, release, ignore_cancel, state, request);
+#endif
 }

@@ -71,13 +71,63 @@ pub struct Transfers {
 
 impl Transfer {
     #[inline(always)]
-    fn summary(&self) -> Summary {
+    pub fn summary(&self) -> Summary {
         let is_on_gpu = |buffer: &Option<Buffer>| buffer.as_ref().is_some_and(|buffer| buffer.is_on_gpu);
         Summary {
             largest: self.sent.as_ref().map_or(0, Buffer::largest_block),
             is_on_gpu: is_on_gpu(&self.sent) || is_on_gpu(&self.received),
             has_new_counts: false,
         }
+    }
+
+    /// Fills the envelopes of a rank among so many, and returns the collective `pattern` that delivers them.
+    #[inline(always)]
+    pub fn fill_envelopes<'a>(
+        &self,
+        pattern: Collective,
+        (rank, ranks): (usize, usize),
+        (outgoing, incoming): (&'a mut Envelopes, &'a mut Envelopes),
+        capacity: usize,
+        summary: Summary,
+    ) -> Call<'a> {
+        let num_incoming = match pattern {
+            Collective::Bcast | Collective::Scatter => 1,
+            Collective::Gather if rank != self.root => 0,
+            _ => ranks,
+        };
+        incoming.reshape(num_incoming, capacity);
+        outgoing.reshape(self.sent.as_ref().map_or(0, |sent| sent.num_blocks), capacity);
+        if let Some(sent) = &self.sent {
+            let envelopes = if pattern == Collective::Bcast { &mut *incoming } else { &mut *outgoing };
+            for block in 0..sent.num_blocks {
+                let room = envelopes.address(block, sent.block_bytes(block), summary);
+                if summary.largest <= capacity {
+                    sent.read_block(block, room);
+                }
+            }
+        }
+        let call = match pattern {
+            Collective::Bcast => Call::in_place(pattern, incoming.as_bytes()),
+            _ => Call::new(pattern, outgoing.as_bytes(), incoming.as_bytes()),
+        };
+        call.root(self.root_of(pattern))
+    }
+
+    #[inline(always)]
+    fn root_of(&self, pattern: Collective) -> usize {
+        if pattern == Collective::Allgather { 0 } else { self.root }
+    }
+
+    /// Delivers the blocks of all envelopes, and says whether there was room for them.
+    #[inline(always)]
+    pub fn open_envelopes(&self, incoming: &Envelopes) -> bool {
+        let mut has_room = true;
+        if let Some(received) = &self.received {
+            for block in 0..incoming.count() {
+                has_room &= received.write_block(block, incoming.data(block));
+            }
+        }
+        has_room
     }
 
     /// A digest of all that this rank's plan depends on, if the counts that it gave are right.
@@ -153,7 +203,7 @@ impl Transfers {
             false => Ok(()),
         };
         if fits {
-            return Ok(Completion { passed_on, is_truncated: !self.open_envelopes(transfer) });
+            return Ok(Completion { passed_on, is_truncated: !transfer.open_envelopes(&self.incoming) });
         }
         let admitted = if all.is_on_gpu { Err(Reason::Gpu) } else { admitted };
         // SAFETY: the caller promises it.
@@ -175,29 +225,10 @@ impl Transfers {
         summary: Summary,
     ) -> Option<Reason> {
         let Self { outgoing, incoming, .. } = self;
-        let root = if pattern == Collective::Allgather { 0 } else { transfer.root };
-        let num_incoming = match pattern {
-            Collective::Bcast | Collective::Scatter => 1,
-            Collective::Gather if context.rank != root => 0,
-            _ => context.size,
-        };
-        incoming.reshape(num_incoming, capacity);
-        outgoing.reshape(transfer.sent.as_ref().map_or(0, |sent| sent.num_blocks), capacity);
-        if let Some(sent) = &transfer.sent {
-            let envelopes = if pattern == Collective::Bcast { &mut *incoming } else { &mut *outgoing };
-            for block in 0..sent.num_blocks {
-                let room = envelopes.address(block, sent.block_bytes(block), summary);
-                if summary.largest <= capacity {
-                    sent.read_block(block, room);
-                }
-            }
-        }
-        let bytes = incoming.bytes_each();
-        let call = match pattern {
-            Collective::Bcast => Call::in_place(pattern, incoming.as_bytes()),
-            _ => Call::new(pattern, outgoing.as_bytes(), incoming.as_bytes()),
-        };
-        let reason = context.envelope_planner.try_run(pattern, root, bytes, call.root(root)).err()?;
+        let (root, bytes) = (transfer.root_of(pattern), Envelopes::bytes_for(capacity));
+        let call =
+            transfer.fill_envelopes(pattern, (context.rank, context.size), (outgoing, incoming), capacity, summary);
+        let reason = context.envelope_planner.try_run(pattern, root, bytes, call).err()?;
         let (src, dst) = (outgoing.as_bytes().as_ptr(), incoming.as_bytes().as_mut_ptr());
         let sizes = &[bytes];
         let in_mpi =
@@ -205,18 +236,6 @@ impl Transfers {
         // SAFETY: all ranks have been refused alike, and the envelopes are as many as the pattern needs.
         unsafe { in_mpi.run(comm) };
         Some(reason)
-    }
-
-    /// Delivers the blocks of all envelopes, and says whether there was room for them.
-    #[inline(always)]
-    fn open_envelopes(&self, transfer: &Transfer) -> bool {
-        let mut has_room = true;
-        if let Some(received) = &transfer.received {
-            for block in 0..self.incoming.count() {
-                has_room &= received.write_block(block, self.incoming.data(block));
-            }
-        }
-        has_room
     }
 
     /// A sender of a small block must not wait for the root, so it cannot learn what the others send. Each block that
@@ -246,7 +265,7 @@ impl Transfers {
         let passed_on = unsafe { self.announce(context, comm, transfer, pattern, capacity, own) };
         let all = self.incoming.summary();
         if own.largest.max(all.largest) <= capacity {
-            return Ok(Completion { passed_on, is_truncated: !self.open_envelopes(transfer) });
+            return Ok(Completion { passed_on, is_truncated: !transfer.open_envelopes(&self.incoming) });
         }
         let sizes = self.incoming.block_sizes();
         if announces_to_all && (all.is_on_gpu || !transfer.is_varying) && are_equal(&sizes) {
@@ -310,18 +329,27 @@ impl History {
 
 /// Where the blocks of a second phase arrive: in the program's buffer if its counts are the announced ones, and
 /// otherwise in staging, from which [`Target::deliver`] takes them.
-struct Target<'a> {
+pub struct Target {
     received: Option<Buffer>,
-    sizes: &'a [usize],
+    sizes: Vec<usize>,
     staged: Option<Staging>,
 }
 
-impl<'a> Target<'a> {
-    fn new(received: Option<Buffer>, sizes: &'a [usize]) -> Self {
+impl Target {
+    pub fn staged(received: Buffer, sizes: Vec<usize>, staged: Staging) -> Self {
+        Self { received: Some(received), sizes, staged: Some(staged) }
+    }
+
+    fn new(received: Option<Buffer>, sizes: &[usize]) -> Self {
         let matches =
             |buffer: Buffer| sizes.iter().enumerate().all(|(block, &bytes)| buffer.block_bytes(block) == bytes);
         let is_exact = sizes.is_empty() || received.is_some_and(matches);
-        Self { received, sizes, staged: (!is_exact).then(|| staging(sizes.iter().sum())) }
+        Self { received, sizes: sizes.to_vec(), staged: (!is_exact).then(|| staging(sizes.iter().sum())) }
+    }
+
+    /// Whether the job's `dst` is the program's own buffer, if it has one.
+    fn is_exact(&self) -> bool {
+        self.staged.is_none() || self.received.is_none()
     }
 
     /// The buffer must not be used after the target is gone.
@@ -334,7 +362,7 @@ impl<'a> Target<'a> {
     }
 
     /// Says whether there was room for all blocks.
-    fn deliver(self) -> bool {
+    pub fn deliver(self) -> bool {
         let (Some(staged), Some(received)) = (&self.staged, &self.received) else { return true };
         let mut rest: &[u8] = bytemuck::cast_slice(staged);
         let mut has_room = true;
@@ -358,12 +386,8 @@ unsafe fn move_blocks(
     sizes: Vec<usize>,
     admitted: Result<(), Reason>,
 ) -> Result<Completion, Reason> {
-    // The root of a scatterv in place takes its block like the others, and drops it, so that what it sends has no gap.
-    let drops_own_block = transfer.collective == Collective::Scatter && transfer.is_varying;
-    let arriving = if transfer.received.is_some() || drops_own_block { &sizes[..] } else { &[] };
-    let mut target = Target::new(transfer.received, arriving);
-    let is_exact = target.staged.is_none() || transfer.received.is_none();
-    let job = job_for(context, &transfer, &sizes, target.buffer(), is_exact);
+    let (job, mut target) = second_phase(context.size, &transfer, &sizes);
+    let is_exact = target.is_exact();
     // If senders differ although the function has one count, MPI could not run the call. All ranks have seen that.
     let needs_goalc = !transfer.is_varying && !are_equal(&sizes);
     let verdict = match admitted {
@@ -403,8 +427,17 @@ unsafe fn move_blocks(
     Ok(Completion { passed_on, is_truncated: !target.deliver() })
 }
 
-/// The job that moves blocks of the announced sizes into `dst`, which is the program's own buffer if `is_exact`.
-fn job_for(context: &Context, transfer: &Transfer, sizes: &[usize], dst: Buffer, is_exact: bool) -> Job {
+/// The job that moves blocks of the announced sizes among so many ranks, and where they arrive.
+pub fn second_phase(ranks: usize, transfer: &Transfer, sizes: &[usize]) -> (Job, Target) {
+    // The root of a scatterv in place takes its block like the others, and drops it, so that what it sends has no gap.
+    let drops_own_block = transfer.collective == Collective::Scatter && transfer.is_varying;
+    let arriving = if transfer.received.is_some() || drops_own_block { sizes } else { &[] };
+    let mut target = Target::new(transfer.received, arriving);
+    (job_for(ranks, transfer, sizes, target.buffer(), target.is_exact()), target)
+}
+
+/// That job for a given `dst`, which is the program's own buffer if `is_exact`.
+fn job_for(ranks: usize, transfer: &Transfer, sizes: &[usize], dst: Buffer, is_exact: bool) -> Job {
     let Transfer { collective, root, .. } = *transfer;
     let sent = transfer.sent.unwrap_or_else(Buffer::empty);
     let src = if transfer.is_in_place && is_exact { None } else { Some(sent) };
@@ -420,8 +453,8 @@ fn job_for(context: &Context, transfer: &Transfer, sizes: &[usize], dst: Buffer,
             Job { counts: Counts::Shared(sizes.to_vec()), ..Job::new(collective, src, dst, sizes.iter().sum()) }
         }
         Collective::Scatter => {
-            let sent_sizes = transfer.sent.map_or_else(|| vec![0; context.size], |sent| sent.block_sizes());
-            return exchange(sent, sent_sizes, dst, only(root, sizes[0], context.size));
+            let sent_sizes = transfer.sent.map_or_else(|| vec![0; ranks], |sent| sent.block_sizes());
+            return exchange(sent, sent_sizes, dst, only(root, sizes[0], ranks));
         }
         _ => Job { src, ..exchange(sent, sent.block_sizes(), dst, sizes.to_vec()) },
     };

@@ -147,6 +147,11 @@ static void types_and_operations(void) {
     AGREE(MPI_UNSIGNED_CHAR, Allreduce, b->src, b->dst, 7, MPI_UNSIGNED_CHAR, MPI_SUM);
     AGREE(MPI_C_DOUBLE_COMPLEX, Allreduce, b->src, b->dst, 3, MPI_C_DOUBLE_COMPLEX, MPI_SUM);
     AGREE(MPI_INT, Allreduce, b->src, b->dst, 3, MPI_2INT, MPI_MAXLOC);
+    /* The padding after each location must stay as it is. */
+    AGREE(MPI_DOUBLE, Allreduce, b->src, b->dst, 5, MPI_DOUBLE_INT, MPI_MINLOC);
+    AGREE(MPI_INT, Allreduce, b->src, b->dst, 9, MPI_INT8_T, MPI_MAX);
+    AGREE(MPI_INT, Allreduce, b->src, b->dst, 9, MPI_UINT16_T, MPI_LXOR);
+    AGREE(MPI_INT, Allreduce, b->src, b->dst, 3, MPI_SHORT_INT, MPI_MAXLOC);
     /* Only some ranks have aligned buffers. */
     AGREE(MPI_INT, Allreduce, b->src + b->rank % 2 * 4, b->dst + b->rank % 2 * 4, 3, MPI_LONG, MPI_BXOR);
 

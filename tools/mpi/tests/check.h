@@ -6,6 +6,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#if defined(OPEN_MPI) && OMPI_MAJOR_VERSION < 5
+#include <mpi-ext.h>
+#define PERSISTENT(Name) MPIX_##Name##_init
+#else
+#define PERSISTENT(Name) MPI_##Name##_init
+#endif
+
 #define LENGTH(array) ((int)(sizeof(array) / sizeof *(array)))
 
 /* Unless the condition holds, prints a message as printf does, and ends the job. */
@@ -18,6 +25,43 @@
             exit(1);                                        \
         }                                                   \
     } while (0)
+
+enum form { BLOCKING, NONBLOCKING, PERSISTENT_FORM, FORMS };
+
+/* Waits for a request by one of MPI's calls for that, beside a null request. */
+static inline int complete(MPI_Request *request, unsigned way) {
+    MPI_Request both[] = {MPI_REQUEST_NULL, *request};
+    MPI_Status statuses[2];
+    int status = MPI_SUCCESS, done = 0, indices[2];
+    switch (way % 9) {
+    case 0: status = MPI_Wait(&both[1], MPI_STATUS_IGNORE); break;
+    case 1: status = MPI_Waitall(2, both, statuses); break;
+    case 2: status = MPI_Waitany(2, both, indices, statuses); break;
+    case 3: status = MPI_Waitsome(2, both, &done, indices, statuses); break;
+    case 4: while (!done) status = MPI_Test(&both[1], &done, statuses); break;
+    case 5: while (!done) status = MPI_Testall(2, both, &done, statuses); break;
+    case 6: while (!done) status = MPI_Testany(2, both, indices, &done, statuses); break;
+    case 7: while (!done) status = MPI_Testsome(2, both, &done, indices, statuses); break;
+    case 8:
+        while (!done) MPI_Request_get_status(both[1], &done, statuses);
+        status = MPI_Wait(&both[1], statuses);
+    }
+    *request = both[1];
+    return status;
+}
+
+static inline int run_once(MPI_Request *request, unsigned way) {
+    MPI_Start(request);
+    int status = complete(request, way);
+    MPI_Request_free(request);
+    return status;
+}
+
+/* Runs a collective to its end in some form, and gives its status. `way` picks how to wait. */
+#define IN_FORM(form, way, Name, name, ...)                                                              \
+    ((form) == BLOCKING      ? MPI_##Name(__VA_ARGS__)                                                   \
+     : (form) == NONBLOCKING ? (MPI_I##name(__VA_ARGS__, &request), complete(&request, way))             \
+                             : (PERSISTENT(Name)(__VA_ARGS__, MPI_INFO_NULL, &request), run_once(&request, way)))
 
 static inline int rank_in(MPI_Comm comm) {
     int rank;

@@ -1,10 +1,20 @@
 ! Every collective from Fortran, through the module named by BINDING.
+#ifdef HANDLES_ARE_TYPES
+#define HANDLE(name) type(name)
+#else
+#define HANDLE(name) integer
+#endif
 program collectives
   use BINDING
   implicit none
   integer :: rank, p, error, r, total, ones(16), places(16)
   integer, allocatable :: all(:), back(:)
   double precision :: x(3), y(3)
+  integer :: bytes(16)
+  logical :: any_odd
+  HANDLE(MPI_Request) :: requests(2)
+  HANDLE(MPI_Datatype) :: types(16)
+  HANDLE(MPI_Comm) :: ring
 
   call MPI_Init(error)
   call MPI_Comm_rank(MPI_COMM_WORLD, rank, error)
@@ -46,6 +56,23 @@ program collectives
   call MPI_Gatherv(rank, 1, MPI_INTEGER, all, ones, places, MPI_INTEGER, 0, MPI_COMM_WORLD, error)
   call MPI_Scatter(all, 1, MPI_INTEGER, total, 1, MPI_INTEGER, 0, MPI_COMM_WORLD, error)
   if (total /= p - 1 - rank) error stop 'gatherv and scatter'
+  call MPI_Allreduce(mod(rank, 2) == 1, any_odd, 1, MPI_LOGICAL, MPI_LOR, MPI_COMM_WORLD, error)
+  if (.not. any_odd) error stop 'logical or'
+
+  all = rank
+  types = MPI_INTEGER
+  bytes = 4*places
+  call MPI_Alltoallw(all, ones, bytes, types, back, ones, bytes, types, MPI_COMM_WORLD, error)
+  if (any(back /= places(1:p))) error stop 'alltoallw'
+  call MPI_Cart_create(MPI_COMM_WORLD, 1, [p], [.true.], .false., ring, error)
+  call MPI_Neighbor_allgather(rank, 1, MPI_INTEGER, back, 1, MPI_INTEGER, ring, error)
+  if (any(back(1:2) /= modulo([rank - 1, rank + 1], p))) error stop 'neighbor_allgather'
+  x = rank
+  call MPI_Iallreduce(MPI_IN_PLACE, x, 3, MPI_DOUBLE_PRECISION, MPI_MAX, ring, requests(1), error)
+  call MPI_Ibarrier(MPI_COMM_WORLD, requests(2), error)
+  call MPI_Waitall(2, requests, MPI_STATUSES_IGNORE, error)
+  call MPI_Barrier(ring, error)
+  if (any(x /= p - 1)) error stop 'iallreduce'
   call MPI_Barrier(MPI_COMM_WORLD, error)
   call MPI_Finalize(error)
 end program

@@ -16,11 +16,12 @@ typedef struct {
 
 static MPI_Comm comm;
 static int rank, size, errors;
+static enum form form;
 
 static void count_error(MPI_Comm *failed, int *code, ...) {
     int class;
     MPI_Error_class(*code, &class);
-    REQUIRE(*failed == comm && class == MPI_ERR_TRUNCATE, "an error of class %d", class);
+    REQUIRE((*failed == comm || form == NONBLOCKING) && class == MPI_ERR_TRUNCATE, "an error of class %d", class);
     errors++;
 }
 
@@ -59,19 +60,20 @@ static void try(int function, Counts counts, int root, int is_strided) {
     }
 
     int status = MPI_SUCCESS;
+    MPI_Request request;
     errors = 0;
     switch (function) {
     case BCAST:
-        status = receives ? MPI_Bcast(dst, count, type, root, comm) : MPI_Bcast(src, sent, MPI_BYTE, root, comm);
+        status = receives ? IN_FORM(form, 0, Bcast, bcast, dst, count, type, root, comm) : IN_FORM(form, 0, Bcast, bcast, src, sent, MPI_BYTE, root, comm);
         break;
-    case GATHER: status = MPI_Gather(src, sent, MPI_BYTE, dst, count, type, root, comm); break;
-    case SCATTER: status = MPI_Scatter(src, sent, MPI_BYTE, dst, count, type, root, comm); break;
-    case ALLGATHER: status = MPI_Allgather(src, sent, MPI_BYTE, dst, count, type, comm); break;
-    case ALLTOALL: status = MPI_Alltoall(src, sent, MPI_BYTE, dst, count, type, comm); break;
-    case GATHERV: status = MPI_Gatherv(src, sent, MPI_BYTE, dst, rooms, places, type, root, comm); break;
-    case SCATTERV: status = MPI_Scatterv(src, sents, origins, MPI_BYTE, dst, count, type, root, comm); break;
-    case ALLGATHERV: status = MPI_Allgatherv(src, sent, MPI_BYTE, dst, rooms, places, type, comm); break;
-    case ALLTOALLV: status = MPI_Alltoallv(src, sents, origins, MPI_BYTE, dst, rooms, places, type, comm); break;
+    case GATHER: status = IN_FORM(form, 0, Gather, gather, src, sent, MPI_BYTE, dst, count, type, root, comm); break;
+    case SCATTER: status = IN_FORM(form, 0, Scatter, scatter, src, sent, MPI_BYTE, dst, count, type, root, comm); break;
+    case ALLGATHER: status = IN_FORM(form, 0, Allgather, allgather, src, sent, MPI_BYTE, dst, count, type, comm); break;
+    case ALLTOALL: status = IN_FORM(form, 0, Alltoall, alltoall, src, sent, MPI_BYTE, dst, count, type, comm); break;
+    case GATHERV: status = IN_FORM(form, 0, Gatherv, gatherv, src, sent, MPI_BYTE, dst, rooms, places, type, root, comm); break;
+    case SCATTERV: status = IN_FORM(form, 0, Scatterv, scatterv, src, sents, origins, MPI_BYTE, dst, count, type, root, comm); break;
+    case ALLGATHERV: status = IN_FORM(form, 0, Allgatherv, allgatherv, src, sent, MPI_BYTE, dst, rooms, places, type, comm); break;
+    case ALLTOALLV: status = IN_FORM(form, 0, Alltoallv, alltoallv, src, sents, origins, MPI_BYTE, dst, rooms, places, type, comm); break;
     }
     REQUIRE(!memcmp(dst, expected, bytes), "function %d, %d bytes into %d: wrong data", function, sent, room);
     REQUIRE(errors == is_truncated && (status != MPI_SUCCESS) == is_truncated,
@@ -90,8 +92,8 @@ int main(int argc, char **argv) {
         {9, 3000, 30000, 0},    /* Some blocks fit their envelopes, and some do not. */
         {301, 0, 400, 0},       /* The envelopes grow, */
         {301, 0, 400, 0},       /* and then hold the blocks. */
-        {40000, 0, 40000, 500}, /* On one host, MPI is expected to be faster at some of these. */
-        {70001, 1, 200000, 0},
+        {40000, 0, 40000, 500}, /* Some ranks have exactly the room. */
+        {170001, 1, 200000, 0},
         {20, 0, 8, 0},          /* Too little room, on all ranks */
         {6000, 0, 5000, 1000},  /* and on one. */
         {40000, 0, 0, 40000},
@@ -101,6 +103,9 @@ int main(int argc, char **argv) {
     MPI_Comm_dup(MPI_COMM_WORLD, &comm);
     MPI_Comm_create_errhandler(count_error, &handler);
     MPI_Comm_set_errhandler(comm, handler);
+    /* MPI knows no communicator of a generalized request, and calls the handler of one of these. */
+    MPI_Comm_set_errhandler(MPI_COMM_WORLD, handler), MPI_Comm_set_errhandler(MPI_COMM_SELF, handler);
+    form = argc > 1 ? NONBLOCKING : BLOCKING;
     rank = rank_in(comm), size = size_of(comm);
     for (int function = 0; function < FUNCTIONS; function++) {
         for (int i = 0; i < LENGTH(CASES); i++) try(function, CASES[i], i % size, (i + function) % 2);

@@ -73,7 +73,7 @@ static int pick_count(Random *random) {
 static void *numbers(uint64_t seed, size_t count, MPI_Datatype type) {
     Random random = seed + world_rank;
     void *data = calloc(count + 1, sizeof(double));
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < count * (1 + (type == MPI_2INT)); i++) {
         if (type == MPI_DOUBLE) ((double *)data)[i] = 1 + below(&random, 7);
         else ((int *)data)[i] = 1 + below(&random, 7);
     }
@@ -92,11 +92,15 @@ static void compose(void *in, void *inout, int *count, MPI_Datatype *type) {
 
 /* Collectives. */
 
-static void reduction(Random *random, MPI_Comm comm) {
+/* The form is the same on all ranks, and the way of waiting is not. */
+#define CALL(...) IN_FORM(form, mix(label + world_rank), __VA_ARGS__)
+
+static void reduction(Random *random, MPI_Comm comm, enum form form) {
+    MPI_Request request;
     int rank = rank_in(comm), size = size_of(comm), count = pick_count(random), root = below(random, size);
-    int which = below(random, 7), choice = below(random, 6), is_in_place = below(random, 3) == 0;
-    MPI_Op op = (MPI_Op[]){MPI_SUM, MPI_MAX, MPI_SUM, MPI_BXOR, MPI_LOR, ordered_op}[choice];
-    MPI_Datatype type = choice < 2 ? MPI_DOUBLE : MPI_INT;
+    int which = below(random, 7), choice = below(random, 9), is_in_place = below(random, 3) == 0;
+    MPI_Op op = (MPI_Op[]){MPI_SUM, MPI_MAX, MPI_SUM, MPI_BXOR, MPI_LOR, ordered_op, MPI_LXOR, MPI_MIN, MPI_MAXLOC}[choice];
+    MPI_Datatype type = choice < 2 ? MPI_DOUBLE : choice == 7 ? MPI_SHORT : choice == 8 ? MPI_2INT : MPI_INT;
     uint64_t label = next(random);
     void *given = numbers(label, size * count, type), *dst = numbers(label + MAX_RANKS, size * count, type);
     const void *src = is_in_place ? MPI_IN_PLACE : given;
@@ -104,31 +108,34 @@ static void reduction(Random *random, MPI_Comm comm) {
     for (int r = 0; r < size; r++) counts[r] = count * below(random, 3) / 2;
     switch (which) {
     case 0:
-    case 1: MPI_Allreduce(src, dst, count, type, op, comm); break;
+    case 1: CALL(Allreduce, allreduce, src, dst, count, type, op, comm); break;
     case 2:
         /* MPICH's own large reduction in place crashes unless the root is 0. */
         if (is_in_place) root = 0;
-        MPI_Reduce(rank == root ? src : given, dst, count, type, op, root, comm);
+        CALL(Reduce, reduce, rank == root ? src : given, dst, count, type, op, root, comm);
         defined = rank == root ? count : 0;
         break;
-    case 3: MPI_Scan(src, dst, count, type, op, comm); break;
+    case 3: CALL(Scan, scan, src, dst, count, type, op, comm); break;
     case 4:
-        MPI_Exscan(src, dst, count, type, op, comm);
+        CALL(Exscan, exscan, src, dst, count, type, op, comm);
         defined = rank ? count : 0;
         break;
-    case 5: MPI_Reduce_scatter_block(src, dst, count, type, op, comm); break;
+    case 5: CALL(Reduce_scatter_block, reduce_scatter_block, src, dst, count, type, op, comm); break;
     case 6:
-        MPI_Reduce_scatter(src, dst, counts, type, op, comm);
+        CALL(Reduce_scatter, reduce_scatter, src, dst, counts, type, op, comm);
         defined = counts[rank];
         break;
     }
-    record(label, dst, defined * (type == MPI_DOUBLE ? sizeof(double) : sizeof(int)));
+    int bytes;
+    MPI_Type_size(type, &bytes);
+    record(label, dst, (size_t)defined * bytes);
     free(given), free(dst);
 }
 
-static void movement(Random *random, MPI_Comm comm) {
+static void movement(Random *random, MPI_Comm comm, enum form form) {
+    MPI_Request request;
     int rank = rank_in(comm), size = size_of(comm), n = pick_count(random), root = below(random, size);
-    int which = below(random, 9), is_in_place = below(random, 3) == 0, is_reversed = below(random, 2);
+    int which = below(random, 10), is_in_place = below(random, 3) == 0, is_reversed = below(random, 2);
     /* Each rank has its own datatypes, with the same signature. */
     uint64_t label = next(random), spaced = below(random, 2) ? next(random) >> 2 * rank : 0;
     MPI_Datatype from = spaced & 1 ? spaced_int : MPI_INT, to = spaced & 2 ? spaced_int : MPI_INT;
@@ -144,43 +151,98 @@ static void movement(Random *random, MPI_Comm comm) {
     int owned[MAX_RANKS], shared[MAX_RANKS], owned_at[MAX_RANKS], shared_at[MAX_RANKS];
     for (int r = 0, owned_end = 0, shared_end = 0; r < size; r++) {
         owned[r] = n * (mix(label + r) % 3);
-        shared[r] = n * (mix(label + (r + 1) * (rank + 1)) % 3);
+        /* Open MPI's nonblocking alltoallv in place loses count of its tags on a rank that has no data at all. */
+        shared[r] = n * (r == rank ? 1 : mix(label + (r + 1) * (rank + 1)) % 3);
         owned_at[r] = is_reversed ? 2 * n * (size - 1 - r) : owned_end;
         shared_at[r] = is_reversed ? 2 * n * (size - 1 - r) : shared_end;
         owned_end += owned[r], shared_end += shared[r];
     }
     switch (which) {
-    case 0: MPI_Bcast(dst, n, to, root, comm); break;
-    case 1: MPI_Gather(root_src, n, from, dst, n, to, root, comm); break;
-    case 2: MPI_Scatter(given, n, from, root_dst, n, to, root, comm); break;
-    case 3: MPI_Allgather(src, n, from, dst, n, to, comm); break;
-    case 4: MPI_Alltoall(src, n, from, dst, n, to, comm); break;
-    case 5: MPI_Gatherv(root_src, owned[rank], from, dst, owned, owned_at, to, root, comm); break;
-    case 6: MPI_Scatterv(given, owned, owned_at, from, root_dst, owned[rank], to, root, comm); break;
-    case 7: MPI_Allgatherv(src, owned[rank], from, dst, owned, owned_at, to, comm); break;
-    case 8: MPI_Alltoallv(src, shared, shared_at, from, dst, shared, shared_at, to, comm); break;
+    case 0: CALL(Bcast, bcast, dst, n, to, root, comm); break;
+    case 1: CALL(Gather, gather, root_src, n, from, dst, n, to, root, comm); break;
+    case 2: CALL(Scatter, scatter, given, n, from, root_dst, n, to, root, comm); break;
+    case 3: CALL(Allgather, allgather, src, n, from, dst, n, to, comm); break;
+    case 4: CALL(Alltoall, alltoall, src, n, from, dst, n, to, comm); break;
+    case 5: CALL(Gatherv, gatherv, root_src, owned[rank], from, dst, owned, owned_at, to, root, comm); break;
+    case 6: CALL(Scatterv, scatterv, given, owned, owned_at, from, root_dst, owned[rank], to, root, comm); break;
+    case 7: CALL(Allgatherv, allgatherv, src, owned[rank], from, dst, owned, owned_at, to, comm); break;
+    case 8: CALL(Alltoallv, alltoallv, src, shared, shared_at, from, dst, shared, shared_at, to, comm); break;
+    case 9: {
+        MPI_Datatype types[MAX_RANKS];
+        for (int r = 0; r < size; r++) types[r] = mix(label + r + 5 * rank) % 2 ? spaced_int : MPI_INT, shared_at[r] *= 2 * sizeof(int);
+        /* Open MPI's nonblocking form gives wrong results in place. */
+        CALL(Alltoallw, alltoallw, form == BLOCKING ? src : given, shared, shared_at, types, dst, shared, shared_at, types, comm);
+    }
     }
     record(label, dst, ints * sizeof(int));
     free(given), free(dst);
 }
 
+/* On a new line or graph of the ranks. Libraries differ on two edges between one pair, so there are none. */
+static void among_neighbours(Random *random, MPI_Comm parent, enum form form) {
+    int rank = rank_in(parent), size = size_of(parent), n = pick_count(random), which = below(random, 5);
+    uint64_t label = next(random);
+    MPI_Comm comm;
+    MPI_Request request;
+    /* For sources and then destinations. */
+    int peers[2][MAX_RANKS], degrees[2] = {0, 0}, counts[2][MAX_RANKS], places[2][MAX_RANKS];
+    MPI_Aint offsets[2][MAX_RANKS];
+    MPI_Datatype types[MAX_RANKS];
+    if (label % 2) {
+        MPI_Cart_create(parent, 1, &size, (int[]){size > 2 && label % 4 == 1}, 0, &comm);
+        for (int side = 0; side < 2; side++) MPI_Cart_shift(comm, 0, 1, &peers[side][0], &peers[side][1]), degrees[side] = 2;
+    } else {
+        for (int r = 0; r < size; r++) {
+            if (mix(label + r * MAX_RANKS + rank) % 3) peers[0][degrees[0]++] = r;
+            if (mix(label + rank * MAX_RANKS + r) % 3) peers[1][degrees[1]++] = r;
+        }
+        int ones[MAX_RANKS] = {0};
+        MPI_Dist_graph_create_adjacent(parent, degrees[0], peers[0], ones, degrees[1], peers[1], ones, MPI_INFO_NULL, 0, &comm);
+    }
+    for (int side = 0; side < 2; side++) {
+        for (int i = 0; i < degrees[side]; i++) {
+            counts[side][i] = n * (mix(label + peers[side][i] + (which == 1 ? 0 : rank)) % 3);
+            places[side][i] = 2 * n * (degrees[side] - 1 - i), offsets[side][i] = 2 * sizeof(int) * places[side][i];
+            types[i] = mix(label + i + rank) % 2 ? spaced_int : MPI_INT;
+        }
+    }
+    size_t ints = 4 * (size_t)(size + 1) * n;
+    void *src = numbers(label, ints, MPI_INT), *dst = numbers(label + MAX_RANKS, ints, MPI_INT);
+    MPI_Datatype to = mix(label + rank) % 2 ? spaced_int : MPI_INT;
+    int own = n * (mix(label + rank) % 3);
+    switch (which) {
+    case 0: CALL(Neighbor_allgather, neighbor_allgather, src, n, MPI_INT, dst, n, to, comm); break;
+    case 1: CALL(Neighbor_allgatherv, neighbor_allgatherv, src, own, MPI_INT, dst, counts[0], places[0], to, comm); break;
+    case 2: CALL(Neighbor_alltoall, neighbor_alltoall, src, n, MPI_INT, dst, n, to, comm); break;
+    case 3: CALL(Neighbor_alltoallv, neighbor_alltoallv, src, counts[1], places[1], MPI_INT, dst, counts[0], places[0], to, comm); break;
+    case 4: CALL(Neighbor_alltoallw, neighbor_alltoallw, src, counts[1], offsets[1], types, dst, counts[0], offsets[0], types, comm);
+    }
+    record(label, dst, ints * sizeof(int));
+    free(src), free(dst);
+    MPI_Comm_free(&comm);
+}
+
 /* One to three equal calls. The seed is passed by value, so that ranks outside the communicator draw alike. */
-static void collective(Random seed, MPI_Comm comm) {
+static void collective_in(enum form form, Random seed, MPI_Comm comm) {
     if (comm == MPI_COMM_NULL) return;
     int kind = below(&seed, 16), calls = 1 + below(&seed, 5) / 2;
     for (int call = 0; call < calls; call++) {
         Random random = seed;
-        if (kind == 0) MPI_Barrier(comm);
-        else if (kind < 8) reduction(&random, comm);
-        else movement(&random, comm);
+        MPI_Request request;
+        if (kind == 0) IN_FORM(form, seed, Barrier, barrier, comm);
+        else if (kind < 8) reduction(&random, comm, form);
+        else movement(&random, comm, form);
     }
 }
+
+static void collective(Random seed, MPI_Comm comm) { collective_in(BLOCKING, seed, comm); }
 
 /* Steps. */
 
 static void call_collective(Random *random) {
     MPI_Comm comm = pick_comm(random);
-    collective(next(random), comm);
+    enum form form = below(random, FORMS);
+    collective_in(form, next(random), comm);
 }
 
 static void complete_pending(Random *random) {
@@ -194,11 +256,18 @@ static void complete_pending(Random *random) {
     }
 }
 
-/* A shift around a ring, whose receive would take any stray message, or a nonblocking sum. */
+static void call_neighbours(Random *random) {
+    MPI_Comm comm = pick_comm(random);
+    /* Open MPI confuses the messages that make a communicator with those of nonblocking collectives. */
+    complete_pending(random);
+    if (comm != MPI_COMM_NULL) among_neighbours(random, comm, below(random, FORMS));
+}
+
+/* A shift around a ring, whose receive would take any stray message, or a nonblocking collective. */
 static void start_nonblocking(Random *random) {
     MPI_Comm comm = pick_comm(random);
     if (num_pending == MAX_PENDING) complete_pending(random);
-    int count = 4 * pick_count(random), is_shift = below(random, 3);
+    int count = 4 * pick_count(random), is_shift = below(random, 2);
     uint64_t label = next(random);
     int *data = numbers(label, 2 * count, MPI_INT);
     MPI_Request *requests = pending[num_pending].requests;
@@ -208,6 +277,8 @@ static void start_nonblocking(Random *random) {
     if (is_shift) {
         MPI_Irecv(data, count, MPI_INT, MPI_ANY_SOURCE, MPI_ANY_TAG, comm, &requests[0]);
         MPI_Issend(data + count, count, MPI_INT, (rank_in(comm) + 1) % size_of(comm), label % 8, comm, &requests[1]);
+    } else if (label % 2) {
+        MPI_Ibcast(data, count, MPI_INT, label / 2 % size_of(comm), comm, &requests[0]);
     } else {
         MPI_Iallreduce(data + count, data, count, MPI_INT, MPI_SUM, comm, &requests[0]);
     }
@@ -331,6 +402,7 @@ static const struct {
     STEP(call_collective, 12),  STEP(start_nonblocking, 3),     STEP(complete_pending, 1), STEP(duplicate, 2),
     STEP(split, 3),             STEP(duplicate_nonblocking, 2), STEP(attach_callback, 3),  STEP(free_communicator, 4),
     STEP(toggle_own_window, 1), STEP(put_around_collective, 1), STEP(run_threads, 1),
+    STEP(call_neighbours, 2),
 };
 
 static void run_program(uint64_t seed, int traces) {

@@ -25,6 +25,7 @@ mod compose;
 mod cost;
 mod embed;
 mod exchange;
+mod graph;
 mod key;
 mod select;
 mod sparse_sum;
@@ -41,11 +42,13 @@ use goalc_schedule::lang::Template;
 
 pub use call::Call;
 pub use choice::Choice;
+pub use graph::Edges;
 pub use sparse_sum::Sums;
 pub use tuning::Tuning;
 
 use crate::communicator::Communicator;
 use crate::plan::Plan;
+use crate::plan::detached::Detached;
 use crate::plan::scope::{Request, Scope};
 use cache::Cache;
 use compose::Composer;
@@ -116,6 +119,13 @@ impl Collectives {
         scope.start(&self.plan(std::slice::from_ref(&call))?, call.into_binds())
     }
 
+    /// Starts a collective outside any scope.
+    #[doc(hidden)]
+    #[inline]
+    pub fn start_detached(&self, call: Call<'static>) -> Result<Detached> {
+        self.plan(std::slice::from_ref(&call))?.start_detached(call.into_binds())
+    }
+
     /// Runs several collectives as one schedule, in which their messages are merged.
     pub fn run_group(&self, calls: &mut [Call<'_>]) -> Result<()> {
         self.plan(calls)?.run(calls.iter_mut().flat_map(Call::binds))
@@ -134,14 +144,6 @@ impl Collectives {
     #[doc(hidden)]
     pub fn choice(&self, call: &Call<'_>) -> Result<Choice> {
         self.composer.choose(&call.key())
-    }
-
-    /// Whether [`Collectives::choice`] takes its answer from the tuning, and not from the machine's costs.
-    #[doc(hidden)]
-    pub fn is_measured(&self, call: &Call<'_>) -> Result<bool> {
-        let key = call.key();
-        let candidates = select::candidates(self.communicator(), &key)?;
-        Ok(select::measured(self.communicator(), &self.composer.tuning, &key, &candidates).is_some())
     }
 
     /// Whether the plan of this call is at hand, so that running it needs little stack.

@@ -4,7 +4,7 @@
 //! differently.
 
 use goalc_base::{Error, Result};
-use goalc_schedule::ir::{Collective, Slot};
+use goalc_schedule::ir::Slot;
 use goalc_schedule::lang::{Template, library};
 
 use super::choice::Choice;
@@ -13,19 +13,12 @@ use super::key::Key;
 use super::tuning::Tuning;
 use crate::communicator::Communicator;
 
-/// Bytes in a block from which one copy by the kernel, with its system call, beats two through a ring.
-const SINGLE_COPY_BYTES: u64 = 32 << 10;
-
 pub fn choose(communicator: &Communicator, tuning: &Tuning, key: &Key) -> Result<Choice> {
     let mut candidates = candidates(communicator, key)?;
     if let Some(choice) = measured(communicator, tuning, key, &candidates) {
         return Ok(choice);
     }
-    // Where every rank both sends and receives, each makes two copies through a ring, and MPI has the kernel make one.
-    let mpi_is_faster = matches!(key.shape.collective, Collective::Allgather | Collective::Alltoall)
-        && communicator.hosts().num_hosts() == 1
-        && count_bytes(communicator, key) >= SINGLE_COPY_BYTES;
-    Ok(Choice { mpi_is_faster, ..candidates.swap_remove(0) })
+    Ok(candidates.swap_remove(0))
 }
 
 pub fn has_measurement(communicator: &Communicator, tuning: &Tuning, key: &Key) -> bool {
@@ -33,7 +26,7 @@ pub fn has_measurement(communicator: &Communicator, tuning: &Tuning, key: &Key) 
 }
 
 /// What the tuning says of this call, if it names one of the candidates.
-pub fn measured(communicator: &Communicator, tuning: &Tuning, key: &Key, candidates: &[Choice]) -> Option<Choice> {
+fn measured(communicator: &Communicator, tuning: &Tuning, key: &Key, candidates: &[Choice]) -> Option<Choice> {
     let choice = tuning.nearest(communicator.hosts(), key.shape.collective, count_bytes(communicator, key))?;
     candidates.iter().any(|candidate| candidate.algorithm == choice.algorithm).then(|| choice.clone())
 }

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use goalc_base::{Error, Result};
 use goalc_schedule::ir::Hosts;
+use goalc_schedule::model::Machine;
 
 use super::arguments::{Arguments, Operand, Progress};
 use super::executable::{Executable, KernelCall, Parameter, Queue, Work};
@@ -54,13 +55,18 @@ pub struct Scheduler {
 impl Scheduler {
     pub fn new(rank: usize, hosts: &Hosts, transport: Box<dyn Transport>, options: &Options) -> Self {
         let usual_limit = options.in_flight.max(1);
+        let eager_limit = options
+            .machine
+            .as_ref()
+            .map_or_else(|| Machine::default().local, |machine| machine.local.clone())
+            .eager_limit;
         let id_space = transport.id_space().min(options.id_space).into();
         // Whichever rank stalls, one of the first two comes to wait for it, so the others need not warn.
         let warns = rank < 2 && options.timeout.is_none();
         Self {
             rank: rank as u32,
             stall: Stall::new(transport.is_oversubscribed(), warns.then_some(options.warn_after)),
-            traffic: Traffic::new(transport, hosts, usual_limit),
+            traffic: Traffic::new(transport, hosts, usual_limit, eager_limit),
             failure: None,
             timeout: options.timeout,
             usual_limit,
@@ -80,6 +86,11 @@ impl Scheduler {
     pub fn set_shutdown_guard(&mut self, mut guard: ShutdownGuard) {
         guard.release();
         self.shutdown = Some(guard);
+    }
+
+    /// Changes the bytes above which messages within a host are copied once, and returns what they were.
+    pub fn replace_eager_limit(&mut self, bytes: u64) -> u64 {
+        self.traffic.replace_eager_limit(bytes)
     }
 
     /// Must be called once for an executable before its first run.
@@ -181,6 +192,13 @@ impl Scheduler {
         self.runs[id as usize].take().expect("a run is removed once")
     }
 
+    /// The same for a caller that has not waited for it.
+    #[inline]
+    pub fn remove_finished(&mut self, id: u32) -> Box<Run> {
+        assert!(self.has_finished(id), "the run has not finished");
+        self.remove_run(id)
+    }
+
     #[inline]
     fn run(&self, id: u32) -> &Run {
         self.runs[id as usize].as_ref().expect("the run has not been removed")
@@ -198,6 +216,21 @@ impl Scheduler {
                 has_moved = true;
             }
             this.check_stall()?;
+            Ok(has_moved)
+        })
+    }
+
+    /// The same from inside the host's own wait, which keeps MPI moving and decides when to yield.
+    #[inline]
+    pub fn advance_within_host(&mut self) -> Result<bool> {
+        self.or_fail(|this| {
+            let mut has_moved = false;
+            while !this.live.is_empty() && this.poll()? {
+                has_moved = true;
+            }
+            if this.traffic.is_at_limit() {
+                this.check_stall()?;
+            }
             Ok(has_moved)
         })
     }

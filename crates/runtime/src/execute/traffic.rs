@@ -27,6 +27,8 @@ pub struct Traffic {
     /// How many of those in flight the transport has.
     in_transport: usize,
     spans_hosts: bool,
+    /// The bytes above which a message within a host is copied once, if the transport allows that.
+    eager_limit: u64,
     /// What the last poll found finished.
     finished: Vec<Token>,
 }
@@ -60,7 +62,7 @@ pub enum MessageError {
 }
 
 impl Traffic {
-    pub fn new(transport: Box<dyn Transport>, hosts: &Hosts, limit: usize) -> Self {
+    pub fn new(transport: Box<dyn Transport>, hosts: &Hosts, limit: usize, eager_limit: u64) -> Self {
         Self {
             transport,
             peers: vec![Peer::default(); hosts.num_ranks()],
@@ -70,6 +72,7 @@ impl Traffic {
             limit,
             in_transport: 0,
             spans_hosts: hosts.num_hosts() > 1,
+            eager_limit,
             finished: Vec::new(),
         }
     }
@@ -92,13 +95,23 @@ impl Traffic {
         if let Route::Unknown = route {
             *route = match self.transport.rings(peer) {
                 Some([outward, inward]) => {
-                    self.channels.push(OpenChannel { channel: Channel::new(outward, inward), is_busy: false });
+                    let mut channel = Channel::new(outward, inward);
+                    if self.transport.has_processes() {
+                        channel.allow_single_copy(self.eager_limit, !self.transport.is_oversubscribed());
+                    }
+                    self.channels.push(OpenChannel { channel, is_busy: false });
                     Route::Channel(self.channels.len() as u32 - 1)
                 }
                 None => Route::Transport,
             };
         }
         *route
+    }
+
+    /// Changes the bytes above which this rank's messages within a host are copied once. Receivers need not know.
+    pub fn replace_eager_limit(&mut self, bytes: u64) -> u64 {
+        self.channels.iter_mut().for_each(|open| open.channel.set_eager_limit(bytes));
+        std::mem::replace(&mut self.eager_limit, bytes)
     }
 
     /// Gives a new run the next ids in each of its lanes.

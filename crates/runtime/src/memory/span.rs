@@ -63,6 +63,11 @@ impl Span {
         inner(unsafe { Self::new(bytes.as_ptr(), bytes.len()) })
     }
 
+    pub fn first_byte(self) -> u8 {
+        // SAFETY: the slice is a valid byte, and nothing writes it while it is read.
+        unsafe { *self.slice(0, 1).start }
+    }
+
     pub fn append_to(self, bytes: &mut Vec<u8>) {
         // SAFETY: the span is valid, and nothing writes it while it is read.
         bytes.extend_from_slice(unsafe { std::slice::from_raw_parts(self.start, self.len) });

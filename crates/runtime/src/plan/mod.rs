@@ -3,6 +3,7 @@
 //! A [`Plan`] is what `load` returns: this rank's executable, what was proved about it, and a pool of finished runs to use
 //! again. [`Plan::run`] blocks, and `scope` has the nonblocking calls.
 
+pub mod detached;
 pub mod scope;
 
 use std::cell::RefCell;
@@ -134,7 +135,8 @@ impl Plan {
     }
 
     /// Roughly the bytes that keeping it takes.
-    pub(crate) fn footprint(&self) -> u64 {
+    #[doc(hidden)]
+    pub fn footprint(&self) -> u64 {
         let executable = self.executable();
         BYTES_PER_PLAN + executable.host_scratch_bytes + BYTES_PER_OPERATION * executable.part.num_operations()
     }

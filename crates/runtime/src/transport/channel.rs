@@ -1,6 +1,7 @@
 //! Messages between two ranks that share memory, over a [`Ring`] in each direction.
 //!
-//! The protocol is eager at every size: a send streams into the ring in fragments as soon as it starts. The receiver leaves
+//! Between processes, a large message is offered for a [single copy](super::single_copy). Otherwise the protocol is
+//! eager: a send streams into the ring in fragments as soon as it starts. The receiver leaves
 //! a message there until its receive starts. Only if it waits for one further back does it copy the message out, into
 //! what MPI calls the queue of unexpected messages.
 //!
@@ -9,7 +10,8 @@
 
 use std::collections::VecDeque;
 
-use super::ring::{Fragment, Ring};
+use super::ring::{Fragment, Kind, Ring};
+use super::single_copy::{Answer, SingleCopy};
 use super::{Direction, Token, Transfer};
 use crate::memory::{Arena, BuiltInReduction, Span, Strided};
 
@@ -45,6 +47,8 @@ struct Outgoing {
     transfer: Transfer,
     strided: Option<Strided>,
     sent_bytes: usize,
+    /// The number of its offer, which goes into the ring in place of the data.
+    offer: Option<u8>,
 }
 
 struct Incoming {
@@ -56,13 +60,17 @@ struct Incoming {
 /// What has arrived of a message whose receive has not started.
 struct Unexpected {
     bytes: Vec<u8>,
-    is_whole: bool,
+    /// That of its latest fragment.
+    kind: Kind,
 }
 
 pub struct Channel {
     outward: Ring,
     inward: Ring,
     sending: VecDeque<Outgoing>,
+    /// The sends whose offers are in the ring, or beyond it.
+    offered: Vec<Outgoing>,
+    offers: Option<SingleCopy>,
     receiving: SortedById<Incoming>,
     unexpected: SortedById<Unexpected>,
     /// The emptied buffers of unexpected messages, for use again.
@@ -75,33 +83,53 @@ impl Channel {
             outward: Ring::new(outward),
             inward: Ring::new(inward),
             sending: VecDeque::new(),
+            offered: Vec::new(),
+            offers: None,
             receiving: SortedById(VecDeque::new()),
             unexpected: SortedById(VecDeque::new()),
             spare_buffers: Vec::new(),
         }
     }
 
+    /// Offers messages above the limit for a single copy. The peer must call this too, with any limit.
+    pub fn allow_single_copy(&mut self, eager_limit: u64, shares_work: bool) {
+        let tables = [&self.outward, &self.inward].map(Ring::table_of_offers);
+        self.offers = Some(SingleCopy::new(tables, eager_limit, shares_work));
+    }
+
+    pub fn set_eager_limit(&mut self, bytes: u64) {
+        self.offers.iter_mut().for_each(|offers| offers.set_eager_limit(bytes));
+    }
+
     /// Makes room for that many messages at once, so that no later run has to.
     pub fn reserve(&mut self, direction: Direction, messages: usize) {
         match direction {
-            Direction::Send => self.sending.reserve(messages),
+            Direction::Send => {
+                self.sending.reserve(messages);
+                self.offered.reserve(messages);
+            }
             Direction::Receive => self.receiving.0.reserve(messages),
         }
     }
 
     pub fn is_idle(&self) -> bool {
-        self.sending.is_empty() && self.receiving.0.is_empty()
+        self.sending.is_empty() && self.offered.is_empty() && self.receiving.0.is_empty()
     }
 
     /// Starts a send, and says whether it has already finished. With `strided`, its data is only room for packing.
     #[inline]
     pub fn send(&mut self, transfer: Transfer, strided: Option<Strided>) -> bool {
-        let mut outgoing = Outgoing { transfer, strided, sent_bytes: 0 };
-        let is_done = self.sending.is_empty() && outgoing.push(&mut self.outward);
-        if !is_done {
+        let offers = self.offers.as_mut().filter(|_| strided.is_none());
+        let offer = offers.and_then(|offers| offers.offer(transfer.data));
+        let mut outgoing = Outgoing { transfer, strided, sent_bytes: 0, offer };
+        if !(self.sending.is_empty() && outgoing.push(&mut self.outward)) {
             self.sending.push_back(outgoing);
+        } else if offer.is_some() {
+            self.offered.push(outgoing);
+        } else {
+            return true;
         }
-        is_done
+        false
     }
 
     /// Starts a receive, and says whether it has already finished.
@@ -110,8 +138,8 @@ impl Channel {
         let id = transfer.id;
         let mut incoming = Incoming { transfer, on_arrival, received_bytes: 0 };
         if let Ok(position) = self.unexpected.find(id) {
-            let Unexpected { mut bytes, is_whole } = self.unexpected.remove(position);
-            Span::lend(&bytes, |data| incoming.take(Fragment { id, is_last: is_whole, data }))?;
+            let Unexpected { mut bytes, kind } = self.unexpected.remove(position);
+            let is_whole = Span::lend(&bytes, |data| incoming.take(Fragment { id, kind, data }, &mut self.offers))?;
             bytes.clear();
             self.spare_buffers.push(bytes);
             if is_whole {
@@ -119,8 +147,8 @@ impl Channel {
             }
         }
         // A small message that is already there needs no queueing.
-        if let Some(fragment) = self.inward.peek().filter(|fragment| fragment.id == id && fragment.is_last) {
-            incoming.take(fragment)?;
+        if let Some(fragment) = self.inward.peek().filter(|fragment| fragment.id == id && fragment.kind == Kind::Last) {
+            incoming.take(fragment, &mut self.offers)?;
             self.inward.pop(fragment);
             return Ok(true);
         }
@@ -139,8 +167,10 @@ impl Channel {
             if !is_done {
                 break;
             }
-            done.push(outgoing.transfer.token);
-            self.sending.pop_front();
+            match self.sending.pop_front() {
+                Some(outgoing @ Outgoing { offer: Some(_), .. }) => self.offered.push(outgoing),
+                finished => done.extend(finished.map(|outgoing| outgoing.transfer.token)),
+            }
         }
         let mut budget = self.inward.capacity() / 2;
         while budget > 0
@@ -153,27 +183,48 @@ impl Channel {
             // Even an empty fragment costs a cache line.
             budget = budget.saturating_sub(fragment.data.len() + Arena::LINE);
         }
-        Ok(has_moved)
+        // Helping a receiver comes last, since own receives have no one else to do them.
+        Ok(has_moved | (!self.offered.is_empty() && self.poll_offers(done)))
+    }
+
+    /// Says whether any of the own offers has moved on.
+    fn poll_offers(&mut self, done: &mut Vec<Token>) -> bool {
+        let Some(single_copy) = &mut self.offers else { return false };
+        let mut has_moved = false;
+        self.offered.retain(|&Outgoing { transfer, offer, .. }| {
+            match single_copy.poll(offer.expect("it was offered"), transfer.data) {
+                Answer::Pending { has_helped } => {
+                    has_moved |= has_helped;
+                    return true;
+                }
+                Answer::Taken => done.push(transfer.token),
+                Answer::Declined => {
+                    self.sending.push_back(Outgoing { transfer, strided: None, sent_bytes: 0, offer: None });
+                }
+            }
+            has_moved = true;
+            false
+        });
+        has_moved
     }
 
     /// Gives a fragment to its receive or, if that has not started, keeps a copy.
     #[inline]
     fn deliver(&mut self, fragment: Fragment, done: &mut Vec<Token>) -> Result<(), SizeMismatch> {
         if let Ok(position) = self.receiving.find(fragment.id) {
-            self.receiving.at(position).take(fragment)?;
-            if fragment.is_last {
+            if self.receiving.at(position).take(fragment, &mut self.offers)? {
                 done.push(self.receiving.remove(position).transfer.token);
             }
             return Ok(());
         }
         let position = self.unexpected.find(fragment.id).unwrap_or_else(|position| {
             let bytes = self.spare_buffers.pop().unwrap_or_default();
-            self.unexpected.insert(fragment.id, Unexpected { bytes, is_whole: false });
+            self.unexpected.insert(fragment.id, Unexpected { bytes, kind: Kind::Part });
             position
         });
         let unexpected = self.unexpected.at(position);
         fragment.data.append_to(&mut unexpected.bytes);
-        unexpected.is_whole = fragment.is_last;
+        unexpected.kind = fragment.kind;
         Ok(())
     }
 }
@@ -183,8 +234,10 @@ impl Outgoing {
     #[inline]
     fn push(&mut self, ring: &mut Ring) -> bool {
         let Transfer { id, data, .. } = self.transfer;
-        if data.len() <= SMALLEST_FRAGMENT && self.strided.is_none() {
-            return ring.push(Fragment { id, is_last: true, data });
+        if let Some(number) = self.offer {
+            return Span::lend(&[number], |data| ring.push(Fragment { id, kind: Kind::Offer, data }));
+        } else if data.len() <= SMALLEST_FRAGMENT && self.strided.is_none() {
+            return ring.push(Fragment { id, kind: Kind::Last, data });
         }
         let usual = (data.len() / FRAGMENTS).next_multiple_of(Arena::LINE).clamp(SMALLEST_FRAGMENT, LARGEST_FRAGMENT);
         let stop_at = self.sent_bytes + ring.capacity() / 2;
@@ -192,20 +245,24 @@ impl Outgoing {
             let remaining = data.len() - self.sent_bytes;
             let mut len = remaining.min(usual).min(ring.capacity() / FRAGMENTS);
             let has_room = match self.strided {
-                None => ring.push(Fragment { id, is_last: len == remaining, data: data.slice(self.sent_bytes, len) }),
+                None => ring.push(Fragment {
+                    id,
+                    kind: Kind::of_data(len == remaining),
+                    data: data.slice(self.sent_bytes, len),
+                }),
                 Some(strided) if strided.pattern().transposes() => {
                     let (chunk, within) = chunk_at(strided, data, self.sent_bytes);
                     len = len.min(chunk.len() - within);
-                    ring.push_with(id, len == remaining, len, |target| {
+                    ring.push_with(id, Kind::of_data(len == remaining), len, |target| {
                         if within == 0 {
                             strided.pack(self.sent_bytes, chunk);
                         }
                         target.copy_from(chunk.slice(within, len));
                     })
                 }
-                Some(strided) => {
-                    ring.push_with(id, len == remaining, len, |target| strided.pack(self.sent_bytes, target))
-                }
+                Some(strided) => ring.push_with(id, Kind::of_data(len == remaining), len, |target| {
+                    strided.pack(self.sent_bytes, target)
+                }),
             };
             if !has_room {
                 break;
@@ -220,10 +277,17 @@ impl Outgoing {
 }
 
 impl Incoming {
-    /// Copies or reduces the message's next fragment into place.
+    /// Copies or reduces the message's next fragment into place, and says whether the message is then whole.
     #[inline]
-    fn take(&mut self, Fragment { is_last, data, .. }: Fragment) -> Result<(), SizeMismatch> {
-        let remaining = self.transfer.data.len() - self.received_bytes;
+    fn take(
+        &mut self,
+        Fragment { kind, data, .. }: Fragment,
+        offers: &mut Option<SingleCopy>,
+    ) -> Result<bool, SizeMismatch> {
+        if let (Kind::Offer, Some(offers)) = (kind, offers) {
+            return self.take_offer(data.first_byte(), offers);
+        }
+        let (remaining, is_last) = (self.transfer.data.len() - self.received_bytes, kind == Kind::Last);
         if data.len() > remaining || is_last != (data.len() == remaining) {
             return Err(SizeMismatch(self.transfer.token));
         }
@@ -241,7 +305,16 @@ impl Incoming {
             }
         }
         self.received_bytes += data.len();
-        Ok(())
+        Ok(is_last)
+    }
+
+    /// A reduction or a strided region stays with the ring, where the sender's copy overlaps with the receiver's work.
+    #[inline(never)]
+    fn take_offer(&self, number: u8, offers: &mut SingleCopy) -> Result<bool, SizeMismatch> {
+        if offers.offered_bytes(number) != self.transfer.data.len() {
+            return Err(SizeMismatch(self.transfer.token));
+        }
+        Ok(offers.answer(number, matches!(self.on_arrival, OnArrival::Copy).then_some(self.transfer.data)))
     }
 
     /// Collects a fragment, and unpacks each chunk that it completes.

@@ -15,6 +15,7 @@ mod ring;
 #[cfg(feature = "mpi")]
 mod shared_segment;
 pub mod shutdown;
+mod single_copy;
 pub mod threads;
 
 use goalc_base::{Error, Result};
@@ -51,6 +52,11 @@ pub type ControlMessage = (usize, Vec<u8>);
 pub trait Transport: Send {
     /// The outward and the inward ring, if messages to that peer go through shared memory.
     fn rings(&self, peer: u32) -> Option<[Span; 2]>;
+
+    /// Whether ranks are processes. A failed thread returns its buffers, so no other thread may be copying from them.
+    fn has_processes(&self) -> bool {
+        false
+    }
 
     /// How many ids it can tell apart: a power of two.
     fn id_space(&self) -> u32;

@@ -227,6 +227,10 @@ impl Transport for Mpi {
         Some([ring(own, other), ring(other, own)])
     }
 
+    fn has_processes(&self) -> bool {
+        true
+    }
+
     fn id_space(&self) -> u32 {
         self.id_space
     }

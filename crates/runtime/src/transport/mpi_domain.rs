@@ -54,7 +54,8 @@ unsafe impl Sync for MpiDomain {}
 #[doc(hidden)]
 pub struct TagBlock {
     pub(super) domain: Arc<MpiDomain>,
-    pub(super) number: u32,
+    /// No other block of this process has it, and it is below the number of groups and one.
+    pub number: u32,
 }
 
 impl MpiDomain {

@@ -1,8 +1,9 @@
 //! A lock-free queue of message fragments in shared memory, with one writer and one reader.
 //!
-//! Its memory has three parts:
+//! Its memory has four parts:
 //!
 //! - the credit, a word in which the reader publishes how far it has come;
+//! - the writer's table of offers, for `single_copy`;
 //! - a circle of slots, one for each fragment, each starting with a header word;
 //! - a circle of data, for the fragments that do not fit in their slots. Both ends work out the same places in it.
 //!
@@ -13,6 +14,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use super::single_copy::TABLE_BYTES;
 use crate::memory::{Arena, Span};
 
 /// Two cache lines, because processors fetch them in pairs.
@@ -22,7 +24,8 @@ const SLOTS: u32 = 64;
 /// Two cache lines too.
 const SLOT_BYTES: usize = 128;
 const HEADER_BYTES: usize = 8;
-const DATA_START: usize = CREDIT_BYTES + SLOTS as usize * SLOT_BYTES;
+const SLOTS_START: usize = CREDIT_BYTES + TABLE_BYTES;
+const DATA_START: usize = SLOTS_START + SLOTS as usize * SLOT_BYTES;
 
 /// The data circles of one rank's inward rings take about this many bytes together, within the limits below.
 const DATA_BYTES_PER_RANK: usize = 4 << 20;
@@ -31,9 +34,9 @@ const SMALLEST_DATA_BYTES: usize = 16 << 10;
 /// Small enough to stay in a second-level cache.
 const LARGEST_DATA_BYTES: usize = 128 << 10;
 
-// A header has, from its lowest bit: 8 bits of lap, whether the fragment is its message's last, 23 of length and 32 of id.
-const IS_LAST_SHIFT: u32 = 8;
-const LENGTH_SHIFT: u32 = 9;
+// A header has, from its lowest bit: 8 bits of lap, 2 for the fragment's kind, 22 of length and 32 of id.
+const KIND_SHIFT: u32 = 8;
+const LENGTH_SHIFT: u32 = 10;
 const ID_SHIFT: u32 = 32;
 
 /// The size of each ring when that many ranks share memory.
@@ -41,11 +44,27 @@ pub fn ring_bytes(ranks: usize) -> usize {
     DATA_START + (DATA_BYTES_PER_RANK / ranks.next_power_of_two()).clamp(SMALLEST_DATA_BYTES, LARGEST_DATA_BYTES)
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    /// More of the message follows.
+    Part,
+    Last,
+    /// Its one byte is the number of an offer of the whole message.
+    Offer,
+}
+
+impl Kind {
+    #[inline]
+    pub fn of_data(is_last: bool) -> Self {
+        if is_last { Self::Last } else { Self::Part }
+    }
+}
+
 /// A part of a message.
 #[derive(Clone, Copy)]
 pub struct Fragment {
     pub id: u32,
-    pub is_last: bool,
+    pub kind: Kind,
     pub data: Span,
 }
 
@@ -88,6 +107,10 @@ impl Ring {
         self.memory.len() - DATA_START
     }
 
+    pub fn table_of_offers(&self) -> Span {
+        self.memory.slice(CREDIT_BYTES, TABLE_BYTES)
+    }
+
     #[inline]
     fn word(&self, offset: usize) -> &AtomicU64 {
         // SAFETY: the credit and the headers are aligned words of the ring, and both ends access them only atomically.
@@ -100,7 +123,7 @@ impl Ring {
     }
 
     fn slot_offset(&self) -> usize {
-        CREDIT_BYTES + (self.position.slot % SLOTS) as usize * SLOT_BYTES
+        SLOTS_START + (self.position.slot % SLOTS) as usize * SLOT_BYTES
     }
 
     /// How often the circle of slots has been started. It tells a new header from the one before, or from zeros.
@@ -129,13 +152,13 @@ impl Ring {
 
     /// Writes a fragment of at most half the capacity, and says whether there was room.
     #[inline]
-    pub fn push(&mut self, Fragment { id, is_last, data }: Fragment) -> bool {
-        self.push_with(id, is_last, data.len(), |target| target.copy_from(data))
+    pub fn push(&mut self, Fragment { id, kind, data }: Fragment) -> bool {
+        self.push_with(id, kind, data.len(), |target| target.copy_from(data))
     }
 
     /// The same for a fragment that `fill` writes in place.
     #[inline(always)]
-    pub fn push_with(&mut self, id: u32, is_last: bool, len: usize, fill: impl FnOnce(Span)) -> bool {
+    pub fn push_with(&mut self, id: u32, kind: Kind, len: usize, fill: impl FnOnce(Span)) -> bool {
         let (target, next) = self.locate(len);
         let capacity = self.capacity();
         let fits = |read: Position| {
@@ -150,7 +173,7 @@ impl Ring {
         fill(target);
         let header = u64::from(id) << ID_SHIFT
             | (len as u64) << LENGTH_SHIFT
-            | u64::from(is_last) << IS_LAST_SHIFT
+            | (kind as u64) << KIND_SHIFT
             | u64::from(self.lap());
         self.word(self.slot_offset()).store(header, Ordering::Release);
         self.position = next;
@@ -165,7 +188,8 @@ impl Ring {
             return None;
         }
         let (data, _) = self.locate((header as u32 >> LENGTH_SHIFT) as usize);
-        Some(Fragment { id: (header >> ID_SHIFT) as u32, is_last: header >> IS_LAST_SHIFT & 1 == 1, data })
+        let kind = [Kind::Part, Kind::Last, Kind::Offer, Kind::Offer][(header >> KIND_SHIFT & 3) as usize];
+        Some(Fragment { id: (header >> ID_SHIFT) as u32, kind, data })
     }
 
     /// Gives the room of the fragment that [`Ring::peek`] returned back to the writer.

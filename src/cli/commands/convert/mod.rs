@@ -10,7 +10,8 @@ use goalc::lang::{Instance, Template};
 use goalc::schedule::Schedule;
 use goalc::{Error, ErrorKind, Result, check, files, interop};
 
-use crate::cli::args::kind::ends_in;
+use crate::cli::args::kind::{Kind, ends_in};
+use crate::cli::args::recording::RecordingArgs;
 use crate::cli::args::schedule::ScheduleArgs;
 use crate::cli::process::output::{self, Output};
 use machine::Wiring;
@@ -38,6 +39,8 @@ pub struct Arguments {
     /// Write a schedule without its data, as LogGOPSim reads it
     #[arg(long)]
     classic: bool,
+    #[command(flatten)]
+    recording: RecordingArgs,
     #[cfg(feature = "tensor")]
     #[command(flatten)]
     reading: crate::cli::args::reading::Reading,
@@ -53,6 +56,10 @@ pub struct Arguments {
 pub fn run(arguments: Arguments, output: Output) -> Result<()> {
     arguments.source.paths().writes([&arguments.target]).writes(&arguments.dialect.irdl).ensure_separate()?;
     let source = &arguments.source.schedule;
+    if let Some((schedule, _)) = arguments.recording.read(&arguments.source)? {
+        Kind::Schedule.expect(&arguments.target)?;
+        return write_schedule(&arguments, schedule, output);
+    }
     if ends_in(&arguments.target, "toml") {
         return arguments.wiring.convert(source, &arguments.target, output);
     }

@@ -32,10 +32,12 @@ int cuPointerGetAttribute(unsigned *result, int attribute, uint64_t address) {
 
 #define NEXT(name) ((__typeof__(name) *)dlsym(RTLD_NEXT, #name))
 
-int PMPI_Sendrecv(const void *src, int sent, MPI_Datatype from, int receiver, int send_tag, void *dst, int count,
-                  MPI_Datatype to, int sender, int tag, MPI_Comm comm, MPI_Status *status) {
-    return NEXT(PMPI_Sendrecv)(reachable(src), sent, from, receiver, send_tag, reachable(dst), count, to, sender, tag,
-                               comm, status);
+int PMPI_Isend(const void *src, int count, MPI_Datatype type, int peer, int tag, MPI_Comm comm, MPI_Request *request) {
+    return NEXT(PMPI_Isend)(reachable(src), count, type, peer, tag, comm, request);
+}
+
+int PMPI_Irecv(void *dst, int count, MPI_Datatype type, int peer, int tag, MPI_Comm comm, MPI_Request *request) {
+    return NEXT(PMPI_Irecv)(reachable(dst), count, type, peer, tag, comm, request);
 }
 
 int PMPI_Allreduce(const void *src, void *dst, int count, MPI_Datatype type, MPI_Op op, MPI_Comm comm) {

@@ -1,0 +1,76 @@
+//! Chooses and expands the algorithm of each collective in a recording.
+
+use std::rc::Rc;
+
+use goalc_base::{Error, Result};
+use goalc_schedule::ir::{Collective, ElementType, Hosts, Schedule};
+use goalc_schedule::lang::{Instance, Template, library};
+use goalc_schedule::model::Machine;
+use goalc_schedule::passes::{Pass, optimize};
+use hashbrown::HashMap;
+
+use super::format::Call;
+use crate::interop::to_classic;
+
+pub struct Expander<'a> {
+    /// Without a topology, which only the whole job's ranks fit.
+    machine: Machine,
+    hosts: Hosts,
+    algorithms: &'a [Template],
+    expanded: HashMap<(Call, Hosts), Rc<Schedule>>,
+}
+
+impl<'a> Expander<'a> {
+    pub fn new(machine: &Machine, ranks: usize, algorithms: &'a [Template]) -> Self {
+        Self { machine: machine.uniform(), hosts: machine.placement(ranks), algorithms, expanded: HashMap::new() }
+    }
+
+    /// A call among some ranks, as a schedule without data on their numbers in the group. Each pair of a send and a
+    /// receive has a tag of its own.
+    pub fn expand(&mut self, call: &Call, members: &[u32]) -> Result<Rc<Schedule>> {
+        let key = (call.clone(), Hosts::new(members.iter().map(|&rank| self.hosts.host(rank as usize))));
+        if let Some(known) = self.expanded.get(&key) {
+            return Ok(known.clone());
+        }
+        let machine = self.machine.placed(&key.1);
+        let mut fastest: Option<(u64, Schedule)> = None;
+        for candidate in self.candidates(call, &key.1)? {
+            let (optimized, report) = optimize(&candidate, &machine, &[Pass::Pipeline])?;
+            if fastest.as_ref().is_none_or(|&(time, _)| report.predicted_after < time) {
+                fastest = Some((report.predicted_after, optimized));
+            }
+        }
+        let no_algorithm = || Error::rejected(format!("the library has no algorithm for this {}", call.collective));
+        let mut classic = to_classic(&fastest.ok_or_else(no_algorithm)?.1, Some(&machine))?;
+        goalc_schedule::check::Matching::in_program_order(&classic)?.pin_all(&mut classic);
+        Ok(self.expanded.entry(key).or_insert(Rc::new(classic)).clone())
+    }
+
+    /// The given algorithm for this collective, or else all of the library's.
+    fn candidates(&self, call: &Call, hosts: &Hosts) -> Result<Vec<Schedule>> {
+        let signed = |bytes: u64| i64::try_from(bytes).unwrap_or(i64::MAX);
+        let instance = (Instance::new().hosts(hosts.clone()).offer("T", ElementType::U8))
+            .offer("n", signed(call.bytes))
+            .offer("root", i64::from(call.root));
+        if call.counts.is_empty() {
+            for template in self.algorithms {
+                if claim_of(template, hosts)? == call.collective {
+                    return Ok(vec![template.instantiate(&instance)?]);
+                }
+            }
+        }
+        let folder = format!("{}{}/", call.collective, if call.counts.is_empty() { "" } else { "v" });
+        let instance = instance.offer("counts", Vec::from_iter(call.counts.iter().copied().map(signed)));
+        let names = library().map(|(name, _)| name).filter(|name| name.starts_with(&folder));
+        // Some have too many operations on many ranks, and the others then do.
+        let expanded: Vec<_> = names.map(|name| Template::from_library(name)?.instantiate(&instance)).collect();
+        let first_error = expanded.iter().all(Result::is_err).then(|| expanded.first()?.clone().err()).flatten();
+        first_error.map_or_else(|| Ok(expanded.into_iter().flatten().collect()), Err)
+    }
+}
+
+fn claim_of(template: &Template, hosts: &Hosts) -> Result<Collective> {
+    let part = template.instantiate(&Instance::new().hosts(hosts.clone()).only_rank(0))?;
+    part.implements()
+        .ok_or_else(|| Error::usage(format!("{} does not say which collective it implements", template.name())))
+}

@@ -1,0 +1,112 @@
+//! Tells the program that an operation has finished, through a request of MPI's own making.
+//!
+//! Such a request works in every form of `MPI_Wait` and `MPI_Test`, beside the program's other requests and from any
+//! language, so none of those calls is wrapped.
+
+use std::ffi::{c_int, c_void};
+use std::ptr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering};
+
+use goalc::{Error, ErrorKind};
+use mpi::ffi::*;
+
+use crate::log;
+use crate::native::{self, SUCCESS, call_mpi};
+
+const PENDING: u8 = 0;
+const FINISHED: u8 = 1;
+const TRUNCATED: u8 = 2;
+
+/// How far an operation has come.
+#[derive(Default)]
+#[repr(transparent)]
+pub struct Outcome(AtomicU8);
+
+impl Outcome {
+    pub fn has_finished(&self) -> bool {
+        self.0.load(Ordering::Acquire) != PENDING
+    }
+
+    /// Whether a block was longer than this rank's count for it.
+    pub fn is_truncated(&self) -> bool {
+        self.0.load(Ordering::Acquire) == TRUNCATED
+    }
+}
+
+/// Who waits for an operation.
+pub enum Waiter {
+    /// A blocking call.
+    Caller(Arc<Outcome>),
+    /// A generalized request.
+    Request(MPI_Request, Arc<Outcome>),
+    /// A persistent receive with this tag from the process itself, since a generalized request cannot be restarted.
+    Receive(c_int),
+}
+
+unsafe extern "C" {
+    fn goalc_start_request(
+        query: unsafe extern "C" fn(*mut c_void, *mut MPI_Status) -> c_int,
+        free: unsafe extern "C" fn(*mut c_void) -> c_int,
+        advance: extern "C" fn() -> c_int,
+        state: *const Outcome,
+        request: *mut MPI_Request,
+    );
+}
+
+impl Waiter {
+    /// Makes a request for the program. Where MPI can, it calls `advance` while the program waits for it.
+    ///
+    /// # Safety
+    /// MPI must be running, and the pointer valid for writing.
+    #[inline]
+    pub unsafe fn request(request: *mut MPI_Request, advance: extern "C" fn() -> c_int) -> Self {
+        let outcome = Arc::<Outcome>::default();
+        // SAFETY: the caller promises it. MPI keeps its share of the outcome until it calls `free`.
+        unsafe {
+            goalc_start_request(query, free, advance, Arc::into_raw(outcome.clone()), request);
+            Self::Request(*request, outcome)
+        }
+    }
+
+    #[inline]
+    pub fn notify(self, is_truncated: bool) {
+        let state = if is_truncated { TRUNCATED } else { FINISHED };
+        match self {
+            Self::Caller(outcome) => outcome.0.store(state, Ordering::Release),
+            Self::Request(request, outcome) => {
+                outcome.0.store(state, Ordering::Release);
+                // SAFETY: a generalized request lives until it is complete, even if the program has freed it.
+                unsafe { PMPI_Grequest_complete(request) };
+            }
+            Self::Receive(_) if is_truncated => log::fail(Error::new(
+                ErrorKind::Failed,
+                "a block of a persistent collective is longer than its receive count",
+            )),
+            // A blocking send would wait inside MPI's progress engine.
+            // SAFETY: the message is empty.
+            Self::Receive(tag) => unsafe {
+                let mut send = RSMPI_REQUEST_NULL;
+                PMPI_Isend(ptr::null(), 0, RSMPI_UINT8_T, 0, tag, native::own_process(), &mut send);
+                call_mpi!(PMPI_Request_free(&raw mut send));
+            },
+        }
+    }
+}
+
+unsafe extern "C" fn query(outcome: *mut c_void, status: *mut MPI_Status) -> c_int {
+    // SAFETY: the state is the outcome that the request was started with, and MPI passes a status to fill in.
+    unsafe {
+        let code = if (*outcome.cast::<Outcome>()).is_truncated() { MPI_ERR_TRUNCATE as c_int } else { SUCCESS };
+        PMPI_Status_set_elements(status, RSMPI_UINT8_T, 0);
+        PMPI_Status_set_cancelled(status, 0);
+        ((*status).MPI_SOURCE, (*status).MPI_TAG, (*status).MPI_ERROR) = (RSMPI_ANY_SOURCE, RSMPI_ANY_TAG, code);
+        code
+    }
+}
+
+unsafe extern "C" fn free(outcome: *mut c_void) -> c_int {
+    // SAFETY: this is the share that MPI was given.
+    drop(unsafe { Arc::from_raw(outcome.cast::<Outcome>()) });
+    SUCCESS
+}
