@@ -1,9 +1,12 @@
 /* Times six collectives through MPI_, which the preload takes over, and through PMPI_, in turns on the same buffers.
  *
- *   mpirun -n 2 ./collectives [rewritten] [nonblocking] [FIRST_COUNT]
+ *   mpirun -n 2 ./collectives [rewritten] [nonblocking] [FIRST_COUNT | serve PIPE]
  *
  * It prints MPI's time over the preload's for each size, from FIRST_COUNT doubles on. Without the preload that is the
- * noise. With `rewritten`, each rank writes its input before every call, which is not timed. */
+ * noise. With `rewritten`, each rank writes its input before every call, which is not timed.
+ *
+ * With `serve`, it takes turns with the jobs of other MPI libraries instead. Each rank sleeps until the named pipe PIPE.RANK
+ * gives it a collective's number and a count, and rank 0 then prints the seconds of that turn through MPI_. */
 #include <math.h>
 #include <mpi.h>
 #include <stdio.h>
@@ -70,6 +73,25 @@ static double speed(int which, int count) {
     return ratios[TURNS / 2];
 }
 
+static void serve(const char *pipe) {
+    char path[4096];
+    snprintf(path, sizeof path, "%s.%d", pipe, rank);
+    FILE *requests = fopen(path, "r");
+    if (!requests) MPI_Abort(MPI_COMM_WORLD, 2);
+    double *src = NULL, *dst = NULL;
+    for (int which, count, allocated = 0; fscanf(requests, "%d %d", &which, &count) == 2; allocated = count) {
+        if (count != allocated) {
+            free(src), free(dst);
+            src = malloc((count + size) * sizeof(double)), dst = malloc((count + size) * sizeof(double));
+            for (int i = 0; i < count + size; i++) src[i] = dst[i] = i;
+        }
+        /* The other jobs have taken the caches. */
+        call(which, 0, src, dst, count);
+        double seconds = turn(which, 0, src, dst, count);
+        if (rank == 0) printf("%e\n", seconds), fflush(stdout);
+    }
+}
+
 int main(int argc, char **argv) {
     int first = 3, cells = 0;
     double logarithms = 0, least = INFINITY;
@@ -79,6 +101,7 @@ int main(int argc, char **argv) {
     for (int i = 1; i < argc; i++) {
         if (!strcmp(argv[i], "rewritten")) is_rewritten = 1;
         else if (!strcmp(argv[i], "nonblocking")) is_nonblocking = 1;
+        else if (!strcmp(argv[i], "serve") && i + 1 < argc) return serve(argv[i + 1]), MPI_Finalize();
         else if ((first = atoi(argv[i])) < 1) MPI_Abort(MPI_COMM_WORLD, 2);
     }
     for (int which = -1; which < COLLECTIVES; which++) {

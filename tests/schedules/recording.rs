@@ -18,12 +18,13 @@ fn a_stored_recording_has_the_programs_messages_and_follows_the_machine() {
     let totals = schedule.totals();
     assert_eq!((totals.ranks, totals.messages, totals.bytes), (3, 47, 2_705_168));
 
-    // Nine shifts of 100,000 bytes follow each other, so each further nanosecond a byte adds 0.9 ms.
+    // Nine shifts of 100,000 bytes follow each other, and the last of each one's 16 packets passes two ports in turn.
+    // So each further nanosecond a byte adds 0.956 ms, and a little for the small messages.
     (machine.network.gap_per_byte, machine.network.rendezvous_factor) = (1000.0, 1.0);
     let slow = simulate(&schedule, &machine).unwrap().finish();
     machine.network.gap_per_byte = 2000.0;
     let added = simulate(&schedule, &machine).unwrap().finish() - slow;
-    assert!(slow > 960_000_000 && (900_000_000..910_000_000).contains(&added), "{slow}, {added}");
+    assert!(slow > 1_016_000_000 && (956_000_000..966_000_000).contains(&added), "{slow}, {added}");
 }
 
 #[test]

@@ -1,17 +1,17 @@
 //! The program's buffers as consecutive bytes, which is how ranks with different datatypes agree.
 //!
 //! A buffer is one block of elements, or a block for each rank. Where its memory cannot be used as it is, because it
-//! has gaps, is misaligned or is on a GPU, its data is staged: copied to or from plain memory.
+//! has irregular gaps, is misaligned or is on a GPU, its data is staged: copied to or from plain memory.
 
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use goalc::{Error, ErrorKind};
+use goalc::{Error, ErrorKind, schedule};
 use mpi::ffi::*;
 
-use crate::gpu;
 use crate::log::{self, Reason};
+use crate::{gpu, strides};
 
 /// What MPI's reductions take a type for. It is repeated in `shim.c`.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -216,6 +216,9 @@ pub struct Buffer {
 
 /// The bytes of data in `MPI_DOUBLE_INT` and `MPI_LONG_INT`.
 const PADDED_PAIR_BYTES: usize = 12;
+
+/// Bytes from which a buffer with regular gaps is worth a plan for its own strides. Fewer are staged within the cache.
+const STRIDED_BYTES: usize = 32 << 10;
 
 /// Plain memory that stands in for a buffer, aligned for every type that goalc reduces.
 pub type Staging = Vec<u64>;
@@ -452,6 +455,20 @@ impl Buffer {
             Placement::Listed { .. } => self.start_of_adjacent_blocks()?,
         };
         (!start.is_null() && start.addr() & (alignment - 1) == 0).then(|| start..start.wrapping_add(self.bytes))
+    }
+
+    /// The same for memory with regular gaps: a range that holds it, and where in that its bytes lie.
+    #[cold]
+    pub fn strided(&self) -> Option<(Range<*mut u8>, schedule::Layout)> {
+        let Placement::Equal(count) = self.placement else { return None };
+        if self.bytes < STRIDED_BYTES || self.layout.is_dense || self.is_on_gpu || self.is_padded {
+            return None;
+        }
+        // SAFETY: the type is that of a buffer in use.
+        let (offset, layout) =
+            unsafe { strides::layout_of(self.datatype, count * self.num_blocks as i64, self.layout.extent) }?;
+        let start = self.start.wrapping_offset(offset);
+        Some((start..start.wrapping_add(layout.hull().end as usize), layout))
     }
 
     fn start_of_adjacent_blocks(&self) -> Option<*mut u8> {

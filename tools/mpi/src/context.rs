@@ -60,18 +60,34 @@ impl Planner {
     /// Runs a call. An error ends the job, since other ranks are already waiting.
     #[inline(always)]
     fn run(&self, call: Call) {
+        match self.collectives.run_if_planned(&call) {
+            Some(outcome) => outcome.unwrap_or_else(|error| log::fail(error)),
+            None => self.plan_and_run(call),
+        }
+    }
+
+    #[cold]
+    fn plan_and_run(&self, call: Call) {
         let run = |call| self.collectives.run(call).unwrap_or_else(|error| log::fail(error));
         if self.collectives.is_planned(&call) { run(call) } else { on_large_stack(|| run(call)) }
     }
 
-    /// Starts a call.
+    /// Starts a call, and returns its run unless that has finished at once.
     ///
     /// # Safety
     /// Its buffers and its reduction must be valid until the run has ended.
     #[inline(always)]
-    pub unsafe fn start(&self, call: Call) -> Detached {
+    pub unsafe fn start(&self, call: Call) -> Option<Detached> {
         // SAFETY: the caller promises it, and counts are read only until the run has started.
         let call = unsafe { std::mem::transmute::<Call, Call<'static>>(call) };
+        match self.collectives.start_if_planned(&call) {
+            Some(outcome) => outcome.unwrap_or_else(|error| log::fail(error)),
+            None => self.plan_and_start(call),
+        }
+    }
+
+    #[cold]
+    fn plan_and_start(&self, call: Call<'static>) -> Option<Detached> {
         let start = |call| self.collectives.start_detached(call).unwrap_or_else(|error| log::fail(error));
         if self.collectives.is_planned(&call) { start(call) } else { on_large_stack(|| start(call)) }
     }

@@ -1,8 +1,10 @@
 //! A collective on whose sizes all ranks agree, and how its buffers are lent to goalc's collectives.
 
+use std::ops::Range;
+
 use goalc::collective::Call;
 use goalc::runtime::Bind;
-use goalc::schedule::{Collective, ElementType};
+use goalc::schedule::{Collective, ElementType, Layout};
 use mpi::ffi::MPI_Op;
 
 use crate::admission::{OrderDependence, Shape, digest};
@@ -37,10 +39,12 @@ pub struct Job {
     pub counts: Counts,
 }
 
-/// The memory that a job runs on: its buffers, or copies of those that are not plain, aligned and apart.
+/// The memory that a job runs on: its buffers, or copies of those that are not regular, aligned and apart.
 pub struct Staged {
     src: Option<*const u8>,
     dst: *mut u8,
+    /// Where the bytes of each lie, if either is strided.
+    layouts: Option<Box<[Option<Layout>; 2]>>,
     _src_copy: Option<Staging>,
     dst_copy: Option<Staging>,
     has_result: bool,
@@ -92,20 +96,37 @@ impl Job {
     #[inline(always)]
     pub fn stage(&self, element: ElementType) -> Staged {
         let alignment = element.size().min(align_of::<u64>());
-        let (mut staged_src, mut staged_dst) = (None, None);
-        let dst = self.dst.direct(alignment).unwrap_or_else(|| {
+        let in_place =
+            |src, dst| Staged { src, dst, layouts: None, _src_copy: None, dst_copy: None, has_result: false };
+        match (self.src.as_ref().map(|src| src.direct(alignment)), self.dst.direct(alignment)) {
+            (None, Some(dst)) => in_place(None, dst.start),
+            (Some(Some(src)), Some(dst)) if are_apart(&src, &dst) => in_place(Some(src.start.cast_const()), dst.start),
+            _ => self.stage_by_strides_or_copies(element, alignment),
+        }
+    }
+
+    #[cold]
+    fn stage_by_strides_or_copies(&self, element: ElementType, alignment: usize) -> Staged {
+        let own_memory = |buffer: &Buffer| match buffer.direct(alignment) {
+            Some(range) => Some((range, None)),
+            None if element == ElementType::U8 => buffer.strided().map(|(range, layout)| (range, Some(layout))),
+            None => None,
+        };
+        let (mut src_copy, mut dst_copy) = (None, None);
+        let (dst, dst_layout) = own_memory(&self.dst).unwrap_or_else(|| {
             let staged = if self.src.is_none() { self.dst.stage() } else { staging(self.dst.bytes) };
-            let start = staged_dst.insert(staged).as_mut_ptr().cast();
-            start..start
+            let start = dst_copy.insert(staged).as_mut_ptr().cast();
+            (start..start, None)
         });
-        let src = self.src.as_ref().map(|src| {
-            // MPI forbids overlapping buffers, but its libraries let many programs get away with them.
-            match src.direct(alignment).filter(|src| src.end <= dst.start || dst.end <= src.start) {
-                Some(direct) => direct.start.cast_const(),
-                None => staged_src.insert(src.stage()).as_ptr().cast(),
-            }
+        // MPI forbids overlapping buffers, but its libraries let many programs get away with them.
+        let src = self.src.as_ref().map(|src| match own_memory(src).filter(|(src, _)| are_apart(src, &dst)) {
+            Some((range, layout)) => (range.start.cast_const(), layout),
+            None => (src_copy.insert(src.stage()).as_ptr().cast(), None),
         });
-        Staged { src, dst: dst.start, _src_copy: staged_src, dst_copy: staged_dst, has_result: self.has_result }
+        let (src, src_layout) = src.unzip();
+        let layouts =
+            Some(Box::new([src_layout.flatten(), dst_layout])).filter(|both| both.iter().any(Option::is_some));
+        Staged { src, dst: dst.start, layouts, _src_copy: src_copy, dst_copy, has_result: self.has_result }
     }
 
     /// Shows `inspect` a call of this shape, without staging any data.
@@ -120,7 +141,7 @@ impl Job {
     ) -> T {
         let nowhere = std::ptr::dangling_mut::<u64>().cast::<u8>();
         let src = self.src.map(|_| nowhere.cast_const());
-        let staged = Staged { src, dst: nowhere, _src_copy: None, dst_copy: None, has_result: false };
+        let staged = Staged { src, dst: nowhere, layouts: None, _src_copy: None, dst_copy: None, has_result: false };
         // SAFETY: the memory of a call that does not run is never used.
         unsafe { self.with_call(element, reduction, &staged, inspect) }
     }
@@ -132,7 +153,7 @@ impl Job {
         &self,
         element: ElementType,
         reduction: Option<&Reduction>,
-        &Staged { src, dst, .. }: &Staged,
+        &Staged { src, dst, ref layouts, .. }: &Staged,
         body: impl FnOnce(Call) -> T,
     ) -> T {
         // The size of an element is a power of two.
@@ -140,6 +161,11 @@ impl Job {
         let src = src.zip(self.src.as_ref()).map(|(start, src)| (start, elements(src.bytes)));
         // SAFETY: the caller promises it.
         let call = unsafe { Call::raw(self.collective, element, src, (dst, elements(self.dst.bytes))) }.root(self.root);
+        let call = match layouts {
+            // SAFETY: they are the layouts of these buffers, and name no byte twice.
+            Some(layouts) => unsafe { call.strided(layouts) },
+            None => call,
+        };
         let shared_counts: Vec<_>;
         let call = match &self.counts {
             Counts::Equal => call,
@@ -155,4 +181,9 @@ impl Job {
             Some(Reduction::InMpi(op)) => call.reduction(Bind::raw_reduction("user", element, op.commutes, &op.apply)),
         })
     }
+}
+
+#[inline(always)]
+fn are_apart(a: &Range<*mut u8>, b: &Range<*mut u8>) -> bool {
+    a.end <= b.start || b.end <= a.start
 }

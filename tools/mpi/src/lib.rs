@@ -14,7 +14,7 @@
 //!    advances the `queue` that runs it, and `request` tells the program of its end.
 //! 5. If the call only moves data, `transfer` finds out how much, with `envelope`'s messages.
 //! 6. `context` runs it as a `job`, if `admission` finds it worth a plan.
-//! 7. `buffer`, `reduction` and `gpu` translate the program's memory and operations, and `native` reaches MPI.
+//! 7. `buffer`, `strides`, `reduction` and `gpu` translate the program's memory and operations, and `native` reaches MPI.
 
 mod admission;
 mod api;
@@ -44,6 +44,7 @@ mod registry;
 mod request;
 mod settings;
 mod stack;
+mod strides;
 mod transfer;
 
 // The bindings do not notice a change of `MPICC`. Open MPI's handles are pointers, and MPICH's are integers.

@@ -10,7 +10,7 @@ use std::rc::Rc;
 use goalc::Result;
 use goalc::collective::{Call, Edges};
 use goalc::runtime::{Bind, Communicator, Detached, Plan};
-use goalc::schedule::{Collective, ElementType};
+use goalc::schedule::{Collective, ElementType, Layout};
 use hashbrown::HashMap;
 use smallvec::SmallVec;
 
@@ -42,8 +42,8 @@ pub struct Queue {
     capacities: HashMap<(Collective, bool), Capacity>,
     /// The exchange of envelopes for each pattern.
     pattern_plans: HashMap<(u8, usize), Rc<(Edges, Plan)>>,
-    /// By whether it is a send, its peer and its bytes.
-    message_plans: HashMap<(bool, usize, usize), Plan>,
+    /// By whether it is a send, its peer, its bytes and where those lie.
+    message_plans: HashMap<(bool, usize, usize, Option<Layout>), Plan>,
 }
 
 /// An operation with its runs, and the memory that they use.
@@ -94,8 +94,12 @@ impl Queue {
 
     /// Adds an operation, and starts its first messages unless it has to wait.
     #[inline]
-    pub fn push(&mut self, operation: Operation) {
-        if self.announcing.is_some() { self.waiting.push_back(operation) } else { self.start(operation) }
+    pub fn push(&mut self, mut operation: Operation) {
+        if self.announcing.is_none() {
+            return self.start(operation);
+        }
+        operation.waiter.outlive_call();
+        self.waiting.push_back(operation);
     }
 
     /// Does all that can be done without waiting, and says whether that was anything.
@@ -127,13 +131,24 @@ impl Queue {
             Kind::Job(job, element, reduction) => {
                 let (run, staged) = self.start_job(job, *element, reduction.as_ref());
                 started.job = Some((job.dst, staged));
-                started.runs.push(run);
-                return self.running.push(started);
+                started.runs.extend(run);
+                return self.finish_or_keep(started);
             }
             Kind::Transfer(transfer) => self.announce_transfer(transfer),
             Kind::Exchange(exchange) => self.announce_exchange(&exchange.clone(), &mut started),
         };
+        let Some(envelopes) = envelopes else { return self.start_second_phase(started) };
+        started.operation.waiter.outlive_call();
         self.announcing = Some((started, envelopes));
+    }
+
+    #[inline(always)]
+    fn finish_or_keep(&mut self, mut started: Started) {
+        if started.runs.is_empty() {
+            return started.finish();
+        }
+        started.operation.waiter.outlive_call();
+        self.running.push(started);
     }
 
     fn start_second_phase(&mut self, mut started: Started) {
@@ -142,12 +157,12 @@ impl Queue {
             Kind::Exchange(exchange) => self.receive_blocks(&exchange.clone(), &mut started),
             Kind::Job(..) => unreachable!("it has one phase"),
         }
-        self.running.push(started);
+        self.finish_or_keep(started);
     }
 
     /// The staged memory, and the reduction, must be kept until the run has ended.
     #[inline]
-    fn start_job(&self, job: &Job, element: ElementType, reduction: Option<&Reduction>) -> (Detached, Staged) {
+    fn start_job(&self, job: &Job, element: ElementType, reduction: Option<&Reduction>) -> (Option<Detached>, Staged) {
         let staged = job.stage(element);
         // SAFETY: the program leaves its buffers alone until its request is complete; the rest is this function's contract.
         (unsafe { job.with_call(element, reduction, &staged, |call| self.planner.start(call)) }, staged)
@@ -158,7 +173,7 @@ impl Queue {
         self.capacities.entry((collective, transfer.is_varying)).or_insert_with(|| Capacity::new(collective, ranks))
     }
 
-    fn announce_transfer(&mut self, transfer: &Transfer) -> Detached {
+    fn announce_transfer(&mut self, transfer: &Transfer) -> Option<Detached> {
         let capacity = self.capacity(transfer).bytes;
         let (pattern, world) = (transfer.collective, self.planner.collectives.communicator());
         let envelopes = (&mut self.outgoing, &mut self.incoming);
@@ -181,7 +196,7 @@ impl Queue {
         let (run, staged) = self.start_job(&job, ElementType::U8, None);
         started.job = Some((job.dst, staged));
         started.targets.push(target);
-        started.runs.push(run);
+        started.runs.extend(run);
     }
 
     fn pattern_plan(&mut self, pattern: &Pattern) -> Rc<(Edges, Plan)> {
@@ -202,7 +217,7 @@ impl Queue {
     }
 
     /// Starts the envelopes. A block that does not fit its own follows at once, as its size is known here.
-    fn announce_exchange(&mut self, exchange: &Exchange, started: &mut Started) -> Detached {
+    fn announce_exchange(&mut self, exchange: &Exchange, started: &mut Started) -> Option<Detached> {
         let planned = self.pattern_plan(&exchange.pattern);
         let ((edges, plan), capacity) = (&*planned, envelope::capacity_on_edges(self.world()));
         self.outgoing.reshape(exchange.sent.len(), capacity);
@@ -221,15 +236,12 @@ impl Queue {
             or_fail(plan.start_detached([bind(self.outgoing.as_bytes(), false), bind(self.incoming.as_bytes(), true)]));
         for (block, &peer) in exchange.sent.iter().zip(&edges.destinations).filter(|(block, _)| block.bytes > capacity)
         {
-            let start = block.direct(1).filter(|_| !exchange.is_in_place).map_or_else(
-                || {
-                    started.sources.push(block.stage());
-                    started.sources.last_mut().expect("it was just added").as_mut_ptr().cast()
-                },
-                |direct| direct.start,
-            );
+            let memory = own_memory(block).filter(|_| !exchange.is_in_place).unwrap_or_else(|| {
+                started.sources.push(block.stage());
+                (started.sources.last_mut().expect("it was just added").as_mut_ptr().cast(), None)
+            });
             // SAFETY: it is the program's block, or a copy that is kept until the run has ended.
-            started.runs.push(unsafe { self.start_message(true, peer, start, block.bytes) });
+            started.runs.extend(unsafe { self.start_message(true, peer, memory, block.bytes) });
         }
         envelopes
     }
@@ -242,32 +254,41 @@ impl Queue {
                 started.is_truncated |= !block.write_block(0, self.incoming.data(edge));
                 continue;
             }
-            let start = block.direct(1).filter(|_| bytes <= block.bytes).map_or_else(
-                || {
-                    let mut staged = staging(bytes);
-                    let start = staged.as_mut_ptr().cast();
-                    started.targets.push(Target::staged(*block, vec![bytes], staged));
-                    start
-                },
-                |direct| direct.start,
-            );
+            let fits = |(_, layout): &Memory| bytes == block.bytes || bytes < block.bytes && layout.is_none();
+            let memory = own_memory(block).filter(fits).unwrap_or_else(|| {
+                let mut staged = staging(bytes);
+                let start = staged.as_mut_ptr().cast();
+                started.targets.push(Target::staged(*block, vec![bytes], staged));
+                (start, None)
+            });
             // SAFETY: it is the program's block, or staging that is kept until the run has ended.
-            started.runs.push(unsafe { self.start_message(false, peer, start, bytes) });
+            started.runs.extend(unsafe { self.start_message(false, peer, memory, bytes) });
         }
     }
 
     /// # Safety
     /// The bytes must be valid, and left alone, until the run has ended.
-    unsafe fn start_message(&mut self, is_send: bool, peer: usize, start: *mut u8, bytes: usize) -> Detached {
+    unsafe fn start_message(&mut self, is_send: bool, peer: usize, memory: Memory, bytes: usize) -> Option<Detached> {
         if self.message_plans.len() == MAX_PLANS {
             self.message_plans.clear();
         }
-        let world = self.planner.collectives.communicator();
-        let make = || on_large_stack(|| or_fail(world.message_plan(is_send, peer, bytes)));
-        let plan = self.message_plans.entry((is_send, peer, bytes)).or_insert_with(make);
-        // SAFETY: the caller promises it.
-        or_fail(plan.start_detached([unsafe { Bind::raw("", start, ElementType::U8, bytes, !is_send) }]))
+        let (world, (start, layout)) = (self.planner.collectives.communicator(), memory);
+        let reach = layout.as_ref().map_or(bytes, |layout| layout.hull().end as usize);
+        let plan = self.message_plans.entry((is_send, peer, bytes, layout)).or_insert_with_key(|(.., layout)| {
+            on_large_stack(|| or_fail(world.message_plan(is_send, peer, bytes, layout.clone())))
+        });
+        // SAFETY: the caller promises it, and the plan touches no byte between those of the layout.
+        or_fail(plan.start_detached([unsafe { Bind::raw("", start, ElementType::U8, reach, !is_send) }]))
     }
+}
+
+/// Where a message starts, and its layout if it is strided.
+type Memory = (*mut u8, Option<Layout>);
+
+/// A block's own memory, if a message can use that.
+fn own_memory(block: &Buffer) -> Option<Memory> {
+    let direct = block.direct(1).map(|range| (range.start, None));
+    direct.or_else(|| block.strided().map(|(range, layout)| (range.start, Some(layout))))
 }
 
 impl Started {

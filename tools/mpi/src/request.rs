@@ -11,8 +11,8 @@ use std::sync::atomic::{AtomicU8, Ordering};
 use goalc::{Error, ErrorKind};
 use mpi::ffi::*;
 
-use crate::log;
 use crate::native::{self, SUCCESS, call_mpi};
+use crate::{log, record};
 
 const PENDING: u8 = 0;
 const FINISHED: u8 = 1;
@@ -38,11 +38,16 @@ impl Outcome {
 pub enum Waiter {
     /// A blocking call.
     Caller(Arc<Outcome>),
+    /// A nonblocking call that has not returned, with the place for its request.
+    Starting(Place),
     /// A generalized request.
     Request(MPI_Request, Arc<Outcome>),
     /// A persistent receive with this tag from the process itself, since a generalized request cannot be restarted.
     Receive(c_int),
 }
+
+/// Where a nonblocking call must leave its request, and what advances the operation.
+pub struct Place(*mut MPI_Request, extern "C" fn() -> c_int);
 
 unsafe extern "C" {
     fn goalc_start_request(
@@ -55,24 +60,42 @@ unsafe extern "C" {
 }
 
 impl Waiter {
-    /// Makes a request for the program. Where MPI can, it calls `advance` while the program waits for it.
+    /// Stands for a request, which is made when the operation ends or outlives its call. Where MPI can, it calls
+    /// `advance` while the program waits for it.
     ///
     /// # Safety
-    /// MPI must be running, and the pointer valid for writing.
+    /// MPI must be running, and the pointer valid for writing until then.
     #[inline]
     pub unsafe fn request(request: *mut MPI_Request, advance: extern "C" fn() -> c_int) -> Self {
+        Self::Starting(Place(request, advance))
+    }
+
+    /// Must be called before a call returns whose operation has not ended.
+    #[inline]
+    pub fn outlive_call(&mut self) {
+        let &mut Self::Starting(Place(request, advance)) = self else { return };
         let outcome = Arc::<Outcome>::default();
-        // SAFETY: the caller promises it. MPI keeps its share of the outcome until it calls `free`.
+        // SAFETY: `request` was promised the place. MPI keeps its share of the outcome until it calls `free`.
         unsafe {
             goalc_start_request(query, free, advance, Arc::into_raw(outcome.clone()), request);
-            Self::Request(*request, outcome)
+            *self = Self::Request(*request, outcome);
         }
     }
 
     #[inline]
-    pub fn notify(self, is_truncated: bool) {
+    pub fn notify(mut self, is_truncated: bool) {
         let state = if is_truncated { TRUNCATED } else { FINISHED };
+        // A recording tells requests apart by their handles, which those of messages to no one may share.
+        if is_truncated || record::is_on() {
+            self.outlive_call();
+        }
         match self {
+            // MPI has a request at hand for a message to no one, which is much cheaper than a generalized one.
+            // SAFETY: `request` was promised the place, and the message is empty.
+            Self::Starting(Place(request, _)) => unsafe {
+                let (nothing, comm) = (ptr::null::<c_void>(), native::own_process());
+                call_mpi!(PMPI_Isend(nothing, 0, RSMPI_UINT8_T, RSMPI_PROC_NULL, 0, comm, request));
+            },
             Self::Caller(outcome) => outcome.0.store(state, Ordering::Release),
             Self::Request(request, outcome) => {
                 outcome.0.store(state, Ordering::Release);

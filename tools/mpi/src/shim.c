@@ -54,19 +54,26 @@ static enum kind other_kind(MPI_Datatype type) {
     return type == MPI_INTEGER ? SIGNED : OTHER;
 }
 
-static int combiner(MPI_Datatype type) {
+/* How a type was made, and from how many integers and addresses. */
+struct envelope {
+    int combiner, integers, addresses;
+};
+
+static struct envelope envelope_of(MPI_Datatype type) {
     int combiner;
 #if MPI_VERSION >= 4
     MPI_Count integers, addresses, large, types;
     PMPI_Type_get_envelope_c(type, &integers, &addresses, &large, &types, &combiner);
     /* The calls below cannot look into a type that was made with large counts. */
-    if (large > 0) return MPI_COMBINER_STRUCT;
+    if (large > 0) combiner = MPI_COMBINER_STRUCT;
 #else
     int integers, addresses, types;
     PMPI_Type_get_envelope(type, &integers, &addresses, &types, &combiner);
 #endif
-    return combiner;
+    return (struct envelope){combiner, (int)integers, (int)addresses};
 }
+
+static int combiner(MPI_Datatype type) { return envelope_of(type).combiner; }
 
 /* Levels of derived types that are looked into. A deeper type is packed, which is right for any. */
 enum { MAX_TYPE_DEPTH = 8 };
@@ -82,6 +89,68 @@ static bool is_in_order(MPI_Datatype type, int depth) {
     bool result = is_in_order(inner, depth + 1);
     if (combiner(inner) != MPI_COMBINER_NAMED) PMPI_Type_free(&inner);
     return result;
+}
+
+/* It is repeated in strides.rs. */
+enum { MAX_AXES = 16 };
+struct strides {
+    int64_t start, axes, counts[MAX_AXES], strides[MAX_AXES];
+};
+
+static bool add_axis(struct strides *found, int64_t count, int64_t stride) {
+    if (count == 1) return true;
+    if (found->axes == MAX_AXES) return false;
+    found->counts[found->axes] = count;
+    found->strides[found->axes++] = stride;
+    return true;
+}
+
+/* The integers are those of MPI_Type_create_subarray. */
+static bool add_subarray(struct strides *found, const int *integers, int64_t element_extent) {
+    int order = integers[0];
+    const int *sizes = integers + 1, *counts = sizes + order, *starts = counts + order;
+    bool is_row_major = starts[order] == MPI_ORDER_C;
+    for (int outer = 0; outer < order; outer++) {
+        int axis = is_row_major ? outer : order - 1 - outer;
+        int64_t stride = element_extent;
+        for (int inner = outer + 1; inner < order; inner++) stride *= sizes[is_row_major ? inner : order - 1 - inner];
+        found->start += starts[axis] * stride;
+        if (!add_axis(found, counts[axis], stride)) return false;
+    }
+    return true;
+}
+
+/* Adds the axes of a type's bytes, the outermost first, and says whether counts and strides can express it. */
+bool goalc_add_strides(MPI_Datatype type, struct strides *found, int depth) {
+    struct envelope made = envelope_of(type);
+    MPI_Count size, lower, extent;
+    switch (made.combiner) {
+    case MPI_COMBINER_NAMED:
+        PMPI_Type_size_x(type, &size);
+        PMPI_Type_get_true_extent_x(type, &lower, &extent);
+        return size == extent && add_axis(found, size, 1);
+    case MPI_COMBINER_DUP: case MPI_COMBINER_RESIZED: case MPI_COMBINER_CONTIGUOUS:
+    case MPI_COMBINER_VECTOR: case MPI_COMBINER_HVECTOR: case MPI_COMBINER_SUBARRAY: break;
+    default: return false;
+    }
+    int integers[3 * MAX_AXES + 2];
+    MPI_Aint addresses[2];
+    MPI_Datatype inner;
+    if (depth == MAX_TYPE_DEPTH || made.integers > 3 * MAX_AXES + 2) return false;
+    PMPI_Type_get_contents(type, made.integers, made.addresses, 1, integers, addresses, &inner);
+    PMPI_Type_get_extent_x(inner, &lower, &extent);
+    bool fits = true;
+    if (made.combiner == MPI_COMBINER_CONTIGUOUS) {
+        fits = add_axis(found, integers[0], extent);
+    } else if (made.combiner == MPI_COMBINER_VECTOR || made.combiner == MPI_COMBINER_HVECTOR) {
+        int64_t stride = made.combiner == MPI_COMBINER_VECTOR ? integers[2] * extent : addresses[0];
+        fits = add_axis(found, integers[0], stride) && add_axis(found, integers[1], extent);
+    } else if (made.combiner == MPI_COMBINER_SUBARRAY) {
+        fits = add_subarray(found, integers, extent);
+    }
+    fits = fits && goalc_add_strides(inner, found, depth + 1);
+    if (combiner(inner) != MPI_COMBINER_NAMED) PMPI_Type_free(&inner);
+    return fits;
 }
 
 /* The size is negative if there is no such type. */

@@ -36,9 +36,12 @@ pub struct Cache {
 }
 
 impl Entry {
-    #[inline]
+    #[inline(always)]
     fn is_for(&self, calls: &[Call<'_>]) -> bool {
-        self.keys.len() == calls.len() && calls.iter().zip(&self.keys).all(|(call, key)| call.has_key(key))
+        match (calls, &*self.keys) {
+            ([call], [key]) => call.has_key(key),
+            (_, keys) => keys.len() == calls.len() && calls.iter().zip(keys).all(|(call, key)| call.has_key(key)),
+        }
     }
 }
 
@@ -49,14 +52,20 @@ impl Cache {
         state.finish()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&mut self, calls: &[Call<'_>]) -> Option<&Plan> {
         if !self.entries.get(self.latest)?.is_for(calls) {
-            self.latest = *self.positions.find(self.hash(calls), |&position| self.entries[position].is_for(calls))?;
-            self.clock += 1;
-            self.entries[self.latest].last_use = self.clock;
+            self.make_latest(calls)?;
         }
         Some(&self.entries[self.latest].plan)
+    }
+
+    #[inline(never)]
+    fn make_latest(&mut self, calls: &[Call<'_>]) -> Option<()> {
+        self.latest = *self.positions.find(self.hash(calls), |&position| self.entries[position].is_for(calls))?;
+        self.clock += 1;
+        self.entries[self.latest].last_use = self.clock;
+        Some(())
     }
 
     /// Roughly the bytes that the plans take.

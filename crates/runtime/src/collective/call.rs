@@ -4,7 +4,7 @@
 use std::hash::{Hash, Hasher};
 use std::marker::PhantomData;
 
-use goalc_schedule::ir::{Collective, Element, ElementType, ReduceOp};
+use goalc_schedule::ir::{Collective, Element, ElementType, Layout, ReduceOp};
 
 use super::key::{Key, Shape};
 use crate::execute::bind::Bind;
@@ -15,6 +15,7 @@ pub struct Call<'a> {
     shape: Shape,
     counts: &'a [usize],
     receive_counts: &'a [usize],
+    layouts: Option<&'a [Option<Layout>; 2]>,
     source: Span,
     target: Span,
     reduction: Option<Box<Bind<'a>>>,
@@ -51,7 +52,7 @@ impl<'a> Call<'a> {
     /// # Safety
     /// The memory must be valid until the collective ends, and the two buffers must not overlap. Nothing else may write
     /// `src` or use `dst` meanwhile.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn raw(
         collective: Collective,
         element: ElementType,
@@ -75,6 +76,7 @@ impl<'a> Call<'a> {
             },
             counts: &[],
             receive_counts: &[],
+            layouts: None,
             source: span(source_start, source_len),
             target: span(target_start.cast_const(), target_len),
             reduction: None,
@@ -83,7 +85,7 @@ impl<'a> Call<'a> {
     }
 
     /// Sets a built-in reduction.
-    #[inline]
+    #[inline(always)]
     pub fn op(mut self, op: ReduceOp) -> Self {
         self.shape.op = op;
         self
@@ -98,20 +100,42 @@ impl<'a> Call<'a> {
     }
 
     /// Sets the root.
-    #[inline]
+    #[inline(always)]
     pub fn root(mut self, root: usize) -> Self {
         self.shape.root = root;
         self
     }
 
     /// Sets the length of each rank's block, for a gather, scatter, allgather or reduce-scatter. All ranks give them.
+    #[inline]
     pub fn counts(self, counts: &'a [usize]) -> Self {
         Self { counts, receive_counts: &[], ..self }
     }
 
     /// Sets how much this rank sends to each rank in an alltoall, and how much it receives from each.
+    #[inline]
     pub fn exchanging(self, sent: &'a [usize], received: &'a [usize]) -> Self {
         Self { counts: sent, receive_counts: received, ..self }
+    }
+
+    /// Says where the elements of the source and of the target lie, counted from their starts, if they are strided.
+    ///
+    /// # Safety
+    /// Each layout must have as many elements as its buffer, and what [`Call::raw`] asks must hold for those. The target's
+    /// may name no element twice.
+    #[doc(hidden)]
+    pub unsafe fn strided(mut self, layouts: &'a [Option<Layout>; 2]) -> Self {
+        for (span, layout) in [&mut self.source, &mut self.target].into_iter().zip(layouts) {
+            let Some(layout) = layout else { continue };
+            // SAFETY: the caller promises it, and a run touches only the layout's elements.
+            *span = unsafe { Span::new(span.as_ptr(), layout.hull().end as usize * self.shape.element.size()) };
+        }
+        Self { layouts: Some(layouts), ..self }
+    }
+
+    #[inline(always)]
+    pub(super) fn spans(&self) -> [Span; 2] {
+        [self.source, self.target]
     }
 
     /// What the call's plan must be run with.
@@ -137,19 +161,21 @@ impl<'a> Call<'a> {
     }
 
     pub(super) fn key(&self) -> Key {
-        Key { shape: self.shape.clone(), counts: self.counts.to_vec(), receive_counts: self.receive_counts.to_vec() }
+        let (counts, receive_counts) = (self.counts.to_vec(), self.receive_counts.to_vec());
+        Key { shape: self.shape.clone(), counts, receive_counts, layouts: self.layouts.cloned().map(Box::new) }
     }
 
     /// Compares without making a key, which would allocate.
-    #[inline]
+    #[inline(always)]
     pub(super) fn has_key(&self, key: &Key) -> bool {
         // The lists are nearly always empty, and then an iterator is quicker than a call of `memcmp`.
         self.shape == key.shape
             && self.counts.iter().eq(&key.counts)
             && self.receive_counts.iter().eq(&key.receive_counts)
+            && self.layouts == key.layouts.as_deref()
     }
 
     pub(super) fn hash_key(&self, state: &mut impl Hasher) {
-        (&self.shape, self.counts, self.receive_counts).hash(state);
+        (&self.shape, self.counts, self.receive_counts, self.layouts).hash(state);
     }
 }

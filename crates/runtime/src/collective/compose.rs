@@ -20,7 +20,7 @@ use super::embed::{Placement, embed};
 use super::key::{Extents, Key};
 use super::synthesized::{self, Designs};
 use super::tuning::Tuning;
-use super::{select, user_schedule};
+use super::{select, strided, user_schedule};
 use crate::communicator::Communicator;
 
 /// Merging takes every rank time for the messages of all, so a group with more than about this many runs side by side.
@@ -89,6 +89,10 @@ impl Composer {
                 None if member.design.is_some() => self.add_synthesized(&mut part, member)?,
                 None => self.add_library_schedule(&mut part, member)?,
             }
+        }
+        if keys.iter().any(|key| key.layouts.is_some()) {
+            let layouts = keys.iter().flat_map(|key| key.layouts.as_deref().cloned().unwrap_or_default());
+            return strided::lay_out(&part, &Vec::from_iter(layouts));
         }
         part.link()?;
         Ok(part)

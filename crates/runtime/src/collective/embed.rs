@@ -99,8 +99,13 @@ impl Embedding<'_> {
 }
 
 fn append_copies(part: &mut Schedule, copies: Vec<Transfer>) {
+    copies.into_iter().for_each(|Transfer { from, to }| push_copy(part, from, to));
+}
+
+/// Adds a copy that no source line stands for, unless it is empty.
+pub fn push_copy(part: &mut Schedule, from: Region, to: Region) {
     let origin = Origin { offset: 0, scope: Origin::NO_SCOPE };
-    for Transfer { from, to } in copies.into_iter().filter(|copy| !copy.to.is_empty()) {
+    if !to.is_empty() {
         part.ranks[0].push(Op { action: Action::Copy { from, to }, origin });
     }
 }

@@ -1,10 +1,11 @@
 //! Plans for exchanges along the edges of a graph, as in MPI's neighbourhood collectives, and for single messages.
 
 use goalc_base::Result;
-use goalc_schedule::ir::{Builder, ElementType, Role, Schedule};
+use goalc_schedule::ir::{Builder, ElementType, Layout, Role, Schedule};
 use goalc_schedule::passes::{self, Pass};
 
 use super::choice::SMALLEST_SEGMENT;
+use super::strided;
 use crate::communicator::Communicator;
 use crate::plan::Plan;
 
@@ -47,9 +48,9 @@ impl Communicator {
         self.own_part(&passes::optimize(&whole, self.machine(), &[Pass::Merge, Pass::Leaders])?.0)
     }
 
-    /// A plan that sends its one buffer to a peer, or receives it.
+    /// A plan that sends its one buffer to a peer, or receives it. With a layout, the bytes lie at its addresses.
     #[doc(hidden)]
-    pub fn message_plan(&self, is_send: bool, peer: usize, bytes: usize) -> Result<Plan> {
+    pub fn message_plan(&self, is_send: bool, peer: usize, bytes: usize, layout: Option<Layout>) -> Result<Plan> {
         let (rank, mut builder) = (self.rank(), Builder::for_rank(self.rank(), self.size()));
         let role = if is_send { Role::In } else { Role::Out };
         let data = builder.buffer("data", role, ElementType::U8, |_| bytes as u64).region(0..bytes as u64);
@@ -58,6 +59,6 @@ impl Communicator {
         if self.hosts().host(peer) != self.hosts().host(rank) {
             passes::cut(&mut part, self.uniform_machine().network.eager_limit.max(SMALLEST_SEGMENT))?;
         }
-        self.trust(part)
+        self.trust(if layout.is_some() { strided::lay_out(&part, &[layout])? } else { part })
     }
 }

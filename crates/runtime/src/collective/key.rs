@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use goalc_base::{Error, Result};
-use goalc_schedule::ir::{Collective, ElementType, ReduceOp, Slot};
+use goalc_schedule::ir::{Collective, ElementType, Layout, ReduceOp, Slot};
 use goalc_schedule::lang::Instance;
 
 use crate::communicator::Communicator;
@@ -31,6 +31,8 @@ pub struct Key {
     pub counts: Vec<usize>,
     /// For an alltoall with unequal counts, what this rank receives from each.
     pub receive_counts: Vec<usize>,
+    /// Where the elements of the source and of the target lie, if either is strided.
+    pub layouts: Option<Box<[Option<Layout>; 2]>>,
 }
 
 /// The elements of the source and of the target that a rank uses.

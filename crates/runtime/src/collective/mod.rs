@@ -16,7 +16,7 @@
 
 // A call goes from `call` to its `key`, which finds a plan in the `cache`. For a new key, `select` picks an algorithm by
 // its `cost` or a `tuning`, or on a topology one is `synthesized`;
-// `compose` expands it and `embed`s it on the caller's buffers. `exchange` and `sparse_sum`
+// `compose` expands it and `embed`s it on the caller's buffers, which may be `strided`. `exchange` and `sparse_sum`
 // are built on those calls.
 mod cache;
 mod call;
@@ -29,6 +29,7 @@ mod graph;
 mod key;
 mod select;
 mod sparse_sum;
+mod strided;
 mod synthesized;
 mod tuning;
 mod user_schedule;
@@ -111,7 +112,29 @@ impl Collectives {
     /// Runs a collective to its end.
     #[inline]
     pub fn run(&self, call: Call<'_>) -> Result<()> {
-        self.plan(std::slice::from_ref(&call))?.run(call.into_binds())
+        match self.run_if_planned(&call) {
+            Some(outcome) => outcome,
+            None => self.plan(std::slice::from_ref(&call))?.run(call.into_binds()),
+        }
+    }
+
+    /// The same for a call whose plan is at hand, and which has no reduction of the host's. That needs little stack.
+    #[doc(hidden)]
+    pub fn run_if_planned(&self, call: &Call<'_>) -> Option<Result<()>> {
+        let mut cache = self.cache.borrow_mut();
+        let plan = cache.get(std::slice::from_ref(call)).filter(|plan| plan.needs_only_buffers())?;
+        Some(plan.bind_source_and_target(call.spans()).and_then(
+            #[inline(always)]
+            |run| plan.run_bound(run),
+        ))
+    }
+
+    /// [`Collectives::start_detached`] for such a call.
+    #[doc(hidden)]
+    pub fn start_if_planned(&self, call: &Call<'static>) -> Option<Result<Option<Detached>>> {
+        let mut cache = self.cache.borrow_mut();
+        let plan = cache.get(std::slice::from_ref(call)).filter(|plan| plan.needs_only_buffers())?;
+        Some(plan.bind_source_and_target(call.spans()).and_then(|run| plan.start_bound(run)))
     }
 
     /// Starts a collective.
@@ -119,10 +142,10 @@ impl Collectives {
         scope.start(&self.plan(std::slice::from_ref(&call))?, call.into_binds())
     }
 
-    /// Starts a collective outside any scope.
+    /// Starts a collective outside any scope, and returns its run unless that has finished at once.
     #[doc(hidden)]
     #[inline]
-    pub fn start_detached(&self, call: Call<'static>) -> Result<Detached> {
+    pub fn start_detached(&self, call: Call<'static>) -> Result<Option<Detached>> {
         self.plan(std::slice::from_ref(&call))?.start_detached(call.into_binds())
     }
 

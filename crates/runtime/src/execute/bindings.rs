@@ -68,6 +68,12 @@ impl Bindings {
         }
     }
 
+    /// The same for an executable that needs only these buffers, in their order, and is known to suit their types.
+    #[inline(always)]
+    pub fn bind_buffers<const N: usize>(&mut self, spans: [Span; N]) {
+        self.buffers[Location::FIRST_BOUND as usize..][..N].copy_from_slice(&spans);
+    }
+
     #[inline]
     fn bind(
         &mut self,

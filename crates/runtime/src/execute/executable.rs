@@ -25,6 +25,8 @@ pub struct Executable {
     pub dependency_counts: Vec<u32>,
     /// The steps that wait for none.
     pub initial_steps: Vec<(u32, Queue)>,
+    /// All steps, if they are few and small enough to be tried [in order](super::in_order).
+    pub order: Option<Box<[u32]>>,
     pub tasks: Vec<Task>,
     pub patterns: Arc<[Pattern]>,
     /// Room for a chunk of each operand of a task whose regions are strided.

@@ -3,7 +3,8 @@
 //! Loading turns the part into an [`Executable`](executable::Executable), a graph of steps. A [`Run`](run::Run) counts
 //! each step's unmet dependencies, and the [`Scheduler`](scheduler::Scheduler) starts a step as soon as its count is zero.
 //! So steps run in the order in which their data arrives, and a late peer delays only what depends on it. The method is
-//! that of Hoefler, Siebert and Lumsdaine, "Group Operation Assembly Language", ICPP 2009.
+//! that of Hoefler, Siebert and Lumsdaine, "Group Operation Assembly Language", ICPP 2009. A run of a few small steps is
+//! first tried `in_order`.
 //!
 //! # Why the host's buffers are safe
 //!
@@ -19,6 +20,7 @@ pub mod executable;
 #[cfg(feature = "gemm")]
 mod gemm;
 pub mod handle;
+pub mod in_order;
 pub mod kernels;
 mod local_work;
 pub mod panics;

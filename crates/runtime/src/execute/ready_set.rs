@@ -34,16 +34,25 @@ impl ReadySet {
         self.len += 1;
     }
 
+    /// The step must be in the set.
+    #[inline]
+    pub fn remove(&mut self, step: u32) {
+        let word = step as usize / WORD_BITS;
+        self.words[word] ^= 1 << (step as usize % WORD_BITS);
+        self.summary[word / WORD_BITS] ^= u64::from(self.words[word] == 0) << (word % WORD_BITS);
+        self.len -= 1;
+    }
+
     /// Takes out the most urgent step.
     #[inline]
     pub fn pop(&mut self) -> Option<u32> {
-        self.len = self.len.checked_sub(1)?;
+        if self.is_empty() {
+            return None;
+        }
         let group = self.summary.iter().position(|&bits| bits != 0)?;
         let word = group * WORD_BITS + self.summary[group].trailing_zeros() as usize;
-        let bits = self.words[word];
-        // Clear the lowest bit, and the word's bit in the summary if that was its last.
-        self.words[word] = bits & (bits - 1);
-        self.summary[group] ^= u64::from(bits.is_power_of_two()) << (word % WORD_BITS);
-        Some((word * WORD_BITS) as u32 + bits.trailing_zeros())
+        let step = (word * WORD_BITS) as u32 + self.words[word].trailing_zeros();
+        self.remove(step);
+        Some(step)
     }
 }

@@ -13,11 +13,11 @@ use goalc_schedule::model::Machine;
 
 use super::arguments::{Arguments, Operand, Progress};
 use super::executable::{Executable, KernelCall, Parameter, Queue, Work};
-use super::local_work;
 use super::panics::catch_panic;
 use super::run::Run;
 use super::stall::{SLEEP_AFTER, Stall, YIELD_AFTER};
 use super::traffic::{MessageError, Traffic};
+use super::{in_order, local_work};
 use crate::memory::Span;
 use crate::options::Options;
 use crate::transport::channel::SizeMismatch;
@@ -156,18 +156,29 @@ impl Scheduler {
         self.live.first().is_none_or(|&oldest| ids_after - self.run(oldest).ids_before <= self.id_space)
     }
 
-    /// Takes a run that has everything bound and [can take its ids](Scheduler::has_ids_for). Returns the run's own id.
+    /// Gives a run that has everything bound [its ids](Scheduler::has_ids_for). If it is short and the only one, it is
+    /// then tried in order, with so many polls for each message. Returns how many steps that has done.
+    #[inline(always)]
+    pub(super) fn begin(&mut self, run: &mut Run, polls: u32) -> usize {
+        run.ids_before = self.ids_taken;
+        self.ids_taken += u64::from(run.executable.longest_lane);
+        self.traffic.assign_ids(run);
+        let is_shut_down = self.shutdown.as_ref().is_some_and(ShutdownGuard::is_shut_down);
+        match &run.executable.order {
+            Some(order) if self.live.is_empty() && !is_shut_down => in_order::run(&mut self.traffic, run, order, polls),
+            _ => 0,
+        }
+    }
+
+    /// Takes a run that has [begun](Scheduler::begin) with so many steps. Returns the run's own id.
     #[inline]
-    pub(super) fn add_run(&mut self, mut run: Box<Run>) -> Result<u32> {
+    pub(super) fn add_run(&mut self, mut run: Box<Run>, done: usize) -> Result<u32> {
         self.hold_transport()?;
         if let Some(streams) = &mut run.streams {
             streams.begin()?;
         }
-        run.ids_before = self.ids_taken;
-        self.ids_taken += u64::from(run.executable.longest_lane);
-        self.traffic.assign_ids(&mut run);
         run.deadline = self.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-        run.steps.reset(&run.executable);
+        run.steps.reset(&run.executable, done);
         let id = self.free_run_ids.pop().unwrap_or_else(|| {
             self.runs.push(None);
             self.runs.len() as u32 - 1

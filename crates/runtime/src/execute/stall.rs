@@ -36,6 +36,12 @@ impl Stall {
         self.exited_peer = None;
     }
 
+    /// The polls that are worth making in a row.
+    #[inline]
+    pub fn polls_in_a_row(&self) -> u32 {
+        if self.is_oversubscribed { 1 } else { POLLS_PER_CHECK }
+    }
+
     /// Counts an idle poll, and says whether to poll again at once.
     #[inline]
     pub fn keeps_spinning(&mut self) -> bool {

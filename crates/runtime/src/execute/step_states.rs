@@ -31,13 +31,19 @@ impl StepStates {
         Self { unmet: vec![0; steps], ready, unfinished: 0, trace: None }
     }
 
-    /// Goes back to the start of a run. The last run must have finished, which leaves the ready sets empty.
+    /// Goes to the start of a run that has done the first steps of its [order](Executable::order). The last run must
+    /// have finished, which leaves the ready sets empty.
     #[inline]
-    pub fn reset(&mut self, executable: &Executable) {
+    pub fn reset(&mut self, executable: &Executable, done: usize) {
         self.unmet.copy_from_slice(&executable.dependency_counts);
         self.unfinished = executable.steps.len() as u32;
         for &(step, queue) in &executable.initial_steps {
             self.push_ready(queue, step);
+        }
+        for &step in executable.order.iter().flat_map(|order| &order[..done]) {
+            self.ready[executable.steps[step as usize].work.queue() as usize].remove(step);
+            self.start(executable, step);
+            self.finish(executable, step);
         }
     }
 

@@ -108,6 +108,13 @@ impl Traffic {
         *route
     }
 
+    /// The channel to a peer that shares memory.
+    #[inline(always)]
+    pub fn channel(&mut self, peer: u32) -> Option<&mut Channel> {
+        let Route::Channel(index) = self.peers[peer as usize].route else { return None };
+        Some(&mut self.channels[index as usize].channel)
+    }
+
     /// Changes the bytes above which this rank's messages within a host are copied once. Receivers need not know.
     pub fn replace_eager_limit(&mut self, bytes: u64) -> u64 {
         self.channels.iter_mut().for_each(|open| open.channel.set_eager_limit(bytes));

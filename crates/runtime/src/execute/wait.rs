@@ -4,6 +4,7 @@
 //! those to finish before it can take part in this one.
 
 use std::cell::RefCell;
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Instant;
 
 use goalc_base::{Error, Result};
@@ -23,22 +24,58 @@ thread_local! {
 
 impl Scheduler {
     /// Runs to the end, and gives the run back.
-    #[inline]
-    pub fn execute(&mut self, run: Box<Run>) -> Result<Box<Run>> {
+    #[inline(always)]
+    pub fn execute(&mut self, mut run: Box<Run>) -> Result<Box<Run>> {
+        self.or_fail(
+            #[inline(always)]
+            |this| match this.try_in_order(&mut run, this.stall.polls_in_a_row())? {
+                Break(()) => Ok(run),
+                Continue(done) => this.complete_rest(run, done),
+            },
+        )
+    }
+
+    /// Starts a run's first messages, but none of its large local work, and returns its id.
+    pub fn start(&mut self, mut run: Box<Run>) -> Result<u32> {
         self.or_fail(|this| {
-            let id = this.admit(run)?;
-            this.complete(id)
+            let done = this.try_in_order(&mut run, 1)?.continue_value().unwrap_or(run.executable.steps.len());
+            this.start_rest(run, done)
         })
     }
 
-    /// Starts a run's first messages, but none of its local work, and returns its id.
-    pub fn start(&mut self, run: Box<Run>) -> Result<u32> {
-        self.or_fail(|this| {
-            let id = this.admit(run)?;
-            this.start_messages()?;
-            this.note_movement();
-            Ok(id)
+    /// The same, except that a run which finishes at once is given back.
+    #[inline(always)]
+    pub fn start_or_finish(&mut self, mut run: Box<Run>) -> Result<ControlFlow<Box<Run>, u32>> {
+        self.or_fail(|this| match this.try_in_order(&mut run, 1)? {
+            Break(()) => Ok(Break(run)),
+            Continue(done) => this.start_rest(run, done).map(Continue),
         })
+    }
+
+    /// [Begins](Scheduler::begin) a run, once older ones have freed the message ids that it needs. Unless that has finished
+    /// it, returns how many steps are done.
+    #[inline(always)]
+    fn try_in_order(&mut self, run: &mut Run, polls: u32) -> Result<ControlFlow<(), usize>> {
+        if !self.has_ids_for(&run.executable) {
+            self.poll_for_ids(run)?;
+        }
+        match self.begin(run, polls) {
+            done @ 1.. if done == run.executable.steps.len() => self.end_wait().map(Break),
+            done => Ok(Continue(done)),
+        }
+    }
+
+    #[inline(never)]
+    fn complete_rest(&mut self, run: Box<Run>, done: usize) -> Result<Box<Run>> {
+        let id = self.add_run(run, done)?;
+        self.complete(id)
+    }
+
+    fn start_rest(&mut self, run: Box<Run>, done: usize) -> Result<u32> {
+        let id = self.add_run(run, done)?;
+        self.start_messages()?;
+        self.note_movement();
+        Ok(id)
     }
 
     /// Waits for a started run, and gives it back.
@@ -69,13 +106,20 @@ impl Scheduler {
         })
     }
 
-    /// Adds a run, once older ones have freed the message ids that it needs.
-    #[inline]
-    fn admit(&mut self, run: Box<Run>) -> Result<u32> {
-        if self.live_runs().next().is_some() {
-            self.poll_until(|this| Ok(this.has_ids_for(&run.executable)))?;
+    #[cold]
+    fn poll_for_ids(&mut self, run: &Run) -> Result<()> {
+        self.poll_until(|this| Ok(this.has_ids_for(&run.executable)))
+    }
+
+    /// A rank that always arrives last never stalls, and would otherwise never let the host's own messages move.
+    #[inline(always)]
+    fn end_wait(&mut self) -> Result<()> {
+        if self.traffic.transport.count_wait() {
+            self.hold_transport()?;
+            self.traffic.transport.on_stall()?;
+            self.release_transport();
         }
-        self.add_run(run)
+        Ok(())
     }
 
     #[inline]
@@ -90,8 +134,7 @@ impl Scheduler {
         loop {
             let has_moved = self.poll()?;
             if is_over(self)? {
-                self.traffic.transport.after_wait();
-                return Ok(());
+                return self.end_wait();
             } else if !has_moved {
                 self.idle()?;
             }

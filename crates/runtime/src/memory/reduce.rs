@@ -199,6 +199,8 @@ impl<T: Pod, F: Fn(T, T) -> T, const LANES: usize> WithSimd for Operands<T, F, L
                 }
                 self.into.cast::<[T; LANES]>().add(block).write_unaligned(result);
             }
+            // Otherwise the compiler may vectorise across blocks instead, with gathers that take several times as long.
+            std::hint::black_box(());
         }
         self.combine_from(blocks * LANES);
     }

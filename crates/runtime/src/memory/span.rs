@@ -48,6 +48,7 @@ impl Span {
         // SAFETY: both spans are valid for that length. Small copies are two moves that may overlap, to save a call.
         unsafe {
             match self.len {
+                4..8 => copy_ends::<u32>(from, to, self.len),
                 8..16 => copy_ends::<u64>(from, to, self.len),
                 16..=32 => copy_ends::<u128>(from, to, self.len),
                 33..=64 => copy_ends::<[u128; 2]>(from, to, self.len),

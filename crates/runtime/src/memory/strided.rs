@@ -5,7 +5,7 @@
 #![allow(unsafe_code)]
 
 use std::ops::Range;
-use std::ptr::{self, NonNull};
+use std::ptr::NonNull;
 use std::sync::Arc;
 
 use goalc_schedule::ir::{Axis, ElementType, Layout};
@@ -17,8 +17,6 @@ const CHUNK_BYTES: usize = 16 << 10;
 /// Bytes that a transposition moves to or from one place in the region before it goes on to the next. Four cache lines
 /// are enough for the prefetchers, and keep its chunks within a second-level cache.
 const PANEL_BYTES: usize = 256;
-/// Below this many elements, a loop is faster than a call of `memcpy`.
-const SHORTEST_BLOCK_COPY: usize = 8;
 
 /// The elements of a region that is not contiguous, as offsets from the start of its buffer.
 #[derive(Debug)]
@@ -194,9 +192,10 @@ impl<'a, T: Copy + Default, const TILE: usize, const PACKS: bool> Walk<'a, T, TI
         // SAFETY: each element is one of the given indices.
         unsafe {
             match &self.axes[self.axes.len() - 1] {
-                Axis::Strided { stride: 1, .. } if indices.len() >= SHORTEST_BLOCK_COPY => {
+                Axis::Strided { stride: 1, .. } => {
                     let (from, to) = Self::ends(region.add(indices.start), packed);
-                    ptr::copy(from.cast::<u8>(), to.cast(), indices.len() * size_of::<T>());
+                    let bytes = indices.len() * size_of::<T>();
+                    Span::new(to.cast(), bytes).copy_from(Span::new(from.cast(), bytes));
                 }
                 &Axis::Strided { stride, .. } => {
                     for (at, index) in indices.enumerate() {

@@ -7,6 +7,7 @@ use goalc_base::Result;
 use super::Plan;
 use crate::communicator::Communicator;
 use crate::execute::bind::Bind;
+use crate::execute::run::Run;
 
 /// A started run, which only [`Communicator::advance_detached`] moves on. It must be kept until it has ended.
 #[doc(hidden)]
@@ -17,12 +18,16 @@ pub struct Detached {
 }
 
 impl Plan {
-    /// Starts a run. What is bound must stay valid until [`Detached::end`].
+    /// Starts a run, and returns it unless it has finished at once. What is bound must stay valid until [`Detached::end`].
     #[doc(hidden)]
     #[inline]
-    pub fn start_detached(&self, binds: impl IntoIterator<Item = Bind<'static>>) -> Result<Detached> {
-        let run = self.bind(binds)?;
-        Ok(Detached { id: self.communicator().scheduler().start(run)?, plan: self.clone() })
+    pub fn start_detached(&self, binds: impl IntoIterator<Item = Bind<'static>>) -> Result<Option<Detached>> {
+        self.start_bound(self.bind(binds)?)
+    }
+
+    pub(crate) fn start_bound(&self, run: Box<Run>) -> Result<Option<Detached>> {
+        let started = self.communicator().scheduler().start_or_finish(run)?;
+        Ok(started.map_break(|run| self.recycle(run)).continue_value().map(|id| Detached { id, plan: self.clone() }))
     }
 }
 

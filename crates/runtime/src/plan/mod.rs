@@ -19,6 +19,7 @@ use crate::execute::bind::Bind;
 use crate::execute::executable::Executable;
 use crate::execute::run::Run;
 use crate::execute::streams::Gpu;
+use crate::memory::Span;
 
 /// About the memory that one operation takes in the schedule, the executable and a run together.
 const BYTES_PER_OPERATION: u64 = 512;
@@ -67,7 +68,11 @@ impl Plan {
     /// Runs it to the end. Every `in`, `out` and `inout` buffer that has elements here must be bound.
     #[inline]
     pub fn run<'a>(&self, binds: impl IntoIterator<Item = Bind<'a>>) -> Result<()> {
-        let run = self.bind(binds)?;
+        self.run_bound(self.bind(binds)?)
+    }
+
+    #[inline(always)]
+    pub(crate) fn run_bound(&self, run: Box<Run>) -> Result<()> {
         let run = self.execute(run)?;
         self.recycle(run);
         Ok(())
@@ -117,10 +122,12 @@ impl Plan {
         self.0.analysis.whole.as_ref()
     }
 
+    #[inline]
     pub(crate) fn communicator(&self) -> &Communicator {
         &self.0.communicator
     }
 
+    #[inline]
     pub(crate) fn executable(&self) -> &Executable {
         &self.0.executable
     }
@@ -146,17 +153,37 @@ impl Plan {
     /// A wrong binding ends the job, because the other ranks are about to wait for this one.
     #[inline]
     pub(crate) fn bind<'a>(&self, binds: impl IntoIterator<Item = Bind<'a>>) -> Result<Box<Run>> {
-        let Inner { communicator, executable, gpu, spare_runs, .. } = &*self.0;
-        let abort = |error| communicator.abort(error);
-        let spare = spare_runs.borrow_mut().pop();
-        let mut run = match spare {
-            Some(run) => run,
-            None => Run::new(executable, gpu.as_ref()).map_err(abort)?,
-        };
-        run.bindings.bind_all(executable, self.keeps_rank_order(), binds).map_err(abort)?;
+        let mut run = self.spare_run()?;
+        let bound = run.bindings.bind_all(self.executable(), self.keeps_rank_order(), binds);
+        bound.map_err(|error| self.communicator().abort(error))?;
         Ok(run)
     }
 
+    /// The same without checks, for the plan of one collective with a built-in reduction, if any.
+    #[inline(always)]
+    pub(crate) fn bind_source_and_target(&self, spans: [Span; 2]) -> Result<Box<Run>> {
+        let mut run = self.spare_run()?;
+        run.bindings.bind_buffers(spans);
+        Ok(run)
+    }
+
+    #[inline(always)]
+    fn spare_run(&self) -> Result<Box<Run>> {
+        let Inner { communicator, executable, gpu, spare_runs, .. } = &*self.0;
+        let spare = spare_runs.borrow_mut().pop();
+        match spare {
+            Some(run) => Ok(run),
+            None => Run::new(executable, gpu.as_ref()).map_err(|error| communicator.abort(error)),
+        }
+    }
+
+    /// Whether it needs no kernel and no reduction of the host's.
+    #[inline(always)]
+    pub(crate) fn needs_only_buffers(&self) -> bool {
+        self.executable().kernels.is_empty() && self.executable().reductions.is_empty()
+    }
+
+    #[inline(always)]
     pub(crate) fn execute(&self, run: Box<Run>) -> Result<Box<Run>> {
         self.0.communicator.scheduler().execute(run)
     }

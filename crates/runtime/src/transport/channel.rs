@@ -9,8 +9,10 @@
 //! a chunk of other memory, since a fragment holds too few of its rows.
 
 use std::collections::VecDeque;
+use std::time::Instant;
 
 use super::ring::{Fragment, Kind, Ring};
+use super::route_choice::Route;
 use super::single_copy::{Answer, SingleCopy};
 use super::{Direction, Token, Transfer};
 use crate::memory::{Arena, BuiltInReduction, Span, Strided};
@@ -18,7 +20,7 @@ use crate::memory::{Arena, BuiltInReduction, Span, Strided};
 /// A message is cut into about this many fragments, so that copying into the ring overlaps with copying out of it.
 const FRAGMENTS: usize = 4;
 /// Bytes below which a fragment's header and credit would cost more than the overlap gains.
-const SMALLEST_FRAGMENT: usize = 2 << 10;
+pub const SMALLEST_FRAGMENT: usize = 8 << 10;
 /// Bytes up to which a fragment fits a first-level cache, and the receiver soon has one to start on.
 const LARGEST_FRAGMENT: usize = 16 << 10;
 
@@ -55,6 +57,8 @@ struct Incoming {
     transfer: Transfer,
     on_arrival: OnArrival,
     received_bytes: usize,
+    /// When its first fragment was taken, if it is timed.
+    started: Option<Instant>,
 }
 
 /// What has arrived of a message whose receive has not started.
@@ -136,7 +140,7 @@ impl Channel {
     #[inline]
     pub fn receive(&mut self, transfer: Transfer, on_arrival: OnArrival) -> Result<bool, SizeMismatch> {
         let id = transfer.id;
-        let mut incoming = Incoming { transfer, on_arrival, received_bytes: 0 };
+        let mut incoming = Incoming { transfer, on_arrival, received_bytes: 0, started: None };
         if let Ok(position) = self.unexpected.find(id) {
             let Unexpected { mut bytes, kind } = self.unexpected.remove(position);
             let is_whole = Span::lend(&bytes, |data| incoming.take(Fragment { id, kind, data }, &mut self.offers))?;
@@ -154,6 +158,24 @@ impl Channel {
         }
         self.receiving.insert(id, incoming);
         Ok(false)
+    }
+
+    /// Sends a message of one fragment on an idle channel, if one of so many polls finds room for it.
+    #[inline(always)]
+    pub fn send_at_once(&mut self, id: u32, data: Span, polls: u32) -> bool {
+        data.len() <= self.outward.largest_fragment()
+            && spin_for(polls, || self.outward.push(Fragment { id, kind: Kind::Last, data }).then_some(())).is_some()
+    }
+
+    /// Has `take` read such a message, if one of so many polls finds it to be the next.
+    #[inline(always)]
+    pub fn receive_at_once(&mut self, id: u32, bytes: usize, polls: u32, take: impl FnOnce(Span)) -> bool {
+        let next = if self.unexpected.0.is_empty() { spin_for(polls, || self.inward.peek()) } else { None };
+        let is_awaited = |next: &Fragment| next.id == id && next.kind == Kind::Last && next.data.len() == bytes;
+        let Some(fragment) = next.filter(is_awaited) else { return false };
+        take(fragment.data);
+        self.inward.pop(fragment);
+        true
     }
 
     /// Sends and receives a bounded amount, so that neither starves the other. Says whether anything moved.
@@ -236,14 +258,14 @@ impl Outgoing {
         let Transfer { id, data, .. } = self.transfer;
         if let Some(number) = self.offer {
             return Span::lend(&[number], |data| ring.push(Fragment { id, kind: Kind::Offer, data }));
-        } else if data.len() <= SMALLEST_FRAGMENT && self.strided.is_none() {
+        } else if data.len() <= SMALLEST_FRAGMENT.min(ring.largest_fragment()) && self.strided.is_none() {
             return ring.push(Fragment { id, kind: Kind::Last, data });
         }
         let usual = (data.len() / FRAGMENTS).next_multiple_of(Arena::LINE).clamp(SMALLEST_FRAGMENT, LARGEST_FRAGMENT);
         let stop_at = self.sent_bytes + ring.capacity() / 2;
         while self.sent_bytes < stop_at {
             let remaining = data.len() - self.sent_bytes;
-            let mut len = remaining.min(usual).min(ring.capacity() / FRAGMENTS);
+            let mut len = remaining.min(usual).min(ring.largest_fragment());
             let has_room = match self.strided {
                 None => ring.push(Fragment {
                     id,
@@ -284,8 +306,13 @@ impl Incoming {
         Fragment { kind, data, .. }: Fragment,
         offers: &mut Option<SingleCopy>,
     ) -> Result<bool, SizeMismatch> {
-        if let (Kind::Offer, Some(offers)) = (kind, offers) {
-            return self.take_offer(data.first_byte(), offers);
+        match (kind, offers.as_mut()) {
+            (Kind::Offer, Some(offers)) => return self.take_offer(data.first_byte(), offers),
+            (Kind::Part, Some(offers)) if self.received_bytes == 0 && data.len() <= LARGEST_FRAGMENT => {
+                let has_choice = matches!(self.on_arrival, OnArrival::Copy);
+                self.started = offers.start_timing(self.transfer.data.len()).filter(|_| has_choice);
+            }
+            _ => {}
         }
         let (remaining, is_last) = (self.transfer.data.len() - self.received_bytes, kind == Kind::Last);
         if data.len() > remaining || is_last != (data.len() == remaining) {
@@ -305,6 +332,9 @@ impl Incoming {
             }
         }
         self.received_bytes += data.len();
+        if let (true, Some(started), Some(offers)) = (is_last, self.started, offers) {
+            offers.finish_timing(self.received_bytes, Route::Ring, started);
+        }
         Ok(is_last)
     }
 
@@ -330,6 +360,18 @@ impl Incoming {
             }
             taken += len;
         }
+    }
+}
+
+/// Tries at least once, and at most so many times.
+#[inline(always)]
+fn spin_for<T>(mut polls: u32, mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
+    loop {
+        match attempt() {
+            None if polls > 1 => std::hint::spin_loop(),
+            outcome => return outcome,
+        }
+        polls -= 1;
     }
 }
 

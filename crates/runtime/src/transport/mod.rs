@@ -12,6 +12,7 @@ pub mod mpi_domain;
 #[cfg(feature = "mpi")]
 pub mod mpi_finalize;
 mod ring;
+mod route_choice;
 #[cfg(feature = "mpi")]
 mod shared_segment;
 pub mod shutdown;
@@ -76,8 +77,10 @@ pub trait Transport: Send {
     /// Called now and then while nothing moves. Fails if another rank has.
     fn on_stall(&mut self) -> Result<()>;
 
-    /// Called at the end of every wait, however short it was.
-    fn after_wait(&mut self) {}
+    /// Called at the end of every wait, however short it was. Says whether it is time for [`Transport::on_stall`].
+    fn count_wait(&mut self) -> bool {
+        false
+    }
 
     /// Whether a peer is known to have ended.
     fn has_exited(&self, peer: u32) -> bool;

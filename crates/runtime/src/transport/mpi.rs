@@ -294,14 +294,10 @@ impl Transport for Mpi {
         Ok(())
     }
 
-    /// A rank that always arrives last never stalls, and would otherwise never call MPI.
-    fn after_wait(&mut self) {
+    fn count_wait(&mut self) -> bool {
         let tick = clock_tick();
         self.waits_since_probe += 1;
-        if tick != self.tick_of_probe || self.waits_since_probe == WAITS_PER_PROBE {
-            self.tick_of_probe = tick;
-            self.probe();
-        }
+        std::mem::replace(&mut self.tick_of_probe, tick) != tick || self.waits_since_probe >= WAITS_PER_PROBE
     }
 
     fn has_exited(&self, _: u32) -> bool {

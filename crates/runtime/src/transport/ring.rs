@@ -23,6 +23,8 @@ const CREDIT_BYTES: usize = 128;
 const SLOTS: u32 = 64;
 /// Two cache lines too.
 const SLOT_BYTES: usize = 128;
+/// How far beyond the next slot the writer fetches one in advance.
+const SLOTS_AHEAD: u32 = 2;
 const HEADER_BYTES: usize = 8;
 const SLOTS_START: usize = CREDIT_BYTES + TABLE_BYTES;
 const DATA_START: usize = SLOTS_START + SLOTS as usize * SLOT_BYTES;
@@ -91,7 +93,7 @@ impl Position {
 pub struct Ring {
     memory: Span,
     position: Position,
-    /// For the writer: how far the reader is known to have come.
+    /// How far the writer knows the reader to have come.
     credit: Position,
 }
 
@@ -103,8 +105,15 @@ impl Ring {
     }
 
     /// The bytes of the data circle.
+    #[inline]
     pub fn capacity(&self) -> usize {
         self.memory.len() - DATA_START
+    }
+
+    /// A fragment of this size fits even after the largest gap at the circle's end, and whatever credit is still to come.
+    #[inline]
+    pub fn largest_fragment(&self) -> usize {
+        self.capacity() / 4
     }
 
     pub fn table_of_offers(&self) -> Span {
@@ -122,11 +131,13 @@ impl Ring {
         self.word(0)
     }
 
+    #[inline]
     fn slot_offset(&self) -> usize {
         SLOTS_START + (self.position.slot % SLOTS) as usize * SLOT_BYTES
     }
 
     /// How often the circle of slots has been started. It tells a new header from the one before, or from zeros.
+    #[inline]
     fn lap(&self) -> u8 {
         (self.position.slot / SLOTS + 1) as u8
     }
@@ -150,7 +161,7 @@ impl Ring {
         (self.memory.slice(DATA_START + offset, len), Position { slot, byte })
     }
 
-    /// Writes a fragment of at most half the capacity, and says whether there was room.
+    /// Writes a fragment, which is no larger than [`Ring::largest_fragment`], and says whether there was room.
     #[inline]
     pub fn push(&mut self, Fragment { id, kind, data }: Fragment) -> bool {
         self.push_with(id, kind, data.len(), |target| target.copy_from(data))
@@ -177,6 +188,11 @@ impl Ring {
             | u64::from(self.lap());
         self.word(self.slot_offset()).store(header, Ordering::Release);
         self.position = next;
+        // A store that has to fetch its line holds up all later ones. The reader polls only the very next slot.
+        if next.slot.wrapping_sub(self.credit.slot) + SLOTS_AHEAD < SLOTS {
+            let ahead = SLOTS_START + (next.slot.wrapping_add(SLOTS_AHEAD) % SLOTS) as usize * SLOT_BYTES;
+            prefetch_for_writing(self.memory.as_ptr().wrapping_add(ahead));
+        }
         true
     }
 
@@ -192,10 +208,27 @@ impl Ring {
         Some(Fragment { id: (header >> ID_SHIFT) as u32, kind, data })
     }
 
-    /// Gives the room of the fragment that [`Ring::peek`] returned back to the writer.
+    /// Ends the use of the fragment that [`Ring::peek`] returned. Room goes back to the writer in batches, since a writer
+    /// that waits for it takes the credit's line away each time.
     #[inline]
     pub fn pop(&mut self, fragment: Fragment) {
         (_, self.position) = self.locate(fragment.data.len());
-        self.published_credit().store(self.position.to_word(), Ordering::Release);
+        let Position { slot, byte } = self.position;
+        if slot.wrapping_sub(self.credit.slot) >= SLOTS / 4
+            || byte.wrapping_sub(self.credit.byte) as usize >= self.capacity() / 8
+        {
+            self.credit = self.position;
+            self.published_credit().store(self.position.to_word(), Ordering::Release);
+        }
     }
+}
+
+#[inline(always)]
+fn prefetch_for_writing(address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch of any address is harmless, and a processor that lacks this one ignores it.
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+    let _ = address;
 }

@@ -1,7 +1,7 @@
 //! Lets the host shut a transport down at any time, as `MPI_Finalize` does, without a schedule using it afterwards.
 //!
 //! The scheduler holds a [`ShutdownGuard`] for as long as it has a run or an exchange, and whoever shuts down asks the
-//! [`ShutdownSwitch`] first. This costs one atomic operation for each run, and nothing for each message.
+//! [`ShutdownSwitch`] first. This costs at most one atomic operation for each run, and nothing for each message.
 #![cfg_attr(not(feature = "mpi"), expect(dead_code))]
 
 use std::sync::atomic::{AtomicU8, Ordering};
@@ -42,6 +42,12 @@ impl ShutdownGuard {
         }
         self.holds += 1;
         Ok(())
+    }
+
+    /// Whether `hold` would fail. Shared memory outlives the shutdown, so its users need no more than this.
+    #[inline]
+    pub fn is_shut_down(&self) -> bool {
+        self.state.load(Ordering::Relaxed) == SHUT_DOWN
     }
 
     /// Undoes a `hold` that succeeded.

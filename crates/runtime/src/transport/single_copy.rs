@@ -4,12 +4,16 @@
 //! `process_vm_readv`, chunk by chunk. A sender with nothing else to do claims chunks too, and writes them with
 //! `process_vm_writev`, so that both processors copy. Where the system forbids that, or the memory is of a kind that it
 //! cannot copy, the receiver declines the offer and the sender streams the data through the ring after all.
+//!
+//! A sender makes offers only for the sizes at which the receiver [has found that faster](super::route_choice).
 #![allow(unsafe_code)]
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::time::Instant;
 
+use super::route_choice::{Route, RouteChoice, size_class};
 use crate::memory::Span;
 
 /// Offers that one sender can have open to one receiver. Further messages go through the ring.
@@ -35,6 +39,8 @@ struct Process {
     id: AtomicU64,
     token_address: AtomicU64,
     token: AtomicU64,
+    /// A bit for each size class in which it wants offers from the other end.
+    wanted: AtomicU64,
 }
 
 #[repr(C, align(64))]
@@ -73,7 +79,7 @@ pub enum Answer {
 pub struct SingleCopy {
     own: Span,
     peers: Span,
-    /// Larger messages are offered.
+    /// Only larger messages are offered.
     eager_limit: u64,
     /// A bit for each of the own offers that is in use.
     used: u32,
@@ -82,6 +88,7 @@ pub struct SingleCopy {
     /// Whether the sender is invited to help. It is not where it may have to wait for a processor meanwhile.
     shares_work: bool,
     token: Box<u64>,
+    choice: Box<RouteChoice>,
 }
 
 fn table<'a>(memory: Span) -> &'a Table {
@@ -102,18 +109,43 @@ impl SingleCopy {
         process.token.store(*token, Relaxed);
         process.token_address.store((&raw const *token).expose_provenance() as u64, Relaxed);
         process.id.store(std::process::id().into(), Release);
-        Self { own, peers, eager_limit, used: 0, reaches_peer: None, shares_work, token }
+        Self {
+            own,
+            peers,
+            eager_limit,
+            used: 0,
+            reaches_peer: None,
+            shares_work,
+            token,
+            choice: Box::new(RouteChoice::new()),
+        }
     }
 
     pub fn set_eager_limit(&mut self, bytes: u64) {
         self.eager_limit = bytes;
     }
 
+    /// The time, if a message of this size could come by either route.
+    #[inline]
+    pub fn start_timing(&self, bytes: usize) -> Option<Instant> {
+        (bytes as u64 > self.eager_limit).then(Instant::now)
+    }
+
+    /// Takes note of a message that has come whole, and tells the peer how to send the next ones of its size.
+    pub fn finish_timing(&mut self, bytes: usize, route: Route, started: Instant) {
+        let (wanted, class) = (&table(self.own).process.wanted, size_class(bytes));
+        let wants_offers = self.choice.after(bytes, route, started.elapsed()) == Route::SingleCopy;
+        if wants_offers != (wanted.load(Relaxed) >> class & 1 == 1) {
+            wanted.fetch_xor(1 << class, Relaxed);
+        }
+    }
+
     /// Fills in an offer of the data and returns its number, unless the ring should carry it.
     #[inline]
     pub fn offer(&mut self, data: Span) -> Option<u8> {
         let number = self.used.trailing_ones() as usize;
-        if data.len() as u64 <= self.eager_limit || number == OFFERS {
+        let is_wanted = || table(self.peers).process.wanted.load(Relaxed) >> size_class(data.len()) & 1 == 1;
+        if data.len() as u64 <= self.eager_limit || number == OFFERS || !is_wanted() {
             return None;
         }
         self.used |= 1 << number;
@@ -163,9 +195,13 @@ impl SingleCopy {
     pub fn answer(&mut self, number: u8, target: Option<Span>) -> bool {
         let offer = &table(self.peers).offers[usize::from(number)];
         assert!(target.is_none_or(|target| target.len() == self.offered_bytes(number)));
+        let started = Instant::now();
         let state = match target {
             _ if !self.reaches_peer() => FORBIDDEN,
-            Some(target) if self.read_with_help(offer, target) => TAKEN,
+            Some(target) if self.read_with_help(offer, target) => {
+                self.finish_timing(target.len(), Route::SingleCopy, started);
+                TAKEN
+            }
             _ => DECLINED,
         };
         offer.state.store(state, Release);

@@ -49,7 +49,12 @@ pub struct Inside(());
 /// `None` unless the call is to be recorded.
 #[inline(always)]
 pub fn enter() -> Option<Inside> {
-    if IS_ON.load(Ordering::Relaxed) { Inside::begin() } else { None }
+    if is_on() { Inside::begin() } else { None }
+}
+
+#[inline(always)]
+pub fn is_on() -> bool {
+    IS_ON.load(Ordering::Relaxed)
 }
 
 /// Keeps the calls of MPI that `work` makes out of the recording.

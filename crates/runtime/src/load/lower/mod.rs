@@ -16,6 +16,7 @@ use goalc_schedule::passes;
 use hashbrown::HashMap;
 
 use crate::execute::executable::{Executable, Step, Successors};
+use crate::execute::in_order;
 use crate::execute::kernels::{GEMM, misfit_for_gemm};
 use emit::{Emitter, LARGEST_MESSAGE_BYTES, Reducer};
 use grouping::{Dependency, Group, Grouping};
@@ -84,11 +85,12 @@ pub fn lower(mut part: Schedule, hints: &Hints) -> Result<Executable> {
         ..
     } = emitter;
     let gemm = kernels.iter().position(|name| name == Gemm::NAME).map(|position| position as u32);
-    Ok(Executable {
+    let executable = Executable {
         successors: successors.into_iter().map(with_queue).collect(),
         dependency_counts: groups.iter().map(|group| group.dependencies.len() as u32).collect(),
         initial_steps: initial_steps.map(with_queue).collect(),
         steps,
+        order: None,
         tasks,
         patterns: patterns.into(),
         chunks,
@@ -102,7 +104,8 @@ pub fn lower(mut part: Schedule, hints: &Hints) -> Result<Executable> {
         gpu_scratch_bytes,
         is_on_gpu: hints.gpu_buffers.is_some(),
         part,
-    })
+    };
+    Ok(Executable { order: in_order::order_for(&executable).filter(|_| may_combine), ..executable })
 }
 
 /// Lists the successors of all steps one after the other, and tells each step where its own are.
