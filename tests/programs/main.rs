@@ -18,6 +18,7 @@ mod networks;
 mod numbers;
 mod plans;
 mod random;
+mod reuse;
 mod saved;
 mod stored;
 #[path = "../support/structured.rs"]

@@ -194,3 +194,35 @@ fn too_little_memory_is_one_kind_of_error() {
     let by_writer = endless.write(folder.path().join("a.tns")).unwrap_err();
     assert_eq!([by_planner, by_kernel, by_writer].map(|error| error.kind()), [ErrorKind::OutOfMemory; 3]);
 }
+
+/// 155 MB of small integers, symmetric but for the last element of the second row if `is_spoilt`.
+fn large_matrix(is_spoilt: bool) -> (Tensor, Vec<f64>) {
+    const SIDE: usize = 4400;
+    let element = |place: usize| ((place / SIDE) * (place % SIDE) % 7) as f64 - 2.0;
+    let mut elements = Vec::from_iter((0..SIDE * SIDE).map(element));
+    elements[2 * SIDE - 1] += f64::from(is_spoilt);
+    let row_sums = elements.chunks(SIDE).map(|row| row.iter().sum()).collect();
+    (Tensor::from_dense(&[SIDE as u64; 2], elements).unwrap(), row_sums)
+}
+
+#[test]
+fn an_input_that_is_larger_than_the_limit_is_read_as_it_is_needed() {
+    let (matrix, row_sums) = large_matrix(false);
+    let ones = Tensor::from_dense(&[4400], vec![1.0; 4400]).unwrap();
+    let program = "y[i] = A[i,j] * x[j]\nR[j] = A[i,j] * y[i]";
+    for file in ["A.npy", "A.gtn"] {
+        let job = Job::new(program, &[(file, matrix.clone()), ("x.npy", ones.clone())]);
+        assert_eq!(job.run(LIMIT, 1, "").sum(), row_sums.iter().map(|sum| sum * sum).sum::<f64>());
+    }
+}
+
+#[test]
+fn such_an_input_is_checked_for_its_symmetry_although_its_tiles_do_not_fit() {
+    let program = "symmetry A[i,j] = A[j,i]\nR[i] = A[i,j]";
+    let run = |matrix| Job::new(program, &[("A.npy", matrix)]).run(LIMIT, 1, "");
+    let (matrix, row_sums) = large_matrix(false);
+    assert_eq!(run(matrix).sum(), row_sums.iter().sum::<f64>());
+    assert!(
+        run(large_matrix(true).0).refusal().contains("lacks its symmetry: A[1, 4399] is 2.0, but A[4399, 1] is 1.0")
+    );
+}

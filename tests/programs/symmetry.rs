@@ -50,7 +50,12 @@ fn random_programs_agree_in_little_memory_and_in_tiny_pieces() {
         let refusal = Engine::new().memory(1).plan(&program, &case.inputs).err();
         let limited = Engine::new().memory(refusal.map_or(1, |refusal| advised_limit(&refusal)));
         let in_pieces = Engine::new().max_elements(50).plan(&program, &case.inputs).ok();
-        let runs = in_pieces.map(|plan| Engine::new().run(&plan, &case.inputs));
+        let read_back = in_pieces.map(|plan| {
+            let read_back = Plan::from_json(&plan.to_json()).unwrap();
+            assert_eq!(read_back.to_string(), plan.to_string(), "seed {seed}");
+            read_back
+        });
+        let runs = read_back.map(|plan| Engine::new().run(&plan, &case.inputs));
         for results in runs.into_iter().chain([limited.eval(&program, &case.inputs)]) {
             let explanation = check(seed, &case, results);
             looped += usize::from(explanation.contains(" for ") && explanation.contains(" tiled, "));

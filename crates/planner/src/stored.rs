@@ -19,7 +19,7 @@ pub(crate) struct Format {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Header {
     format: Option<String>,
-    version: Option<u32>,
+    pub version: Option<u32>,
 }
 
 impl Header {

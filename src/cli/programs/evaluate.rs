@@ -13,17 +13,15 @@ use crate::cli::args::paths::{Paths, of_bindings};
 use crate::cli::args::reading::Reading;
 use crate::cli::process::output::Output;
 
-/// A large array for which the program declares a symmetry is read straight into tiles.
+/// A large array is read straight into tiles if the program declares a symmetry for it, and stays in its file if it must.
 pub fn read_all(
     files: Vec<(String, PathBuf)>,
     reading: &Reading,
     program: Option<&Program>,
 ) -> Result<Vec<(String, Entries)>> {
-    let read = |name: &str, path: &Path| match program.and_then(|program| program.symmetry(name)) {
-        Some(symmetry) => {
-            Kind::Tensor.expect(path).and_then(|()| reading.options(path)?.read_symmetric(path, name, symmetry))
-        }
-        None => reading.read(path),
+    let read = |name: &str, path: &Path| {
+        Kind::Tensor.expect(path)?;
+        reading.options(path)?.read_input(path, name, program.and_then(|program| program.symmetry(name)))
     };
     files.into_iter().map(|(name, path)| read(&name, &path).map(|entries| (name, entries))).collect()
 }

@@ -4,6 +4,7 @@
 here: if an operand is one of its arrays, it is in `sys.modules` already.
 """
 
+import mmap
 import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -162,6 +163,13 @@ def entries_of(listed: Listed, dtype: np.dtype[Any] | None = None) -> _native.En
     return entries
 
 
+def _is_in_file(array: Array) -> bool:
+    """Whether it is a view of a shared mapping. One that is copied on writing would lose its changes with its pages."""
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return isinstance(array, np.memmap) and isinstance(array.base, mmap.mmap) and array.mode != "c"
+
+
 def lend(array: Array | Listed, threads: int, dtype: np.dtype[Any] | None = None) -> _native.Tensor:
     """A tensor that may read the array in place. `dtype` is for values of a type that goalc lacks."""
     if isinstance(array, Listed):
@@ -170,7 +178,7 @@ def lend(array: Array | Listed, threads: int, dtype: np.dtype[Any] | None = None
         return summed.nonzero() if array.dtype.kind == "b" else summed
     # The buffer protocol is of no use for a scalar.
     order, array = array.ndim, array if array.ndim else array.reshape(1)
-    tensor = _native.Tensor.lent(array, order) if array.dtype in NAMES else None
-    tensor = tensor or _native.Tensor.lent(_cast(array, dtype), order)
+    tensor = _native.Tensor.lent(array, order, _is_in_file(array)) if array.dtype in NAMES else None
+    tensor = tensor or _native.Tensor.lent(_cast(array, dtype), order, False)
     assert tensor is not None, "a contiguous array of a stored type can be lent"
     return tensor

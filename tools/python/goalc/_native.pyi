@@ -39,7 +39,7 @@ class Memory:
 @final
 class Tensor:
     @staticmethod
-    def lent(array: NDArray[Any], order: int) -> Tensor | None:
+    def lent(array: NDArray[Any], order: int, is_in_file: bool) -> Tensor | None:
         """Reads the first `order` dimensions of an array in place, unless its type or layout does not allow that."""
 
     @staticmethod

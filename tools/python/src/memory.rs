@@ -117,3 +117,17 @@ impl Memory {
         }
     }
 }
+
+/// A tensor that reads Python's memory in place. Python says whether that is a shared mapping of a file.
+pub fn tensor_on<T: goalc::tensor::Element>(
+    shape: &[u64],
+    strides: &[usize],
+    memory: impl AsRef<[T]> + Send + Sync + 'static,
+    is_in_file: bool,
+) -> goalc::Result<Tensor> {
+    match is_in_file {
+        // SAFETY: `_importing.py` has found the array to be a view of such a mapping, which the buffer keeps open.
+        true => unsafe { Tensor::from_mapping(shape, strides, memory) },
+        false => Tensor::from_strided(shape, strides, memory),
+    }
+}

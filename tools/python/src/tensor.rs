@@ -91,12 +91,12 @@ impl Reading {
 #[pymethods]
 impl Tensor {
     #[staticmethod]
-    fn lent(array: Array, order: usize) -> PyResult<Option<Self>> {
+    fn lent(array: Array, order: usize, is_in_file: bool) -> PyResult<Option<Self>> {
         let shape = Vec::from_iter(array.0.shape().iter().take(order).map(|&extent| extent as u64));
         let tensor = array.element().and_then(|element| {
             with_type!(ElementType, element, {
                 let (span, strides) = array.strided::<T>()?;
-                Some(core::Tensor::from_strided::<T>(&shape, &strides[..shape.len()], span))
+                Some(crate::memory::tensor_on::<T>(&shape, &strides[..shape.len()], span, is_in_file))
             })
         });
         Ok(tensor.transpose().map_err(exception)?.map(Self))

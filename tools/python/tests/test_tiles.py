@@ -63,3 +63,20 @@ def test_symmetry_is_checked_kept_and_saved(tmp_path: Path) -> None:
     np.testing.assert_allclose(program(T=array)["y"], np.einsum("ijab,ijab->i", array, array))
     with pytest.raises(ValueError, match=r"`T` lacks its symmetry: T\[\d+, \d+, \d+, \d+\] is"):
         program(T=half)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_memmap_is_read_in_pieces_under_a_limit_that_it_passes(tmp_path, order):
+    half = np.random.default_rng(0).integers(-3, 4, (1500, 1500)).astype(float)
+    matrix, x = np.asarray(half + half.T, order=order), np.arange(1500.0)
+    np.save(tmp_path / "A.npy", matrix)
+    mapped = np.load(tmp_path / "A.npy", mmap_mode="r")
+    program = goalc.Program("y[i] = A[i,j] * x[j]", memory="8MB")
+    assert np.array_equal(program(A=mapped, x=x)["y"], matrix @ x) and " for " in program.explain()
+    assert np.array_equal(program(A=mapped[100:, ::2], x=x[::2])["y"], matrix[100:, ::2] @ x[::2])
+    symmetric = goalc.Program("symmetry A[i,j] = A[j,i]; y[i] = A[i,j] * x[j]")
+    assert np.array_equal(symmetric(A=mapped, x=x)["y"], matrix @ x)
+
+    private = np.load(tmp_path / "A.npy", mmap_mode="c")
+    private[:] = 1
+    assert np.array_equal(goalc.einsum("ij,j->i", private, x), np.full(1500, x.sum())) and private.min() == 1

@@ -69,6 +69,15 @@ pub(crate) trait Backend {
         Ok(false)
     }
 
+    /// Whether a value's elements stay in a file. Slices of it do too, and cost nothing.
+    fn is_mapped(&self, _value: &Self::Value) -> bool {
+        false
+    }
+    /// The same value in memory.
+    fn loaded(&mut self, value: &Self::Value) -> Result<Self::Value> {
+        Ok(value.clone())
+    }
+
     /// Until further notice, an operation that would allocate more fails with `ErrorKind::OutOfMemory`.
     fn limit(&mut self, bytes: Option<u64>);
     /// Takes a value that the engine has finished with. Its memory may serve again.

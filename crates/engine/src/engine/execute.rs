@@ -13,6 +13,7 @@ use super::backend::{Backend, Named};
 use super::history::{PlanAttempt, RunHistory};
 use super::loops::{Room, StageRun};
 use super::planning;
+use super::reuse::Reuse;
 
 /// An estimate that is out by more than this factor, either way, is not worth following.
 const MISESTIMATE_FACTOR: f64 = 6.0;
@@ -39,6 +40,7 @@ pub(crate) fn execute<B: Backend>(
     plan: &Plan,
     mut inputs: Named<B::Value>,
     slices: Option<&[Range<u64>]>,
+    reuse: &mut Reuse<B::Value>,
 ) -> Result<Finished<B::Value>> {
     let (mut plan, mut attempts, mut tried) = (plan.clone(), Vec::new(), Tried::default());
     // The caller may keep the inputs, so they count against the limit to the end.
@@ -52,7 +54,7 @@ pub(crate) fn execute<B: Backend>(
         let may_replan = slices.is_none() && attempts.len() < MAX_REPLANS && !has_run_out;
         let mut run =
             Run { backend, steps: &plan.0, wholes, observed: Vec::new(), given, foreign: &foreign, may_replan };
-        let interruption = match run.stages(slices)? {
+        let interruption = match run.stages(slices, reuse)? {
             Some(Interruption::OutOfMemory(error)) if slices.is_some() => return Err(error),
             Some(interruption) => interruption,
             None => {
@@ -66,6 +68,8 @@ pub(crate) fn execute<B: Backend>(
             Interruption::OutOfMemory(error) => error.message().to_owned(),
         };
         tracing::info!(reason, "planning the rest again");
+        // The next plan numbers its nodes anew.
+        *reuse = Reuse::default();
         let (rest, observed);
         (rest, inputs, observed) = run.rest(attempts.len());
         attempts.push(PlanAttempt { plan: plan.clone(), observed, left_because: Some(reason) });
@@ -115,18 +119,28 @@ struct Run<'a, B: Backend> {
 
 impl<B: Backend> Run<'_, B> {
     /// Runs to the end, or until there is a reason to plan again.
-    fn stages(&mut self, slices: Option<&[Range<u64>]>) -> Result<Option<Interruption>> {
+    fn stages(&mut self, slices: Option<&[Range<u64>]>, reuse: &mut Reuse<B::Value>) -> Result<Option<Interruption>> {
         let Steps { graph, stages, settings, .. } = self.steps;
         let is_output = graph.is_output();
         let mut last_reader = vec![None; graph.nodes.len()];
-        for (number, stage) in stages.iter().enumerate() {
-            stage.fetched().for_each(|node| last_reader[node] = Some(number));
+        let mut is_needed = vec![false; stages.len()];
+        for (number, stage) in stages.iter().enumerate().rev() {
+            let is_missing =
+                |node: NodeId| (is_output[node] || last_reader[node].is_some()) && !reuse.values.contains_key(&node);
+            is_needed[number] = reuse.values.is_empty() || stage.results().any(is_missing);
+            stage.fetched().filter(|_| is_needed[number]).for_each(|node| _ = last_reader[node].get_or_insert(number));
         }
+        reuse.values.iter().for_each(|(&node, value)| self.wholes[node] = Some(value.clone()));
         let mut arrived: Vec<NodeId> = graph.ids().filter(|&id| graph[id].is_input()).collect();
         // A plan that passes its budget is stopped only by the memory that the process really takes, or by the GPU's.
         let ceiling = settings.ceiling().filter(|_| !self.steps.exceeds_budget() || settings.for_gpu);
-        let mut held = arrived.iter().map(|&id| self.own_bytes(id)).sum::<u64>();
+        let mut held = arrived.iter().chain(reuse.values.keys()).map(|&id| self.own_bytes(id)).sum::<u64>();
         for (number, stage) in stages.iter().enumerate() {
+            if !is_needed[number] {
+                let (tasks, remarks) = (vec![(0, 0); stage.tasks.len()], vec!["kept from the last call".to_owned()]);
+                self.observed.push(Observed { tasks, remarks, ..Observed::default() });
+                continue;
+            }
             for node in arrived.into_iter().filter(|&node| last_reader[node].is_some()) {
                 if let Some(reason) = self.misestimate(node) {
                     return Ok(Some(Interruption::Misestimate(reason)));
@@ -150,6 +164,8 @@ impl<B: Backend> Run<'_, B> {
             for (&node, value) in arrived.iter().zip(results) {
                 self.wholes[node] = Some(if last_reader[node].is_some() { self.compacted(value)? } else { value });
                 held += self.own_bytes(node);
+                let kept = self.wholes[node].as_ref().filter(|_| reuse.wanted.binary_search(&node).is_ok());
+                reuse.values.extend(kept.map(|value| (node, value.clone())));
             }
             observed.multiply_adds = self.backend.multiply_adds()? - done;
             (observed.seconds, observed.remarks) = (start.elapsed().as_secs_f64(), self.backend.remarks());

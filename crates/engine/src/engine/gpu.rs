@@ -49,7 +49,7 @@ impl Engine {
         let (kernels, host, drop_below) = (Kernels::new(&gpu, &context), self.local(Some(plan)), self.drop_below);
         let mut backend = OnGpu { kernels, context, host, drop_below, step: String::new(), remarks: Vec::new() };
         let inputs = self.resident.place(&backend, inputs)?;
-        let finished: Finished<Placed> = execute(&mut backend, plan, inputs, slices)?;
+        let finished: Finished<Placed> = execute(&mut backend, plan, inputs, slices, &mut Default::default())?;
         Evaluation::new(finished).try_map(|value| backend.on_host(&value))
     }
 }

@@ -32,6 +32,11 @@ impl Inputs {
         self
     }
 
+    /// The input of that name.
+    pub fn get(&self, name: &str) -> Option<&Tensor> {
+        self.tensors.get(name)
+    }
+
     /// Assembles what files gave. Extents that a file only implies grow to fit the program's other tensors.
     pub fn assemble(program: &Program, files: Vec<(String, Entries)>) -> Result<Self> {
         let shapes = program.shapes(&|name| {

@@ -61,6 +61,14 @@ impl Backend for Local {
         Ok(value.is_finite())
     }
 
+    fn is_mapped(&self, value: &Tensor) -> bool {
+        value.is_mapped()
+    }
+
+    fn loaded(&mut self, value: &Tensor) -> Result<Tensor> {
+        value.loaded()
+    }
+
     fn on_tiles(&mut self, node: &Node, operands: &[Labelled<Tensor>]) -> Result<Option<Tensor>> {
         let is_plain = |coefficient: &Number| match coefficient {
             Number::Float(value) => (*value as f32).is_normal(),

@@ -3,7 +3,8 @@
 //! [`Engine`] holds the options. `structure` checks the inputs' symmetry and decides on tiles.
 //! It plans through `planning`, which measures the inputs and lets `sample` compute parts
 //! of large results. It runs through `execute`, which takes a plan stage by stage; `loops` runs one stage, and
-//! `operation` one node. The backends are `local`, `gpu` and `ranks`.
+//! `operation` one node. `reuse` keeps results from one call to the next.
+//! The backends are `local`, `gpu` and `ranks`.
 
 pub(crate) mod backend;
 mod device;
@@ -21,6 +22,7 @@ mod planning;
 mod ranks;
 #[cfg(feature = "cuda")]
 mod resident;
+mod reuse;
 mod sample;
 mod structure;
 
@@ -35,6 +37,7 @@ pub use inputs::Inputs;
 use local::Local;
 pub use operation::tensor_of;
 pub use ranks::DistributedEngine;
+use reuse::{CallKey, LastCall, Reuse};
 
 use goalc_base::{Error, Result};
 use goalc_planner::ir::graph::Graph;
@@ -49,7 +52,8 @@ use goalc_tensor::{Context, DType, Label, Tensor};
 /// Autotuning keeps a change only if it brings the time down to this share, so that noise alone changes no plan.
 const AUTOTUNE_GAIN: f64 = 0.97;
 
-/// Plans and runs tensor programs on the current rayon pool. It keeps workspace from one run for the next.
+/// Plans and runs tensor programs on the current rayon pool. From one run for the next it keeps workspace, and
+/// the results that depend only on inputs which it is given again.
 ///
 /// ```
 /// use goalc::tensor::{Engine, Inputs, Program, Tensor};
@@ -69,6 +73,7 @@ pub struct Engine {
     settings: Settings,
     drop_below: f64,
     pool: Arc<Pool>,
+    last_call: Arc<LastCall>,
     device: Device,
     #[cfg(feature = "cuda")]
     resident: Arc<resident::Resident>,
@@ -87,6 +92,7 @@ impl Engine {
             settings: Settings::default(),
             drop_below: 0.0,
             pool: Arc::default(),
+            last_call: Arc::default(),
             device: Device::Cpu,
             #[cfg(feature = "cuda")]
             resident: Arc::default(),
@@ -258,6 +264,7 @@ impl Engine {
     }
 
     fn run_part(&self, plan: &Plan, inputs: Inputs, slices: Option<&[Range<u64>]>) -> Result<Evaluation> {
+        let key = CallKey::new(plan, self.drop_below, &inputs.tensors).filter(|_| slices.is_none());
         let plan = self.limited(plan)?;
         self.device.ensure_usable()?;
         #[cfg(feature = "cuda")]
@@ -267,11 +274,20 @@ impl Engine {
             return self.run_on_gpu(&plan, inputs, slices);
         }
         let mut backend = self.local(Some(&plan));
-        let _limit = Self::enter_limit(&backend, plan.0.settings, &inputs.tensors);
+        let mut reuse = self.last_call.take(key.as_ref(), &plan.0);
+        let memory = plan.0.settings.memory.map(|limit| limit.saturating_sub(reuse.bytes()));
+        let _limit = Self::enter_limit(&backend, Settings { memory, ..plan.0.settings }, &inputs.tensors);
         let were_arrays = inputs.tensors.values().all(Tensor::is_dense);
-        let (plan, inputs) = structure::ready(&mut backend, &plan, inputs.tensors, slices.is_none())?;
+        let (followed, inputs) = structure::ready(&mut backend, &plan, inputs.tensors, slices.is_none())?;
+        let key = key.filter(|_| Arc::ptr_eq(&followed.0, &plan.0));
+        if key.is_none() {
+            reuse = Reuse::default();
+        }
         let is_symmetric = inputs.values().any(|input| !input.symmetry().is_none());
-        let results = Evaluation::new(execute(&mut backend, &plan, inputs, slices)?);
+        let results = Evaluation::new(execute(&mut backend, &followed, inputs, slices, &mut reuse)?);
+        if let Some(key) = key {
+            self.last_call.keep(key, reuse, &plan.0);
+        }
         // A caller who gives plain arrays, and declares nothing, gets plain results.
         if were_arrays && !is_symmetric { results.try_map(|result| result.untiled()) } else { Ok(results) }
     }

@@ -25,7 +25,11 @@ pub(super) fn perform<B: Backend>(
     let out = node.modes();
     let shape = shape_of_piece(backend, node, values);
     let dtype = node.operand_type(values.iter().map(|value| backend.outline(value).dtype));
-    let converted = values.iter().map(|value| backend.cast(value, dtype)).collect::<Result<Vec<_>>>()?;
+    let convert = |&value: &&B::Value| match backend.is_mapped(value) && !matches!(node.op, Op::Window(_)) {
+        true => backend.loaded(value).and_then(|loaded| backend.cast(&loaded, dtype)),
+        false => backend.cast(value, dtype),
+    };
+    let converted = values.iter().map(convert).collect::<Result<Vec<_>>>()?;
     let mut operands: Vec<Labelled<B::Value>> =
         converted.iter().zip(&node.operands).map(|(value, operand)| (value, &operand.labels[..])).collect();
     if let Some(result) = backend.on_tiles(node, &operands)? {

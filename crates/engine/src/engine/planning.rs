@@ -61,7 +61,9 @@ pub(super) fn measure<B: Backend>(
         for (mode, &extent) in outline.shape.iter().enumerate().filter(|_| detailed && !outline.dense) {
             estimate.observe(mode, &backend.histogram(value, mode, extent.min(MOST_BINS) as usize)?);
         }
-        estimates.insert(name.clone(), if settings.tiles { estimate.beside_tiles() } else { estimate });
+        let estimate = if settings.tiles { estimate.beside_tiles() } else { estimate };
+        estimates
+            .insert(name.clone(), Estimate { is_mapped: backend.is_mapped(value) && !settings.for_gpu, ..estimate });
     }
     Ok(estimates)
 }

@@ -142,7 +142,7 @@ impl DistributedEngine<'_> {
         let inputs = inputs.into_iter().collect();
         let _limit = Engine::enter_limit(&self.backend, plan.0.settings, &inputs);
         let finished = structure::ready(&mut self.backend, &plan, inputs, slices.is_none())
-            .and_then(|(plan, inputs)| execute(&mut self.backend, &plan, inputs, slices));
+            .and_then(|(plan, inputs)| execute(&mut self.backend, &plan, inputs, slices, &mut Default::default()));
         self.backend.limit(None);
         finished.map(Evaluation::new)
     }

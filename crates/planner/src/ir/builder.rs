@@ -6,7 +6,7 @@
 use goalc_tensor::{DType, Label};
 use hashbrown::HashMap;
 
-use super::graph::{Graph, Literal, Node, NodeId, Op, Operand, labels_of};
+use super::graph::{Graph, Literal, Node, NodeId, Op, Operand, Origin, labels_of};
 use super::number::Number;
 
 /// A graph under construction.
@@ -15,11 +15,14 @@ pub struct Builder {
     pub graph: Graph,
     /// The position of each node so far.
     known: HashMap<Node, NodeId>,
+    /// For each node that has no origin yet, the caller's label for each of its own.
+    unattributed: Vec<Vec<Label>>,
 }
 
 impl Builder {
-    fn intern(&mut self, node: Node) -> NodeId {
+    fn intern(&mut self, node: Node, labels: &[Label]) -> NodeId {
         *self.known.entry(node).or_insert_with_key(|node| {
+            self.unattributed.push(labels.to_vec());
             self.graph.nodes.push(node.clone());
             self.graph.names.push(None);
             self.graph.nodes.len() - 1
@@ -29,7 +32,7 @@ impl Builder {
     /// A node whose shape does not follow from its operands: an input, a constant or a window.
     pub fn shaped(&mut self, op: Op, operands: Vec<Operand>, shape: &[u64], dtype: DType) -> Operand {
         let node = Node { op, operands, order: shape.len(), extents: shape.to_vec(), dtype, drops: false };
-        Operand { labels: node.modes(), node: self.intern(node) }
+        Operand { labels: node.modes(), node: self.intern(node, &[]) }
     }
 
     /// A scalar.
@@ -47,7 +50,8 @@ impl Builder {
         }
         let (mut node, labels) = self.canonical(op, operands, kept, dtype);
         node.drops = drops;
-        Operand { node: self.intern(node), labels }
+        let modes = labels[..node.order].to_vec();
+        Operand { node: self.intern(node, &labels), labels: modes }
     }
 
     /// A product that sums over the labels that `kept` lacks.
@@ -69,7 +73,7 @@ impl Builder {
     /// What `add` would return, if that node exists already.
     pub fn find(&self, op: Op, operands: Vec<Operand>, kept: &[Label], dtype: DType) -> Option<Operand> {
         let (node, labels) = self.canonical(op, operands, kept, dtype);
-        self.known.get(&node).map(|&node| Operand { node, labels })
+        self.known.get(&node).map(|&found| Operand { node: found, labels: labels[..node.order].to_vec() })
     }
 
     /// Gives a node the name of its statement, unless it has one.
@@ -77,7 +81,14 @@ impl Builder {
         self.graph.names[node].get_or_insert_with(|| name.to_owned());
     }
 
-    /// A node in canonical form, and the caller's label for each of its modes.
+    /// Says where the nodes come from that have been added since this was last called, in the caller's labels.
+    pub fn attribute(&mut self, origin: &Origin) {
+        let index = |label: Label| origin.indices.get(label as usize)?.clone();
+        let own = |labels: Vec<Label>| Origin { line: origin.line, indices: labels.into_iter().map(index).collect() };
+        self.graph.origins.extend(self.unattributed.drain(..).map(own));
+    }
+
+    /// A node in canonical form, and the caller's label for each of its own.
     fn canonical(&self, op: Op, mut operands: Vec<Operand>, kept: &[Label], dtype: DType) -> (Node, Vec<Label>) {
         match op {
             Op::Product => operands.sort_by_key(|operand| operand.node),
@@ -107,7 +118,7 @@ impl Builder {
             Operand { node: *node, labels }
         };
         let operands = operands.iter().map(renumber).collect();
-        (Node { op, operands, order: modes.len(), extents, dtype, drops: false }, modes)
+        (Node { op, operands, order: modes.len(), extents, dtype, drops: false }, [modes, summed].concat())
     }
 
     /// Adds `node` as it is, but for its operands.
@@ -145,6 +156,7 @@ pub fn rewrite_in_order(
         let operands = graph[id].operands.iter().map(|operand| translate(&values, operand)).collect();
         let value = replace(&mut builder, id, operands, &values);
         graph.names[id].iter().for_each(|name| builder.name(value.node, name));
+        builder.attribute(graph.origins.get(id).unwrap_or(&Origin::default()));
         values.push(value);
     }
     builder.graph.outputs = graph.outputs.iter().map(|(name, old)| (name.clone(), translate(&values, old))).collect();

@@ -1,6 +1,7 @@
 //! A program as a graph of tensor operations. The same form holds it before and after planning.
 
 use std::ops::Index;
+use std::sync::Arc;
 
 use goalc_tensor::kernel::Comparison;
 use goalc_tensor::{DType, Function, Label, Symmetry};
@@ -140,6 +141,15 @@ impl Node {
     }
 }
 
+/// Where in a program's text a node comes from.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Origin {
+    /// That of its statement, or 0 if it is not known.
+    pub line: u32,
+    /// The index that each of its labels was written as, where that is known.
+    pub indices: Vec<Option<Arc<str>>>,
+}
+
 /// The nodes in an order in which they can be computed, and which of them are results.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Graph {
@@ -148,6 +158,9 @@ pub struct Graph {
     pub names: Vec<Option<String>>,
     /// An output's labels say where each of the node's modes goes.
     pub outputs: Vec<(String, Operand)>,
+    /// For each node, if the graph has any. They are only shown, so a program's checksum leaves them out.
+    #[serde(skip)]
+    pub origins: Vec<Origin>,
 }
 
 impl Index<NodeId> for Graph {
@@ -186,15 +199,21 @@ impl Graph {
         }
     }
 
-    /// A name for each label of each node, handed on from the indices that the inputs were first written with.
+    /// A name for each label of each node, as its statement has it, or else as its operands do.
     pub fn index_names(&self) -> Vec<Vec<String>> {
         let mut names: Vec<Vec<String>> = Vec::new();
-        for node in &self.nodes {
+        for (id, node) in self.nodes.iter().enumerate() {
             let mut own = match &node.op {
                 Op::Input { indices, .. } => indices.clone(),
                 Op::Constant(_) => (0..node.order).map(|mode| format!("c{mode}")).collect(),
                 _ => vec![String::new(); node.extents.len()],
             };
+            let written = self.origins.get(id).into_iter().flat_map(|origin| origin.indices.iter().enumerate());
+            for (label, index) in written.filter_map(|(label, index)| Some((label, index.as_ref()?))) {
+                if own.get(label).is_some_and(String::is_empty) {
+                    own[label] = index.to_string();
+                }
+            }
             for Operand { node: operand, labels } in &node.operands {
                 for (mode, &label) in labels.iter().enumerate() {
                     if own[label as usize].is_empty() {
@@ -232,6 +251,7 @@ impl Graph {
             nodes: order.iter().map(|&node| self[node].clone()).collect(),
             names: order.iter().map(|&node| self.names[node].clone()).collect(),
             outputs: self.outputs.clone(),
+            origins: order.iter().map(|&node| self.origins.get(node).cloned().unwrap_or_default()).collect(),
         };
         let operands = graph.nodes.iter_mut().flat_map(|node| &mut node.operands);
         for operand in operands.chain(graph.outputs.iter_mut().map(|(_, output)| output)) {

@@ -26,6 +26,9 @@ const ELEMENTS_PER_TILED_CALL: f64 = 20_000.0;
 /// What a product of tiles holds of its smaller operand at a time.
 const PACKED_BYTES: f64 = 5e6;
 
+/// The bytes that reading any part of a file brings in with it.
+const FILE_READ_BYTES: f64 = 65_536.0;
+
 /// The kernels' own threshold for making a sparse operand dense for one product.
 const DENSIFIED_FROM: f64 = 0.04;
 /// What a kernel holds for each entry of a sparse operand, beside the operand.
@@ -54,9 +57,10 @@ pub(super) fn bytes(tensor: &Estimate, dtype: DType) -> f64 {
     }
 }
 
-/// The bytes that a node's value adds. A dense window is a view.
+/// The bytes that a node's value adds. A dense window is a view, and so is an input that stays in its file.
 pub(super) fn held(node: &Node, value: &Estimate) -> f64 {
-    if value.is_array() && matches!(node.op, Op::Window(_)) { 0.0 } else { bytes(value, node.dtype) }
+    let is_view = value.is_array() && matches!(node.op, Op::Window(_)) || node.is_input() && value.is_mapped;
+    if is_view { 0.0 } else { bytes(value, node.dtype) }
 }
 
 fn sorting_space(tensor: &Estimate, dtype: DType) -> f64 {
@@ -124,6 +128,14 @@ impl Prices {
             Price { nanoseconds: self.costs().call / 4.0 + entries * self.costs().dense_element, ..Price::default() },
             size,
         )
+    }
+
+    /// The time to load a piece of an input from its file, in which the last mode is taken to be the fastest.
+    pub fn loading(&self, whole: &Estimate, piece: &Estimate, dtype: DType) -> f64 {
+        let last_cut = piece.modes.iter().zip(&whole.modes).rposition(|(own, whole)| own.extent < whole.extent);
+        let run_bytes =
+            product(piece.modes[last_cut.unwrap_or(0)..].iter().map(|mode| mode.extent)) * dtype.size() as f64;
+        self.call() + piece.elements() * (1.0 + FILE_READ_BYTES / run_bytes.max(1.0)) * self.costs().dense_element
     }
 
     /// The time to add a piece to a result.

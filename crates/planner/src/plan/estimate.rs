@@ -33,8 +33,11 @@ pub struct Estimate {
     pub entries: f64,
     /// Whether zeros are stored too.
     pub dense: bool,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip)]
     pub tiles: Option<Arc<Tiles>>,
+    /// For an input: whether it stays in a file, from which each step loads the piece that it needs.
+    #[serde(skip)]
+    pub is_mapped: bool,
 }
 
 /// Keeps products of extents finite, so that they can be compared and stored.
@@ -52,7 +55,8 @@ impl Estimate {
     /// Entries spread evenly.
     pub fn uniform(shape: &[u64], entries: f64, dense: bool) -> Self {
         let mode = |(&extent, label)| Mode { label, extent: extent as f64, occupied: extent as f64, skew: 1.0 };
-        Self { modes: shape.iter().zip(0..).map(mode).collect(), entries, dense, tiles: None }.settled()
+        Self { modes: shape.iter().zip(0..).map(mode).collect(), entries, dense, tiles: None, is_mapped: false }
+            .settled()
     }
 
     /// Refines a mode by the counts of entries in equal ranges of it.
@@ -156,7 +160,8 @@ impl Estimate {
         }
         let bound = self.bound_on(&other.modes).min(other.bound_on(&self.modes));
         let entries = (self.entries * other.entries / keys * affinity).min(bound);
-        Self { modes, entries: entries.min(HUGE), dense: self.dense && other.dense, tiles: None }.settled()
+        Self { modes, entries: entries.min(HUGE), dense: self.dense && other.dense, tiles: None, is_mapped: false }
+            .settled()
     }
 
     /// The most entries that a product with this factor can have, if it keeps these modes.

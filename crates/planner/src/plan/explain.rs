@@ -1,5 +1,6 @@
 //! Shows a plan: its stages, their loops and steps, and estimated sizes beside actual ones.
 
+use std::collections::BTreeSet;
 use std::fmt::{self, Write};
 
 use indicatif::HumanBytes;
@@ -76,6 +77,19 @@ impl Explanation<'_> {
             }
         };
         format!("{} = {value}", self.access(id, &Operand { node: id, labels: node.modes() }))
+    }
+
+    /// The lines of the statements that a stage works on.
+    fn lines(&self, stage: &Stage) -> String {
+        let computed = stage.tasks.iter().filter(|task| matches!(task.action, Action::Compute(_)));
+        let origins = computed.filter_map(|task| self.steps.graph.origins.get(task.node));
+        let lines = BTreeSet::from_iter(origins.map(|origin| origin.line).filter(|&line| line > 0));
+        let list = Vec::from_iter(lines.iter().map(u32::to_string)).join(", ");
+        match lines.len() {
+            0 => String::new(),
+            1 => format!("; line {list}"),
+            _ => format!("; lines {list}"),
+        }
     }
 
     fn loop_index(&self, stage: &Stage, along: usize) -> &str {
@@ -159,6 +173,8 @@ impl Plan {
         let (explanation, mut out) =
             (Explanation { steps: &self.0, indices: self.0.graph.index_names() }, String::new());
         let stages = self.0.stages.iter().enumerate().take(observed.map_or(usize::MAX, <[_]>::len));
+        let has_lines =
+            !self.0.graph.origins.iter().map(|origin| origin.line).all(|line| line == self.0.graph.origins[0].line);
         let constant = |stage: &Stage| stage.results().all(|node| matches!(self.0.graph[node].op, Op::Constant(_)));
         for (shown, (number, stage)) in (1..).zip(stages.filter(|(_, stage)| !constant(stage))) {
             let (work, bytes) = (count(stage.multiply_adds), HumanBytes(stage.bytes as u64));
@@ -167,7 +183,7 @@ impl Plan {
             if let Some(Observed { multiply_adds, seconds, .. }) = observed {
                 write!(out, "; {} done in {seconds:.6} s", count(*multiply_adds as f64))?;
             }
-            writeln!(out)?;
+            writeln!(out, "{}", if has_lines { explanation.lines(stage) } else { String::new() })?;
             explanation.stage(&mut out, stage, observed)?;
             observed
                 .iter()

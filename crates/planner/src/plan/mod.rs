@@ -12,6 +12,7 @@
 //! | `sequence` | Groups the steps into stages, for each of which `cuts` finds the loops and `pieces` the tasks |
 //!
 //! `cost` prices all of these, and `tiles` makes the estimates of tiled tensors exact. The result is a [`Plan`], in `steps`, whose orders of modes `layout` chooses.
+//! `saved` is the form in which it is kept.
 
 mod advice;
 mod algebra;
@@ -31,6 +32,7 @@ mod passes;
 mod pieces;
 mod planner;
 mod sampling;
+mod saved;
 mod sequence;
 mod settings;
 pub mod stage;

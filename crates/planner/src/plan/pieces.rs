@@ -9,7 +9,7 @@ use super::masks::own_masks;
 use super::settings::Settings;
 use super::stage::{Action, Binding, Loop, Stage, Task, depth_of};
 use super::{mirror, orbits};
-use crate::ir::graph::{Graph, NodeId, Operand};
+use crate::ir::graph::{Graph, NodeId, Op, Operand};
 
 /// Deep graphs can need exponentially many different pieces of one node.
 const MAX_PIECES_PER_NODE: usize = 32;
@@ -66,20 +66,29 @@ impl Group<'_> {
     /// A piece that an outer loop would make again and again is made once, larger, if it then takes at most `hoist` bytes.
     pub fn stage(&self, cuts: &[Cut], hoist: f64) -> Option<Priced> {
         let loops: Vec<Loop> = cuts.iter().map(|cut| cut.range).collect();
-        let mut builder = Tasks { group: self, loops, tasks: Vec::new(), made: HashMap::new() };
-        let computed = self.bindings(cuts, &builder.loops, hoist)?;
-        let mut roots = Vec::new();
-        for (node, binding) in computed.into_iter().rev() {
+        let computed = self.bindings(cuts, &loops, hoist)?;
+        Some(self.price(self.stage_of_pieces(loops, self.ordered_loops(cuts), computed.into_iter().rev())))
+    }
+
+    /// The stage, not yet priced, that computes these pieces. Each comes after those that it needs.
+    pub fn stage_of_pieces(
+        &self,
+        loops: Vec<Loop>,
+        ordered_loops: usize,
+        pieces: impl Iterator<Item = (NodeId, Binding)>,
+    ) -> Stage {
+        let (mut builder, mut roots) =
+            (Tasks { group: self, loops, tasks: Vec::new(), made: HashMap::new() }, Vec::new());
+        for (node, binding) in pieces {
             let task = builder.compute(node, binding);
             if self.roots.contains(&node) {
                 roots.push(task);
             }
         }
         builder.guard(&roots);
-        let mut stage = builder.finish(roots);
-        stage.ordered_loops = self.ordered_loops(cuts);
+        let mut stage = Stage { ordered_loops, ..builder.finish(roots) };
         mirror::mark(&mut stage, self.graph, self.estimates);
-        Some(self.price(stage))
+        stage
     }
 
     /// The symmetry of the terms that the root sums, if there is only one root.
@@ -138,6 +147,15 @@ impl Group<'_> {
         Some(computed)
     }
 
+    /// The input that a node is, or is a window on, if that stays in its file.
+    fn mapped_input(&self, node: NodeId) -> Option<NodeId> {
+        match self.graph[node].op {
+            Op::Window(_) => self.mapped_input(self.graph[node].operands[0].node),
+            Op::Input { .. } => self.estimates[node].is_mapped.then_some(node),
+            _ => None,
+        }
+    }
+
     fn is_output(&self, node: NodeId) -> bool {
         self.graph.outputs.iter().any(|(_, output)| output.node == node)
     }
@@ -163,7 +181,14 @@ impl Group<'_> {
                 Action::Compute(sources) => {
                     let label = |(&source, operand): (&usize, &Operand)| pieces[source].labelled(&operand.labels);
                     let operands: Vec<Estimate> = sources.iter().zip(&node.operands).map(label).collect();
-                    (self.prices.step(node, &operands, &piece), cost::held(node, &piece))
+                    let mut price = self.prices.step(node, &operands, &piece);
+                    for &source in sources.iter().filter(|_| !matches!(node.op, Op::Window(_))) {
+                        let Some(input) = self.mapped_input(stage.tasks[source].node) else { continue };
+                        let dtype = self.graph[input].dtype;
+                        price.nanoseconds += self.prices.loading(&self.estimates[input], &pieces[source], dtype);
+                        price.workspace += cost::bytes(&pieces[source], dtype);
+                    }
+                    (price, cost::held(node, &piece))
                 }
             };
             // Entries are not spread evenly, and it is the fullest piece that must fit.

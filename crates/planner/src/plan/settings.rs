@@ -46,7 +46,7 @@ pub struct Settings {
     pub costs: DeviceCosts,
 }
 
-pub(super) fn is_zero<T: Default + PartialEq>(count: &T) -> bool {
+fn is_zero<T: Default + PartialEq>(count: &T) -> bool {
     *count == T::default()
 }
 

@@ -2,7 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::settings::is_zero;
 use crate::ir::graph::NodeId;
 
 /// Runs over an index in blocks.
@@ -72,7 +71,7 @@ pub struct Stage {
     pub loops: Vec<Loop>,
     /// So many of the outermost loops take their blocks in descending order only. Each such choice stands for all of its
     /// orders, since the one root is a sum whose terms they leave as they are.
-    #[serde(default, skip_serializing_if = "is_zero")]
+    #[serde(skip)]
     pub ordered_loops: usize,
     /// By depth, and within one depth in the order to run them.
     pub tasks: Vec<Task>,

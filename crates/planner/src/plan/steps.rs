@@ -1,4 +1,4 @@
-//! A finished plan: its steps, what can be asked of it, and how it is saved.
+//! A finished plan: its steps, and what can be asked of it.
 
 use std::sync::Arc;
 
@@ -7,16 +7,11 @@ use goalc_tensor::FileFormat;
 use serde::{Deserialize, Serialize};
 
 use super::estimate::{self, Estimate};
-use super::layout;
 use super::sequence::StageSequence;
 use super::settings::Settings;
 use super::stage::Stage;
+use super::{cost, layout};
 use crate::ir::graph::{Graph, NodeId, Op, Operand};
-use crate::stored;
-
-/// Version 2 only adds operations and numbers to the graph, and version 3 only fields that may be left out, for symmetry
-/// and tiles. So older plans are read as they are.
-const FORMAT: stored::Format = stored::Format { name: "goalc program plan", version: 3 };
 
 /// The steps that compute a program, their loops, and their estimated sizes.
 ///
@@ -25,11 +20,12 @@ const FORMAT: stored::Format = stored::Format { name: "goalc program plan", vers
 #[derive(Debug, Clone)]
 pub struct Plan(#[doc(hidden)] pub Arc<Steps>);
 
+/// Plans of versions 1 and 2 were saved as this, so serde skips all that has been added to it since.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Steps {
     pub graph: Graph,
     /// The program's own graph, if the steps rest on the distributive law, which holds only for finite values.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip)]
     pub written: Option<Graph>,
     pub estimates: Vec<Estimate>,
     pub stages: Vec<Stage>,
@@ -39,14 +35,6 @@ pub struct Steps {
     pub settings: Settings,
     /// A checksum of the program's graph before planning.
     pub source: u32,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Stored {
-    #[serde(flatten)]
-    header: stored::Header,
-    checksum: u32,
-    plan: Steps,
 }
 
 pub fn checksum(value: &impl Serialize) -> u32 {
@@ -76,6 +64,11 @@ impl Steps {
             std::iter::successors(Some(output.node), unscaled).take_while(|&node| !graph[node].drops).any(is_innermost)
         };
         graph.outputs.iter().all(is_made).then_some(number)
+    }
+
+    /// The memory that a node's whole value is expected to take.
+    pub fn estimated_bytes(&self, node: NodeId) -> f64 {
+        cost::held(&self.graph[node], &self.estimates[node])
     }
 
     /// The estimate on which the order of the products rests. A sample may have corrected it since.
@@ -142,36 +135,5 @@ impl Plan {
         format.ensure_holds(node.shape())?;
         format.ensure_room(node.shape(), node.dtype, ranks)?;
         files::ensure_writable(path)
-    }
-
-    fn stored(&self) -> Stored {
-        Stored { header: stored::Header::new(FORMAT), checksum: checksum(&*self.0), plan: (*self.0).clone() }
-    }
-
-    fn checked(stored: Stored, name: &str) -> Result<Self> {
-        if checksum(&stored.plan) != stored.checksum {
-            return Err(Error::unreadable(format!("{name} has been changed since it was written")));
-        }
-        Ok(Self(Arc::new(stored.plan)))
-    }
-
-    /// The plan as JSON, to keep or to send to another process.
-    pub fn to_json(&self) -> String {
-        serde_json::to_string(&self.stored()).expect("plans hold only what JSON can")
-    }
-
-    /// The inverse of [`Plan::to_json`].
-    pub fn from_json(text: &str) -> Result<Self> {
-        Self::checked(stored::parse(text, "the text", FORMAT)?, "the plan")
-    }
-
-    /// Writes the plan as JSON.
-    pub fn write(&self, path: &std::path::Path) -> Result<()> {
-        stored::write(path, &self.stored())
-    }
-
-    /// Reads what [`Plan::write`] wrote.
-    pub fn read(path: &std::path::Path) -> Result<Self> {
-        Self::checked(stored::read(path, FORMAT)?, &path.display().to_string())
     }
 }

@@ -78,7 +78,7 @@ impl Estimate {
             work,
             map: Some(map),
         };
-        Self { modes: self.modes, entries: covered, dense: true, tiles: Some(Arc::new(tiles)) }
+        Self { entries: covered, dense: true, tiles: Some(Arc::new(tiles)), ..self }
     }
 
     /// Its tiles, unless it is one array or a list.

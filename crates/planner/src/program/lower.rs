@@ -15,7 +15,7 @@ use super::syntax::{Access, Atom, Factor, Name, Span, Statement, Term};
 use super::types::{Type, Typing};
 use super::{InputTypes, Program};
 use crate::ir::builder::Builder;
-use crate::ir::graph::{Graph, Literal, Op, Operand, labels_of};
+use crate::ir::graph::{Graph, Literal, Op, Operand, Origin, labels_of};
 use crate::ir::number::Number;
 
 impl Program {
@@ -50,6 +50,8 @@ struct Lowering<'a> {
     labels: HashMap<&'a str, Label>,
     /// The extent of each index of the current outermost term.
     extents: HashMap<&'a str, u64>,
+    /// A place in the text, and its line. Statements are lowered in order, so the text is searched once.
+    lines_counted: (usize, u32),
 }
 
 impl Typing for Lowering<'_> {
@@ -73,6 +75,7 @@ impl<'a> Lowering<'a> {
             tensors: HashMap::new(),
             labels: HashMap::new(),
             extents: HashMap::new(),
+            lines_counted: (0, 1),
         })
     }
 
@@ -133,8 +136,20 @@ impl<'a> Lowering<'a> {
             value = self.builder.add(Op::Product, vec![value], &left, own.dtype, true);
         }
         self.builder.name(value.node, &statement.name.text);
+        self.attribute_to(statement);
         self.tensors.insert(&statement.name.text, (value, own));
         Ok(())
+    }
+
+    /// Tells the builder the line and the indices of the statement that has just been lowered.
+    fn attribute_to(&mut self, statement: &Statement) {
+        let (text, (counted, line)) = (&self.program.source.text, &mut self.lines_counted);
+        let start = statement.name.span.start.max(*counted);
+        *line += text.get(*counted..start).map_or(0, |between| between.matches('\n').count()) as u32;
+        *counted = start;
+        let mut indices = vec![None; self.labels.values().max().map_or(0, |&last| last as usize + 1)];
+        self.labels.iter().for_each(|(&index, &label)| indices[label as usize] = Some(index.into()));
+        self.builder.attribute(&Origin { line: *line, indices });
     }
 
     fn label(&mut self, index: &'a str) -> Label {

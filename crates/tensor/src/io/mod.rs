@@ -2,7 +2,7 @@
 //!
 //! `read` and `write` are the entry points, and `binary`, `npy` and `npz` are the binary formats. A text file passes from
 //! `source` (bytes) through `lines` and `dialect` (its header) to `body` (its entries, in parallel), all led by `text`.
-//! `symmetric` reads a large array straight into tiles.
+//! `large` takes an array that need not fit in memory in slabs, from which `symmetric` makes tiles.
 
 mod ambiguity;
 mod binary;
@@ -12,6 +12,7 @@ mod fields;
 pub mod fingerprint;
 mod header;
 mod headerless;
+mod large;
 mod lines;
 mod npy;
 mod npz;
@@ -21,7 +22,7 @@ pub mod read;
 mod slab;
 mod source;
 mod spy;
-mod symmetric;
+pub(crate) mod symmetric;
 mod tally;
 mod text;
 mod tile_map;

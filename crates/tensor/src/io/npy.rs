@@ -52,6 +52,23 @@ impl Header {
         self.kind == TypeChar::Bool
     }
 
+    /// The type of tensor whose elements are as large as the file's, and of their kind.
+    fn like_type(&self) -> Option<DType> {
+        match (self.kind, self.item_bytes) {
+            (TypeChar::Int, 8) => Some(DType::I64),
+            (TypeChar::Float, 4) => Some(DType::F32),
+            (TypeChar::Float, 8) => Some(DType::F64),
+            (TypeChar::Complex, 8) => Some(DType::C64),
+            (TypeChar::Complex, 16) => Some(DType::C128),
+            _ => None,
+        }
+    }
+
+    /// The type of tensor that holds the file's bytes as they are.
+    pub fn native_type(&self) -> Option<DType> {
+        self.like_type().filter(|_| !self.swapped)
+    }
+
     /// The length of the whole file.
     pub fn claimed_bytes(&self) -> f64 {
         self.bytes as f64 + volume(&self.shape) * self.item_bytes as f64
@@ -59,8 +76,8 @@ impl Header {
 
     /// The next `count` elements. Booleans and integers become `i64`, and half precision becomes `f32`.
     pub fn values(&self, source: &mut dyn Read, count: u64) -> Reading<Values> {
-        let exact = |dtype: DType, source: &mut dyn Read| {
-            with_type!(dtype, T => {
+        if let Some(dtype) = self.like_type() {
+            return with_type!(dtype, T => {
                 let mut values = dense::allocate::<T>(&[count], None)?;
                 source.read_exact(bytemuck::cast_slice_mut(&mut values))?;
                 if self.swapped {
@@ -68,14 +85,9 @@ impl Header {
                     bytemuck::cast_slice_mut::<T, u8>(&mut values).chunks_mut(part).for_each(<[u8]>::reverse);
                 }
                 Ok(T::wrap(values))
-            })
-        };
+            });
+        }
         match (self.kind, self.item_bytes) {
-            (TypeChar::Int, 8) => exact(DType::I64, source),
-            (TypeChar::Float, 4) => exact(DType::F32, source),
-            (TypeChar::Float, 8) => exact(DType::F64, source),
-            (TypeChar::Complex, 8) => exact(DType::C64, source),
-            (TypeChar::Complex, 16) => exact(DType::C128, source),
             (TypeChar::Float, 2) => self.widened(source, count, |bits| from_half(bits as u16)),
             (TypeChar::Int, size @ (1 | 2 | 4)) => {
                 self.widened(source, count, |bits| ((bits << (64 - 8 * size)) as i64) >> (64 - 8 * size))

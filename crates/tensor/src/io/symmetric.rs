@@ -1,15 +1,14 @@
 //! Reads a dense array that has a symmetry into tiles, without ever holding the whole of it.
 //!
-//! The file is read in slabs, four times: to find its blocks, to see which tiles are zero, to copy one tile of each
+//! The array is read in slabs, four times: to find its blocks, to see which tiles are zero, to copy one tile of each
 //! orbit, and to check the others against it.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use goalc_base::Result;
 use hashbrown::HashMap;
 
-use super::{ReadOptions, Share};
+use super::large::Slabs;
 use crate::storage::element::{Scalar, with_type};
 use crate::storage::forms::dense::row_major;
 use crate::storage::memory;
@@ -21,39 +20,14 @@ use crate::storage::tiles::view::Tables;
 use crate::storage::tiles::{TileMap, Tiled};
 use crate::symmetry::Symmetry;
 use crate::symmetry::tolerance::{Deviation, furthest, largest_finite};
-use crate::{DType, Entries, Tensor, workers};
+use crate::{Tensor, workers};
 
-/// The bytes of a slab, unless one position of the slowest mode has more. That is little beside any memory limit.
-const SLAB_BYTES: u64 = 4 << 20;
+/// Tiles are made only if they take at most this share of the room that there is.
+const LARGEST_SHARE: f64 = 0.75;
 
-impl ReadOptions {
-    /// Reads a file as [`Tensor::with_symmetry`] would store it. A large dense `.npy` or `.gtn` file is never in memory
-    /// whole, so only what the symmetry and its blocks leave has to fit.
-    pub fn read_with_symmetry(&self, path: impl AsRef<Path>, symmetry: &Symmetry) -> Result<Tensor> {
-        self.read_symmetric(path.as_ref(), "", symmetry)?.assemble()?.with_symmetry(symmetry)
-    }
-
-    /// The tiles of a large dense file, whose errors name the tensor so. Any other file is read as usual, unchecked.
-    #[doc(hidden)]
-    pub fn read_symmetric(&self, path: &Path, name: &str, symmetry: &Symmetry) -> Result<Entries> {
-        match Slabs::open(self, path)?.filter(|slabs| symmetry.ensure_fits(&slabs.shape).is_ok()) {
-            Some(slabs) => {
-                let map = slabs.map(symmetry.for_type(slabs.dtype))?;
-                with_type!(slabs.dtype, T => slabs.tiles::<T>(map, name)).map(|tiled| Tensor::tiled(tiled).into())
-            }
-            None => self.read(path),
-        }
-    }
-}
-
-/// A file that is read in slabs along its slowest mode.
-struct Slabs<'a> {
-    options: &'a ReadOptions,
-    path: &'a Path,
-    count: usize,
-    shape: Vec<u64>,
-    dtype: DType,
-    mode: usize,
+/// The checked tiles of a tensor that stays in its file, unless they would not fit. `name` is for errors.
+pub(crate) fn tiles_of_mapped(tensor: &Tensor, name: &str, symmetry: &Symmetry) -> Result<Option<Tensor>> {
+    Slabs::of_mapped(tensor)?.map_or(Ok(None), |slabs| slabs.tiles(name, symmetry))
 }
 
 /// One slab, and how its tiles lie in the grid of the whole tensor.
@@ -77,38 +51,18 @@ impl Slab<'_> {
     }
 }
 
-impl<'a> Slabs<'a> {
-    /// None unless the file is a dense array of several slabs.
-    fn open(options: &'a ReadOptions, path: &'a Path) -> Result<Option<Self>> {
-        let count = path.metadata().map_or(0, |file| if file.is_file() { file.len().div_ceil(SLAB_BYTES) } else { 0 });
-        if count < 2 || !super::read::is_dense_array(path) {
+impl Slabs<'_> {
+    /// The checked tiles, unless they would not fit. `name` is for errors.
+    pub(super) fn tiles(&self, name: &str, symmetry: &Symmetry) -> Result<Option<Tensor>> {
+        if !self.shape.iter().all(|extent| (1..=LONGEST_MODE).contains(extent)) {
             return Ok(None);
         }
-        let mut slabs = Self { options, path, count: count as usize, shape: Vec::new(), dtype: DType::F64, mode: 0 };
-        let first = slabs.read(0)?;
-        let mode = first.shape.iter().zip(first.entries.shape()).position(|(whole, own)| whole != own);
-        let Some(mode) = mode.filter(|_| first.shape.iter().all(|extent| (1..=LONGEST_MODE).contains(extent))) else {
+        let map = self.map(symmetry.for_type(self.dtype))?;
+        let bytes = map.stored() * self.dtype.size() as f64;
+        if bytes > LARGEST_SHARE * memory::room_for(bytes / LARGEST_SHARE, None) as f64 {
             return Ok(None);
-        };
-        (slabs.count, slabs.dtype, slabs.mode) = (count.min(first.shape[mode]) as usize, first.entries.dtype(), mode);
-        Ok(Some(Self { shape: first.shape, ..slabs }))
-    }
-
-    fn read(&self, index: usize) -> Result<super::read::Slab> {
-        let part = self.options.read_part(self.path, Share { index, count: self.count })?;
-        let tally = part.tally();
-        part.finish(&tally)
-    }
-
-    /// Calls `visit` with the origin and the elements of each slab.
-    fn for_each_array(&self, visit: &mut dyn FnMut(&[u64], &Tensor) -> Result<()>) -> Result<()> {
-        (0..self.count).try_for_each(|index| {
-            let slab = self.read(index)?;
-            if (&slab.shape, slab.entries.dtype()) != (&self.shape, self.dtype) {
-                return Err(super::Fault::whole("it has changed while it was read").in_file(self.path));
-            }
-            visit(&slab.origin, &slab.entries.assemble()?)
-        })
+        }
+        with_type!(self.dtype, T => self.gather::<T>(map, name)).map(|tiled| Some(Tensor::tiled(tiled)))
     }
 
     fn for_each(&self, grid: &Grid, visit: &mut dyn FnMut(&Slab) -> Result<()>) -> Result<()> {
@@ -139,7 +93,7 @@ impl<'a> Slabs<'a> {
         TileMap::of_orbits(grid, symmetry, tiles.into_iter().collect())
     }
 
-    fn tiles<T: Scalar>(&self, map: TileMap, name: &str) -> Result<Tiled> {
+    fn gather<T: Scalar>(&self, map: TileMap, name: &str) -> Result<Tiled> {
         let (map, layout) = (Arc::new(map), row_major(self.shape.len()));
         let numbers: HashMap<&[u32], u32> = map.tiles().zip(0..).collect();
         // Calls `visit` with each tile of a slab, once for each relation that takes it into a stored tile.

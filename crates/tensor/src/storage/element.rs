@@ -142,12 +142,14 @@ impl Values {
 /// Values in memory that another library owns.
 pub struct External {
     pub dtype: DType,
+    /// Whether the memory is a shared mapping of a file, whose pages can be given back at any time.
+    pub(super) is_mapped: bool,
     owner: Box<dyn AsRef<[u8]> + Send + Sync>,
 }
 
 impl External {
     pub fn new<T: Scalar>(owner: impl AsRef<[T]> + Send + Sync + 'static) -> Self {
-        Self { dtype: T::DTYPE, owner: Box::new(AsBytes(owner, PhantomData)) }
+        Self { dtype: T::DTYPE, is_mapped: false, owner: Box::new(AsBytes(owner, PhantomData)) }
     }
 
     pub fn as_bytes(&self) -> &[u8] {

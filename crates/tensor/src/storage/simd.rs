@@ -40,6 +40,27 @@ pub fn with_fused_arithmetic<R>(body: impl FnOnce(bool) -> R) -> R {
     body(cfg!(target_arch = "aarch64"))
 }
 
+/// Whether the processor has vectors of 512 bits.
+pub fn has_wide_vectors() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return pulp::x86::V4::is_available();
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}
+
+/// As [`with_fused_arithmetic`], compiled for AVX-512 too. That pays where arithmetic, and not memory, sets the speed.
+#[inline(always)]
+pub fn with_widest_arithmetic<R>(body: impl FnOnce(bool) -> R) -> R {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(avx512) = pulp::x86::V4::try_new() {
+        return avx512.vectorize(
+            #[inline(always)]
+            || body(true),
+        );
+    }
+    with_fused_arithmetic(body)
+}
+
 /// A table of offsets, by which any array can be read after one bounds check.
 #[derive(Clone, Copy)]
 pub struct Offsets<'a> {

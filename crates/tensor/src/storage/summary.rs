@@ -96,6 +96,8 @@ impl Tensor {
     pub fn nnz(&self) -> u64 {
         if let Some(&known) = self.0.properties.nonzeros.get() {
             return known;
+        } else if let Some(counts) = self.over_windows(Self::nnz) {
+            return *self.0.properties.nonzeros.get_or_init(|| counts.into_iter().sum());
         }
         let (counts, repeats) = match self.storage() {
             Storage::Tiled(tiled) => (vec![tiled.nonzeros()], 1.0),
@@ -126,6 +128,8 @@ impl Tensor {
     pub fn is_finite(&self) -> bool {
         if let Some(&known) = self.0.properties.finite.get() {
             return known;
+        } else if let Some(windows) = self.over_windows(Self::is_finite) {
+            return *self.0.properties.finite.get_or_init(|| !windows.contains(&false));
         }
         let chunks = with_type!(self.dtype(), T => {
             let test = |values: &[T]| {

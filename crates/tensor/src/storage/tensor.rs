@@ -186,13 +186,13 @@ impl Tensor {
         (match self.storage() {
             Storage::Coordinates(entries) => entries.bytes(),
             Storage::Compressed(fibres) => fibres.bytes(),
+            Storage::Dense(_) if self.is_mapped() => 0,
             Storage::Dense(dense) => dense.values.as_bytes().len(),
             Storage::Tiled(tiled) => tiled.bytes(),
         }) as u64
     }
 
     /// Equal for a tensor and its clones, and alive as long as one of them is.
-    #[cfg(feature = "cuda")]
     #[doc(hidden)]
     pub fn identity(&self) -> std::sync::Weak<dyn std::any::Any + Send + Sync> {
         Arc::<Inner>::downgrade(&self.0)
@@ -276,7 +276,7 @@ impl Tensor {
         Ok(tiled)
     }
 
-    pub(super) fn values(&self) -> &Values {
+    pub(crate) fn values(&self) -> &Values {
         match self.storage() {
             Storage::Coordinates(Coordinates { values, .. })
             | Storage::Compressed(Fibres { values, .. })
@@ -364,11 +364,11 @@ impl Tensor {
         Ok(Self::with_properties(self.shape().to_vec(), storage, self.0.properties.clone()))
     }
 
-    /// The same tensor, dense or sparse as suits its share of nonzeros. A tiled one stays so.
+    /// The same tensor, dense or sparse as suits its share of nonzeros. A tiled or mapped one stays so.
     pub fn compact(&self) -> Result<Self> {
         let (volume, tensor) = (volume(self.shape()), self.clone());
         match self.is_dense() {
-            _ if self.is_tiled() => Ok(tensor),
+            _ if self.is_tiled() || self.is_mapped() => Ok(tensor),
             true if (self.nnz() as f64) < SPARSE_BELOW * volume => tensor.into_form(Form::Coordinates),
             false if volume > 0.0 && self.stored() as f64 >= DENSE_FROM * volume => tensor.into_form(Form::Dense),
             _ => Ok(tensor),

@@ -2,9 +2,11 @@
 
 use goalc_base::Result;
 
+use crate::io::symmetric;
 use crate::kernel::elementwise::values_at;
 use crate::storage::element::{Scalar, with_type};
-use crate::storage::forms::dense::volume;
+use crate::storage::forms::dense::{strides_for, volume};
+use crate::storage::memory;
 use crate::storage::tensor::Storage;
 use crate::storage::tiles::convert::positions_of;
 use crate::storage::tiles::find::SMALL_ELEMENTS;
@@ -19,13 +21,15 @@ use crate::{Form, Tensor};
 /// A sparse tensor with this share of entries is made dense to be searched for blocks. Spin and a point group together
 /// leave more than this, and zeros on antisymmetric diagonals hide their blocks in a list.
 const DENSE_ENOUGH: f64 = 0.02;
+/// A slab of a mapped tensor takes the room over this. Its image and a transposed copy take as much again each.
+const SLAB_DIVISOR: f64 = 5.0;
 
 impl Tensor {
     /// The same tensor, stored as one tile of each orbit under a symmetry that it has, and without blocks of zeros.
     /// Results that are computed from it keep what symmetry they can.
     ///
     /// Data that lacks the symmetry by more than rounding is refused, and the error names an entry. A sparse tensor
-    /// that has no blocks is only checked, and stays as it is.
+    /// that has no blocks is only checked, and stays as it is. So does one in a file whose tiles would not fit in memory.
     pub fn with_symmetry(&self, symmetry: &Symmetry) -> Result<Self> {
         self.named_with_symmetry("", symmetry)
     }
@@ -36,6 +40,11 @@ impl Tensor {
         symmetry.ensure_fits(self.shape())?;
         let symmetry = symmetry.for_type(self.dtype());
         let tiled = self.remembered(&symmetry, || {
+            if self.is_mapped() {
+                let tiles = symmetric::tiles_of_mapped(self, name, &symmetry)?;
+                let check = || with_type!(self.dtype(), T => check_slabs::<T>(self, name, &symmetry)).map(|()| None);
+                return tiles.map_or_else(check, |tiles| Ok(Some(tiles)));
+            }
             let Some((source, blocks)) = self.blocks()? else {
                 return with_type!(self.dtype(), T => check_entries::<T>(self, name, &symmetry)).map(|()| None);
             };
@@ -114,4 +123,32 @@ fn check_entries<T: Scalar>(tensor: &Tensor, name: &str, symmetry: &Symmetry) ->
         deviation.ensure_rounding(name, largest_finite(own), T::DTYPE)
     };
     symmetry.generators().into_iter().filter(|_| !own.is_empty()).try_for_each(check)
+}
+
+/// Compares a mapped tensor with its image under every generator, in slabs that fit in memory.
+fn check_slabs<T: Scalar>(tensor: &Tensor, name: &str, symmetry: &Symmetry) -> Result<()> {
+    let (shape, layout) = (tensor.shape(), tensor.dense()?.layout());
+    let Some(&mode) = layout.first() else { return tensor.loaded()?.named_with_symmetry(name, symmetry).map(drop) };
+    let bytes = volume(shape) * size_of::<T>() as f64;
+    let room = memory::room_for(SLAB_DIVISOR * bytes, None) as f64;
+    let step = (shape[mode] as f64 * (room / SLAB_DIVISOR / bytes).min(1.0)).max(1.0) as u64;
+    let (mut worst, mut largest) = (None, 0.0f64);
+    for relation in symmetry.generators() {
+        let image = tensor.permute(&relation.preimage(&Vec::from_iter(0..shape.len())))?;
+        for start in (0..shape[mode]).step_by(step as usize) {
+            let slab_of = |whole: &Tensor| whole.slice(mode, start..shape[mode].min(start + step))?.loaded();
+            let (own, image) = (slab_of(tensor)?, slab_of(&image)?);
+            let (slab, own, image) = (own.shape(), own.dense()?, image.dense()?);
+            let (own, image) = (own.elements::<T>(slab, &layout, None)?, image.elements::<T>(slab, &layout, None)?);
+            let deviation = furthest(&own, |place| relation.phase.of(image[place])).map(|(place, distance)| {
+                let position = |(stride, extent): (usize, &u64)| (place / stride) as u64 % extent;
+                let mut index = Vec::from_iter(strides_for(slab, &layout).into_iter().zip(slab).map(position));
+                index[mode] += start;
+                let values = [own[place], image[place]].map(T::to_complex);
+                Deviation { distance, index, relation: relation.clone(), values }
+            });
+            (worst, largest) = (Deviation::worse(worst, deviation), largest.max(largest_finite(&own)));
+        }
+    }
+    worst.map_or(Ok(()), |worst| worst.ensure_rounding(name, largest, T::DTYPE))
 }

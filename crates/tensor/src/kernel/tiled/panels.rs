@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use crate::storage::element::Scalar;
-use crate::storage::simd::{prefetch, with_fused_arithmetic};
+use crate::storage::simd::{prefetch, with_widest_arithmetic};
 use crate::storage::summation::Compensated;
 use crate::storage::tiles::view::{Tables, View};
 
@@ -76,7 +76,7 @@ pub(super) fn multiply<T: Scalar, const ROWS: usize, const COLUMNS: usize>(
     (a, b): (&[[T; ROWS]], &[[T; COLUMNS]]),
     mut target: Target<T>,
 ) {
-    with_fused_arithmetic(
+    with_widest_arithmetic(
         #[inline(always)]
         |is_fused| {
             for j in 0..target.columns.div_ceil(COLUMNS) {

@@ -17,7 +17,7 @@ use crate::kernel::{Context, Label};
 use crate::storage::element::Scalar;
 use crate::storage::forms::dense;
 use crate::storage::memory;
-use crate::storage::simd::prefetch;
+use crate::storage::simd::{has_wide_vectors, prefetch};
 use crate::storage::summation::RUN;
 use crate::storage::tiles::Tiled;
 use crate::storage::tiles::pairing::{Entry, Pairing, Roles};
@@ -35,6 +35,10 @@ const DOUBLE_DEPTH: usize = 256;
 const SHARED_BYTES: usize = 4 << 20;
 /// The terms of a block that are fetched ahead. The processor itself notices that a longer one is read in order.
 const PREFETCHED_TERMS: usize = 8;
+
+/// The relative times of panels that are one, two and three vectors of AVX-512 wide. The first has too few sums to hide
+/// the latency of an addition.
+const PANEL_TIMES: [usize; 3] = [14, 21, 30];
 
 /// Marks the end of a list, or a tile that the result lacks.
 const NONE: usize = usize::MAX;
@@ -56,11 +60,18 @@ pub(super) fn multiply<T: Scalar>(
     let mut values = Tiled::allocate::<T>(&pairing.result, cx.limit)?;
     let needs_errors = product.most_additions() > fan_in(values.len());
     let mut errors = dense::allocate::<T>(&[if needs_errors { values.len() as u64 } else { 0 }], cx.limit)?;
-    // The sums of a panel fill twelve of the sixteen vector registers of AVX2.
-    match const { size_of::<T>() } {
-        4 => product.run::<T, 6, 16>(&mut values, &mut errors),
-        8 => product.run::<T, 6, 8>(&mut values, &mut errors),
-        _ => product.run::<T, 3, 4>(&mut values, &mut errors),
+    let (sums, errors) = (&mut values[..], &mut errors[..]);
+    // The sums of the narrowest panel fill twelve of the sixteen vector registers of AVX2.
+    match const { T::DTYPE } {
+        DType::F64 => match product.vectors_per_row::<T>(3) {
+            1 => product.run::<T, 6, 8>(sums, errors),
+            2 => product.run::<T, 6, 16>(sums, errors),
+            _ => product.run::<T, 6, 24>(sums, errors),
+        },
+        DType::F32 if product.vectors_per_row::<T>(2) == 2 => product.run::<T, 6, 32>(sums, errors),
+        DType::F32 => product.run::<T, 6, 16>(sums, errors),
+        DType::C128 => product.run::<T, 3, 4>(sums, errors),
+        _ => product.run::<T, 6, 8>(sums, errors),
     }?;
     let labels = roles.batch.iter().chain(roles.own.iter().flatten());
     let layout = labels.filter_map(|label| out.iter().position(|own| own == label)).collect();
@@ -164,6 +175,15 @@ impl Product<'_> {
         let rows = self.pairing.entries[0].chunk_by(|a, b| a.line == b.line);
         let terms = |row: &[Entry]| row.iter().map(|entry| self.pairing.terms[entry.term as usize].len).sum::<usize>();
         2 * rows.map(terms).max().unwrap_or(0) / self.depth
+    }
+
+    /// The width of panel, in vectors of 512 bits, that takes the least time for these columns and their padding.
+    fn vectors_per_row<T>(&self, most: usize) -> usize {
+        let time = |vectors: usize| {
+            let panels = self.pairing.columns.iter().map(|column| (column.len * size_of::<T>()).div_ceil(64 * vectors));
+            panels.sum::<usize>() * PANEL_TIMES[vectors - 1]
+        };
+        (1..=if has_wide_vectors() { most } else { 1 }).min_by_key(|&vectors| time(vectors)).unwrap_or(1)
     }
 
     fn run<T: Scalar, const ROWS: usize, const COLUMNS: usize>(

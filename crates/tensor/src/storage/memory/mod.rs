@@ -6,6 +6,7 @@
 
 mod align;
 pub mod budget;
+pub mod mapped;
 pub mod pool;
 pub mod system;
 

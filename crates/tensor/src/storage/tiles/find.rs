@@ -50,7 +50,11 @@ impl Tensor {
 
     pub(crate) fn search_tiles(&self) -> Result<Option<Tiled>> {
         let shape = self.shape();
-        if shape.len() < 2 || self.stored() == 0 || shape.iter().any(|&extent| extent > LONGEST_MODE) {
+        if shape.len() < 2
+            || self.stored() == 0
+            || self.is_mapped()
+            || shape.iter().any(|&extent| extent > LONGEST_MODE)
+        {
             return Ok(None);
         }
         match self.storage() {
