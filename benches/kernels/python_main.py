@@ -30,7 +30,7 @@ def square() -> None:
 
 
 def microseconds(function: Any, *arguments: Any) -> str:
-    return f"{1e3 * statistics.median(timeit.repeat(partial(function, *arguments), number=1000, repeat=11)):.1f}"
+    return f"{5e3 * statistics.median(timeit.repeat(partial(function, *arguments), number=200, repeat=11)):.1f}"
 
 
 def tiny() -> None:
@@ -45,6 +45,30 @@ def tiny() -> None:
         print(f"| {name} | {microseconds(goalc.einsum, subscripts, *operands)} | {microseconds(peer, *operands)} |")
 
 
+def operators() -> None:
+    array = np.triu(workloads.eighths(np.random.default_rng(0), (4, 4)))
+    matrix = scipy.sparse.csr_array(array)
+    functions: dict[str, Any] = {
+        "a + b": lambda a, b: a + b,
+        "a - b": lambda a, b: a - b,
+        "a * b": lambda a, b: a * b,
+        "a / 2": lambda a, b: a / 2,
+        "a @ b": lambda a, b: a @ b,
+        "a > 1": lambda a, b: a > 1,
+        "a != b": lambda a, b: a != b,
+        "a ** 2": lambda a, b: a**2,
+        "-a": lambda a, b: -a,
+        "a.T": lambda a, b: a.T,
+        "a[1:]": lambda a, b: a[1:],
+        "a.sum(0)": lambda a, b: a.sum(0),
+    }
+    operands = [goalc.Tensor(array), array, goalc.Tensor(matrix), matrix]
+    print("\n| 4 × 4, µs | Dense tensors | NumPy | Sparse tensors | SciPy |\n|---|---|---|---|---|")
+    for name, function in functions.items():
+        print(f"| `{name}` | {' | '.join(microseconds(function, a, 2 * a.T) for a in operands)} |")
+
+
 if __name__ == "__main__":
     square()
     tiny()
+    operators()

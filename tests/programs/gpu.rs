@@ -12,9 +12,11 @@ fn random_programs_agree_whole_in_pieces_and_on_ranks() {
     let engine = Engine::new().device(Device::Cuda);
     for (seed, case, program) in cases() {
         let explanation = check(seed, &case, engine.eval(&program, &case.inputs));
-        // Only numbers that a program spells out can be integers here.
+        // Only positions, and numbers that a program spells out, can be integers here.
         assert!(
-            explanation.lines().all(|line| !line.contains("on the CPU") || line.contains("integers")),
+            explanation
+                .lines()
+                .all(|line| !line.contains("on the CPU") || line.contains("integers") || line.contains("no kernel")),
             "{explanation}"
         );
         check(seed, &case, engine.clone().fuse(false).eval(&program, &case.inputs));

@@ -3,7 +3,7 @@
 use goalc::tensor::{DType, Engine, Inputs, Program, Tensor};
 use num_complex::Complex64;
 
-use crate::naive::Case;
+use crate::naive::{Case, Kind};
 use crate::{eval_on_ranks, random_tensor};
 
 type Named = Vec<(String, Tensor)>;
@@ -46,7 +46,9 @@ fn check(program: &Program, named: &Named, masked: bool, seed: u64) -> (Program,
     let (derived, all) = (gradient(program, &wanted, named), [&named[..], &seeds].concat());
     let gradients = engine.eval(&derived, inputs(&all)).unwrap_or_else(|error| panic!("{derived}\n{error}"));
 
-    for (name, tensor) in named.iter().filter(|(name, _)| program.inputs().contains(&name.as_str())) {
+    for (name, tensor) in
+        named.iter().filter(|(name, own)| own.dtype() != DType::I64 && program.inputs().contains(&name.as_str()))
+    {
         let (direction, found) = (generic(tensor, tensor.dtype(), rng), &gradients[&program.gradient_name(name)]);
         let loss = |step: f64| {
             let moved = complex(tensor).into_iter().zip(complex(&direction)).map(|(x, dx)| x + step * dx).collect();
@@ -73,7 +75,10 @@ fn positive(shapes: &[(&str, &[u64], DType)]) -> Named {
 
 #[test]
 fn every_function_and_form_of_index_real_and_complex() {
-    let functions = "abs sqrt rsqrt exp log tanh relu nonzero conj real imag sigmoid".split(' ');
+    let functions =
+        "abs sqrt rsqrt exp log tanh relu nonzero conj real imag sigmoid sin cos tan atan sinh cosh asinh acosh \
+                     expm1 log1p log2 log10 sign floor isnan"
+            .split(' ');
     let calls = functions.map(|f| format!("y[i] = {f}(A[i,j] * x[j] + 3 - x[i] / 4) * A[j,k]"));
     let others = [
         "y[i] = A[i,j] + x[i] - 2; z = y[i] * y[i]",
@@ -85,6 +90,10 @@ fn every_function_and_form_of_index_real_and_complex() {
         "y[i] = sum(j: x[i] * (A[i,j] + x[i])) / sum(j: A[i,j] * x[j])",
         "y = A[i,j] * (i < j) * (abs(x[j]) > 1) + x[i] * (i != 1) * not (-abs(x[i]) > -1)",
         "y[i] = abs(sqrt(c128(A[i,j] - 2)) * x[j]) + imag(log(c128(-x[i])))",
+        "y[i] = asin(A[i,j] / 3) + acos(x[i] / 3) * atanh(A[j,i] / 3)",
+        "y[i] = A[i,j] ** 2 + x[j] ** 3 * 2j - A[i,j] ** x[i] + 2 ** -x[i] + x[i] ** 0.5 + x[i] ** 1 + x[i] ** 0",
+        "y[i] = prod(j: A[i,j] + x[j]) + prod(j: A[j,i] where i != j) + sum(j: A[i,j] where j < i else x[i] ** 2)",
+        "const p[4] = [2, 0, 2, 1]; const q[4] = [0, 0, 1, 1]; y[e] = A[p[e], j] * x[j] + A[q[e], p[e]] * x[q[p[e]]]",
         "d_x[i] = x[i] * x[i]; ones3 = A[i,j]; grad_x[i] = d_x[i] * ones3 // a comment, and no end of line",
     ];
     for text in calls.chain(others.map(str::to_owned)) {
@@ -92,6 +101,34 @@ fn every_function_and_form_of_index_real_and_complex() {
             check(&Program::parse(&text).unwrap(), &positive(&[("A", &[3, 3], a), ("x", &[3], x)]), false, 0);
         }
     }
+}
+
+#[test]
+fn forms_that_need_an_order() {
+    for text in [
+        "y[i] = max(j: A[i,j] * x[j]) - min(j, k: exp(A[j,k]) + x[i] where j != k)",
+        "y[i] = min(j: x[j] + A[i,j] where (j < i) * A[j,i] else 2 * x[i]) + max(j: x[i] where A[i,j] > 1 else 3)",
+        "s[i,j] = A[i,j] * x[j] * x[i]; w[i,j] = exp(s[i,j] - max(j: s[i,j])); y[i,j] = w[i,j] / sum(j: w[i,j])",
+        "y[i] = maximum(A[i,j], x[j]) * minimum(x[i], 1) + mod(3 * A[i,j], x[i]) + atan2(A[j,i], x[j]) + erf(x[i])",
+        "y[i,j] = A[i,j] * x[j] drop 0.9",
+    ] {
+        let named = positive(&[("A", &[3, 3], DType::F64), ("x", &[3], DType::F64)]);
+        check(&Program::parse(text).unwrap(), &named, false, 0);
+    }
+}
+
+#[test]
+fn ties_share_a_gradient_and_a_zero_factor_has_one() {
+    let slopes = |text: &str, x: [f64; 3]| {
+        let x = Tensor::from_dense(&[3], x.to_vec()).unwrap();
+        let named = Named::from([("x".into(), x), ("grad_y".into(), Tensor::scalar(1.0))]);
+        let derived = gradient(&Program::parse(text).unwrap(), &[("x", None)], &named);
+        crate::elements(&Engine::new().eval(&derived, inputs(&named)).unwrap()["grad_x"])
+    };
+    assert_eq!(slopes("y = max(i: x[i])", [4.0, 1.0, 4.0]), [0.5, 0.0, 0.5]);
+    assert_eq!(slopes("y = minimum(x[i], 2)", [1.0, 2.0, 3.0]), [1.0, 0.5, 0.0]);
+    assert_eq!(slopes("y = prod(i: x[i])", [2.0, 0.0, 3.0]), [0.0, 6.0, 0.0]);
+    assert_eq!(slopes("y = prod(i: x[i])", [2.0, 0.0, 0.0]), [0.0; 3]);
 }
 
 #[test]
@@ -105,16 +142,19 @@ fn gradients_have_gradients_and_outputs_may_feed_each_other() {
 /// `GOALC_CASES` asks for a longer run.
 #[test]
 fn random_programs() {
-    for seed in 0..std::env::var("GOALC_CASES").map_or(60, |count| count.parse().unwrap()) {
-        let (case, rng) = (Case::new(seed), &mut fastrand::Rng::with_seed(seed));
+    let count = std::env::var("GOALC_CASES").map_or(60, |count| count.parse().unwrap());
+    for seed in 0..count + count / 3 {
+        let case = Case::of_kind(seed, if seed < count { Kind::Plain } else { Kind::General });
+        let rng = &mut fastrand::Rng::with_seed(seed);
         let program = Program::parse(&case.text).unwrap();
         // Complex values have no order, and these functions have poles among them.
-        let is_analytic = !["tanh", "sigmoid", "<", ">"].iter().any(|word| case.text.contains(word));
+        let is_analytic = seed < count && !["tanh", "sigmoid", "<", ">"].iter().any(|word| case.text.contains(word));
         let tensor = |name: &str| {
             let (array, is_complex) = (&case.arrays[name], seed % 3 == 0 && rng.bool() && is_analytic);
             let shape = Vec::from_iter(array.shape.iter().map(|&extent| extent as u64));
             let tensor = Tensor::from_dense(&shape, array.values.clone()).unwrap();
-            (name.to_owned(), generic(&tensor, if is_complex { DType::C128 } else { DType::F64 }, rng))
+            let varied = generic(&tensor, if is_complex { DType::C128 } else { DType::F64 }, rng);
+            (name.to_owned(), if name.starts_with('P') { tensor.cast(DType::I64).unwrap() } else { varied })
         };
         check(&program, &program.inputs().into_iter().map(tensor).collect(), seed % 2 == 0, seed);
     }

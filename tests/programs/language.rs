@@ -100,7 +100,7 @@ fn an_index_in_a_comparison_is_its_position() {
 }
 
 #[test]
-fn comparisons_that_are_zero_at_zero_stay_sparse() {
+fn expressions_that_are_zero_at_zero_stay_sparse() {
     const N: u64 = 1_000_000;
     let a = Tensor::from_coordinates(&[N, N], &[&[0, 5, 7, N - 1], &[3, 5, 2, 0]], vec![1.0, 2.0, 3.0, -4.0]).unwrap();
     let inputs = Inputs::new().with("A", a).with("least", Tensor::filled(&[N], 1.5)).with("t", Tensor::scalar(2.5));
@@ -116,6 +116,13 @@ fn comparisons_that_are_zero_at_zero_stay_sparse() {
         ("A[i,j] * not A[j,i]", 3),
         ("A[i,j] * (A[i,j] <= 1)", 2),
         ("A[i,j] + (i == j)", N + 3),
+        ("relu(A[i,j] - 1)", 2),
+        ("exp(A[i,j]) - 1", 4),
+        ("A[i,j] - 1 > 0", 2),
+        ("maximum(A[i,j], A[j,i])", 5),
+        ("A[i,j] ** 3", 4),
+        ("A[i,j] drop 2.5", 2),
+        ("min(k: A[i,k] + A[k,j] where A[i,k] * A[k,j])", 2),
     ] {
         let program = Program::parse(&format!("r[i,j] = {value}")).unwrap();
         let results =
@@ -125,9 +132,48 @@ fn comparisons_that_are_zero_at_zero_stay_sparse() {
 }
 
 #[test]
+fn reductions_take_zeros_unless_a_condition_leaves_them_out() {
+    gives("r[i] = max(j: A[i,j])", &[2.0, 0.0]);
+    gives("r[i] = max(j: A[i,j] where A[i,j])", &[2.0, -3.0]);
+    gives("r[j] = min(i: y[i] + A[i,j] where A[i,j] else inf)", &[11.0, INF, 12.0]);
+    gives("r[j] = max(i: A[i,j] where A[i,j] else -x[j])", &[1.0, -2.0, 2.0]);
+    gives("r[j] = sum(i: y[i] where A[i,j] else 5)", &[10.0, 5.0, 30.0]);
+    gives("r[i] = prod(j: A[i,j]) + prod(j: x[j] where A[i,j] * (j >= i))", &[4.0, 4.0]);
+    gives("r = max(j: odd[j])", &[f64::NAN]);
+    gives("r = prod(j: odd[j] * z[j]) + min(j: odd[j] where x[j] != 2)", &[1.0]);
+    gives("r = max(j: x[j in 1..1]) + prod(j: x[j in 1..1])", &[1.0]);
+}
+
+#[test]
+fn powers_bind_tightest_and_functions_may_take_two_arguments() {
+    gives("r[j] = -x[j] ** 2 / 2 ** -1 + z[j] ** 0", &[-1.0, -7.0, -31.0]);
+    gives("r[j] = z[j] ** -1", &[INF, INF, 0.5]);
+    gives("r[j] = real(x[j] * 2j * 1.5j) + imag((1 + 1j) ** 2)", &[-1.0, -4.0, -10.0]);
+    gives("r[j] = maximum(odd[j], 2)", &[INF, f64::NAN, 2.0]);
+    gives("r[j] = mod(-x[j], 3) + round(x[j] / 4 + 2)", &[4.0, 3.0, 5.0]);
+    gives("r[j] = odd[j] * x[j] drop 5", &[INF, f64::NAN, 0.0]);
+}
+
+#[test]
+fn an_integer_tensor_gathers_and_scatters() {
+    gives("const p[4] = [2, 0, 2, 1]; r[e] = odd[p[e]]", &[1.0, INF, 1.0, f64::NAN]);
+    gives("const p[2] = [2, 0]; const q[2] = [1, 0]; r[e] = A[q[e], p[e]] + x[p[q[e]]]", &[-2.0, 5.0]);
+    gives("const p[3] = [1, 7, 1]; r[i] = (p[j] == i) * x[j] * y[i]", &[0.0, 100.0]);
+}
+
+#[test]
+fn a_dense_result_that_cannot_fit_is_refused_by_the_step_that_makes_it_dense() {
+    let a = Tensor::from_coordinates(&[10_000_000; 2], &[&[0u32], &[3]], vec![1.0]).unwrap();
+    let program = Program::parse("r[i,j] = 2 * exp(A[i,j])").unwrap();
+    let error = Engine::new().eval(&program, Inputs::new().with("A", a)).unwrap_err();
+    assert!(error.message().contains("= exp(A[i,j])` is a dense tensor of 727.60 TiB"), "{error}");
+}
+
+#[test]
 fn the_new_words_are_still_names() {
     gives("sum[i] = y[i]\nnot[i] = 1 + sum[i]\nr[i] = not[i] - sum[i] + sum(i: sum[i])", &[31.0, 31.0]);
     gives("inf = 2\nnot = 3\nsum = 4\nf32 = 5\nr[i] = y[i] * inf + not - sum * f32", &[3.0, 23.0]);
+    gives("max[i] = y[i]\nwhere = 1\nelse = 2\ndrop = 3\nr = max(i: max[i] where where else else) + drop", &[23.0]);
     gives("const w[3] = [-inf, 0, inf]\nr[j] = w[j] * x[j]", &[-INF, 0.0, INF]);
 }
 
@@ -157,8 +203,17 @@ fn types_promote_as_in_numpy() {
     use DType::{C64, C128, F32, F64, I64};
     let cases =
         [("n[i] / 1", F64), ("n[i] * 2.0", F64), ("sqrt(n[i])", F64), ("0.5 * f[i] + 1", F32), ("f[i] * n[i]", F64)];
-    for (value, dtype) in
-        cases.into_iter().chain([("c[i] * f[i]", C64), ("c[i] + n[i]", C128), ("abs(c[i])", F32), ("-n[i]", I64)])
+    for (value, dtype) in cases
+        .into_iter()
+        .chain([("c[i] * f[i]", C64), ("c[i] + n[i]", C128), ("abs(c[i])", F32), ("-n[i]", I64)])
+        .chain([
+            ("2j * f[i]", C64),
+            ("2j * n[i]", C128),
+            ("n[i] ** 3 + max(i: n[i] where f[i])", I64),
+            ("n[i] ** -1", F64),
+            ("min(i: n[i] where c[i] else inf)", F64),
+            ("f[i] ** 0.5 + maximum(f[i], 0.5)", F32),
+        ])
     {
         assert_eq!(result(value).dtype(), dtype, "{value}");
     }
@@ -194,7 +249,7 @@ fn errors_name_their_place() {
         "r[i] = x[i in 0..2] * x[i]",
         "r[i] = x[i in occupied]",
         "r[i] = x[i in 2..1]",
-        "r[i] = sin(x[i])",
+        "r[i] = sinc(x[i])",
         "r[i] = A[i,j] x[j]",
         "r[i] = A[i,j * x[j]",
         "r[i] = (x[i]",
@@ -219,6 +274,15 @@ fn errors_name_their_place() {
         "r[i] = f64(c64(y[i]))",
         "input y[2]: f16\nr[i] = y[i]",
         "// nothing",
+        "r[i] = max(y[i], 0)",
+        "r[i] = maximum(y[i])",
+        "r[i] = min(j: c64(A[i,j]))",
+        "r[i] = erf(1j * y[i])",
+        "r[i] = y[i] ** 2 ** 2",
+        "r[i] = max(j: A[i,j] else 1)",
+        "r[i] = y[i] drop",
+        "r[i] = x[y[i]]",
+        "const p[2, 2] = [0, 1, 3, 2]\nr[a,b] = x[p[a,b]]",
     ];
     let error = |text| {
         Program::parse(text)

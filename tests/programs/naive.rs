@@ -21,11 +21,13 @@ pub struct Array {
     pub values: Vec<f64>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 enum Subscript {
     Index(usize),
     Range(usize, usize),
     At(usize),
+    /// An integer vector, and its index.
+    Gather(String, usize),
 }
 
 enum Atom {
@@ -36,6 +38,22 @@ enum Atom {
     Call(&'static str, Vec<Term>),
     Sum(Vec<usize>, Vec<Term>),
     Compare(Vec<Term>, &'static str, Vec<Term>),
+    /// A function of two arguments, or `**`.
+    Binary(&'static str, Vec<Term>, Vec<Term>),
+    /// A reduction's name and indices, and then its body, its `where` and its `else`. The last two may be empty.
+    Reduce(&'static str, Vec<usize>, [Vec<Term>; 3]),
+}
+
+/// What a case has, beyond sums of products, comparisons and the functions that every device has.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Plain,
+    /// Inputs have random blocks and symmetries, and results are often made symmetric.
+    Structured,
+    /// All of the language.
+    General,
+    /// The same with infinities and NaN. There are no sums over an index or quotients, whose order would then matter.
+    NotFinite,
 }
 
 struct Term {
@@ -55,21 +73,15 @@ pub struct Case {
     pub arrays: BTreeMap<String, Array>,
     pub assigned: Vec<String>,
     rng: Rng,
-    /// Whether inputs have blocks and symmetry.
-    is_structured: bool,
+    kind: Kind,
 }
 
 impl Case {
     pub fn new(seed: u64) -> Self {
-        Self::generate(seed, false)
+        Self::of_kind(seed, Kind::Plain)
     }
 
-    /// A case whose inputs have random blocks and symmetries, and whose results are often made symmetric.
-    pub fn structured(seed: u64) -> Self {
-        Self::generate(seed, true)
-    }
-
-    fn generate(seed: u64, is_structured: bool) -> Self {
+    pub fn of_kind(seed: u64, kind: Kind) -> Self {
         let rng = Rng::with_seed(seed);
         let mut case = Self {
             text: String::new(),
@@ -78,7 +90,7 @@ impl Case {
             arrays: BTreeMap::new(),
             assigned: Vec::new(),
             rng,
-            is_structured,
+            kind,
         };
         for number in 0..case.rng.usize(1..=5) {
             case.statement(format!("S{number}"));
@@ -92,12 +104,15 @@ impl Case {
         pool.truncate(self.rng.usize(2..=5));
         let terms: Vec<Term> = (0..[1, 1, 2, 3][self.rng.usize(..4)]).map(|_| self.term(&pool, 0)).collect();
         let used = indices_of(&terms);
-        let left: Vec<usize> =
+        let mut left: Vec<usize> =
             pool.into_iter().filter(|index| used.contains(index) && self.rng.f64() < 0.65).take(4).collect();
+        if self.kind == Kind::NotFinite {
+            left = used;
+        }
         let alike = |&(a, b): &(usize, usize)| a < b && INDICES[left[a]].1 == INDICES[left[b]].1;
         let pair = (0..left.len()).flat_map(|a| (0..left.len()).map(move |b| (a, b))).find(alike);
         self.assign(name.clone(), left.clone(), terms);
-        if let Some((a, b)) = pair.filter(|_| self.is_structured) {
+        if let Some((a, b)) = pair.filter(|_| self.kind == Kind::Structured) {
             let mut swapped = left.clone();
             swapped.swap(a, b);
             let term = |sign: f64, indices: &[usize]| {
@@ -131,16 +146,73 @@ impl Case {
             }
         }
         self.text += &line(&terms);
+        if self.is_general() && self.rng.usize(..6) == 0 {
+            // No value is within rounding of this.
+            const LEAST: f64 = 1.234_567;
+            self.text.insert_str(self.text.len() - 1, &format!(" drop {LEAST}"));
+            values.iter_mut().filter(|value| value.abs() < LEAST).for_each(|value| *value = 0.0);
+        }
         self.arrays.insert(name.clone(), Array { shape: left.iter().map(|&index| INDICES[index].1).collect(), values });
         self.assigned.push(name);
+    }
+
+    fn is_general(&self) -> bool {
+        matches!(self.kind, Kind::General | Kind::NotFinite)
+    }
+
+    /// One of the forms that only general cases have.
+    fn general(&mut self, pool: &[usize], depth: usize) -> Atom {
+        let group = |case: &mut Self| Vec::from_iter((0..case.rng.usize(1..=2)).map(|_| case.term(pool, depth + 1)));
+        // Where a function jumps, its argument must be exact.
+        let exact = |case: &mut Self| {
+            let shift = Term { sign: -1.0, factors: vec![('*', Atom::Number([0.5, 1.0, 0.0][case.rng.usize(..3)]))] };
+            single(case.input(pool)).into_iter().chain([shift]).collect::<Vec<_>>()
+        };
+        let mut choose = |names: &[&'static str]| names[self.rng.usize(..names.len())];
+        match choose(&["smooth", "steps", "pair", "power", "reduce", "reduce", "reduce"]) {
+            "smooth" => Atom::Call(choose(&["sin", "cos", "atan", "expm1"]), exact(self)),
+            "steps" => Atom::Call(choose(&["sign", "floor", "ceil", "round", "relu", "isnan", "isinf"]), exact(self)),
+            "pair" => Atom::Binary(choose(&["maximum", "minimum"]), group(self), group(self)),
+            "power" => Atom::Binary("**", exact(self), single(Atom::Number(self.rng.usize(..4) as f64))),
+            _ => {
+                let name = choose(&["max", "min", "max", "min", "prod", "sum"]);
+                let name = if name == "sum" && self.kind == Kind::NotFinite { "max" } else { name };
+                let body = if name == "prod" { single(self.input(pool)) } else { group(self) };
+                let factors =
+                    Vec::from_iter((0..self.rng.usize(..3)).map(|_| {
+                        ('*', if self.rng.usize(..4) == 0 { self.comparison(pool) } else { self.input(pool) })
+                    }));
+                let condition = Vec::from_iter((!factors.is_empty()).then_some(Term { sign: 1.0, factors }));
+                let mut own = [indices_of(&body), indices_of(&condition)].concat();
+                self.rng.shuffle(&mut own);
+                own.truncate(if name == "prod" { 1 } else { self.rng.usize(1..=2) });
+                own.dedup();
+                let otherwise = match self.rng.usize(..4) {
+                    _ if condition.is_empty() => Vec::new(),
+                    0 => single(Atom::Number(if self.kind == Kind::NotFinite { f64::INFINITY } else { 7.0 })),
+                    1 => single(self.input(pool)),
+                    _ => Vec::new(),
+                };
+                if own.is_empty() {
+                    Atom::Call("abs", body)
+                } else {
+                    Atom::Reduce(name, own, [body, condition, otherwise])
+                }
+            }
+        }
     }
 
     fn term(&mut self, pool: &[usize], depth: usize) -> Term {
         let mut factors = Vec::new();
         for position in 0..self.rng.usize(1..=if depth == 0 { 4 } else { 2 }) {
+            if self.is_general() && depth < 2 && self.rng.usize(..5) < 2 {
+                factors.push(('*', self.general(pool, depth)));
+                continue;
+            }
             let group =
                 |case: &mut Self| Vec::from_iter((0..case.rng.usize(1..=2)).map(|_| case.term(pool, depth + 1)));
             factors.push(match self.rng.usize(..if depth < 2 { 20 } else { 11 }) {
+                14 | 18 if self.kind == Kind::NotFinite => ('*', self.input(pool)),
                 0 => ('*', Atom::Number([2.0, 0.5, 3.0][self.rng.usize(..3)])),
                 11 => ('*', Atom::Call(["", "abs", "relu"][self.rng.usize(..3)], group(self))),
                 12 if self.rng.bool() => ('*', Atom::Call("exp", single(Atom::Call("tanh", group(self))))),
@@ -210,6 +282,14 @@ impl Case {
     }
 
     fn subscript(&mut self, pool: &[usize], extent: usize) -> Subscript {
+        if self.is_general() && self.rng.usize(..4) == 0 {
+            let (index, name) = (pool[self.rng.usize(..pool.len())], format!("P{}", self.arrays.len()));
+            let positions = Vec::from_iter((0..INDICES[index].1).map(|_| self.rng.i64(0..extent as i64)));
+            let values = positions.iter().map(|&position| position as f64).collect();
+            self.arrays.insert(name.clone(), Array { shape: vec![positions.len()], values });
+            self.inputs.insert(&name, Tensor::from_dense(&[positions.len() as u64], positions).unwrap());
+            return Subscript::Gather(name, index);
+        }
         let with = |fits: fn(usize, usize) -> bool| {
             Vec::from_iter(pool.iter().copied().filter(|&i| fits(INDICES[i].1, extent)))
         };
@@ -226,15 +306,22 @@ impl Case {
         indices.truncate([0, 1, 2, 2, 2, 2, 3, 3][self.rng.usize(..8)]);
         let (mut shape, mut subscripts) = (Vec::new(), Vec::new());
         for index in indices {
-            let long = self.rng.f64() < 0.05;
+            let long = self.rng.f64() < if self.is_general() { 0.15 } else { 0.05 };
             shape.push(if long { LONG } else { INDICES[index].1 });
             subscripts.push(if long { self.subscript(pool, LONG) } else { Subscript::Index(index) });
         }
         let (name, density) = (format!("T{}", self.arrays.len()), [0.04, 0.08, 0.3, 0.7, 1.0][self.rng.usize(..5)]);
         let extents = Vec::from_iter(shape.iter().map(|&extent| extent as u64));
-        let (tensor, values) = match self.is_structured {
-            true => self.structured_input(&name, &extents),
-            false => {
+        let (tensor, values) = match self.kind {
+            Kind::Structured => self.structured_input(&name, &extents),
+            Kind::NotFinite if self.rng.bool() => {
+                let mut values = elements(&random_tensor(&extents, density, self.rng.u64(..)));
+                for value in values.iter_mut().filter(|value| **value == 3.0) {
+                    *value = [f64::NAN, f64::INFINITY, f64::NEG_INFINITY, 3.0, 3.0][self.rng.usize(..5)];
+                }
+                (Tensor::from_dense(&extents, values.clone()).unwrap(), values)
+            }
+            _ => {
                 let tensor = random_tensor(&extents, density, self.rng.u64(..));
                 (tensor.clone(), elements(&tensor))
             }
@@ -266,6 +353,7 @@ impl Case {
                     Subscript::Index(index) => point[index],
                     Subscript::Range(index, start) => start + point[index],
                     Subscript::At(position) => position,
+                    Subscript::Gather(ref name, index) => self.arrays[name].values[point[index]] as usize,
                 };
                 let Array { shape, values } = &self.arrays[name];
                 values[subscripts.iter().zip(shape).fold(0, |offset, (at, extent)| offset * extent + position(at))]
@@ -275,6 +363,14 @@ impl Case {
                 let mut sum = 0.0;
                 each_point(own, point, &mut |point| sum += total(terms, point));
                 sum
+            }
+            Atom::Binary(name, left, right) => combined(name, total(left, point), total(right, point)),
+            Atom::Reduce(name, own, [body, condition, otherwise]) => {
+                let mut values = Vec::new();
+                each_point(own, point, &mut |point| {
+                    values.extend((condition.is_empty() || total(condition, point) != 0.0).then(|| total(body, point)));
+                });
+                values.into_iter().reduce(|a, b| combined(name, a, b)).unwrap_or_else(|| total(otherwise, point))
             }
             Atom::Compare(left, comparator, right) => {
                 let (a, b) = (total(left, point), total(right, point));
@@ -291,7 +387,17 @@ impl Case {
                 let argument = total(terms, point);
                 match *function {
                     "abs" => argument.abs(),
-                    "relu" => argument.max(0.0),
+                    "relu" => combined("max", argument, 0.0),
+                    "sin" => argument.sin(),
+                    "cos" => argument.cos(),
+                    "atan" => argument.atan(),
+                    "expm1" => argument.exp() - 1.0,
+                    "sign" if argument != 0.0 => argument.signum(),
+                    "floor" => argument.floor(),
+                    "ceil" => argument.ceil(),
+                    "round" => argument.round_ties_even(),
+                    "isnan" => f64::from(argument.is_nan()),
+                    "isinf" => f64::from(argument.is_infinite()),
                     "exp" => argument.exp(),
                     "tanh" => argument.tanh(),
                     "sigmoid" => 1.0 / (1.0 + (-argument).exp()),
@@ -301,10 +407,21 @@ impl Case {
                 }
             }
         };
-        term.factors.iter().fold(
-            term.sign,
-            |value, (how, factor)| if *how == '/' { value / atom(factor) } else { value * atom(factor) },
-        )
+        term.factors.iter().fold(term.sign, |value, (how, factor)| {
+            if *how == '/' { value / atom(factor) } else { combined("prod", value, atom(factor)) }
+        })
+    }
+}
+
+fn combined(name: &str, a: f64, b: f64) -> f64 {
+    match name {
+        "prod" if a == 0.0 || b == 0.0 => 0.0,
+        "prod" => a * b,
+        "sum" => a + b,
+        "**" => (0..b as usize).fold(1.0, |power, _| power * a),
+        _ if a.is_nan() || b.is_nan() => f64::NAN,
+        "max" | "maximum" => a.max(b),
+        _ => a.min(b),
     }
 }
 
@@ -319,7 +436,7 @@ fn each_point(indices: &[usize], mut point: Point, visit: &mut dyn FnMut(Point))
 /// Each use of an index that no sum in the atom binds.
 fn uses_in(atom: &Atom) -> Vec<usize> {
     let index = |subscript: &Subscript| match *subscript {
-        Subscript::Index(index) | Subscript::Range(index, _) => Some(index),
+        Subscript::Index(index) | Subscript::Range(index, _) | Subscript::Gather(_, index) => Some(index),
         Subscript::At(_) => None,
     };
     match atom {
@@ -328,7 +445,11 @@ fn uses_in(atom: &Atom) -> Vec<usize> {
         Atom::Tensor(_, subscripts) => subscripts.iter().filter_map(index).collect(),
         Atom::Call(_, terms) => uses(terms),
         Atom::Sum(own, terms) => uses(terms).into_iter().filter(|index| !own.contains(index)).collect(),
-        Atom::Compare(left, _, right) => [uses(left), uses(right)].concat(),
+        Atom::Compare(left, _, right) | Atom::Binary(_, left, right) => [uses(left), uses(right)].concat(),
+        Atom::Reduce(_, own, [body, condition, otherwise]) => {
+            let inside = [uses(body), uses(condition)].concat();
+            inside.into_iter().filter(|index| !own.contains(index)).chain(uses(otherwise)).collect()
+        }
     }
 }
 
@@ -354,6 +475,12 @@ fn brackets<'a>(term: &'a Term, is_factor: bool, bound: &[usize], found: &mut Ve
                 terms.iter().for_each(|term| brackets(term, false, bound, found));
             }
             Atom::Sum(own, terms) => terms.iter().for_each(|term| brackets(term, false, &[bound, own].concat(), found)),
+            Atom::Reduce(_, own, [body, ..]) => {
+                body.iter().for_each(|term| brackets(term, false, &[bound, own].concat(), found))
+            }
+            Atom::Binary(_, left, right) => {
+                left.iter().chain(right).for_each(|term| brackets(term, false, bound, found))
+            }
             _ => {}
         }
     }
@@ -379,6 +506,7 @@ fn text_of(terms: &[Term]) -> String {
         Subscript::Index(index) => INDICES[index].0.to_string(),
         Subscript::Range(index, start) => format!("{} in {start}..{}", INDICES[index].0, start + INDICES[index].1),
         Subscript::At(position) => position.to_string(),
+        Subscript::Gather(ref name, index) => format!("{name}[{}]", INDICES[index].0),
     };
     let factor = |(how, atom): &(char, Atom)| match atom {
         Atom::Number(number) => format!(" {how} {number}"),
@@ -389,6 +517,17 @@ fn text_of(terms: &[Term]) -> String {
             format!(" {how} sum({}: {})", own.join(", "), text_of(terms))
         }
         Atom::Compare(left, comparator, right) => format!(" {how} {} {comparator} {}", text_of(left), text_of(right)),
+        Atom::Binary("**", left, right) => format!(" {how} ({}) ** {}", text_of(left), text_of(right)),
+        Atom::Binary(name, left, right) => format!(" {how} {name}({}, {})", text_of(left), text_of(right)),
+        Atom::Reduce(name, own, parts) => {
+            let own = Vec::from_iter(own.iter().map(|&index| INDICES[index].0.to_string()));
+            let parts = ["", " where ", " else "].into_iter().zip(parts).filter(|(_, terms)| !terms.is_empty());
+            format!(
+                " {how} {name}({}: {})",
+                own.join(", "),
+                String::from_iter(parts.map(|(word, terms)| word.to_owned() + &text_of(terms)))
+            )
+        }
         Atom::Call(function, terms) => format!(" {how} {function}({})", text_of(terms)),
     };
     let term = |term: &Term| {

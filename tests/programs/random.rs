@@ -2,14 +2,17 @@
 
 use goalc::tensor::{Engine, Evaluation, Inputs, Objective, Program};
 
-use crate::naive::Case;
+use crate::naive::{Case, Kind};
 use crate::{advised_limit, elements, eval_on_ranks, random_tensor};
 
 /// `GOALC_CASES` asks for a longer run.
 pub fn cases() -> impl Iterator<Item = (u64, Case, Program)> {
     let count = std::env::var("GOALC_CASES").map_or(300, |count| count.parse().unwrap());
-    (0..count).map(|seed| {
-        let case = Case::new(seed);
+    let plain = (0..count).map(|seed| (seed, Kind::Plain));
+    let general =
+        (count..count + count / 3).map(|seed| (seed, [Kind::General, Kind::NotFinite][seed as usize % 3 / 2]));
+    plain.chain(general).map(|(seed, kind)| {
+        let case = Case::of_kind(seed, kind);
         let mut program = Program::parse(&case.text).unwrap_or_else(|error| panic!("seed {seed}: {error}"));
         if seed % 4 == 0 {
             program = program.with_outputs(&case.assigned).unwrap();
@@ -20,12 +23,13 @@ pub fn cases() -> impl Iterator<Item = (u64, Case, Program)> {
 
 pub fn check(seed: u64, case: &Case, results: goalc::Result<Evaluation>) -> String {
     let results = results.unwrap_or_else(|error| panic!("seed {seed}:\n{}{error}", case.text));
-    let scale = case.arrays.values().flat_map(|array| &array.values).fold(1.0f64, |most, value| most.max(value.abs()));
+    let finite = case.arrays.values().flat_map(|array| &array.values).filter(|value| value.is_finite());
+    let scale = finite.fold(1.0f64, |most, value| most.max(value.abs()));
     for (name, tensor) in results.iter() {
         let expected = &case.arrays[name];
         assert!(tensor.shape().iter().map(|&extent| extent as usize).eq(expected.shape.iter().copied()), "seed {seed}");
         for (got, wanted) in elements(tensor).into_iter().zip(&expected.values) {
-            let close = (got - wanted).abs() <= 1e-9 * scale;
+            let close = (got - wanted).abs() <= 1e-9 * scale || got == *wanted || got.is_nan() && wanted.is_nan();
             assert!(close, "seed {seed}: {name} has {got}, not {wanted}\n{}{}", case.text, results.explain());
         }
     }

@@ -2,7 +2,7 @@
 
 use goalc::tensor::{Engine, Inputs, Program};
 
-use crate::naive::Case;
+use crate::naive::{Case, Kind};
 use crate::random::check;
 use crate::{elements, random_tensor};
 
@@ -49,11 +49,11 @@ fn nothing_is_kept_if_no_input_changes_or_there_is_no_room() {
 fn random_programs_stay_right_while_one_input_is_replaced_by_copies() {
     let mut skipping = 0;
     for seed in 0..60 {
-        let case = Case::structured(seed);
+        let case = Case::of_kind(seed, Kind::Structured);
         let (program, engine) = (Program::parse(&case.text).unwrap(), Engine::new());
         let (plan, mut inputs) = (engine.plan(&program, &case.inputs).unwrap(), case.inputs.clone());
         for _ in 0..3 {
-            let copies = Case::structured(seed).inputs;
+            let copies = Case::of_kind(seed, Kind::Structured).inputs;
             let name = program.inputs()[seed as usize % program.inputs().len()];
             inputs.insert(name, copies.get(name).unwrap().clone());
             skipping += check(seed, &case, engine.run(&plan, &inputs)).matches("kept from the last call").count();

@@ -26,19 +26,19 @@ const STRATEGIES: [(Strategy, usize); 8] = [
 ];
 
 /// Runs on threads that take themselves to be on a host each if their number is even.
-fn on_ranks<T: Send>(count: usize, body: impl Fn(usize, Ranks) -> goalc::Result<T> + Sync) -> Vec<T> {
+pub fn on_ranks<T: Send>(count: usize, body: impl Fn(usize, Ranks) -> goalc::Result<T> + Sync) -> Vec<T> {
     let mut options = Options::default();
     options.timeout = Some(std::time::Duration::from_secs(120));
     options.machine = count.is_multiple_of(2).then(Machine::default);
     Communicator::threads(count, &options, |world| body(world.rank(), Ranks::new(world))).unwrap()
 }
 
-fn spread(ranks: &mut Ranks, tensor: &Tensor, layout: &Layout) -> goalc::Result<Distributed> {
+pub fn spread(ranks: &mut Ranks, tensor: &Tensor, layout: &Layout) -> goalc::Result<Distributed> {
     let everywhere = ranks.replicated(tensor.clone())?;
     ranks.redistribute(&everywhere, layout)
 }
 
-fn random_layout(random: &mut Random, order: usize, mut ranks: usize) -> Layout {
+pub fn random_layout(random: &mut Random, order: usize, mut ranks: usize) -> Layout {
     let mut layout = Layout::new();
     for mode in random.shuffled((0..order).collect()) {
         let parts = 1 + random.below(ranks as u64) as usize;

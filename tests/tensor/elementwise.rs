@@ -40,7 +40,7 @@ fn sums_products_and_scaling() {
 fn quotients_and_functions_do_not_depend_on_storage() {
     let functions: [(Function, Plain); 6] = [
         (Function::Abs, f64::abs),
-        (Function::Exp, f64::exp),
+        (Function::Cos, f64::cos),
         (Function::Tanh, f64::tanh),
         (Function::Log, f64::ln),
         (Function::Rsqrt, |x| 1.0 / x.sqrt()),
@@ -54,6 +54,22 @@ fn quotients_and_functions_do_not_depend_on_storage() {
         assert_eq!(shown(real(&cx.divide(&a, &b).unwrap())), shown(quotients.collect()));
         let (function, plain) = random.pick(&functions);
         assert_eq!(shown(real(&cx.apply(function, &a).unwrap())), shown(real(&a).into_iter().map(plain).collect()));
+    }
+}
+
+#[test]
+fn the_exponential_is_within_an_ulp_of_the_systems_over_its_whole_range() {
+    let special = [0.0, f64::INFINITY, f64::NEG_INFINITY, 709.78, 709.79, -745.0, -746.0, 1e-300, 1e300];
+    let rng = &mut fastrand::Rng::with_seed(0);
+    let random = (0..20_000).map(|count| (2.0 * rng.f64() - 1.0) * [1.0, 30.0, 760.0][count % 3]);
+    let x = Vec::from_iter(special.into_iter().chain(random).chain([f64::NAN]));
+    let found =
+        Context::new().apply(Function::Exp, &Tensor::from_dense(&[x.len() as u64], x.clone()).unwrap()).unwrap();
+    for (x, found) in x.into_iter().zip(found.to_dense::<f64>().unwrap()) {
+        assert!(
+            found.to_bits().abs_diff(x.exp().to_bits()) <= 1 || found.is_nan() && x.is_nan(),
+            "exp({x}) is {found}"
+        );
     }
 }
 

@@ -4,6 +4,7 @@
 pub mod io;
 pub mod kernel;
 pub mod progress;
+pub mod shape;
 pub mod storage;
 pub mod symmetry;
 pub mod workers;

@@ -8,10 +8,11 @@ from __future__ import annotations
 import functools
 import operator
 import threading
-from collections.abc import Callable, Hashable, Iterable, Mapping
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 from . import _native
+from ._exporting import writable
 from ._world import World
 
 # Enough for the different calls of a large loop. The least recently used are dropped.
@@ -24,7 +25,10 @@ _MOST_THREADS = 4096
 
 
 class Distributed(NamedTuple):
-    """A distributed tensor. Its nonzeros were counted while all ranks were at hand."""
+    """A distributed tensor, with the members of `_native.Tensor` that need no other rank, and its collective `change`.
+
+    Its nonzeros were counted while all ranks were at hand.
+    """
 
     world: World
     share: _native.Share
@@ -34,13 +38,28 @@ class Distributed(NamedTuple):
     def of(cls, world: World, share: _native.Share, threads: int = 0) -> Distributed:
         return cls(world, share, world.native.nnz(share, threads))
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.share.shape
+
+    @property
+    def dtype(self) -> str:
+        return self.share.dtype
+
+    @property
+    def is_dense(self) -> bool:
+        return self.share.is_dense
+
+    def change(self, change: _native.Change) -> Distributed:
+        return self.of(self.world, self.world.native.change(self.share, change))
+
 
 Value: TypeAlias = _native.Tensor | Distributed
 
 
-def outline(value: Value) -> _native.Tensor | _native.Share:
-    """The native object that knows the value's shape and type."""
-    return value.share if isinstance(value, Distributed) else value
+def share_of(value: Value, world: World, threads: int = 0) -> _native.Share:
+    """This rank's part of a tensor, which is either distributed already or whole on every rank."""
+    return value.share if isinstance(value, Distributed) else world.native.share_out(value, threads)
 
 
 def thread_count(threads: int | None) -> int:
@@ -77,7 +96,7 @@ class Source:
         self.text = native.text
         self.inputs = tuple(native.inputs)
         self.outputs = tuple(native.outputs)
-        self.key = (self.text, self.outputs)
+        self.key = (self.text, self.inputs, self.outputs)
 
 
 @functools.lru_cache(_MOST_PARSED_PROGRAMS)
@@ -108,8 +127,7 @@ def _cached_plan(plans: dict[Hashable, _native.Plan], key: Hashable, make: Calla
 
 def _kind(value: Value) -> Hashable:
     """What a plan is made for."""
-    known = outline(value)
-    return *known.shape, known.dtype, known.is_dense, None if isinstance(value, Distributed) else value.structure
+    return value.shape, value.dtype, value.is_dense, None if isinstance(value, Distributed) else value.structure
 
 
 class Call:
@@ -126,19 +144,20 @@ class Call:
             self.plan = _cached_plan(_local_plans, key, lambda: self._engine.plan(source.native, self._tensors))
         else:
             native = world.native
-            self._shares = [
-                (name, value.share if isinstance(value, Distributed) else native.share_out(value, engine.threads))
-                for name, value in named
-            ]
+            self._shares = [(name, share_of(value, world, engine.threads)) for name, value in named]
             self.plan = _cached_plan(world.plans, key, lambda: native.plan(self._engine, source.native, self._shares))
 
-    def run(self) -> tuple[list[Value], str]:
-        """The outputs in order, and the plan explained with the actual sizes."""
+    def run(self) -> tuple[list[Value], _native.Record]:
+        """The outputs in order, and the account of the run."""
         if self._world is None:
-            tensors, explanation = self._engine.run(self.plan, self._tensors)
-            return list(tensors), explanation
-        shares, explanation = self._world.native.run(self._engine, self.plan, self._shares)
-        return [Distributed.of(self._world, share, self._threads) for share in shares], explanation
+            return self._engine.run(self.plan, self._tensors, ())
+        shares, record = self._world.native.run(self._engine, self.plan, self._shares)
+        return [Distributed.of(self._world, share, self._threads) for share in shares], record
+
+    def run_to_arrays(self, wanted: Sequence[bool]) -> list[Any]:
+        """The outputs of a call in one process. Those that are `wanted` as arrays are NumPy's, and writable."""
+        outputs, _ = self._engine.run(self.plan, self._tensors, wanted)
+        return [writable(output) if isinstance(output, _native.OwnedArray) else output for output in outputs]
 
 
 def evaluate(text: str, inputs: Mapping[str, Value]) -> Value:

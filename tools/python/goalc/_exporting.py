@@ -12,7 +12,7 @@ _MOST_EMPTY_ROWS = 2**27
 _MOST_ROWS_PER_ENTRY = 8
 
 
-def _bytes(memory: _native.Memory) -> Any:
+def _bytes(memory: _native.Memory | _native.OwnedArray) -> Any:
     """Type checkers know buffers only from Python 3.12 on."""
     return memory
 
@@ -23,6 +23,11 @@ def dense(tensor: _native.Tensor) -> Array:
     if 0 in tensor.shape:
         return np.empty(tensor.shape, dtype)
     return np.ndarray(tensor.shape, dtype, _bytes(memory), strides=[stride * dtype.itemsize for stride in strides])
+
+
+def writable(array: _native.OwnedArray) -> Array:
+    shape, dtype, strides = array.layout
+    return np.empty(shape, DTYPES[dtype]) if 0 in shape else np.ndarray(shape, DTYPES[dtype], _bytes(array), 0, strides)
 
 
 def stored(tensor: _native.Tensor) -> tuple[list[Array], Array]:
@@ -42,7 +47,7 @@ def nonzeros(tensor: _native.Tensor) -> tuple[list[Array], Array]:
 
 
 def coordinates(tensor: _native.Tensor) -> tuple[Array, Array]:
-    shape = tuple(tensor.shape)
+    shape = tensor.shape
     indices, values = nonzeros(tensor)
     coords = np.empty((len(shape), len(values)), np.int64 if max(shape, default=0) <= 2**63 else np.uint64)
     for row, mode in zip(coords, indices, strict=True):
@@ -54,7 +59,7 @@ def scipy_array(tensor: _native.Tensor) -> Any:
     """SciPy sorts and changes its arrays in place, so they are copies."""
     import scipy.sparse
 
-    shape = tuple(tensor.shape)
+    shape = tensor.shape
     indices, values = nonzeros(tensor)
     if not shape:
         raise ValueError("SciPy has no sparse array of order 0: use item()")

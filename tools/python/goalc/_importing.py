@@ -77,6 +77,33 @@ def _listed_pydata(array: Any) -> Listed:
     return Listed(entries.shape, list(entries.coords), entries.data)
 
 
+def _from_graphblas(operand: Any) -> Array | Listed:
+    """A matrix, a vector or a scalar, or an expression for one. An entry that is absent is zero."""
+    if not hasattr(operand, "gb_obj"):
+        operand = operand.new()
+    if operand.ndim == 0:
+        return np.array(operand.get(0), operand.dtype.np_type)
+    *indices, values = operand.to_coo()
+    return Listed(operand.shape, indices, values)
+
+
+def _listed_jax(array: Any) -> Listed:
+    """BCOO has dense batch modes, then sparse ones, then dense blocks. It pads with indices that are out of range."""
+    array = array.to_bcoo() if hasattr(array, "to_bcoo") else array
+    batch, modes = array.shape[: array.n_batch], array.shape[array.n_batch : array.n_batch + array.n_sparse]
+    indices = np.broadcast_to(array.indices, (*batch, array.nse, len(modes)))
+    values = np.broadcast_to(_widened(np.asarray(array.data)), (*batch, *array.data.shape[len(batch) :]))
+    indices = np.where(indices < 0, indices + np.array(modes, np.int64), indices)
+    is_entry = (indices < np.array(modes, np.int64)).all(axis=-1)
+    return listed_fibres(array.shape, np.hstack([np.argwhere(is_entry)[:, :-1], indices[is_entry]]).T, values[is_entry])
+
+
+def _widened(array: Array) -> Array:
+    """NumPy does not know the narrow floats of `ml_dtypes`, which JAX uses, to be numbers."""
+    is_narrow = array.dtype.type.__module__ == "ml_dtypes" and "float" in array.dtype.name
+    return array.astype(np.float32) if is_narrow else array
+
+
 def numpy_of_torch(tensor: Any) -> Array:
     is_narrow = tensor.is_floating_point() and tensor.element_size() < 4
     array: Array = (tensor.float() if is_narrow else tensor).numpy(force=True)
@@ -137,7 +164,9 @@ def type_name(operand: Any, unpacked: Array | Listed) -> str:
 
 def unpack(operand: Any) -> Array | Listed:
     """Any operand as NumPy arrays, which share its memory where they can."""
-    if type(operand) is np.ndarray or type(operand) is Listed:
+    if type(operand) is np.ndarray:
+        return operand if operand.dtype in NAMES else _widened(operand)
+    if type(operand) is Listed:
         return operand
     if (scipy := sys.modules.get("scipy.sparse")) and scipy.issparse(operand):
         return _listed_scipy(operand)
@@ -148,9 +177,13 @@ def unpack(operand: Any) -> Array | Listed:
         return listed_fibres(entries.shape, numpy_of_torch(entries._indices()), numpy_of_torch(entries._values()))
     if isinstance(operand, getattr(sys.modules.get("sparse"), "SparseArray", ())):
         return _listed_pydata(operand)
+    if type(operand).__module__.startswith("graphblas."):
+        return _from_graphblas(operand)
+    if isinstance(operand, getattr(sys.modules.get("jax.experimental.sparse"), "JAXSparse", ())):
+        return _listed_jax(operand)
     array = np.asarray(operand)
     ensure_unmasked(operand)
-    return array
+    return _widened(array)
 
 
 def entries_of(listed: Listed, dtype: np.dtype[Any] | None = None) -> _native.Entries:
@@ -175,7 +208,7 @@ def lend(array: Array | Listed, threads: int, dtype: np.dtype[Any] | None = None
     if isinstance(array, Listed):
         summed = entries_of(array, dtype).assemble(threads)
         # Duplicates of True add up to True.
-        return summed.nonzero() if array.dtype.kind == "b" else summed
+        return _native.apply("nonzero", summed) if array.dtype.kind == "b" else summed
     # The buffer protocol is of no use for a scalar.
     order, array = array.ndim, array if array.ndim else array.reshape(1)
     tensor = _native.Tensor.lent(array, order, _is_in_file(array)) if array.dtype in NAMES else None

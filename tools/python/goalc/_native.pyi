@@ -1,9 +1,9 @@
 """The compiled module. Types are named as in goalc (`f64`), and 0 threads means the default."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from os import PathLike
-from typing import Any, Protocol, Self, TypeAlias, final
+from typing import Any, Literal, Protocol, Self, TypeAlias, final, overload
 
 from numpy.typing import NDArray
 
@@ -37,7 +37,49 @@ class Memory:
     def __buffer__(self, flags: int, /) -> memoryview: ...
 
 @final
+class OwnedArray:
+    """A result's elements, which may be written."""
+
+    def __buffer__(self, flags: int, /) -> memoryview: ...
+    @property
+    def layout(self) -> tuple[list[int], str, list[int]]:
+        """The shape, the type and the strides in bytes."""
+
+@final
+class Change:
+    """One of the library's shape operations."""
+
+    @staticmethod
+    def reshape(shape: Sequence[int]) -> Change: ...
+    @staticmethod
+    def permute(modes: Sequence[int]) -> Change: ...
+    @staticmethod
+    def broadcast(shape: Sequence[int]) -> Change: ...
+    @staticmethod
+    def slice(mode: int, start: int, end: int, step: int) -> Change:
+        """A negative step goes back from the position before `end`."""
+
+    @staticmethod
+    def take(modes: Sequence[int], points: Sequence[NDArray[Any]]) -> Change: ...
+    @staticmethod
+    def cast(dtype: str) -> Change: ...
+
+def concatenate(pieces: Sequence[Tensor], mode: int) -> Tensor: ...
+def operate(symbol: str, a: Tensor, b: Tensor) -> Tensor: ...
+def apply(name: str, tensor: Tensor) -> Tensor:
+    """A function of the tensor language, or `-`."""
+
+def map_values(tensor: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
+    """`function` maps a dense vector of stored values."""
+
+@final
 class Tensor:
+    @staticmethod
+    def zeros(shape: Sequence[int], dtype: str) -> Tensor: ...
+    @staticmethod
+    def scalar(number: float, dtype: str) -> Tensor:
+        """Of a real type."""
+
     @staticmethod
     def lent(array: NDArray[Any], order: int, is_in_file: bool) -> Tensor | None:
         """Reads the first `order` dimensions of an array in place, unless its type or layout does not allow that."""
@@ -46,11 +88,15 @@ class Tensor:
     def read(path: _Path, reading: _Reading, symmetry: str | None) -> Tensor: ...
     def write(self, path: _Path) -> None: ...
     @property
-    def shape(self) -> list[int]: ...
+    def shape(self) -> tuple[int, ...]: ...
     @property
     def dtype(self) -> str: ...
     @property
     def is_dense(self) -> bool: ...
+    @property
+    def is_tiled(self) -> bool: ...
+    @property
+    def stored(self) -> int: ...
     @property
     def nnz(self) -> int: ...
     @property
@@ -66,10 +112,8 @@ class Tensor:
     def block_sizes(self) -> list[list[int]]: ...
     def to_blocks(self, sizes: Sequence[Sequence[int]]) -> tuple[list[list[int]], Tensor]: ...
     def owned(self) -> Tensor: ...
-    def cast(self, dtype: str) -> Tensor: ...
-    def nonzero(self) -> Tensor:
-        """1 where a value is not zero, in the same type."""
-
+    def change(self, change: Change) -> Tensor: ...
+    def sorted_nonzeros(self) -> Tensor: ...
     def dense(self) -> tuple[list[int], Memory]:
         """The strides in elements, and the values."""
 
@@ -103,6 +147,13 @@ class Program:
     def symmetry(self, name: str) -> str | None: ...
     def takes(self, name: str) -> bool: ...
     def gradient_name(self, name: str) -> str: ...
+    def outlines(self, inputs: Sequence[tuple[int, str]]) -> list[tuple[list[tuple[int, tuple[int, int] | None]], str]]:
+        """Each output's shape and type from the inputs' orders and types. An extent is a number plus an input's mode."""
+
+    @property
+    def names_extents(self) -> bool: ...
+    def reads_from(self, forward: Program) -> list[str]: ...
+    def taking(self, names: Sequence[str]) -> Program: ...
     def gradient(
         self, wanted: Sequence[tuple[str, str | None]], inputs: Mapping[str, tuple[Sequence[int], str]]
     ) -> Program: ...
@@ -122,21 +173,38 @@ class Einsum:
     def volume(self) -> float:
         """The product of all indices' extents."""
 
-    def program(self) -> Program:
-        """The same from `operand0`, `operand1` and so on to `result`."""
+    @property
+    def text(self) -> str:
+        """The same as a program, from `operand0`, `operand1` and so on to `result`."""
 
-    def contract(self, operands: Sequence[Tensor], threads: int) -> Tensor:
+    @overload
+    def contract(self, operands: Sequence[Tensor], threads: int, as_array: Literal[False]) -> Tensor:
         """From left to right, without a plan."""
+
+    @overload
+    def contract(self, operands: Sequence[Tensor], threads: int, as_array: Literal[True]) -> OwnedArray: ...
 
 @final
 class Plan:
+    @property
+    def seconds(self) -> float:
+        """The predicted time."""
+
+    def refitted(self, inputs: Sequence[tuple[str, Tensor]]) -> Plan | None:
+        """The same steps for other extents, if the plan allows that. Its program must name none."""
+
+    def explain(self) -> str: ...
+
+@final
+class Record:
     def explain(self) -> str: ...
 
 @final
 class Engine:
     def __new__(cls, memory: str | None, device: str, threads: int, drop: float) -> Self: ...
     def plan(self, program: Program, inputs: Sequence[tuple[str, Tensor]]) -> Plan: ...
-    def run(self, plan: Plan, inputs: Sequence[tuple[str, Tensor]]) -> tuple[list[Tensor], str]: ...
+    def run(self, plan: Plan, inputs: Sequence[tuple[str, Tensor]], arrays: Sequence[bool]) -> tuple[list[Any], Record]:
+        """An output is an `OwnedArray` where `arrays` says so, and otherwise a `Tensor`."""
 
 @final
 class Schedule:
@@ -157,7 +225,7 @@ class Schedule:
 @final
 class Share:
     @property
-    def shape(self) -> list[int]: ...
+    def shape(self) -> tuple[int, ...]: ...
     @property
     def dtype(self) -> str: ...
     @property
@@ -176,8 +244,11 @@ class World:
     def write(self, share: Share, path: _Path) -> None: ...
     def gather(self, share: Share) -> Tensor: ...
     def nnz(self, share: Share, threads: int) -> int: ...
+    def change(self, share: Share, change: Change) -> Share: ...
+    def concatenate(self, pieces: Sequence[Share], mode: int) -> Share: ...
+    def map_values(self, share: Share, function: Callable[[Tensor], Tensor]) -> Share: ...
     def plan(self, engine: Engine, program: Program, inputs: Sequence[tuple[str, Share]]) -> Plan: ...
-    def run(self, engine: Engine, plan: Plan, inputs: Sequence[tuple[str, Share]]) -> tuple[list[Share], str]: ...
+    def run(self, engine: Engine, plan: Plan, inputs: Sequence[tuple[str, Share]]) -> tuple[list[Share], Record]: ...
     def load(self, schedule: Schedule, optimize: bool, functions: Functions) -> tuple[Loaded, list[str]]:
         """The loaded schedule, and the checker's warnings."""
 

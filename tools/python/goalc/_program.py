@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from . import _native
-from ._engine import Call, Engine, Source, Value, outline
+from ._engine import Call, Engine, Source, Value
 from ._files import Path
 from ._importing import ensure_detached
 from ._tensor import Operand, Tensor, value_of, wrap
@@ -49,7 +49,7 @@ class Program:
         self._source = Source(native if outputs is None else native.with_outputs(_names(outputs)))
         self._engine = Engine(memory, device, threads, drop)
         self._world = optional_world(comm)
-        self._explanation: str | None = None
+        self._record: _native.Record | None = None
 
     @classmethod
     def load(cls, path: Path, *, function: str | None = None, **options: Any) -> Program:
@@ -71,26 +71,36 @@ class Program:
         """The symmetry that is declared for an input, as `Tensor.with_symmetry` takes it."""
         return self._source.native.symmetry(name)
 
-    def _values(self, inputs: Mapping[str, Operand]) -> dict[str, Value]:
-        for name in inputs:
+    def _operands(self, mapping: Mapping[str, Operand] | None, named: Mapping[str, Operand]) -> dict[str, Operand]:
+        """A mapping is read only at the names that are needed, since it may be a file."""
+        for name in named:
             if name not in self.inputs and not self._source.native.takes(name):
                 raise ValueError(f"the program has no input `{name}`; it takes: {' '.join(self.inputs)}")
-        return {name: value_of(inputs[name], self._engine.threads) for name in self.inputs if name in inputs}
+        sources = {name: named if mapping is None or name in named else mapping for name in self.inputs}
+        return {name: source[name] for name, source in sources.items() if name in source}
 
-    def __call__(self, /, **inputs: Operand) -> dict[str, Tensor]:
-        """Runs the program, and returns its outputs by name."""
-        for name, operand in inputs.items():
+    def _values(self, operands: Mapping[str, Operand]) -> dict[str, Value]:
+        return {name: value_of(operand, self._engine.threads) for name, operand in operands.items()}
+
+    def __call__(self, inputs: Mapping[str, Operand] | None = None, /, **named: Operand) -> dict[str, Tensor]:
+        """Runs the program, and returns its outputs by name.
+
+        The inputs are keywords, or come from a mapping, which may hold other things too. A keyword takes precedence.
+        """
+        operands = self._operands(inputs, named)
+        for name, operand in operands.items():
             ensure_detached(operand, f"the input `{name}`")
-        results, self._explanation = Call(self._source, self._values(inputs), self._engine, self._world).run()
+        results, self._record = Call(self._source, self._values(operands), self._engine, self._world).run()
         return dict(zip(self.outputs, map(wrap, results), strict=True))
 
-    def explain(self, /, **inputs: Operand) -> str:
+    def explain(self, inputs: Mapping[str, Operand] | None = None, /, **named: Operand) -> str:
         """The plan for these inputs, without running it. Without inputs, the last run's, with the actual sizes."""
-        if not inputs and self._explanation is not None:
-            return self._explanation
-        if not inputs and self.inputs:
-            raise ValueError("the program has not run: give explain() the inputs to plan for")
-        return Call(self._source, self._values(inputs), self._engine, self._world).plan.explain()
+        if inputs is None and not named:
+            if self._record is not None:
+                return self._record.explain()
+            if self.inputs:
+                raise ValueError("the program has not run: give explain() the inputs to plan for")
+        return Call(self._source, self._values(self._operands(inputs, named)), self._engine, self._world).plan.explain()
 
     def gradient(
         self,
@@ -108,7 +118,7 @@ class Program:
         The gradient of an input in `sparse` is computed only at its own nonzeros. By default those are the inputs
         that are stored sparse.
         """
-        kinds = {name: outline(value) for name, value in self._values(inputs).items()}
+        kinds = self._values(self._operands(inputs, {}))
         masked = [name for name, kind in kinds.items() if not kind.is_dense] if sparse is None else _names(sparse)
         if unknown := set(masked) - set(self.inputs):
             raise ValueError(f"the program has no input `{min(unknown)}`; it takes: {' '.join(self.inputs)}")
@@ -116,7 +126,7 @@ class Program:
         native = self._source.native.gradient(wanted, {name: (kind.shape, kind.dtype) for name, kind in kinds.items()})
         result = object.__new__(type(self))
         result._source, result._engine = Source(native), Engine(*self._engine.options)
-        result._world, result._explanation = self._world, None
+        result._world, result._record = self._world, None
         return result
 
     def __getstate__(self) -> dict[str, Any]:

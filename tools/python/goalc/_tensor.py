@@ -1,62 +1,94 @@
 """`goalc.Tensor`, and how operands of any library become the values that `_engine` computes with.
 
 The compiled module has five types. A tensor that was made from any other, such as `bool` or `bfloat16`, remembers it, so
-that it promotes as the array would have.
+that it promotes as the array would have. The operators and NumPy's methods call the functions of the package.
 """
 
 from __future__ import annotations
 
 import math
-import numbers
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from types import ModuleType
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from . import _blocks, _exporting, _importing, _native, _operators
-from ._engine import Distributed, Value, outline
+import goalc
+
+from . import _blocks, _exporting, _importing, _native
+from ._engine import Distributed, Value
 from ._importing import DTYPES, NAMES, Array, Listed, lend, stored_type, unpack
 from ._world import Comm, world_of
 
 Operand: TypeAlias = Any
-"""A `Tensor`, an array of NumPy, SciPy, pydata/sparse or PyTorch, or whatever `numpy.asarray` takes."""
+"""A `Tensor`, another library's sparse or dense array, or whatever `numpy.asarray` takes."""
+Axes: TypeAlias = int | Sequence[int] | None
 
 # How much of a tensor `repr` shows: entries of a sparse one, and elements of a dense one.
 _MOST_ENTRIES_SHOWN = 6
 _MOST_ELEMENTS_SHOWN = 100
+# A sparse tensor is made dense unasked only if that takes at most so many bytes, or has so few elements for each entry.
+_MOST_IMPLICIT_BYTES = 2**27
+_MOST_IMPLICIT_GROWTH = 10
+
+_STORED_NAMES = {dtype.name for dtype in NAMES}
+_BOOL = np.dtype(bool)
+_DLPACK_CPU = 1
+_API_VERSIONS = (None, "2021.12", "2022.12", "2023.12", "2024.12")
+
+
+def _operator(name: str, *, is_reflected: bool = False) -> Callable[[Tensor, Operand], Tensor]:
+    def method(self: Tensor, other: Operand) -> Tensor:
+        function: Callable[[Operand, Operand], Tensor] = getattr(goalc, name)
+        return function(other, self) if is_reflected else function(self, other)
+
+    return method
+
+
+def _operators(name: str) -> tuple[Callable[[Tensor, Operand], Tensor], Callable[[Tensor, Operand], Tensor]]:
+    return _operator(name), _operator(name, is_reflected=True)
+
+
+def _comparison(name: str) -> Callable[[Any, Operand], Any]:
+    """A tensor is simply unequal to `None` or a text, and has no order beside them."""
+
+    def method(self: Tensor, other: Operand) -> Any:
+        is_array = hasattr(other, "shape") or isinstance(other, (int, float, complex, list, tuple))
+        return (
+            getattr(goalc, name)(self, other) if is_array or np.asarray(other).dtype.kind in "biufc" else NotImplemented
+        )
+
+    return method
 
 
 class Tensor:
     """An immutable tensor, sparse or dense, in one process or distributed. `Tensor(array)` copies any operand.
 
-    The operators `+ - * / ** @`, the comparisons, `abs` and slicing follow NumPy, except that a zero annihilates as a
-    factor or a numerator, even NaN, and that Booleans count as 0 and 1. On a distributed tensor they are collective.
+    Its operators, methods and indexing follow NumPy, except that a zero annihilates as a factor or a numerator, even
+    NaN, and that Booleans count as 0 and 1 in arithmetic. On a distributed tensor they are collective.
     """
 
     __slots__ = ("_converted", "_given_type", "_value")
-    # NumPy's operators then defer to ours, instead of making the tensor dense.
-    __array_ufunc__ = None
     # As in PyTorch, a tensor is a key by its identity, although `==` compares its elements.
     __hash__ = object.__hash__
 
     _value: Value
     _given_type: str | None
-    """The name of the type that the values came in, unless goalc computed them."""
+    """The name of the type that the values came in, if it is not the one that they are stored in."""
     _converted: Value | None
     """The values in the type to which they were last promoted. A mask often meets one type again and again."""
 
     def __init__(self, array: Operand) -> None:
-        self._converted = None
         if isinstance(array, Tensor):
-            self._value, self._given_type = array._value, array._given_type
+            value, name = array._value, array._given_type
         elif (tiled := _blocks.from_bsr(array)) is not None:
-            self._value, self._given_type = tiled, array.dtype.name
+            value, name = tiled, array.dtype.name
         else:
             unpacked = unpack(array)
-            self._value = lend(unpacked, 0).owned()
-            self._given_type = _importing.type_name(array, unpacked)
+            value, name = lend(unpacked, 0).owned(), _importing.type_name(array, unpacked)
+        self._value, self._given_type, self._converted = value, None if name in _STORED_NAMES else name, None
 
     @staticmethod
     def from_coo(coords: ArrayLike, values: ArrayLike, shape: Iterable[int], *, comm: Comm | None = None) -> Tensor:
@@ -79,7 +111,7 @@ class Tensor:
             return wrap(lend(listed, 0), data.dtype.name)
         world = world_of(comm)
         summed = Distributed.of(world, world.native.assemble(_importing.entries_of(listed)))
-        return wrap(_operators.unary("nonzero", summed) if data.dtype.kind == "b" else summed, data.dtype.name)
+        return wrap(summed).astype(bool) if data.dtype.kind == "b" else wrap(summed, data.dtype.name)
 
     @staticmethod
     def from_blocks(blocks: Mapping[tuple[int, ...], ArrayLike], sizes: Iterable[Iterable[int]]) -> Tensor:
@@ -113,15 +145,31 @@ class Tensor:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(outline(self._value).shape)
+        return self._value.shape
 
     @property
     def ndim(self) -> int:
-        return len(self.shape)
+        return len(self._value.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements, zeros included."""
+        return math.prod(self._value.shape)
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(bool) if self._is_boolean else DTYPES[outline(self._value).dtype]
+        return _BOOL if self._given_type == "bool" else DTYPES[self._value.dtype]
+
+    @property
+    def device(self) -> str:
+        """Where the values lie."""
+        return "cpu"
+
+    def to_device(self, device: str, /, *, stream: None = None) -> Tensor:
+        ensure_on_cpu(device)
+        return self
+
+    to = to_device
 
     @property
     def _is_boolean(self) -> bool:
@@ -130,7 +178,7 @@ class Tensor:
     @property
     def _promotion_type(self) -> np.dtype[Any]:
         """Narrow floats promote as `float32`, in which they are held, but narrow integers not as `int64`."""
-        stored = DTYPES[outline(self._value).dtype]
+        stored = DTYPES[self._value.dtype]
         return np.dtype(self._given_type) if self._given_type and stored.kind == "i" else stored
 
     def _promoted(self, dtype: np.dtype[Any] | None) -> Value:
@@ -138,8 +186,8 @@ class Tensor:
         if dtype is None or dtype.kind == "i" or self._promotion_type in NAMES:
             return self._value
         converted = self._converted
-        if converted is None or outline(converted).dtype != NAMES[dtype]:
-            converted = self._converted = _operators.converted(self._value, NAMES[dtype])
+        if converted is None or converted.dtype != NAMES[dtype]:
+            converted = self._converted = self._value.change(_native.Change.cast(NAMES[dtype]))
         return converted
 
     @property
@@ -150,16 +198,14 @@ class Tensor:
     @property
     def is_sparse(self) -> bool:
         """How it is stored. For a result that is goalc's choice."""
-        return not outline(self._value).is_dense
+        return not self._value.is_dense
 
     @property
     def is_distributed(self) -> bool:
         return isinstance(self._value, Distributed)
 
-    @property
-    def T(self) -> Tensor:
-        """The modes in reverse order."""
-        return wrap(_operators.transposed(self._value), self._given_type)
+    def _changed(self, change: _native.Change) -> Tensor:
+        return wrap(self._value.change(change), self._given_type)
 
     def gather(self) -> Tensor:
         """The whole tensor on every rank, all of which must call this. One that is not distributed is itself."""
@@ -203,27 +249,51 @@ class Tensor:
             raise ValueError(f"a tensor of shape {self.shape} is not one number")
         return self.to_numpy().item()
 
-    def any(self, axis: int | None = None, **options: Any) -> Any:
-        """Whether some element is not zero. Along an axis it is NumPy's, on the dense array."""
-        if axis is None and not any(value is not None for value in options.values()):
-            return self.nnz > 0
-        return self.to_numpy().any(axis, **options)
-
-    def all(self, axis: int | None = None, **options: Any) -> Any:
-        """Whether no element is zero. Along an axis it is NumPy's, on the dense array."""
-        if axis is None and not any(value is not None for value in options.values()):
-            return self.nnz == math.prod(self.shape)
-        return self.to_numpy().all(axis, **options)
+    def tolist(self) -> Any:
+        return np.asarray(self).tolist()
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
-        is_converted = self._is_boolean or dtype is not None and np.dtype(dtype) != self.dtype
-        if copy is False and (self.is_sparse or is_converted or self._whole().structure[0]):
+        """Libraries call this on whatever they do not know, so it refuses a tensor that is large and mostly zeros."""
+        whole, is_converted = self._whole(), self._is_boolean or dtype is not None and np.dtype(dtype) != self.dtype
+        size, is_mostly_zeros = self.size * self.dtype.itemsize, self.size > _MOST_IMPLICIT_GROWTH * whole.stored
+        if size > _MOST_IMPLICIT_BYTES and is_mostly_zeros and not whole.is_dense:
+            raise TypeError(
+                f"this needs a dense array, which for the sparse tensor of shape {self.shape} would take "
+                f"{size / 2**30:.3g} GiB: if you want that, call to_numpy() first"
+            )
+        if copy is False and (self.is_sparse or is_converted or whole.is_tiled):
             raise ValueError("a sparse, tiled or Boolean tensor, or one of another type, must be copied")
         return np.array(self.to_numpy(), dtype) if copy else np.asarray(self.to_numpy(), dtype)
 
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
+        if api_version not in _API_VERSIONS:
+            raise ValueError(f"goalc follows the array API standard up to {_API_VERSIONS[-1]}, not {api_version}")
+        return goalc
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        return goalc._dispatch.array_ufunc(ufunc, method, inputs, options)
+
+    def __array_function__(
+        self, function: Callable[..., Any], types: Collection[type], arguments: Sequence[Any], options: dict[str, Any]
+    ) -> Any:
+        return goalc._dispatch.array_function(function, types, arguments, options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _DLPACK_CPU, 0
+
+    def __dlpack__(self, /, **options: Any) -> Any:
+        """Shares a dense tensor's memory as read-only. A consumer of before DLPack 1.0 cannot be told so, and gets a copy."""
+        if self.is_distributed or self.is_sparse:
+            raise BufferError("DLPack has only dense arrays in one process: call gather() or to_numpy() first")
+        is_shared = (options.get("max_version") or (0, 0)) >= (1, 0) and not (
+            self._is_boolean or self._whole().is_tiled
+        )
+        if options.get("copy") is False and not is_shared:
+            raise BufferError("a tiled or Boolean tensor must be copied, as must any before DLPack 1.0")
+        return (self.to_numpy() if is_shared else self.to_numpy().copy("K")).__dlpack__(**options)
+
     def __reduce__(self) -> tuple[Any, ...]:
-        whole = self._whole()
-        state = None if self._given_type == DTYPES[whole.dtype].name else self._given_type
+        whole, state = self._whole(), self._given_type
         if self.is_sparse:
             return Tensor.from_coo, (*_exporting.nonzeros(whole), self.shape), state
         return Tensor, (_exporting.dense(whole),), state
@@ -252,6 +322,11 @@ class Tensor:
     def __complex__(self) -> complex:
         return complex(self.item())
 
+    def __index__(self) -> int:
+        if self.shape or self.dtype.kind != "i":
+            raise TypeError("only a tensor of order 0 that holds an integer is an index")
+        return int(self)
+
     def __bool__(self) -> bool:
         return bool(self.item())
 
@@ -263,139 +338,206 @@ class Tensor:
             raise TypeError("a tensor of order 0 has no length")
         return self.shape[0]
 
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
     def __getitem__(self, key: Any) -> Any:
-        """Integers, slices, `...` and `None`, as in NumPy. One element comes as a NumPy scalar, on every rank."""
-        part = wrap(_operators.sliced(self._value, key), self._given_type)
+        """As in NumPy, with index arrays and masks too. One element comes as a NumPy scalar, on every rank."""
+        part = goalc._indexing.indexed(self, key)
         return part if part.shape else part.gather().to_numpy()[()]
 
     def __neg__(self) -> Tensor:
-        return wrap(_operators.unary("-", self._value))
+        return goalc.negative(self)
 
     def __pos__(self) -> Tensor:
         return self
 
     def __abs__(self) -> Tensor:
-        return wrap(_operators.unary("abs", self._value))
+        return goalc.abs(self)
 
-    def conj(self) -> Tensor:
-        return wrap(_operators.unary("conj", self._value))
+    def __invert__(self) -> Tensor:
+        return goalc.bitwise_invert(self)
 
-    def _as_operand(self, other: Operand) -> Operand:
-        """The other side of an operator. A Python number takes this tensor's precision."""
-        if type(other) in (bool, int, float, complex):
-            return np.array(other, (np.zeros(0, self.dtype) + type(other)()).dtype)
-        _importing.ensure_detached(other, "the other operand")
-        return other
-
-    def _arithmetic(self, symbol: str, other: Operand, is_first: bool) -> Tensor:
-        if symbol == "*" and _importing.is_matrix(other):
+    def __mul__(self, other: Operand) -> Tensor:
+        if type(other) is not Tensor and _importing.is_matrix(other):
             raise TypeError(
                 f"`*` is the matrix product for a {type(other).__name__}, and elementwise for a tensor: "
                 "write `@` for the one, or wrap the matrix in goalc.Tensor for the other"
             )
-        other = self._as_operand(other)
-        a, b = values_of((self, other) if is_first else (other, self), 0)
-        return wrap(_operators.matmul(a, b) if symbol == "@" else _operators.binary(symbol, a, b))
+        return goalc.multiply(self, other)
 
-    def __add__(self, other: Operand) -> Tensor:
-        return self._arithmetic("+", other, True)
+    __rmul__ = __mul__
+    __add__, __radd__ = _operators("add")
+    __sub__, __rsub__ = _operators("subtract")
+    __truediv__, __rtruediv__ = _operators("divide")
+    __floordiv__, __rfloordiv__ = _operators("floor_divide")
+    __mod__, __rmod__ = _operators("remainder")
+    __pow__, __rpow__ = _operators("pow")
+    __matmul__, __rmatmul__ = _operators("matmul")
+    __and__, __rand__ = _operators("bitwise_and")
+    __or__, __ror__ = _operators("bitwise_or")
+    __xor__, __rxor__ = _operators("bitwise_xor")
+    __lshift__, __rlshift__ = _operators("bitwise_left_shift")
+    __rshift__, __rrshift__ = _operators("bitwise_right_shift")
+    __eq__, __ne__ = _comparison("equal"), _comparison("not_equal")
+    __lt__, __le__ = _comparison("less"), _comparison("less_equal")
+    __gt__, __ge__ = _comparison("greater"), _comparison("greater_equal")
 
-    def __radd__(self, other: Operand) -> Tensor:
-        return self._arithmetic("+", other, False)
+    # NumPy's methods.
 
-    def __sub__(self, other: Operand) -> Tensor:
-        return self._arithmetic("-", other, True)
+    @property
+    def T(self) -> Tensor:
+        """The modes in reverse order."""
+        return goalc.transpose(self)
 
-    def __rsub__(self, other: Operand) -> Tensor:
-        return self._arithmetic("-", other, False)
+    @property
+    def mT(self) -> Tensor:
+        """The last two modes exchanged."""
+        return goalc.matrix_transpose(self)
 
-    def __mul__(self, other: Operand) -> Tensor:
-        return self._arithmetic("*", other, True)
+    @property
+    def real(self) -> Tensor:
+        return goalc.real(self)
 
-    def __rmul__(self, other: Operand) -> Tensor:
-        return self._arithmetic("*", other, False)
+    @property
+    def imag(self) -> Tensor:
+        return goalc.imag(self)
 
-    def __truediv__(self, other: Operand) -> Tensor:
-        return self._arithmetic("/", other, True)
+    def conj(self) -> Tensor:
+        return goalc.conj(self)
 
-    def __rtruediv__(self, other: Operand) -> Tensor:
-        return self._arithmetic("/", other, False)
+    conjugate = conj
 
-    def __pow__(self, exponent: float) -> Tensor:
-        """The exponent is a whole number, 0.5 or -0.5."""
-        if exponent in (0.5, -0.5):
-            return wrap(_operators.unary("sqrt" if exponent > 0 else "rsqrt", self._value))
-        if not abs(exponent) < 2**63 or exponent != int(exponent):
-            raise ValueError(f"the exponent must be a whole number, 0.5 or -0.5, not {exponent}")
-        return wrap(_operators.power(self._value, int(exponent)))
+    def copy(self, order: str = "C") -> Tensor:
+        """Nothing can change a tensor, so a copy shares its memory."""
+        return Tensor(self)
 
-    def __matmul__(self, other: Operand) -> Tensor:
-        return self._arithmetic("@", other, True)
+    def astype(self, dtype: DTypeLike, *, copy: bool = True) -> Tensor:
+        return goalc.astype(self, dtype, copy=copy)
 
-    def __rmatmul__(self, other: Operand) -> Tensor:
-        return self._arithmetic("@", other, False)
+    def reshape(self, *shape: int | Sequence[int], order: str = "C") -> Tensor:
+        return goalc.reshape(self, _unless_spread(shape), order)
 
-    def _compare(self, symbol: str, other: Operand) -> Any:
-        if not isinstance(other, Tensor):
-            # A comparison has no gradient.
-            other = unpack(self._as_operand(other) if isinstance(other, numbers.Number) else other)
-            if isinstance(other, np.ndarray) and other.ndim == 0 and other.dtype.kind not in "biufc":
-                return NotImplemented
-        # NumPy promotes uint64 and int64 to float64, but compares them exactly.
-        are_integers = self.dtype.kind in "bi" and other.dtype.kind in "biu"
-        a, b = (self._value, value_of(other, 0)) if are_integers else values_of((self, other), 0)
-        return wrap(_operators.compare(symbol, a, b), "bool")
+    def ravel(self, order: str = "C") -> Tensor:
+        return goalc.ravel(self, order)
 
-    def __eq__(self, other: Operand) -> Any:
-        return self._compare("==", other)
+    flatten = ravel
 
-    def __ne__(self, other: Operand) -> Any:
-        return self._compare("!=", other)
+    def transpose(self, *axes: Axes) -> Tensor:
+        return goalc.transpose(self, _unless_spread(axes) if axes else None)
 
-    def __lt__(self, other: Operand) -> Any:
-        return self._compare("<", other)
+    def swapaxes(self, axis1: int, axis2: int) -> Tensor:
+        return goalc.swapaxes(self, axis1, axis2)
 
-    def __le__(self, other: Operand) -> Any:
-        return self._compare("<=", other)
+    def squeeze(self, axis: Axes = None) -> Tensor:
+        return goalc.squeeze(self, axis)
 
-    def __gt__(self, other: Operand) -> Any:
-        return self._compare(">", other)
+    def repeat(self, repeats: Operand, axis: int | None = None) -> Tensor:
+        return goalc.repeat(self, repeats, axis)
 
-    def __ge__(self, other: Operand) -> Any:
-        return self._compare(">=", other)
+    def take(self, indices: Operand, axis: int | None = None) -> Tensor:
+        return goalc.take(self, indices, axis)
 
-    def _truths(self, symbol: str) -> Value:
-        if not self._is_boolean:
-            raise TypeError(f"`{symbol}` takes Boolean tensors, such as `tensor != 0`, not {self.dtype}")
-        return self._value
+    def nonzero(self) -> tuple[Tensor, ...]:
+        return goalc.nonzero(self)
 
-    def __invert__(self) -> Tensor:
-        return wrap(_operators.unary("not ", self._truths("~")), "bool")
+    def diagonal(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
+        return goalc.diagonal(self, offset, axis1, axis2)
 
-    def __and__(self, other: Operand) -> Tensor:
-        return wrap(_operators.binary("*", self._truths("&"), Tensor(other)._truths("&")), "bool")
+    def trace(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
+        return goalc.trace(self, offset, axis1, axis2)
 
-    def __or__(self, other: Operand) -> Tensor:
-        count = _operators.binary("+", self._truths("|"), Tensor(other)._truths("|"))
-        return wrap(_operators.unary("nonzero", count), "bool")
+    def dot(self, other: Operand) -> Tensor:
+        return goalc.dot(self, other)
 
-    def __xor__(self, other: Operand) -> Tensor:
-        difference = _operators.binary("-", self._truths("^"), Tensor(other)._truths("^"))
-        return wrap(_operators.unary("nonzero", difference), "bool")
+    def clip(self, min: Operand = None, max: Operand = None) -> Tensor:
+        return goalc.clip(self, min, max)
 
-    __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
+    def round(self, decimals: int = 0) -> Tensor:
+        return goalc.round(self, decimals)
+
+    def sum(self, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False) -> Tensor:
+        return goalc.sum(self, axis, dtype, keepdims=keepdims)
+
+    def prod(self, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False) -> Tensor:
+        return goalc.prod(self, axis, dtype, keepdims=keepdims)
+
+    def mean(self, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False) -> Tensor:
+        return goalc.mean(self, axis, dtype, keepdims=keepdims)
+
+    def var(self, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
+        return goalc.var(self, axis, ddof=ddof, keepdims=keepdims)
+
+    def std(self, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
+        return goalc.std(self, axis, ddof=ddof, keepdims=keepdims)
+
+    def max(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        return goalc.max(self, axis, keepdims=keepdims)
+
+    def min(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        return goalc.min(self, axis, keepdims=keepdims)
+
+    def argmax(self, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+        return goalc.argmax(self, axis, keepdims=keepdims)
+
+    def argmin(self, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+        return goalc.argmin(self, axis, keepdims=keepdims)
+
+    def any(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        return goalc.any(self, axis, keepdims=keepdims)
+
+    def all(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        return goalc.all(self, axis, keepdims=keepdims)
+
+    def cumsum(self, axis: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
+        return goalc.cumulative_sum(self.ravel() if axis is None else self, axis=axis, dtype=dtype)
+
+    def cumprod(self, axis: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
+        return goalc.cumulative_prod(self.ravel() if axis is None else self, axis=axis, dtype=dtype)
+
+    # What `scipy.sparse.linalg.aslinearoperator` looks for.
+
+    def matvec(self, vectors: ArrayLike) -> Array:
+        """This matrix times a vector or several columns, as a writable NumPy array. On ranks, each gets all of it."""
+        return goalc._products.applied("ij,j...->i...", self, vectors)
+
+    def rmatvec(self, vectors: ArrayLike) -> Array:
+        """As `matvec`, with the conjugate transpose."""
+        if self.dtype.kind != "c":
+            return goalc._products.applied("ji,j...->i...", self, vectors)
+        return goalc._products.applied("ji,j...->i...", self, np.conj(vectors)).conj()
+
+    matmat, rmatmat = matvec, rmatvec
 
 
 # Pickles name the class where users find it.
 Tensor.__module__ = Tensor.from_coo.__module__ = "goalc"
 
 
+def _unless_spread(arguments: tuple[Any, ...]) -> Any:
+    """NumPy's methods take `(2, 3)` and `2, 3` alike."""
+    return arguments[0] if len(arguments) == 1 else arguments
+
+
+def ensure_on_cpu(device: str | None) -> None:
+    if device not in (None, "cpu"):
+        raise ValueError(f"tensors lie on the device 'cpu', not {device!r}: a Program or einsum can compute on 'cuda'")
+
+
 def wrap(value: Value, given_type: str | None = None) -> Tensor:
     tensor = object.__new__(Tensor)
     tensor._value = value
-    tensor._given_type = given_type
+    tensor._given_type = None if given_type in _STORED_NAMES else given_type
     tensor._converted = None
     return tensor
+
+
+def as_tensor(operand: Operand) -> Tensor:
+    """The argument of a function that autograd cannot follow."""
+    if isinstance(operand, Tensor):
+        return operand
+    _importing.ensure_detached(operand, "the operand")
+    return Tensor(operand)
 
 
 def value_of(operand: Operand, threads: int) -> Value:
@@ -405,6 +547,9 @@ def value_of(operand: Operand, threads: int) -> Value:
 
 def values_of(operands: Sequence[Operand], threads: int) -> list[Value]:
     """As `value_of`, for operands that meet: a type that goalc lacks becomes what NumPy would promote it to."""
+    plain = [operand._value for operand in operands if type(operand) is Tensor and operand._given_type is None]
+    if len(plain) == len(operands):
+        return plain
     arrays = {id(operand): operand if isinstance(operand, Tensor) else unpack(operand) for operand in operands}
     types = [array._promotion_type if isinstance(array, Tensor) else array.dtype for array in arrays.values()]
     common = None

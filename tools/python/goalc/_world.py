@@ -49,7 +49,9 @@ def _abort_on_uncaught_exceptions() -> None:
 def world_of(comm: Comm) -> World:
     """The first call for a communicator is collective."""
     if not _native.HAS_MPI:
-        raise RuntimeError('this goalc was built without MPI: install it with `-C build-args="--features mpi"`')
+        raise RuntimeError(
+            'this goalc has no build for mpi4py\'s MPI: install it with `-C build-args="--features mpi"`'
+        )
     from mpi4py import MPI
 
     if not isinstance(comm, MPI.Intracomm):

@@ -7,9 +7,11 @@ use goalc::tensor::{self as core, Context, Label, Subscripts};
 use pyo3::prelude::*;
 
 use crate::error::exception;
-use crate::program::Program;
-use crate::tensor::Tensor;
+use crate::memory::Output;
+use crate::tensor::{Tensor, volume};
 use crate::threads;
+
+type Operands<'py> = Vec<Bound<'py, Tensor>>;
 
 #[pyclass(frozen, module = "goalc._native")]
 pub struct Einsum {
@@ -43,15 +45,21 @@ impl Einsum {
         self.subscripts.output.clone()
     }
 
-    fn program(&self) -> PyResult<Program> {
-        core::Program::from_subscripts(&self.subscripts).map(Program).map_err(exception)
+    #[getter]
+    fn text(&self) -> String {
+        core::Program::text_of(&self.subscripts)
     }
 
-    fn contract(&self, py: Python<'_>, operands: Vec<Bound<'_, Tensor>>, threads: usize) -> PyResult<Tensor> {
+    fn contract(&self, py: Python<'_>, operands: Operands<'_>, threads: usize, as_array: bool) -> PyResult<Output> {
         let operands = Vec::from_iter(operands.iter().map(|operand| operand.get().0.clone()));
-        let most_terms = self.volume.min(operands.iter().map(|tensor| tensor.stored().max(1) as f64).product());
+        let stored = || operands.iter().map(|tensor| tensor.stored().max(1) as f64);
+        let work = match operands.iter().all(core::Tensor::is_dense) {
+            true => stored().fold(volume(&self.shape).max(self.volume / threads::DENSE_SPEEDUP), f64::max),
+            false => self.volume.min(stored().product()),
+        };
+        let work = if as_array { work.max(volume(&self.shape)) } else { work };
         let subscripts = self.subscripts.clone();
-        threads::by_size(py, most_terms, threads, move || left_to_right(&subscripts, &operands)).map(Tensor)
+        threads::by_size(py, work, threads, move || Output::new(left_to_right(&subscripts, &operands)?, as_array))
     }
 }
 
@@ -60,7 +68,7 @@ fn left_to_right(subscripts: &Subscripts, operands: &[core::Tensor]) -> Result<c
     let Subscripts { inputs, output, .. } = subscripts;
     let context = Context::new();
     if let [only] = operands {
-        return context.reduce((only, &inputs[0]), output)?.into_owned();
+        return context.reduce((only, &inputs[0]), output);
     }
     let mut product = operands[0].clone();
     let mut labels = inputs[0].clone();
@@ -74,5 +82,5 @@ fn left_to_right(subscripts: &Subscripts, operands: &[core::Tensor]) -> Result<c
         product = context.contract_seeking_blocks((&product, &labels), (&operands[next], &inputs[next]), &kept)?;
         labels = kept;
     }
-    product.into_owned()
+    Ok(product)
 }

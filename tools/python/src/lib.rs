@@ -5,8 +5,10 @@ mod einsum;
 mod entries;
 mod error;
 mod memory;
+mod operators;
 mod program;
 mod schedule;
+mod shape;
 mod tensor;
 mod threads;
 mod warnings;
@@ -28,9 +30,11 @@ mod _native {
     use super::{
         einsum::Einsum,
         entries::Entries,
-        memory::Memory,
-        program::{Engine, Plan, Program, contraction_path},
+        memory::{Memory, OwnedArray},
+        operators::{apply, map_values, operate},
+        program::{Engine, Plan, Program, Record, contraction_path},
         schedule::{Schedule, library},
+        shape::{Change, concatenate},
         tensor::Tensor,
     };
 

@@ -6,10 +6,12 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use goalc::schedule::{Element, ElementType};
-use goalc::tensor::Tensor;
+use goalc::tensor::{DType, Tensor};
 use pyo3::buffer::PyUntypedBuffer;
 use pyo3::ffi;
 use pyo3::prelude::*;
+
+use crate::tensor::with_type;
 
 /// This machine's byte order, in the notation of Python's `struct`.
 const NATIVE_ORDER: u8 = if cfg!(target_endian = "little") { b'<' } else { b'>' };
@@ -129,5 +131,67 @@ pub fn tensor_on<T: goalc::tensor::Element>(
         // SAFETY: `_importing.py` has found the array to be a view of such a mapping, which the buffer keeps open.
         true => unsafe { Tensor::from_mapping(shape, strides, memory) },
         false => Tensor::from_strided(shape, strides, memory),
+    }
+}
+
+/// All elements of a result, which Python may write to because no tensor shares them.
+#[pyclass(module = "goalc._native")]
+pub struct OwnedArray {
+    values: Box<dyn Bytes>,
+    /// The shape, the type and the strides in bytes.
+    #[pyo3(get)]
+    layout: (Vec<u64>, &'static str, Vec<usize>),
+}
+
+trait Bytes: Send + Sync {
+    /// The address and the length. No reference to the bytes is made, since Python may hold pointers to them.
+    fn span(&mut self) -> (*mut u8, usize);
+}
+
+impl<T: Element + Send + Sync> Bytes for Vec<T> {
+    fn span(&mut self) -> (*mut u8, usize) {
+        (self.as_mut_ptr().cast(), self.len() * size_of::<T>())
+    }
+}
+
+impl OwnedArray {
+    pub fn new(tensor: Tensor) -> goalc::Result<Self> {
+        let (shape, dtype) = (tensor.shape().to_vec(), tensor.dtype());
+        let array = with_type!(DType, dtype, {
+            Some(tensor.into_array::<T>().map(|(values, strides)| (Box::new(values) as Box<dyn Bytes>, strides)))
+        });
+        let (values, strides) = array.expect("tensors hold these types")?;
+        let strides = strides.into_iter().map(|stride| stride.saturating_mul(dtype.size())).collect();
+        Ok(Self { values, layout: (shape, dtype.name(), strides) })
+    }
+}
+
+#[pymethods]
+impl OwnedArray {
+    unsafe fn __getbuffer__(this: &Bound<'_, Self>, view: *mut ffi::Py_buffer, flags: c_int) -> PyResult<()> {
+        let (start, len) = this.borrow_mut().values.span();
+        // SAFETY: Python passes a view to fill, which keeps `this` alive. Rust neither reads nor moves the values again,
+        // and any bytes are valid for their type.
+        match unsafe { ffi::PyBuffer_FillInfo(view, this.as_ptr(), start.cast(), len as isize, 0, flags) } {
+            0 => Ok(()),
+            _ => Err(PyErr::fetch(this.py())),
+        }
+    }
+}
+
+/// A result, in the form that the caller asked for.
+#[derive(IntoPyObject)]
+pub enum Output {
+    Tensor(crate::tensor::Tensor),
+    Array(OwnedArray),
+}
+
+impl Output {
+    /// It reads none of Python's arrays.
+    pub fn new(tensor: Tensor, as_array: bool) -> goalc::Result<Self> {
+        match as_array {
+            true => OwnedArray::new(tensor).map(Self::Array),
+            false => Ok(Self::Tensor(crate::tensor::Tensor(tensor.into_owned()?))),
+        }
     }
 }

@@ -5,18 +5,21 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use goalc::interop::mlir;
-use goalc::tensor::{self as core, DType, Device, Inputs, Network, NetworkSearch};
+use goalc::tensor::{self as core, DType, Device, Evaluation, Inputs, Network, NetworkSearch};
 use goalc::{Result, files};
 use pyo3::prelude::*;
 
 use crate::error::{exception, usage};
+use crate::memory::Output;
 use crate::tensor::Tensor;
 use crate::threads;
 
-/// A plan's peak memory counts as work too, as one entry for this many bytes.
-const BYTES_PER_ENTRY: f64 = 8.0;
-/// The multiply-adds that are assumed for each entry of an input, in case the plan was made for far fewer entries.
-const WORK_PER_INPUT_ENTRY: f64 = 16.0;
+/// The work, in the unit of [`threads::by_size`], that is assumed for each element of a dense tensor.
+const WORK_PER_ELEMENT: f64 = 0.25;
+/// The same for each entry of a sparse input, in case the plan was made for far fewer entries.
+const WORK_PER_ENTRY: f64 = 4.0;
+
+type Extent = (i64, Option<(usize, usize)>);
 
 #[pyclass(frozen, module = "goalc._native")]
 pub struct Program(pub core::Program);
@@ -74,6 +77,25 @@ impl Program {
         self.0.gradient_name(name)
     }
 
+    fn outlines(&self, inputs: Vec<(usize, String)>) -> PyResult<Vec<(Vec<Extent>, &'static str)>> {
+        let inputs = inputs.iter().map(|(order, dtype)| Ok((*order, dtype.parse()?))).collect::<Result<Vec<_>>>();
+        let outlines = inputs.and_then(|inputs| self.0.outlines(&inputs)).map_err(exception)?;
+        Ok(outlines.into_iter().map(|(shape, dtype)| (shape, dtype.name())).collect())
+    }
+
+    #[getter]
+    fn names_extents(&self) -> bool {
+        self.0.names_extents()
+    }
+
+    fn reads_from(&self, forward: &Self) -> Vec<String> {
+        self.0.reads_from(&forward.0)
+    }
+
+    fn taking(&self, names: Vec<String>) -> Self {
+        Self(self.0.clone().taking(&names))
+    }
+
     fn gradient(
         &self,
         wanted: Vec<(String, Option<String>)>,
@@ -94,6 +116,34 @@ pub struct Plan(pub core::Plan);
 impl Plan {
     fn explain(&self) -> String {
         self.0.to_string()
+    }
+
+    #[getter]
+    fn seconds(&self) -> f64 {
+        self.0.seconds()
+    }
+
+    fn refitted(&self, inputs: Named<'_>) -> Option<Self> {
+        let shape_of = |name: &str| inputs.iter().find(|own| own.0 == name).map(|(_, tensor)| tensor.get().0.shape());
+        self.0.refitted(&shape_of).map(Self)
+    }
+}
+
+/// The account of a run. Few callers want its text, so that is written only on request.
+#[pyclass(frozen, module = "goalc._native")]
+pub struct Record(Box<dyn Fn() -> String + Send + Sync>);
+
+impl Record {
+    /// Separates a run's results from its account.
+    pub fn split<T: Send + Sync + 'static>(mut evaluation: Evaluation<T>) -> (impl Iterator<Item = T>, Self) {
+        (evaluation.take().into_iter().map(|(_, value)| value), Self(Box::new(move || evaluation.explain())))
+    }
+}
+
+#[pymethods]
+impl Record {
+    fn explain(&self) -> String {
+        self.0()
     }
 }
 
@@ -132,20 +182,29 @@ impl Engine {
         threads::on_pool(py, self.threads, move || engine.plan(&program, &inputs())).map(Plan)
     }
 
-    fn run(&self, py: Python<'_>, plan: &Plan, inputs: Named<'_>) -> PyResult<(Vec<Tensor>, String)> {
-        let entries: f64 = inputs.iter().map(|(_, tensor)| tensor.get().0.stored() as f64).sum();
-        let size = plan
-            .0
-            .multiply_adds()
-            .max(plan.0.peak_bytes() as f64 / BYTES_PER_ENTRY)
-            .max(WORK_PER_INPUT_ENTRY * entries);
+    fn run(
+        &self,
+        py: Python<'_>,
+        plan: &Plan,
+        inputs: Named<'_>,
+        arrays: Vec<bool>,
+    ) -> PyResult<(Vec<Output>, Record)> {
+        let of_input = |tensor: &core::Tensor| match tensor.is_dense() {
+            true => tensor.stored() as f64 * WORK_PER_ELEMENT,
+            false => tensor.stored() as f64 * WORK_PER_ENTRY,
+        };
+        let size = (plan.0.multiply_adds() / threads::DENSE_SPEEDUP)
+            .max(plan.0.seconds() * threads::WORK_PER_SECOND)
+            .max(plan.0.peak_bytes() as f64 / size_of::<f64>() as f64 * WORK_PER_ELEMENT)
+            .max(inputs.iter().map(|(_, tensor)| of_input(&tensor.get().0)).sum());
         // A GPU's first call compiles kernels.
         let size = if self.device == Device::Cpu { size } else { f64::INFINITY };
         let (engine, plan, inputs) = (self.engine.clone(), plan.0.clone(), deferred(&inputs));
         threads::by_size(py, size, self.threads, move || {
-            let results = engine.run(&plan, inputs())?;
-            let owned = results.iter().map(|(_, tensor)| tensor.clone().into_owned().map(Tensor));
-            Ok((owned.collect::<Result<_>>()?, results.explain()))
+            let (results, record) = Record::split(engine.run(&plan, inputs())?);
+            let as_arrays = arrays.into_iter().chain(std::iter::repeat(false));
+            let outputs = results.zip(as_arrays).map(|(tensor, as_array)| Output::new(tensor, as_array));
+            Ok((outputs.collect::<Result<_>>()?, record))
         })
     }
 }

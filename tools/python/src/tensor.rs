@@ -5,11 +5,13 @@ use std::path::PathBuf;
 
 use goalc::Result;
 use goalc::schedule::ElementType;
-use goalc::tensor::{self as core, Context, DType, Form, Function, IndexSlice, ReadAs, ReadOptions, Symmetry};
+use goalc::tensor::{self as core, DType, Form, IndexSlice, ReadAs, ReadOptions, Symmetry};
 use pyo3::prelude::*;
+use pyo3::types::PyTuple;
 
 use crate::error::exception;
 use crate::memory::{Array, Memory};
+use crate::shape::Change;
 use crate::threads;
 
 /// Evaluates an expression with `T` standing for the Rust type of a [`DType`] or [`ElementType`], if tensors hold it.
@@ -38,7 +40,7 @@ impl Tensor {
     }
 
     /// Runs work that visits so many entries of this tensor once.
-    fn visit<T: Send + 'static>(
+    pub fn visit<T: Send + 'static>(
         &self,
         py: Python<'_>,
         entries: f64,
@@ -47,6 +49,11 @@ impl Tensor {
         let tensor = self.0.clone();
         threads::by_size(py, entries, 0, move || work(tensor))
     }
+}
+
+/// The number of elements, which may be too large for any integer type.
+pub fn volume(shape: &[u64]) -> f64 {
+    shape.iter().map(|&extent| extent as f64).product()
 }
 
 /// The strides and values of a dense tensor.
@@ -103,6 +110,22 @@ impl Tensor {
     }
 
     #[staticmethod]
+    fn zeros(shape: Vec<u64>, dtype: &str) -> PyResult<Self> {
+        let zero = core::Tensor::zeros(&[], dtype.parse().map_err(exception)?);
+        threads::inline(|| zero.broadcast_to(&shape)).map(Self)
+    }
+
+    #[staticmethod]
+    fn scalar(number: &Bound<'_, PyAny>, dtype: &str) -> PyResult<Self> {
+        let scalar = match dtype.parse().map_err(exception)? {
+            DType::I64 => core::Tensor::scalar(number.extract::<i64>()?),
+            DType::F32 => core::Tensor::scalar(number.extract::<f32>()?),
+            _ => core::Tensor::scalar(number.extract::<f64>()?),
+        };
+        Ok(Self(scalar))
+    }
+
+    #[staticmethod]
     fn read(py: Python<'_>, path: PathBuf, reading: Reading, symmetry: Option<&str>) -> PyResult<Self> {
         let (options, symmetry) =
             (reading.options()?, symmetry.map(str::parse::<Symmetry>).transpose().map_err(exception)?);
@@ -118,19 +141,29 @@ impl Tensor {
     }
 
     #[getter]
-    fn shape(&self) -> &[u64] {
-        self.0.shape()
+    fn shape<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        PyTuple::new(py, self.0.shape())
     }
 
     #[getter]
-    fn dtype(&self) -> String {
-        self.0.dtype().to_string()
+    fn dtype(&self) -> &'static str {
+        self.0.dtype().name()
+    }
+
+    #[getter]
+    fn is_tiled(&self) -> bool {
+        self.0.is_tiled()
+    }
+
+    #[getter]
+    fn stored(&self) -> u64 {
+        self.0.stored()
     }
 
     /// Tiles count as dense if they have a symmetry, or if none is absent.
     #[getter]
     fn is_dense(&self) -> bool {
-        let elements: f64 = self.shape().iter().map(|&extent| extent as f64).product();
+        let elements = volume(self.0.shape());
         self.0.form() == Form::Dense
             || self.symmetry_of_tiles().is_some_and(|own| !own.is_none() || self.0.stored() as f64 == elements)
     }
@@ -199,20 +232,20 @@ impl Tensor {
         self.visit(py, self.0.stored() as f64, core::Tensor::into_owned).map(Self)
     }
 
-    fn cast(&self, py: Python<'_>, dtype: &str) -> PyResult<Self> {
-        let dtype: DType = dtype.parse().map_err(exception)?;
-        self.visit(py, self.0.stored() as f64, move |tensor| tensor.cast(dtype)).map(Self)
-    }
-
-    fn nonzero(&self, py: Python<'_>) -> PyResult<Self> {
-        self.visit(py, self.0.stored() as f64, |tensor| Context::new().apply(Function::Nonzero, &tensor)).map(Self)
+    fn change(&self, py: Python<'_>, change: &Change) -> PyResult<Self> {
+        let kind = change.0.clone();
+        self.visit(py, kind.work(&self.0), move |tensor| kind.of(&tensor)).map(Self)
     }
 
     fn dense(&self, py: Python<'_>) -> PyResult<(Vec<usize>, Memory)> {
         let is_array = self.0.form() == Form::Dense;
-        let elements = if is_array { 0.0 } else { self.shape().iter().map(|&extent| extent as f64).product() };
+        let elements = if is_array { 0.0 } else { volume(self.0.shape()) };
         let tensor = self.visit(py, elements, |tensor| tensor.into_form(Form::Dense))?;
         Ok((strided(&tensor).0.to_vec(), Memory::new(&tensor, |tensor| strided(tensor).1)))
+    }
+
+    fn sorted_nonzeros(&self, py: Python<'_>) -> PyResult<Self> {
+        self.visit(py, self.0.stored() as f64, |tensor| tensor.sorted_nonzeros()).map(Self)
     }
 
     fn coordinates(&self, py: Python<'_>) -> PyResult<(Vec<(usize, Memory)>, Memory)> {

@@ -12,6 +12,10 @@ use crate::error::exception;
 
 /// Up to this many multiply-adds or entries take about a millisecond at most, too little to hand to a pool.
 const MOST_INLINE_WORK: f64 = 65_536.0;
+/// That rate, for work whose time is predicted.
+pub const WORK_PER_SECOND: f64 = 1000.0 * MOST_INLINE_WORK;
+/// So many multiply-adds of dense operands take as long as one of those.
+pub const DENSE_SPEEDUP: f64 = 32.0;
 /// Pools are kept for later calls. This many serve a few Python threads that each use a few thread counts.
 const MOST_IDLE_POOLS: usize = 8;
 
@@ -31,7 +35,7 @@ thread_local! {
 }
 
 /// Runs brief work on this thread alone.
-fn inline<T>(work: impl FnOnce() -> Result<T>) -> PyResult<T> {
+pub fn inline<T>(work: impl FnOnce() -> Result<T>) -> PyResult<T> {
     OWN_POOL.with(|_| work()).map_err(exception)
 }
 

@@ -2,13 +2,17 @@
 
 import sys
 from pathlib import Path
+from typing import Any
 
 import ml_dtypes
 import numpy as np
 import pytest
-import scipy.sparse
+import scipy.sparse.linalg
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
 from mpi4py import MPI
 from numpy.typing import NDArray
+from operations import CASES, check
 from support import NEEDS_BUFFERING, random_array
 
 import goalc
@@ -53,6 +57,40 @@ def programs(comm: MPI.Intracomm, folder: Path) -> None:
     # One rank's mistake is raised on all.
     with pytest.raises(ValueError, match="outside 0..5"):
         goalc.Tensor.from_coo([[9 if comm.rank == 0 else 1]], [1.0], [5], comm=comm)
+
+
+def array_functions(comm: MPI.Intracomm) -> None:
+    """A sample of the cases of one process. They are seeded, so all ranks draw the same."""
+
+    def spread(array: NDArray[Any]) -> goalc.Tensor:
+        shared = goalc.einsum("...", array, comm=comm)
+        return shared.astype(bool) if array.dtype == bool else shared
+
+    names = (
+        "add multiply less maximum sin cos where astype sum max var any reshape transpose broadcast_to concat flip take"
+    )
+    for name in [*names.split(), "getitem", "masks", "matmul", "tril", "nonzero"]:
+
+        @settings(
+            derandomize=True,
+            database=None,
+            deadline=None,
+            max_examples=6,
+            phases=[Phase.generate],
+            suppress_health_check=list(HealthCheck),
+        )
+        @given(st.data())
+        def follows(name: str, data: st.DataObject) -> None:
+            check(CASES[name](data.draw), spread)
+
+        follows(name)
+    a = random_array((40, 40), density=0.1)
+    matrix = spread(a @ a.T + np.eye(40))
+    assert np.cbrt(matrix[::-1, [3, 1]]).reshape(4, -1).is_distributed
+    solution, _ = scipy.sparse.linalg.cg(matrix, np.ones(40), rtol=1e-10)
+    np.testing.assert_allclose((a @ a.T + np.eye(40)) @ solution, 1)
+    with pytest.raises(TypeError, match=r"gather\(\)"):
+        np.hypot(matrix, matrix)
 
 
 def schedules(comm: MPI.Intracomm) -> None:
@@ -145,6 +183,7 @@ def main() -> None:
         programs(comm, Path(sys.argv[1]))
         schedules(comm)
         functions(comm)
+    array_functions(world)
     short_floats(world)
     orphan = goalc.einsum("i", np.ones(3), comm=part)
     part.Free()

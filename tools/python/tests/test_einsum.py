@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from support import Array, arrays, einsums, random_array
 
 import goalc
+import goalc.numpy
 
 Draw = Callable[[st.SearchStrategy[Any]], Any]
 STORED = [np.float64, np.float32, np.int64, np.complex128, np.complex64]
@@ -70,6 +71,33 @@ def in_torch(array: Array, draw: Draw) -> Any:
     return draw(st.sampled_from(forms))()
 
 
+def in_jax(array: Array, draw: Draw) -> Any:
+    """BCOO with any batch and dense modes, padded. JAX would narrow the types, so it gets NumPy's arrays as they are."""
+    sparse = pytest.importorskip("jax.experimental.sparse")
+    if array.ndim == 0:
+        return array
+    n_batch = draw(st.integers(0, array.ndim - 1))
+    n_sparse = draw(st.integers(1, array.ndim - n_batch))
+    batch, modes, block = array.shape[:n_batch], array.shape[n_batch:][:n_sparse], array.shape[n_batch + n_sparse :]
+    points = np.vstack([np.argwhere(np.ones(modes)), modes])
+    values = np.concatenate(
+        [array.reshape(*batch, len(points) - 1, *block), np.ones((*batch, 1, *block), array.dtype)], n_batch
+    )
+    known = {"shape": array.shape, "indices_sorted": False, "unique_indices": False}
+    return sparse.BCOO.tree_unflatten(known, (values, points.reshape((1,) * n_batch + points.shape)))
+
+
+def in_graphblas(array: Array, draw: Draw) -> Any:
+    graphblas = pytest.importorskip("graphblas")
+    if array.ndim not in (1, 2) or array.size == 0:
+        return array
+    if array.ndim == 1:
+        return graphblas.Vector.from_dense(array, missing_value=0)
+    return draw(
+        st.sampled_from([graphblas.Matrix.from_dense(array, missing_value=0), graphblas.Matrix.from_dense(array.T).T])
+    )
+
+
 def in_goalc(array: Array, draw: Draw) -> Any:
     is_sparse = draw(st.booleans())
     return goalc.Tensor.from_coo(*with_duplicates(array), array.shape) if is_sparse else goalc.Tensor(array)
@@ -80,10 +108,9 @@ def mixed(array: Array, draw: Draw) -> Any:
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning", "ignore:no gradient flows")
-@pytest.mark.parametrize("kind", [strided, in_scipy, in_pydata, in_torch, in_goalc, mixed])
+@pytest.mark.parametrize("kind", [strided, in_scipy, in_pydata, in_torch, in_jax, in_graphblas, in_goalc, mixed])
 def test_agrees_with_numpy(kind: Callable[[Array, Draw], Any]) -> None:
-    if kind is in_torch:
-        pytest.importorskip("torch")
+    pytest.importorskip({in_torch: "torch", in_jax: "jax", in_graphblas: "graphblas"}.get(kind, "numpy"))
 
     @given(einsums(), st.data())
     def agrees(case: tuple[str, list[tuple[int, ...]]], data: st.DataObject) -> None:
@@ -144,6 +171,53 @@ def test_sublists_lists_and_numbers() -> None:
     assert goalc.einsum("α,,α", [1, 2], 0.5, [3, 4], memory=1 << 30).item() == 5.5
     assert goalc.einsum("×÷,÷ - > ×", a[0], b[:, 0]).to_numpy().tolist() == (a[0] @ b[:, 0]).tolist()
     assert f"{goalc.einsum('i,i', [1, 2], [3, 4], optimize='greedy'):.1f}" == "11.0"
+
+
+@given(einsums(), st.data())
+def test_the_drop_in_returns_what_numpy_does(case: tuple[str, list[tuple[int, ...]]], data: st.DataObject) -> None:
+    subscripts, shapes = case
+    dense = [data.draw(arrays(shape, [*STORED, np.int8, np.uint64, np.bool_, np.float16, object])) for shape in shapes]
+    if any(array.dtype == np.float16 for array in dense):
+        dense = [np.asarray(array != 0, array.dtype) for array in dense]
+    options = data.draw(st.sampled_from([{}, {}, {"order": "C"}, {"dtype": np.complex128, "casting": "unsafe"}]))
+    found, wanted = (einsum(subscripts, *dense, **options) for einsum in (goalc.numpy.einsum, np.einsum))
+    np.testing.assert_array_equal(found, wanted, strict=True)
+    assert type(found) is type(wanted) and np.shares_memory(found, dense[0]) == np.shares_memory(wanted, dense[0])
+    assert (
+        not np.ndim(found)
+        or found.flags.writeable
+        and found.flags.c_contiguous >= ("order" in options and found.base is None)
+    )
+
+
+def test_out_and_dtype() -> None:
+    a, x = random_array((300, 300), np.float32, 0.1), random_array((300,), np.float32)
+    for einsum in (goalc.einsum, goalc.numpy.einsum):
+        for operand in (a, scipy.sparse.csr_array(a), goalc.Tensor(a)):
+            out = np.zeros(600)[::2]
+            assert einsum("ij,jk,k", operand, operand, x, out=out) is out and (out == a @ a @ x).all()
+            assert einsum("ij,j", operand, x, dtype=np.complex128).dtype == np.complex128
+            assert einsum("ij,j", operand, x, dtype=int, casting="unsafe").dtype == np.int64
+            for options, error in [
+                ({"dtype": int}, TypeError),
+                ({"out": out[1:]}, ValueError),
+                ({"out": out.astype(int)}, TypeError),
+            ]:
+                with pytest.raises(error):
+                    einsum("ij,j", operand, x, **options)
+
+
+def test_jaxs_own_arrays() -> None:
+    jax, sparse = pytest.importorskip("jax"), pytest.importorskip("jax.experimental.sparse")
+    a = random_array((4, 4), np.float32, 0.5)
+    matrix = scipy.sparse.csr_array(a)
+    for operand in [
+        jax.device_put(a.astype(jax.numpy.bfloat16)),
+        sparse.BCOO.from_scipy_sparse(matrix),
+        sparse.BCSR.from_scipy_sparse(matrix),
+    ]:
+        np.testing.assert_array_equal(goalc.einsum("ij,jk", operand, a).to_numpy(), a @ a, strict=True)
+    assert (jax.numpy.from_dlpack(goalc.Tensor(a)) == a).all()
 
 
 def test_operands_are_read_in_place_and_never_kept() -> None:

@@ -1,5 +1,6 @@
 """The examples, and the code in the manual."""
 
+import importlib.util
 import re
 import runpy
 from pathlib import Path
@@ -8,14 +9,34 @@ import pytest
 from support import ROOT, needs_mpi, python
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/symmetry.md"])
+def blocks_of(page: str, start: str) -> str:
+    return "".join(re.findall(rf"```python\n({start}.*?)```", (ROOT / page).read_text(), re.DOTALL))
+
+
+@pytest.mark.parametrize(
+    "page",
+    ["README.md", *(f"docs/{name}.md" for name in ["python", "symmetry"])]
+    + [f"docs/python-{name}.md" for name in ["arrays", "scipy", "networks", "ebcc"]],
+)
 def test_the_manual(page: str, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
-    """A page's blocks run in order. Those that start with a comment need PyTorch or MPI, and are tested elsewhere."""
+    """A page's blocks run in order. Those that start with a comment need MPI or another library."""
     monkeypatch.chdir(tmp_path)
-    blocks = re.findall(r"```python\n([^#].*?)```", (ROOT / page).read_text(), re.DOTALL)
-    assert blocks
-    Path("page.py").write_text("".join(blocks))
+    code = blocks_of(page, "[^#]")
+    assert code
+    Path("page.py").write_text(code)
     runpy.run_path("page.py")
+
+
+@pytest.mark.parametrize(
+    ("page", "library"), [("tensorly", "tensorly"), ("torch", "torch"), ("networks", "quimb"), ("ebcc", "ebcc")]
+)
+def test_the_pages_of_other_libraries(page: str, library: str) -> None:
+    """Each has a process of its own, since it changes the library's settings."""
+    if importlib.util.find_spec(library) is None:
+        pytest.skip(f"{library} is not installed")
+    code = blocks_of(f"docs/python-{page}.md", "")
+    assert library in code
+    python("-c", code)
 
 
 @pytest.mark.parametrize("ranks", [0, pytest.param(2, marks=needs_mpi)])

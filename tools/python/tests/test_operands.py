@@ -19,7 +19,7 @@ def test_masked_values_are_refused_wherever_they_come_in(tmp_path):
     masked, tensor = np.ma.masked_equal(MATRIX, 2), goalc.Tensor(MATRIX)
     for attempt in [
         lambda: tensor * masked,
-        lambda: masked * tensor,
+        lambda: np.multiply(masked, tensor),
         lambda: tensor @ masked,
         lambda: tensor < masked,
         lambda: tensor + np.ma.masked,
@@ -33,6 +33,7 @@ def test_masked_values_are_refused_wherever_they_come_in(tmp_path):
     ]:
         with pytest.raises(TypeError, match=r"filled\(0\)"):
             attempt()
+    assert (masked * tensor).tolist() == (masked * MATRIX).tolist()
     assert goalc.einsum("ij->", masked.filled(0)).item() == masked.sum()
     # netCDF returns masked arrays even where nothing is missing.
     assert goalc.einsum("ij->", np.ma.masked_equal(MATRIX, 9)).item() == MATRIX.sum()

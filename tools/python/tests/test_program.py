@@ -42,6 +42,12 @@ def test_memory_is_met_by_loops_or_refused() -> None:
         goalc.Program(text, memory=100)(x=x)
 
 
+def test_a_mapping_may_hold_more_than_the_inputs() -> None:
+    program, held = goalc.Program("y = x[i] * w[i]"), {"x": [1, 2], "w": [3, 4], "note": "not an array"}
+    assert (program(held)["y"].item(), program(held, w=[1, 1])["y"].item()) == (11, 3)
+    assert program.gradient(held, "x")(held, grad_y=1)["grad_x"].tolist() == [3, 4] and "x" in program.explain(held)
+
+
 def test_files_and_dropping() -> None:
     folder = ROOT / "examples/mp2"
     energy = goalc.Program.load(folder / "mp2.ein")(**{name: goalc.load(folder / f"{name}.npy") for name in "BCe"})

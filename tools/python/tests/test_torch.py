@@ -1,5 +1,6 @@
-"""`goalc.torch.einsum`, against `gradcheck` and PyTorch's own einsum."""
+"""`goalc.torch`, against `gradcheck` and plain PyTorch."""
 
+import operator
 import pickle
 from typing import Any
 
@@ -13,7 +14,7 @@ from support import arrays, einsums, random_array
 import goalc
 
 torch = pytest.importorskip("torch")
-einsum = pytest.importorskip("goalc.torch").einsum
+einsum, Program, Sparse = operator.attrgetter("einsum", "Program", "Sparse")(pytest.importorskip("goalc.torch"))
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
@@ -147,3 +148,132 @@ def test_nothing_leaves_autograd_silently() -> None:
         with torch.no_grad():
             assert program(x=x)["y"].item() == (tensor @ x).item() == 5
         assert program.gradient({"x": x})(x=x.detach(), grad_y=1.0)["grad_x"].to_numpy().tolist() == [2, 4]
+
+
+ATTENTION = """
+score[i,j] = A[i,j] * Q[i,d] * K[j,d]
+top[i] = max(j: score[i,j] where A[i,j])
+weight[i,j] = A[i,j] * exp(score[i,j] - top[i])
+total[i] = weight[i,j]
+out[i,f] = weight[i,j] * V[j,f] / total[i]
+"""
+
+
+def batch(nodes: int, dtype: Any = torch.float32) -> tuple[Any, Any]:
+    """The edges of a graph with loops, in no order, and features."""
+    generator = torch.Generator().manual_seed(nodes)
+    edges = ((torch.rand(nodes, nodes, generator=generator) < 0.2) | torch.eye(nodes, dtype=torch.bool)).nonzero().T
+    return edges[:, torch.randperm(edges.shape[1], generator=generator)], torch.randn(
+        nodes, 4, generator=generator, dtype=dtype
+    )
+
+
+def network(is_goalcs: bool) -> Any:
+    """A graph convolution and an attention layer."""
+    attention = Program(ATTENTION)
+
+    def loss(weights: Any, edges: Any, x: Any) -> Any:
+        nodes, ones = x.shape[0], x.new_ones(edges.shape[1])
+        if is_goalcs:
+            graph = Sparse(edges, ones, (nodes, nodes))
+            h = einsum("ij,jf,fg->ig", graph, x, weights[0]).tanh()
+            return (attention(A=graph, Q=h @ weights[1], K=h, V=h)["out"] - x).square().mean()
+        graph = x.new_zeros(nodes, nodes).index_put((edges[0], edges[1]), ones)
+        h = (graph @ x @ weights[0]).tanh()
+        return ((h @ weights[1] @ h.T).masked_fill(graph == 0, -torch.inf).softmax(1) @ h - x).square().mean()
+
+    return loss
+
+
+@pytest.mark.parametrize("backend", [None, "aot_eager", "inductor"])
+def test_a_network_trains_as_pytorchs_on_changing_shapes(backend: str | None) -> None:
+    def train(loss: Any) -> list[float]:
+        weights = torch.linspace(-1, 1, 32).sin().reshape(2, 4, 4).requires_grad_()
+        optimizer, losses = torch.optim.SGD([weights], lr=0.3), []
+        for step in range(12):
+            with torch.compiler.set_stance("fail_on_recompile" if step else "default"):
+                value = loss(weights, *batch(20 + step % 6))
+            optimizer.zero_grad()
+            value.backward()
+            optimizer.step()
+            losses.append(value.item())
+        return losses
+
+    torch.compiler.reset()
+    own = (
+        network(True)
+        if backend is None
+        else torch.compile(network(True), fullgraph=True, dynamic=True, backend=backend)
+    )
+    found, wanted = train(own), train(network(False))
+    assert found == pytest.approx(wanted, rel=1e-4) and found[-1] < found[5]
+
+
+def test_torch_func() -> None:
+    edges, x = batch(9, torch.float64)
+    weights, xs = torch.linspace(-1, 1, 32, dtype=torch.float64).reshape(2, 4, 4), torch.stack([x, x.cos(), 2 * x])
+    for transform in [
+        lambda f: torch.func.grad(f, (0, 2))(weights, edges, x),
+        lambda f: torch.func.vmap(f, (None, None, 0))(weights, edges, xs),
+        lambda f: torch.func.vmap(torch.func.grad(f), (None, None, 0))(weights, edges, xs),
+        lambda f: torch.func.grad(lambda w: torch.func.vmap(f, (None, None, 0))(w, edges, xs).sum())(weights),
+        lambda f: torch.func.jacrev(torch.func.grad(f))(weights, edges, x),
+    ]:
+        torch.testing.assert_close(transform(network(True)), transform(network(False)))
+
+
+def test_the_backward_pass_reuses_the_forward_one(monkeypatch: pytest.MonkeyPatch) -> None:
+    from goalc.torch import _operator
+
+    def inputs_of_backward(program: Any, **inputs: Any) -> set[str]:
+        (result,), call, sources = program(inputs).values(), _operator.Call, []
+        with monkeypatch.context() as patch:
+            patch.setattr(_operator, "Call", lambda source, *rest: sources.append(source) or call(source, *rest))
+            result.sum().backward()
+        return set(sources[0].inputs)
+
+    edges, x = batch(30)
+    inputs = {"A": Sparse(edges, torch.ones(edges.shape[1]), (30, 30)), "Q": x.requires_grad_(), "K": x, "V": x}
+    assert {"weight", "total"} <= inputs_of_backward(Program(ATTENTION), **inputs)
+    assert not {"weight", "total"} & inputs_of_backward(Program(ATTENTION, memory="1GiB"), **inputs)
+
+
+def test_a_programs_outputs_and_their_gradients() -> None:
+    program = Program(
+        "S[i,j] = A[i,j] * tanh(x[i,f] * x[j,f]); y[i] = S[i,j] * x[j, 0] * c; z[i] = x[i in 2.., 1] * 2",
+        outputs=["S", "y", "z"],
+        sparse={"S": "A"},
+    )
+    edges, x = batch(6, torch.float64)
+    values = torch.linspace(0, 1, edges.shape[1], dtype=torch.float64)
+
+    def outputs(values: Any, x: Any) -> tuple[Any, ...]:
+        found = program({"A": Sparse(edges, values, (len(x), len(x))), "x": x, "unused": None}, c=0.5)
+        return found["S"].values, found["y"], found["z"]
+
+    scores = values * (x[edges[0]] * x[edges[1]]).tanh().sum(1)
+    wanted = scores, x.new_zeros(6).index_add(0, edges[0], scores * x[edges[1], 0] / 2), 2 * x[2:, 1]
+    torch.testing.assert_close(outputs(values, x), wanted)
+    torch.testing.assert_close(
+        torch.compile(outputs, fullgraph=True, dynamic=True, backend="aot_eager")(values, x), wanted
+    )
+    leaves = values.requires_grad_(), x.requires_grad_()
+    assert torch.autograd.gradcheck(outputs, leaves, fast_mode=True)
+    assert torch.autograd.gradgradcheck(outputs, leaves, fast_mode=True)
+    with pytest.raises(ValueError, match="duplicates"):
+        program(A=Sparse(edges.repeat(1, 2), values.repeat(2), (6, 6)), x=x, c=1)
+    with pytest.raises(ValueError, match="values of the shape"):
+        program(A=Sparse(edges, values[1:], (6, 6)), x=x, c=1)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_short_floats_and_autocast(dtype: str) -> None:
+    short, x = getattr(torch, dtype), torch.ones(3, 3, requires_grad=True)
+    program = Program("y[i] = tanh(a[i,j] * b[j,i])")
+    for function in [lambda x: einsum("ij,jk", x, x), lambda x: program(a=x, b=x)["y"]]:
+        for run in [function, torch.compile(function, fullgraph=True, backend="aot_eager")]:
+            assert run(x.to(short)).dtype == short and run(x).dtype == torch.float32
+            with torch.autocast("cpu", short):
+                result = run(x)
+                assert result.dtype == short and run(x.double()).dtype == torch.float64
+            assert torch.autograd.grad(result.sum(), x)[0].dtype == torch.float32

@@ -34,7 +34,7 @@ impl Ranks {
     }
 
     /// Maps a tensor cut into windows that are equally large, for a result that is dense.
-    fn map_densely(
+    pub(super) fn map_densely(
         &mut self,
         value: &Distributed,
         dtype: DType,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use goalc_base::Result;
 use goalc_planner::ir::graph::{Graph, Node, NodeId};
+use goalc_tensor::kernel::sweep::Sweep;
 use goalc_tensor::kernel::{Comparison, Support};
 use goalc_tensor::storage::tiles::TileMap;
 use goalc_tensor::{DType, Function, Label, Symmetry, Tensor};
@@ -110,6 +111,8 @@ pub(crate) trait Backend {
     /// An einsum of one operand, of two, or of more in one pass over the entries of the first. If `drops`, as
     /// [`Backend::prune`] too.
     fn product(&mut self, operands: &[Labelled<Self::Value>], out: &[Label], drops: bool) -> Result<Self::Value>;
+    /// A formula of operands of any labels and types, reduced over the labels that `out` lacks.
+    fn sweep(&mut self, sweep: &Sweep, operands: &[Labelled<Self::Value>], out: &[Label]) -> Result<Self::Value>;
     /// A sum with coefficients or a quotient, straight from operands of any labels, if those are tiled.
     fn on_tiles(&mut self, _node: &Node, _operands: &[Labelled<Self::Value>]) -> Result<Option<Self::Value>> {
         Ok(None)

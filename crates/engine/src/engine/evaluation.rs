@@ -37,6 +37,11 @@ impl<T> Evaluation<T> {
         self.outputs.iter().map(|(name, tensor)| (name.as_str(), tensor))
     }
 
+    /// Takes the results out, in that order, and leaves the account of the work.
+    pub fn take(&mut self) -> Vec<(String, T)> {
+        std::mem::take(&mut self.outputs)
+    }
+
     /// The multiply-adds that were executed, those by stored zeros included.
     pub fn multiply_adds(&self) -> u64 {
         self.history.multiply_adds()

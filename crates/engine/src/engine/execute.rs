@@ -42,6 +42,7 @@ pub(crate) fn execute<B: Backend>(
     slices: Option<&[Range<u64>]>,
     reuse: &mut Reuse<B::Value>,
 ) -> Result<Finished<B::Value>> {
+    plan.ensure_dense_results_fit()?;
     let (mut plan, mut attempts, mut tried) = (plan.clone(), Vec::new(), Tried::default());
     // The caller may keep the inputs, so they count against the limit to the end.
     let given = plan.0.settings.originals + inputs.values().map(|value| backend.outline(value).bytes).sum::<u64>();

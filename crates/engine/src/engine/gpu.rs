@@ -8,6 +8,7 @@ use goalc_device::Gpu;
 use goalc_planner::Plan;
 use goalc_planner::ir::graph::{Graph, NodeId};
 use goalc_tensor::kernel::cuda::{GpuTensor, Kernels, unsuitable};
+use goalc_tensor::kernel::sweep::Sweep;
 use goalc_tensor::kernel::{Comparison, Support};
 use goalc_tensor::storage::forms::dense::row_major;
 use goalc_tensor::{Context, DType, Function, Label, Tensor};
@@ -20,6 +21,8 @@ use super::{Engine, Evaluation, execute};
 
 /// What a step may take under any limit. The GPU's workspace does not shrink with the tiniest tensors, as plans assume.
 const ALWAYS_ALLOWED: u64 = 1 << 20;
+
+const NO_KERNEL: &str = "the GPU has no kernel for it";
 
 #[derive(Clone)]
 enum Placed {
@@ -104,7 +107,18 @@ impl OnGpu {
                 Placed::Host(tensor) => obstacle = obstacle.or(unsuitable(tensor.shape(), tensor.dtype())),
             }
         }
-        let Some(obstacle) = obstacle else { return on_gpu(&self.kernels, &tensors).map(Placed::Gpu) };
+        match obstacle {
+            Some(obstacle) => self.on_cpu(values, obstacle, on_cpu),
+            None => on_gpu(&self.kernels, &tensors).map(Placed::Gpu),
+        }
+    }
+
+    fn on_cpu(
+        &mut self,
+        values: &[&Placed],
+        obstacle: &str,
+        on_cpu: &dyn Fn(&mut Local, &[Tensor]) -> Result<Tensor>,
+    ) -> Result<Placed> {
         let remark = format!("{} runs on the CPU, because {obstacle}", self.step);
         if !self.step.is_empty() && !self.remarks.contains(&remark) {
             self.remarks.push(remark);
@@ -246,6 +260,11 @@ impl Backend for OnGpu {
         )
     }
 
+    fn sweep(&mut self, sweep: &Sweep, operands: &[Labelled<Placed>], out: &[Label]) -> Result<Placed> {
+        let (values, labels): (Vec<&Placed>, Vec<&[Label]>) = operands.iter().copied().unzip();
+        self.on_cpu(&values, NO_KERNEL, &|cpu, x| cpu.sweep(sweep, &Vec::from_iter(x.iter().zip(labels.clone())), out))
+    }
+
     fn scale(&mut self, value: &Placed, factor: f64) -> Result<Placed> {
         self.either(&[value], None, &|gpu, x| gpu.scale(x[0], factor), &|cpu, x| cpu.scale(&x[0], factor))
     }
@@ -267,11 +286,15 @@ impl Backend for OnGpu {
     }
 
     fn apply(&mut self, function: Function, value: &Placed) -> Result<Placed> {
-        self.either(&[value], None, &|gpu, x| gpu.apply(function, x[0], false), &|cpu, x| cpu.apply(function, &x[0]))
+        let obstacle = (!Kernels::has(function)).then_some(NO_KERNEL);
+        self.either(&[value], obstacle, &|gpu, x| gpu.apply(function, x[0], false), &|cpu, x| {
+            cpu.apply(function, &x[0])
+        })
     }
 
     fn apply_to_nonzeros(&mut self, function: Function, value: &Placed) -> Result<Placed> {
-        self.either(&[value], None, &|gpu, x| gpu.apply(function, x[0], true), &|cpu, x| {
+        let obstacle = (!Kernels::has(function)).then_some(NO_KERNEL);
+        self.either(&[value], obstacle, &|gpu, x| gpu.apply(function, x[0], true), &|cpu, x| {
             cpu.apply_to_nonzeros(function, &x[0])
         })
     }

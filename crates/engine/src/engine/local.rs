@@ -7,6 +7,7 @@ use goalc_base::Result;
 use goalc_planner::Plan;
 use goalc_planner::ir::graph::{Node, Op};
 use goalc_planner::ir::number::Number;
+use goalc_tensor::kernel::sweep::Sweep;
 use goalc_tensor::kernel::{Comparison, Support};
 use goalc_tensor::storage::memory;
 use goalc_tensor::storage::memory::pool::{Loan, Pool};
@@ -157,6 +158,10 @@ impl Backend for Local {
             [a, b] => context.contract(a, b, out),
             _ => context.fused(operands[0], &operands[1..], out),
         }
+    }
+
+    fn sweep(&mut self, sweep: &Sweep, operands: &[Labelled<Tensor>], out: &[Label]) -> Result<Tensor> {
+        self.exact.sweep(sweep, operands, out)
     }
 
     fn scale(&mut self, value: &Tensor, factor: f64) -> Result<Tensor> {

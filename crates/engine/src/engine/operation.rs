@@ -3,13 +3,13 @@
 //! The graph's operations take operands of different labels. A backend's elementwise ones take tensors of one shape,
 //! so this module aligns the operands, and does so without making a sparse one dense.
 
-use goalc_base::Result;
-use goalc_planner::ir::graph::{Literal, Node, Op};
+use goalc_base::{Error, Result};
+use goalc_planner::ir::graph::{Gather, Literal, Node, Op};
 use goalc_planner::ir::number::Number;
 use goalc_tensor::kernel::{Comparison, Support};
-use goalc_tensor::storage::forms::dense::{row_major, strides_for};
+use goalc_tensor::storage::forms::dense::{row_major, strides_for, volume};
 use goalc_tensor::storage::memory;
-use goalc_tensor::{DType, Function, Label, Tensor, workers};
+use goalc_tensor::{Context, DType, Function, Label, Tensor, workers};
 
 use super::backend::{Backend, Labelled};
 
@@ -25,9 +25,10 @@ pub(super) fn perform<B: Backend>(
     let out = node.modes();
     let shape = shape_of_piece(backend, node, values);
     let dtype = node.operand_type(values.iter().map(|value| backend.outline(value).dtype));
-    let convert = |&value: &&B::Value| match backend.is_mapped(value) && !matches!(node.op, Op::Window(_)) {
-        true => backend.loaded(value).and_then(|loaded| backend.cast(&loaded, dtype)),
-        false => backend.cast(value, dtype),
+    let convert = |&value: &&B::Value| {
+        let is_loaded_here = backend.is_mapped(value) && !matches!(node.op, Op::Window(_));
+        let value = if is_loaded_here { backend.loaded(value)? } else { value.clone() };
+        if matches!(node.op, Op::Sweep(_) | Op::OneHot(_)) { Ok(value) } else { backend.cast(&value, dtype) }
     };
     let converted = values.iter().map(convert).collect::<Result<Vec<_>>>()?;
     let mut operands: Vec<Labelled<B::Value>> =
@@ -46,6 +47,11 @@ pub(super) fn perform<B: Backend>(
             }
             return backend.product(&operands, &out, drops);
         }
+        Op::Sweep(sweep) => {
+            let value = backend.sweep(sweep, &operands, &out)?;
+            backend.cast(&value, node.dtype)?
+        }
+        Op::OneHot(gather) => one_hot(backend, node, operands[0], gather.as_ref())?,
         Op::Sum(coefficients) => step.sum(coefficients, &operands)?,
         Op::Divide => step.divide(operands[0], operands[1])?,
         Op::Apply(function) => match operands[..] {
@@ -87,6 +93,35 @@ fn window<B: Backend>(backend: &mut B, whole: &B::Value, starts: &[u64], shape: 
     Ok(block)
 }
 
+/// Every rank makes the whole of it, and so finds the same fault in the positions.
+fn one_hot<B: Backend>(
+    backend: &mut B,
+    node: &Node,
+    (positions, labels): Labelled<B::Value>,
+    gather: Option<&Gather>,
+) -> Result<B::Value> {
+    let (context, (&extent, shape)) = (Context::new(), node.shape().split_last().expect("it adds a mode"));
+    let positions = context.broadcast((&backend.gather(positions)?, labels), &node.modes()[..shape.len()], shape)?;
+    let ones = context.one_hot(&positions, extent, node.dtype)?;
+    let Some(Gather { source, positions: written, indices }) =
+        gather.filter(|_| (ones.stored() as f64) < volume(shape))
+    else {
+        return backend.constant(ones);
+    };
+    let is_outside = |&(_, position): &(usize, i64)| !u64::try_from(position).is_ok_and(|position| position < extent);
+    let (entry, position) = positions.to_dense::<i64>()?.into_iter().enumerate().find(is_outside).unwrap_or_default();
+    let strides = strides_for(shape, &row_major(shape.len()));
+    let at = |mode: usize| format!("{} = {}", indices[mode], (entry / strides[mode]) as u64 % shape[mode]);
+    let place = if shape.is_empty() {
+        String::new()
+    } else {
+        format!(" at {}", Vec::from_iter((0..shape.len()).map(at)).join(", "))
+    };
+    Err(Error::rejected(format!(
+        "`{written}` is {position}{place}, but that mode of `{source}` has the positions 0..{extent}"
+    )))
+}
+
 /// The tensor that a program spells out.
 pub fn tensor_of(literal: &Literal, shape: &[u64], dtype: DType) -> Result<Tensor> {
     let tensor = match literal {
@@ -101,6 +136,7 @@ pub fn tensor_of(literal: &Literal, shape: &[u64], dtype: DType) -> Result<Tenso
             Tensor::from_dense(shape, (0..shape[0].cast_signed()).collect())?
         }
         Literal::Identity => identity(shape)?,
+        Literal::ImaginaryUnit => Tensor::scalar(num_complex::Complex64::I),
     };
     tensor.cast(dtype)
 }

@@ -9,6 +9,7 @@ use goalc_planner::ir::graph::{Graph, NodeId};
 use goalc_planner::plan::Settings;
 use goalc_planner::program::GivenShape;
 use goalc_planner::{Plan, Program};
+use goalc_tensor::kernel::sweep::Sweep;
 use goalc_tensor::kernel::{Comparison, Support};
 use goalc_tensor::{DType, Function, Label, Symmetry, Tensor};
 
@@ -296,6 +297,10 @@ impl Backend for OnRanks<'_> {
 
     fn product(&mut self, operands: &[Labelled<Distributed>], out: &[Label], drops: bool) -> Result<Distributed> {
         self.ranks.product(operands, out, &self.unwanted, if drops { self.drop_below } else { 0.0 })
+    }
+
+    fn sweep(&mut self, sweep: &Sweep, operands: &[Labelled<Distributed>], out: &[Label]) -> Result<Distributed> {
+        self.ranks.sweep(sweep, operands, out)
     }
 
     fn scale(&mut self, value: &Distributed, factor: f64) -> Result<Distributed> {

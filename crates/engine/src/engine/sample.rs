@@ -105,7 +105,7 @@ impl<B: Backend> Sampling<'_, B> {
     fn is_cheap(&self, id: NodeId, operations: &mut usize) -> bool {
         let (node, Some(estimate)) = (&self.graph[id], self.estimates.get(id)) else { return false };
         let stored = estimate.stored();
-        let multiplies = node.op.is_product() && node.extents.len() > node.order && node.operands.len() > 1;
+        let multiplies = !node.op.changes_extents() && node.extents.len() > node.order && node.operands.len() > 1;
         *operations = operations.saturating_sub(1);
         *operations > 0
             && !multiplies
@@ -125,7 +125,7 @@ impl<B: Backend> Sampling<'_, B> {
         let node = &self.graph[id];
         *operations = operations.saturating_sub(1);
         *operations > 0
-            && !matches!(node.op, Op::Window(_))
+            && !node.op.changes_extents()
             && node.operands.iter().any(|operand| mode_with(operand, mode).is_some())
             && node.operands.iter().all(|operand| match mode_with(operand, mode) {
                 None => self.is_cheap(operand.node, operations),

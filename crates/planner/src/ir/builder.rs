@@ -29,7 +29,7 @@ impl Builder {
         })
     }
 
-    /// A node whose shape does not follow from its operands: an input, a constant or a window.
+    /// A node whose shape does not follow from its operands: an input, a constant, a window or a one-hot tensor.
     pub fn shaped(&mut self, op: Op, operands: Vec<Operand>, shape: &[u64], dtype: DType) -> Operand {
         let node = Node { op, operands, order: shape.len(), extents: shape.to_vec(), dtype, drops: false };
         Operand { labels: node.modes(), node: self.intern(node, &[]) }
@@ -124,7 +124,9 @@ impl Builder {
     /// Adds `node` as it is, but for its operands.
     pub fn copy(&mut self, node: &Node, operands: Vec<Operand>) -> Operand {
         match &node.op {
-            Op::Input { .. } | Op::Constant(_) => self.shaped(node.op.clone(), operands, node.shape(), node.dtype),
+            Op::Input { .. } | Op::Constant(_) | Op::OneHot(_) => {
+                self.shaped(node.op.clone(), operands, node.shape(), node.dtype)
+            }
             Op::Window(starts) => {
                 // A window keeps its operand's mode order, which may have changed.
                 let Operand { node: whole, labels } = &operands[0];

@@ -4,6 +4,7 @@ use std::ops::Index;
 use std::sync::Arc;
 
 use goalc_tensor::kernel::Comparison;
+use goalc_tensor::kernel::sweep::{Reduction, Sweep};
 use goalc_tensor::{DType, Function, Label, Symmetry};
 use serde::{Deserialize, Serialize};
 
@@ -23,9 +24,21 @@ pub enum Literal {
     Identity,
     /// The vector 0, 1, 2 and so on, which is what an index stands for in a comparison.
     Positions,
+    /// The scalar `1j`.
+    ImaginaryUnit,
 }
 
-/// Only products sum over labels. The other operations are elementwise, and repeat an operand along labels it lacks.
+/// How a gather was written, for the error about a position that is out of range.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Gather {
+    pub source: String,
+    pub positions: String,
+    /// The index of each mode of the positions.
+    pub indices: Vec<String>,
+}
+
+/// Only products and sweeps reduce over labels. The other operations are elementwise, and repeat an operand along labels
+/// that it lacks.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Op {
     /// A named tensor, with an index name for each mode to show in explanations.
@@ -52,11 +65,25 @@ pub enum Op {
     Compare(Comparison),
     /// The same for one operand and a number. Here the planner can see whether zeros stay zeros.
     CompareTo(Comparison, Number),
+    /// A formula of the operands at each point, reduced over the labels that the result lacks.
+    Sweep(Sweep),
+    /// Ones where the last index is what the operand holds at the others. For a gather, it must be within the extent.
+    OneHot(Option<Gather>),
 }
 
 impl Op {
     pub fn is_product(&self) -> bool {
         matches!(self, Self::Product | Self::Fused)
+    }
+
+    /// Whether it gives a mode an extent that its operand lacks. It is then computed whole, from a whole operand.
+    pub fn changes_extents(&self) -> bool {
+        matches!(self, Self::Window(_) | Self::OneHot(_))
+    }
+
+    /// Whether its result is the sum of those for any parts of the labels that it reduces over.
+    pub fn is_additive(&self) -> bool {
+        !matches!(self, Self::Sweep(sweep) if sweep.reduction != Reduction::Sum)
     }
 
     /// Whether it is a comparison that holds where its operands are zero, so that its result is dense.
@@ -225,6 +252,7 @@ impl Graph {
                     }
                 }
             }
+            own.iter_mut().filter(|name| name.is_empty()).for_each(|name| name.push('@'));
             names.push(own);
         }
         names

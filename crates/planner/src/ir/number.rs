@@ -5,6 +5,7 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 
 use goalc_tensor::DType;
+use goalc_tensor::kernel::sweep::Constant;
 use serde::{Deserialize, Serialize};
 
 /// An `f64` holds every integer up to this magnitude.
@@ -135,6 +136,21 @@ impl fmt::Display for Number {
         match self.as_integer() {
             Some(integer) => write!(f, "{integer}"),
             None => write!(f, "{:?}", self.to_f64()),
+        }
+    }
+}
+
+impl From<Number> for Constant {
+    fn from(number: Number) -> Self {
+        number.as_integer().map_or(Self::Float(number.to_f64().to_bits()), Self::Integer)
+    }
+}
+
+impl From<Constant> for Number {
+    fn from(constant: Constant) -> Self {
+        match constant {
+            Constant::Integer(value) => Self::integer(value),
+            Constant::Float(bits) => Self::Float(f64::from_bits(bits)),
         }
     }
 }

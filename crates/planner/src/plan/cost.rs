@@ -2,6 +2,7 @@
 
 use goalc_base::costs::{DeviceCosts, KernelCosts};
 use goalc_tensor::DType;
+use goalc_tensor::kernel::sweep::{Step, Sweep};
 use goalc_tensor::storage::forms::indices::Indices;
 
 use super::estimate::{self, Estimate, product};
@@ -192,6 +193,8 @@ impl Prices {
                 let each = if matches!(node.op, Op::Sum(_)) { 0.0 } else { self.costs().function };
                 (self.tiled_call() + share * reading + self.writing(result, dtype) + each * result.stored(), 0.0)
             }
+            (Op::Sweep(sweep), _) => self.sweep(node, sweep, operands, result),
+            (Op::OneHot(_), _) => (passes, bytes(result, dtype)),
             (Op::Fused, _) => return self.fused(&Vec::from_iter(operands), result, dtype),
             (Op::Product, _) => (passes, sorting_space(&operands[0], dtype)),
             (Op::Sum(coefficients), _) => {
@@ -214,6 +217,28 @@ impl Prices {
             _ => (6.0 * passes, 4.0 * (bytes(result, dtype) + sorting_space(result, dtype))),
         };
         Price { nanoseconds, multiply_adds: 0.0, workspace }
+    }
+
+    /// The time and the workspace of a sweep.
+    fn sweep(&self, node: &Node, sweep: &Sweep, operands: &[Estimate], result: &Estimate) -> (f64, f64) {
+        let (points, dtype) = (estimate::swept(node, sweep, operands), sweep.dtype);
+        let of_step = |step: &Step| match step {
+            Step::Apply(..) => self.costs().function,
+            _ => READ_SHARE * self.costs().dense_element,
+        };
+        let each: f64 = sweep.formula.steps.iter().map(of_step).sum();
+        let sparse = || operands.iter().filter(|operand| !operand.is_array());
+        let (listing, workspace) = if points.dense {
+            (0.0, sparse().map(|operand| operand.elements() * dtype.size() as f64).sum())
+        } else {
+            // A join lists its points, each with its place in every sparse operand.
+            let is_joined = sparse().count() > 1;
+            let listed = if is_joined { sorting_space(&points, dtype) } else { 0.0 };
+            let sorted: f64 = sparse().map(|operand| sorting_space(operand, dtype)).sum();
+            (if is_joined { self.reading(&points) } else { 0.0 }, listed + sorted)
+        };
+        let totals = if node.order < node.extents.len() { 2.0 * bytes(result, dtype) } else { 0.0 };
+        (self.call() + listing + each * points.entries + self.writing(result, dtype), workspace + totals)
     }
 
     /// The kernels convert operands when that is faster, so this is the cheapest of the forms that they consider.

@@ -9,7 +9,7 @@ use super::mirror::symmetry;
 use super::orbits;
 use super::pieces::{Anchor, Cut, Group, Priced};
 use super::stage::{Loop, Stage};
-use crate::ir::graph::{NodeId, Op};
+use crate::ir::graph::NodeId;
 
 /// Loops are numbered in a byte, and 60 of two trips each are more than any run could finish.
 const MAX_LOOPS: usize = 60;
@@ -62,11 +62,12 @@ pub(super) fn best_stage(group: &Group, uses: &[usize], budget: f64) -> Option<S
 
 fn reaches(group: &Group, uses: &[usize], root: NodeId) -> Vec<Reach> {
     let graph = group.graph;
-    if matches!(graph[root].op, Op::Window(_)) {
+    if graph[root].op.changes_extents() {
         return Vec::new();
     }
     let is_fused = |node: &NodeId| group.fused.binary_search(node).is_ok();
-    let mut anchors: Vec<Anchor> = (0..graph[root].extents.len()).map(|label| (root, label as Label)).collect();
+    let labels = if graph[root].op.is_additive() { graph[root].extents.len() } else { graph[root].order };
+    let mut anchors: Vec<Anchor> = (0..labels).map(|label| (root, label as Label)).collect();
     // A sum further in can be cut too, if all that lies between it and the root is linear.
     let mut chain = vec![root];
     while let Some(user) = chain.pop().filter(|_| graph[root].op.is_product()) {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use goalc_tensor::Label;
 use goalc_tensor::kernel::Comparison;
+use goalc_tensor::kernel::sweep::Sweep;
 use goalc_tensor::storage::tensor::DENSE_FROM;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
@@ -208,6 +209,36 @@ fn is_threshold(comparison: Comparison, values: &Estimate, threshold: &Estimate)
     !values.dense && threshold.dense && threshold.modes.len() < values.modes.len() && !comparison.holds(0.0, 1.0)
 }
 
+/// The operands of a sweep that leave out the points at which they are zero, or make its formula zero there.
+pub(super) fn deciding(sweep: &Sweep, operands: usize) -> Vec<usize> {
+    match sweep.conditions {
+        0 => (0..operands).filter(|&own| sweep.formula.vanishes(sweep.dtype, &|other| other == own)).collect(),
+        conditions => (operands - conditions..operands).collect(),
+    }
+}
+
+/// The points that a sweep visits, over all of its labels. They count as dense if no sparse operand spares it any.
+pub(super) fn swept(node: &Node, sweep: &Sweep, operands: &[Estimate]) -> Estimate {
+    // The operands may be pieces.
+    let extent =
+        |label: usize| operands.iter().find_map(|operand| operand.mode(label as Label)).map_or(1, |m| m.extent as u64);
+    let full = Estimate::uniform(&Vec::from_iter((0..node.extents.len()).map(extent)), HUGE, true);
+    let sparse = || operands.iter().filter(|operand| !operand.dense);
+    let mut needed = Vec::from_iter(deciding(sweep, operands.len()).into_iter().map(|own| &operands[own]));
+    needed.retain(|operand| !operand.dense);
+    if let Some(points) = needed.into_iter().cloned().reduce(|points, next| points.times(&next)) {
+        return points.times(&full);
+    }
+    if sweep.conditions > 0
+        || sparse().next().is_none()
+        || !sweep.formula.vanishes(sweep.dtype, &|own| !operands[own].dense)
+    {
+        return full;
+    }
+    let density = sparse().map(Estimate::density).sum::<f64>().min(1.0);
+    Estimate { entries: density * full.entries, dense: false, ..full }.settled()
+}
+
 /// The estimate of a node that is not an input.
 pub(super) fn of_node(node: &Node, estimates: &[Estimate]) -> Estimate {
     let operands = of_operands(&node.operands, estimates);
@@ -216,6 +247,12 @@ pub(super) fn of_node(node: &Node, estimates: &[Estimate]) -> Estimate {
         Op::Constant(Literal::Identity) => return Estimate::uniform(node.shape(), node.extents[0] as f64, false),
         Op::Constant(_) if estimates.iter().take(1).any(|first| first.tiles.is_some()) => return full.beside_tiles(),
         Op::Input { .. } | Op::Constant(_) => return full,
+        Op::OneHot(_) => {
+            let ones = Estimate::uniform(node.shape(), operands[0].elements(), false);
+            return if operands[0].tiles.is_some() { ones.beside_tiles() } else { ones };
+        }
+        Op::Sweep(sweep) if !sweep.otherwise.is_zero() => full,
+        Op::Sweep(sweep) => swept(node, sweep, &operands).summed(|label| (label as usize) < node.order, &[]),
         Op::Window(_) => operands[0].piece(|label| Some(node.extents[label as usize] as f64)),
         Op::Product | Op::Fused => {
             let last_use = |label| operands.iter().rposition(|operand| operand.mode(label).is_some());

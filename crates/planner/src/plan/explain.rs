@@ -3,9 +3,11 @@
 use std::collections::BTreeSet;
 use std::fmt::{self, Write};
 
+use goalc_tensor::kernel::sweep::{Binary, Step, Sweep};
 use indicatif::HumanBytes;
 
 use super::estimate::Estimate;
+use super::sampling;
 use super::stage::{Action, Stage, Task};
 use super::steps::{Plan, Steps};
 use crate::ir::graph::{Literal, NodeId, Op, Operand};
@@ -26,6 +28,44 @@ fn count(value: f64) -> String {
     if value < 1e6 { format!("{value:.0}") } else { format!("{value:.2e}") }
 }
 
+/// A sweep as a program would write it.
+fn sweep_text(sweep: &Sweep, operands: &[String], reduced: &[String]) -> String {
+    // Shared steps are written out at each use, which could double the text with every step.
+    const LONGEST_PART: usize = 200;
+    // Each step's text, and how tightly its outermost operator binds.
+    let mut texts: Vec<(String, u8)> = Vec::new();
+    for step in &sweep.formula.steps {
+        let part = |step: usize, least: u8| match &texts[step] {
+            (text, _) if text.len() > LONGEST_PART => "(...)".to_owned(),
+            (text, own) if *own < least => format!("({text})"),
+            (text, _) => text.clone(),
+        };
+        let infix = |x, symbol: &str, y, own: u8| (format!("{} {symbol} {}", part(x, own), part(y, own + 1)), own);
+        texts.push(match *step {
+            Step::Operand(operand) => (operands[operand].clone(), u8::MAX),
+            Step::Constant(constant) => (Number::from(constant).to_string(), u8::MAX),
+            Step::Apply(function, x) => (format!("{}({})", function.name(), part(x, 0)), u8::MAX),
+            Step::Binary(Binary::Compare(comparison), x, y) => (comparison.text(&part(x, 1), &part(y, 1)), 0),
+            Step::Binary(Binary::Plus, x, y) => infix(x, "+", y, 1),
+            Step::Binary(Binary::Minus, x, y) => infix(x, "-", y, 1),
+            Step::Binary(Binary::Times, x, y) => infix(x, "*", y, 2),
+            Step::Binary(Binary::Over, x, y) => infix(x, "/", y, 2),
+            Step::Binary(binary, x, y) => match binary.name() {
+                Some(name) => (format!("{name}({}, {})", part(x, 0), part(y, 0)), u8::MAX),
+                None => (format!("{} ** {}", part(x, 4), part(y, 4)), 3),
+            },
+        });
+    }
+    let mut text = texts.pop().unwrap_or_default().0;
+    if sweep.conditions > 0 {
+        text += &format!(" where {}", operands[operands.len() - sweep.conditions..].join(" * "));
+    }
+    if !sweep.otherwise.is_zero() {
+        text += &format!(" else {}", Number::from(sweep.otherwise));
+    }
+    if reduced.is_empty() { text } else { format!("{}({}: {text})", sweep.reduction.name(), reduced.join(",")) }
+}
+
 struct Explanation<'a> {
     steps: &'a Steps,
     indices: Vec<Vec<String>>,
@@ -37,6 +77,7 @@ impl Explanation<'_> {
         let indices: Vec<&str> = labels.iter().map(|&label| self.indices[user][label as usize].as_str()).collect();
         match graph[*node].op {
             Op::Constant(Literal::Filled(number)) if labels.is_empty() => number.to_string(),
+            Op::Constant(Literal::ImaginaryUnit) => "1j".to_owned(),
             _ => format!("{}[{}]", graph.name(*node), indices.join(",")),
         }
     }
@@ -60,6 +101,8 @@ impl Explanation<'_> {
                 let mask = operands.get(1).map_or(String::new(), |mask| format!(" where {mask}"));
                 format!("{}({}){mask}", function.name(), operands[0])
             }
+            Op::OneHot(_) => format!("{} == {}", operands[0], self.indices[id][node.order - 1]),
+            Op::Sweep(sweep) => sweep_text(sweep, &operands, &self.indices[id][node.order..]),
             Op::Compare(comparison) => comparison.text(&operands[0], &operands[1]),
             Op::CompareTo(comparison, number) => comparison.text(&operands[0], &number.to_string()),
             Op::Sum(coefficients) => {
@@ -167,6 +210,28 @@ impl Explanation<'_> {
 }
 
 impl Plan {
+    /// Refuses a plan that holds a dense tensor larger than all memory, and names the step that first makes it dense.
+    #[doc(hidden)]
+    pub fn ensure_dense_results_fit(&self) -> goalc_base::Result<()> {
+        let steps @ Steps { graph, estimates, stages, settings, .. } = &*self.0;
+        if !steps.exceeds_budget() {
+            return Ok(());
+        }
+        let is_dense = sampling::always_dense(graph, estimates);
+        let bytes = |id: NodeId| graph[id].elements() * graph[id].dtype.size() as f64;
+        let is_too_large = |&id: &NodeId| is_dense[id] && bytes(id) > settings.capacity();
+        let larger_operand = |&id: &NodeId| graph[id].operands.iter().map(|operand| operand.node).find(is_too_large);
+        let origin = |held: NodeId| std::iter::successors(Some(held), larger_operand).last();
+        // An input or a constant of that size is one value repeated, and so may be what is computed from it.
+        let mut origins = stages.iter().flat_map(Stage::results).filter(is_too_large).filter_map(origin);
+        let Some(first) = origins.find(|&id| !graph[id].operands.is_empty()) else { return Ok(()) };
+        let statement = Explanation { steps, indices: graph.index_names() }.statement(first);
+        let (needed, there) = (HumanBytes(bytes(first) as u64), HumanBytes(settings.capacity() as u64));
+        Err(goalc_base::Error::too_large(format!(
+            "`{statement}` is a dense tensor of {needed}, and there is room for {there}"
+        )))
+    }
+
     /// The stages that were observed, or all of them if none were.
     #[doc(hidden)]
     pub fn explain(&self, observed: Option<&[Observed]>) -> Result<String, fmt::Error> {

@@ -6,6 +6,7 @@
 //! |---|---|
 //! | `algebra`, `orbits` | Rewrite sums and products, so that there is less to compute |
 //! | `join` | Joins chains of products into single ones |
+//! | `formulas` | Joins elementwise work into sweeps, before `masks` and again after `order` |
 //! | `masks` | Restricts nodes to the entries that a sparse factor further on needs |
 //! | `order` | Turns each product into pairwise steps and fused passes |
 //! | `sampling` | Corrects the `estimate` of large sparse results by samples, which the engine computes |
@@ -20,6 +21,7 @@ mod cost;
 mod cuts;
 pub mod estimate;
 mod explain;
+mod formulas;
 mod given;
 mod join;
 pub mod layout;
@@ -31,6 +33,7 @@ mod order;
 mod passes;
 mod pieces;
 mod planner;
+mod refit;
 mod sampling;
 mod saved;
 mod sequence;

@@ -4,10 +4,11 @@ use hashbrown::HashMap;
 
 use super::cost::Prices;
 use super::estimate::{self, Estimate};
+use super::formulas::When;
 use super::sampling::Samples;
 use super::sequence::{StageSequence, StageSequencer};
 use super::settings::Settings;
-use super::{algebra, join, masks, orbits, order};
+use super::{algebra, formulas, join, masks, orbits, order};
 use crate::ir::graph::{Graph, NodeId};
 
 /// Computing a shared product again in each of its users is considered only in programs predicted to take this long.
@@ -122,12 +123,16 @@ impl Passes<'_> {
     }
 
     fn ordered(&self, graph: &Graph, recomputed: &[NodeId], prices: Prices) -> Ordered {
-        let mut graph = graph.clone();
-        if self.settings.fuse {
-            let joined = self.masks_first(join::join(&graph, recomputed));
-            graph = masks::restrict(&joined.graph, &joined.estimates);
-        }
-        self.masks_first(order::order(&graph, &|name| self.inputs[name].clone(), prices))
+        let input = |name: &str| self.inputs[name].clone();
+        let fused = |graph: &Graph, when| formulas::fuse(graph, &input, self.settings, when);
+        let graph = if self.settings.fuse {
+            let joined = self.masks_first(fused(&join::join(graph, recomputed), When::BeforeOrdering));
+            masks::restrict(&joined.graph, &joined.estimates)
+        } else {
+            fused(graph, When::BeforeOrdering)
+        };
+        let steps = order::order(&graph, &input, prices);
+        self.masks_first(if self.settings.sweeps { fused(&steps, When::AfterOrdering) } else { steps })
     }
 
     fn sequenced(&self, graph: Graph, samples: &mut Samples) -> Candidate {

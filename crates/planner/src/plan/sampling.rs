@@ -5,7 +5,6 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use goalc_tensor::Function;
 use hashbrown::HashMap;
 
 use super::cost;
@@ -105,6 +104,7 @@ fn is_always_dense(node: &Node, estimate: &Estimate, dense: &[bool]) -> bool {
         Op::Constant(literal) => *literal != Literal::Identity,
         Op::Sum(_) => operands.any(|dense| dense),
         Op::Apply(function) if !function.keeps_zero() && node.operands.len() == 1 => true,
+        Op::OneHot(_) => false,
         Op::Divide => dense[node.operands[0].node],
         _ => operands.all(|dense| dense),
     }
@@ -113,18 +113,30 @@ fn is_always_dense(node: &Node, estimate: &Estimate, dense: &[bool]) -> bool {
 /// Whether a node's size is as reliable as its operands' are, and they all are.
 fn follows_from_operands(node: &Node, is_dense: bool, reliable: &[bool]) -> bool {
     // What makes zeros may leave a tensor that is then stored sparsely.
-    let makes_zeros = node.drops || matches!(node.op, Op::Apply(Function::Relu) | Op::Compare(_) | Op::CompareTo(..));
+    let makes_zeros = node.drops
+        || match &node.op {
+            Op::Apply(function) => function.makes_zeros(),
+            Op::Sweep(sweep) => sweep.conditions > 0 || sweep.formula.makes_zeros(),
+            op => matches!(op, Op::Compare(_) | Op::CompareTo(..)),
+        };
     let keeps_pattern = matches!(node.op, Op::Apply(_)) && node.operands.len() == 1;
     (is_dense || keeps_pattern || node.is_input()) && !makes_zeros && node.operands.iter().all(|o| reliable[o.node])
 }
 
-/// Which nodes of a finished plan have a size that follows from the shapes alone.
-pub(super) fn reliable_for_any_inputs(graph: &Graph, estimates: &[Estimate]) -> Vec<bool> {
-    let (mut dense, mut reliable) = (Vec::new(), Vec::new());
+/// Which nodes of a finished plan are stored densely whatever the entries of the inputs are.
+pub(super) fn always_dense(graph: &Graph, estimates: &[Estimate]) -> Vec<bool> {
+    let mut dense = Vec::new();
     for (node, estimate) in graph.nodes.iter().zip(estimates) {
-        let is_dense = is_always_dense(node, estimate, &dense);
+        dense.push(is_always_dense(node, estimate, &dense));
+    }
+    dense
+}
+
+/// Which of those have a size that follows from the shapes alone.
+pub(super) fn reliable_for_any_inputs(graph: &Graph, estimates: &[Estimate]) -> Vec<bool> {
+    let mut reliable = Vec::new();
+    for (node, is_dense) in graph.nodes.iter().zip(always_dense(graph, estimates)) {
         reliable.push(is_dense && follows_from_operands(node, is_dense, &reliable));
-        dense.push(is_dense);
     }
     reliable
 }

@@ -90,7 +90,7 @@ impl<'a> StageSequencer<'a> {
     pub fn best(&mut self) -> StageSequence {
         let mut fusible: Vec<bool> = self.graph.is_output().iter().map(|output| !output).collect();
         for (id, node) in self.graph.nodes.iter().enumerate() {
-            if matches!(node.op, Op::Input { .. } | Op::Constant(_) | Op::Window(_)) {
+            if node.operands.is_empty() || node.op.changes_extents() {
                 fusible[id] = false;
                 node.operands.iter().for_each(|operand| fusible[operand.node] = false);
             }

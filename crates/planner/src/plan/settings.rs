@@ -35,6 +35,9 @@ pub struct Settings {
     /// Whether inputs are cut into tiles, by their blocks and their symmetry.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub tiles: bool,
+    /// Whether every chain of elementwise work on sparse tensors becomes one sweep, and not only those that must.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub sweeps: bool,
     /// The bytes of the inputs that are copied for that, which their owner still holds.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub originals: u64,
@@ -101,6 +104,7 @@ impl Default for Settings {
             caution: Self::USUAL_CAUTION,
             for_gpu: false,
             tiles: false,
+            sweeps: false,
             originals: 0,
             as_written: false,
             costs: DeviceCosts::default(),

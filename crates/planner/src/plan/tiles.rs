@@ -164,7 +164,7 @@ pub(super) fn of_node(node: &Node, operands: &[Estimate], result: Estimate) -> E
         (Op::Apply(function), Some([argument])) if argument.labels == out => {
             cover::function(*function, argument.map).map(Some)
         }
-        (Op::Compare(_) | Op::CompareTo(..) | Op::Fused, _) => return result.beside_tiles(),
+        (Op::Compare(_) | Op::CompareTo(..) | Op::Fused | Op::Sweep(_), _) => return result.beside_tiles(),
         _ => Ok(None),
     };
     match map {

@@ -5,16 +5,19 @@
 //!
 //! Every sum that it writes is explicit, because a factor that it copies could otherwise become an ambiguous bracket.
 
+use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, LN_10};
+
 use goalc_base::diagnostic::Source;
 use goalc_base::{Error, Result};
+use goalc_tensor::kernel::sweep::{Binary, Reduction};
 use goalc_tensor::symmetry::Relation;
 use goalc_tensor::{DType, Function};
 use hashbrown::{HashMap, HashSet};
 
 use super::extents::{GivenShape, Shapes, index_extents};
 use super::parse::MAX_BYTES;
-use super::print::{Terms, summed_over};
-use super::syntax::{Access, Atom, Statement, Term, distinct};
+use super::print::{Terms, listed, summed_over};
+use super::syntax::{Access, Atom, Reduce, Statement, Term, distinct, natural_number};
 use super::{InputTypes, Program};
 
 impl Program {
@@ -26,6 +29,7 @@ impl Program {
     ///
     /// `input` gives the shape and type of each input, and the result holds for those alone. The gradient of a complex
     /// value is ∂/∂re + i ∂/∂im, as in PyTorch. `abs` and `relu` have slope 0 at 0, and comparisons everywhere.
+    /// Points that tie for a maximum or a minimum share its gradient equally.
     ///
     /// ```
     /// use goalc::tensor::{DType, Engine, Inputs, Program, Tensor};
@@ -167,6 +171,7 @@ impl<'a> Writer<'a> {
         match atom {
             Atom::Tensor(access) => self.complex.contains(access.name.text.as_str()),
             Atom::Convert(dtype, _) if dtype.is_complex() => true,
+            Atom::Imaginary(_) => true,
             _ => atom.inner_terms().flat_map(Term::atoms).any(|inner| self.may_be_complex(inner)),
         }
     }
@@ -199,18 +204,16 @@ impl<'a> Writer<'a> {
         Ok(self.helpers[&stem].clone())
     }
 
-    /// The language has no imaginary numbers, so i is the root of a complex -1.
-    fn imaginary_unit(&mut self) -> Result<String> {
-        self.helper("imaginary_unit".into(), |writer, name| writer.line(format!("{name} = sqrt(c64(-1))")))
+    /// A vector of ones along an index, which gives that index its extent.
+    fn ones(&mut self, index: &str, extent: u64) -> Result<String> {
+        let define = |writer: &mut Self, name: &str| writer.line(format!("const {name}[{extent}] = 1"));
+        Ok(format!("{}[{index}]", self.helper(format!("ones{extent}"), define)?))
     }
 
     /// Assigns an adjoint to a new tensor with the indices `left`.
     fn assign(&mut self, stem: &str, left: &[&str], mut adjoint: Adjoint) -> Result<String> {
         for index in adjoint.indices.iter().filter(|index| !adjoint.present.contains(*index)) {
-            let extent = self.extents[index];
-            let define = |writer: &mut Self, name: &str| writer.line(format!("const {name}[{extent}] = 1"));
-            let ones = self.helper(format!("ones{extent}"), define)?;
-            adjoint.factors += &format!(" * {ones}[{index}]");
+            adjoint.factors += &format!(" * {}", self.ones(index, self.extents[index])?);
         }
         let summed = Vec::from_iter(adjoint.indices.iter().copied().filter(|index| !left.contains(index)));
         let sign = if adjoint.negated { "-" } else { "" };
@@ -257,11 +260,15 @@ impl<'a> Writer<'a> {
     fn statement(&mut self, statement: &'a Statement) -> Result<()> {
         let Some(gradient) = self.total(&statement.name.text)? else { return Ok(()) };
         let left = Vec::from_iter(statement.left_indices());
+        let mut factors = format!("{gradient}[{}]", left.join(","));
+        if statement.threshold.is_some_and(|least| !least.is_zero()) {
+            factors += &format!(" * ({}[{}] != 0)", statement.name.text, left.join(","));
+        }
         for term in &statement.terms {
             self.extents = index_extents(statement, term, &self.shapes);
             let adjoint = Adjoint {
                 negated: false,
-                factors: format!("{gradient}[{}]", left.join(",")),
+                factors: factors.clone(),
                 present: left.iter().copied().collect(),
                 indices: distinct(term.index_uses().into_iter().chain(left.iter().copied())),
             };
@@ -298,7 +305,10 @@ impl<'a> Writer<'a> {
 
     fn atom(&mut self, atom: &'a Atom, mut adjoint: Adjoint<'a>) -> Result<()> {
         match atom {
-            Atom::Number { .. } | Atom::Position(_) | Atom::Compare(..) | Atom::Convert(DType::I64, _) => return Ok(()),
+            Atom::Number { .. } | Atom::Imaginary(_) | Atom::Position(_) => return Ok(()),
+            Atom::Compare(..) | Atom::Convert(DType::I64, _) => return Ok(()),
+            Atom::Reduce(reduce) => return self.reduce(reduce, atom, adjoint),
+            Atom::Binary(binary, left, right) => return self.binary(*binary, [left, right], atom, &adjoint),
             Atom::Tensor(access) => return self.access(access, adjoint),
             Atom::Bracket(_) | Atom::Convert(..) => {}
             Atom::Sum(bound, _) => adjoint.indices.extend(bound.iter().map(|index| index.text.as_str())),
@@ -308,6 +318,66 @@ impl<'a> Writer<'a> {
             },
         }
         atom.inner_terms().try_for_each(|term| self.term(term, &adjoint))
+    }
+
+    /// Each point that takes part gets the gradient times its slope. Where there is none, `otherwise` gets it.
+    fn reduce(&mut self, reduce: &'a Reduce, atom: &'a Atom, above: Adjoint<'a>) -> Result<()> {
+        let Reduce { reduction, bound, body, otherwise, .. } = reduce;
+        let (indices, x, condition) = (listed(bound), Terms(body), reduce.condition());
+        let holds = String::from_iter(reduce.factors().iter().map(|factor| format!(" * ({factor} != 0)")));
+        // The copies that are written here need not have every tensor of the atom, so none counts as present.
+        if !otherwise.is_empty() {
+            let ones = bound.iter().map(|index| self.ones(&index.text, self.extents[index.text.as_str()]));
+            let ones = ones.collect::<Result<Vec<_>>>()?.join(" * ");
+            let mut adjoint = above.clone();
+            adjoint.factors += &format!(" * (sum({indices}: {ones}{holds}) == 0)");
+            otherwise.iter().try_for_each(|term| self.term(term, &adjoint))?;
+        }
+        let mut adjoint = above;
+        adjoint.indices.extend(bound.iter().map(|index| index.text.as_str()));
+        adjoint.factors += &holds;
+        match reduction {
+            Reduction::Sum => {}
+            Reduction::Max | Reduction::Min => {
+                let wins = format!("(({x}) == {atom})");
+                adjoint.include('*', &format!("{wins} / sum({indices}: {wins}{holds})"), atom);
+            }
+            // The product of the others, also where one of them is zero.
+            Reduction::Prod => {
+                let (zeros, base) = (format!("sum({indices}: (({x}) == 0){holds})"), format!("({x} + (({x}) == 0))"));
+                let product = format!("prod({indices}: {base}{condition})");
+                adjoint.factors += &format!(" * ({zeros} == (({x}) == 0))");
+                for (operator, text) in [('*', product), ('/', base)] {
+                    let text = if self.may_be_complex(atom) { format!("conj({text})") } else { text };
+                    adjoint.factors += &format!(" {operator} {text}");
+                }
+            }
+        }
+        body.iter().try_for_each(|term| self.term(term, &adjoint))
+    }
+
+    /// The chain rule for a power or a function of two arguments.
+    fn binary(&mut self, binary: Binary, sides: [&'a [Term]; 2], atom: &'a Atom, above: &Adjoint<'a>) -> Result<()> {
+        let [x, y] = sides.map(|side| format!("({})", Terms(side)));
+        let winning = |a: &str, b: &str| format!("(({a} > {b}) + ({a} == {b}) / 2)");
+        let slopes = match binary {
+            Binary::Maximum => [winning(&x, &y), winning(&y, &x)],
+            Binary::Minimum => [winning(&y, &x), winning(&x, &y)],
+            Binary::Mod => ["1".to_owned(), format!("(-floor({x} / {y}))")],
+            Binary::Atan2 => [&y, &format!("-{x}")].map(|above| format!("({above} / ({x} * {x} + {y} * {y}))")),
+            _ => match natural_number(sides[1]) {
+                Some(2) => [format!("(2 * {x})"), String::new()],
+                Some(power @ 3..) => [format!("({power} * {x} ** {})", power - 1), String::new()],
+                _ => [format!("({y} * {x} ** ({y} - 1))"), format!("({atom} * log({x}))")],
+            },
+        };
+        for (side, slope) in sides.into_iter().zip(slopes) {
+            let mut adjoint = above.clone();
+            let slope = if self.may_be_complex(atom) { format!("conj({slope})") } else { slope };
+            adjoint.factors += &format!(" * {slope}");
+            side.iter().try_for_each(|term| self.term(term, &adjoint))?;
+        }
+        Ok(())
     }
 
     /// The chain rule: the adjoint of the argument of a `call`, unless its function is flat.
@@ -329,6 +399,29 @@ impl<'a> Writer<'a> {
             Function::Rsqrt => by_slope('/', format!("(-2 * ({x}) * sqrt({x}))")),
             // Unlike 1 - sigmoid(x), the second factor keeps its precision where x is large.
             Function::Sigmoid => by_slope('*', format!("(sigmoid({x}) * sigmoid(-({x})))")),
+            Function::Sin => by_slope('*', format!("cos({x})")),
+            Function::Cos => by_slope('*', format!("(-sin({x}))")),
+            Function::Tan => by_slope('*', format!("(1 + tan({x}) ** 2)")),
+            Function::Asin => by_slope('*', format!("rsqrt(1 - ({x}) ** 2)")),
+            Function::Acos => by_slope('*', format!("(-rsqrt(1 - ({x}) ** 2))")),
+            Function::Atan => by_slope('/', format!("(1 + ({x}) ** 2)")),
+            Function::Sinh => by_slope('*', format!("cosh({x})")),
+            Function::Cosh => by_slope('*', format!("sinh({x})")),
+            Function::Asinh => by_slope('*', format!("rsqrt(({x}) ** 2 + 1)")),
+            Function::Acosh => by_slope('*', format!("(rsqrt({x} - 1) * rsqrt({x} + 1))")),
+            Function::Atanh => by_slope('/', format!("(1 - ({x}) ** 2)")),
+            Function::Erf => by_slope('*', format!("({FRAC_2_SQRT_PI} * exp(-({x}) ** 2))")),
+            Function::Expm1 => by_slope('*', format!("exp({x})")),
+            Function::Log1p => by_slope('/', format!("({x} + 1)")),
+            Function::Log2 => by_slope('/', format!("({LN_2} * ({x}))")),
+            Function::Log10 => by_slope('/', format!("({LN_10} * ({x}))")),
+            // Only the part of a change that is across the value turns it.
+            Function::Sign if is_complex => {
+                adjoint.include('*', &format!("conj({call})"), call);
+                adjoint = self.mapped(Function::Imag, adjoint, call)?;
+                adjoint.include('*', &format!("1j * {call} / abs({x})"), call);
+            }
+            Function::Sign | Function::Floor | Function::Ceil | Function::Trunc | Function::Round => return Ok(None),
             Function::Relu => adjoint.include('*', &format!("nonzero(relu({x}))"), call),
             Function::Abs => {
                 if is_complex {
@@ -336,13 +429,13 @@ impl<'a> Writer<'a> {
                 }
                 adjoint.include('*', &format!("(({x}) / abs({x}))"), call);
             }
-            Function::Nonzero => return Ok(None),
+            Function::Nonzero | Function::IsNan | Function::IsInf => return Ok(None),
             Function::Imag if !is_complex => return Ok(None),
             Function::Conj | Function::Real if !is_complex => {}
             Function::Conj | Function::Real => adjoint = self.mapped(function, adjoint, call)?,
             Function::Imag => {
                 adjoint = self.mapped(Function::Real, adjoint, call)?;
-                adjoint.factors += &format!(" * {}[]", self.imaginary_unit()?);
+                adjoint.factors += " * 1j";
             }
             other => return Err(Error::rejected(format!("{other:?} has no derivative"))),
         }
@@ -358,6 +451,7 @@ impl<'a> Writer<'a> {
     }
 
     /// A range, a position or a repeated index reads part of a mode. The same part of an identity puts it back.
+    /// A gather is undone by a scatter.
     fn access(&mut self, access: &'a Access, mut adjoint: Adjoint<'a>) -> Result<()> {
         let name = access.name.text.as_str();
         let mut left: Vec<String> = Vec::new();
@@ -368,6 +462,12 @@ impl<'a> Writer<'a> {
             }
             let is_free = |index: &String| !left.contains(index) && !adjoint.indices.contains(&index.as_str());
             let whole = (0..).map(|number| format!("m{number}")).find(is_free).expect("indices are finitely many");
+            if let Some(positions) = &at.gather {
+                adjoint.factors += &format!(" * ({positions} == {whole}) * {}", self.ones(&whole, extent)?);
+                adjoint.present.extend(positions.indices());
+                left.push(whole);
+                continue;
+            }
             let identity = self.helper(format!("identity{extent}"), |writer, name| {
                 writer.line(format!("const {name}[{extent}, {extent}] = identity"))
             })?;

@@ -1,13 +1,13 @@
 //! Resolves the names in a statement that depend on their scope, straight after parsing.
 //!
-//! - The indices of a `sum` are its own. One that has the name of another index is given primes, so that later passes
+//! - The indices of a reduction are its own. One that has the name of another index is given primes, so that later passes
 //!   can take an index's name as its identity.
 //! - A bare name in a comparison is a position if it names an index.
 //! - A bare `inf` is infinity, unless the program declares or assigns a tensor of that name.
 
 use hashbrown::HashSet;
 
-use super::syntax::{Atom, Declaration, Name, Statement, Term};
+use super::syntax::{Access, Atom, Declaration, Name, Statement, Term};
 use crate::ir::number::Number;
 
 pub(super) const INFINITY: &str = "inf";
@@ -61,9 +61,16 @@ impl Scope<'_> {
         }
     }
 
+    fn access(&self, access: &mut Access) {
+        for subscript in &mut access.subscripts {
+            subscript.index = subscript.index.as_deref().and_then(|written| self.index(written));
+            subscript.gather.iter_mut().for_each(|positions| self.access(positions));
+        }
+    }
+
     fn atom(&mut self, atom: &mut Atom, in_comparison: bool) {
         match atom {
-            Atom::Number { .. } | Atom::Position(_) => {}
+            Atom::Number { .. } | Atom::Imaginary(_) | Atom::Position(_) => {}
             Atom::Tensor(access) if access.is_bare => {
                 if let Some(index) = self.index(&access.name.text).filter(|_| in_comparison) {
                     *atom = Atom::Position(index);
@@ -71,17 +78,25 @@ impl Scope<'_> {
                     *atom = Atom::Number { value: Number::Float(f64::INFINITY), integer: false };
                 }
             }
-            Atom::Tensor(access) => {
-                for subscript in &mut access.subscripts {
-                    subscript.index = subscript.index.as_deref().and_then(|written| self.index(written));
-                }
-            }
+            Atom::Tensor(access) => self.access(access),
             Atom::Bracket(terms) | Atom::Call(_, terms) | Atom::Convert(_, terms) => self.terms(terms, in_comparison),
             Atom::Sum(indices, terms) => {
                 let outer = self.bound.len();
                 indices.iter_mut().for_each(|index| self.bind(index));
                 self.terms(terms, in_comparison);
                 self.bound.truncate(outer);
+            }
+            Atom::Reduce(reduce) => {
+                let outer = self.bound.len();
+                reduce.bound.iter_mut().for_each(|index| self.bind(index));
+                self.terms(&mut reduce.body, in_comparison);
+                self.terms(&mut reduce.conditions, in_comparison);
+                self.bound.truncate(outer);
+                self.terms(&mut reduce.otherwise, in_comparison);
+            }
+            Atom::Binary(_, left, right) => {
+                self.terms(left, in_comparison);
+                self.terms(right, in_comparison);
             }
             Atom::Compare(left, _, right) => {
                 self.terms(left, true);

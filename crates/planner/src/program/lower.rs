@@ -6,16 +6,17 @@
 use goalc_base::diagnostic::Diagnostic;
 use goalc_base::{Error, Result};
 use goalc_tensor::kernel::Comparison;
+use goalc_tensor::kernel::sweep::{Binary, Constant, Formula, Reduction, Sweep};
 use goalc_tensor::{DType, Function, Label};
 use hashbrown::HashMap;
 
 use super::extents::{GivenShape, Shapes, index_extents};
 use super::product::{LoweredFactor, Product, Scaled};
-use super::syntax::{Access, Atom, Factor, Name, Span, Statement, Term};
+use super::syntax::{Access, Atom, Factor, Name, Reduce, Span, Statement, Term, distinct, natural_number};
 use super::types::{Type, Typing};
 use super::{InputTypes, Program};
 use crate::ir::builder::Builder;
-use crate::ir::graph::{Graph, Literal, Op, Operand, Origin, labels_of};
+use crate::ir::graph::{Gather, Graph, Literal, Op, Operand, Origin, labels_of};
 use crate::ir::number::Number;
 
 impl Program {
@@ -132,6 +133,9 @@ impl<'a> Lowering<'a> {
             terms.push(self.term(term, Some(&left), own.dtype)?);
         }
         let mut value = self.add(terms, own.dtype).into_node(&mut self.builder, own.dtype);
+        if let Some(least) = statement.threshold {
+            value = self.without_small(value, least);
+        }
         if drops {
             value = self.builder.add(Op::Product, vec![value], &left, own.dtype, true);
         }
@@ -150,6 +154,16 @@ impl<'a> Lowering<'a> {
         let mut indices = vec![None; self.labels.values().max().map_or(0, |&last| last as usize + 1)];
         self.labels.iter().for_each(|(&index, &label)| indices[label as usize] = Some(index.into()));
         self.builder.attribute(&Origin { line: *line, indices });
+    }
+
+    /// A value without the entries of a magnitude below `least`. NaN stays.
+    fn without_small(&mut self, value: Operand, least: Number) -> Operand {
+        let (dtype, builder) = (self.builder.graph[value.node].dtype, &mut self.builder);
+        let real = Function::Abs.result_type(dtype);
+        let least = if real == DType::I64 { Number::Float(least.to_f64().ceil()) } else { least };
+        let magnitude = builder.elementwise(Op::Apply(Function::Abs), vec![value.clone()], real);
+        let is_kept = builder.elementwise(Op::CompareTo(Comparison::LESS.negated(), least), vec![magnitude], dtype);
+        builder.elementwise(Op::Product, vec![value, is_kept], dtype)
     }
 
     fn label(&mut self, index: &'a str) -> Label {
@@ -200,7 +214,13 @@ impl<'a> Lowering<'a> {
             Atom::Bracket(terms) => return self.expression(terms, None, dtype),
             Atom::Sum(bound, terms) => return self.sum(atom, bound, terms, dtype),
             Atom::Compare(left, comparison, right) => return self.compare([left, right], *comparison, dtype, span),
-            Atom::Tensor(access) => self.access(access, dtype),
+            Atom::Imaginary(value) => {
+                let unit = self.builder.shaped(Op::Constant(Literal::ImaginaryUnit), Vec::new(), &[], dtype);
+                return Ok(Scaled { coefficient: *value, tensor: Some(unit) });
+            }
+            Atom::Reduce(reduce) => self.reduce(atom, reduce, dtype, span)?,
+            Atom::Binary(binary, left, right) => self.binary(*binary, [left, right], dtype, span)?,
+            Atom::Tensor(access) => self.access(access, dtype)?,
             Atom::Position(index) => {
                 let shape = [self.extents[index.as_str()]];
                 let positions = self.builder.shaped(Op::Constant(Literal::Positions), Vec::new(), &shape, dtype);
@@ -209,7 +229,11 @@ impl<'a> Lowering<'a> {
             }
             Atom::Call(function, terms) => {
                 let argument = self.argument(terms, if self.version_1.is_some() { DType::I64 } else { dtype })?;
-                let dtype = function.result_type(self.builder.graph[argument.node].dtype);
+                let given = self.builder.graph[argument.node].dtype;
+                if !function.takes(given) {
+                    return Err(self.error(span, format!("`{}` takes no complex values", function.name())));
+                }
+                let dtype = function.result_type(given);
                 self.builder.elementwise(Op::Apply(*function), vec![argument], dtype)
             }
             Atom::Convert(_, terms) => {
@@ -234,6 +258,60 @@ impl<'a> Lowering<'a> {
         }
         let whole = self.argument(terms, dtype)?;
         Ok(Scaled::tensor(self.builder.product(vec![whole], &kept, dtype)))
+    }
+
+    /// A maximum, a minimum, a product, or a sum with a condition.
+    fn reduce(&mut self, atom: &'a Atom, reduce: &'a Reduce, dtype: DType, span: &Span) -> Result<Operand> {
+        let Reduce { reduction, body, conditions, otherwise, .. } = reduce;
+        if dtype.is_complex() && matches!(reduction, Reduction::Max | Reduction::Min) {
+            return Err(self.error(span, format!("complex values have no order, and so no `{}`", reduction.name())));
+        }
+        let kept: Vec<Label> = atom.index_uses().into_iter().map(|index| self.label(index)).collect();
+        let body = self.argument(body, dtype)?;
+        let conditions = conditions.chunks(1).map(|condition| self.argument(condition, dtype));
+        let conditions = conditions.collect::<Result<Vec<_>>>()?;
+        let otherwise = self.expression(otherwise, None, dtype)?;
+        let builder = &mut self.builder;
+        let truth = |builder: &mut Builder, condition: &Operand, dtype: DType| {
+            builder.elementwise(Op::CompareTo(Comparison::NOT_EQUAL, Number::ZERO), vec![condition.clone()], dtype)
+        };
+        let is_built_in =
+            otherwise.tensor.is_none() && (*reduction != Reduction::Sum || otherwise.coefficient.is_zero());
+        let value = if *reduction == Reduction::Sum {
+            let factors = conditions.iter().map(|condition| truth(builder, condition, dtype)).chain([body]).collect();
+            builder.product(factors, &kept, dtype)
+        } else {
+            let sweep = Sweep {
+                conditions: conditions.len(),
+                reduction: *reduction,
+                otherwise: if is_built_in { otherwise.coefficient.into() } else { Constant::ZERO },
+                ..Sweep::of(Formula::identity(), dtype)
+            };
+            builder.add(Op::Sweep(sweep), [&[body], &conditions[..]].concat(), &kept, dtype, false)
+        };
+        if is_built_in {
+            return Ok(value);
+        }
+        let factors = conditions.iter().map(|condition| truth(builder, condition, DType::F64)).collect();
+        let count = builder.product(factors, &kept, DType::F64);
+        let is_empty = builder.elementwise(Op::CompareTo(Comparison::EQUAL, Number::ZERO), vec![count], dtype);
+        let otherwise = otherwise.into_node(builder, dtype);
+        let rest = builder.elementwise(Op::Product, vec![is_empty, otherwise], dtype);
+        Ok(builder.elementwise(Op::Sum(vec![Number::ONE; 2]), vec![value, rest], dtype))
+    }
+
+    /// A power, or a function of two arguments.
+    fn binary(&mut self, binary: Binary, sides: [&'a [Term]; 2], dtype: DType, span: &Span) -> Result<Operand> {
+        if let Some(name) = binary.name().filter(|_| dtype.is_complex()) {
+            return Err(self.error(span, format!("`{name}` takes no complex values")));
+        }
+        let left = self.argument(sides[0], dtype)?;
+        // As a product, a square keeps its tiles and its symmetry, and can be summed in the same step.
+        if binary == Binary::Power && natural_number(sides[1]) == Some(2) {
+            return Ok(self.builder.elementwise(Op::Product, vec![left.clone(), left], dtype));
+        }
+        let operands = vec![left, self.argument(sides[1], dtype)?];
+        Ok(self.builder.elementwise(Op::Sweep(Sweep::of(Formula::of(binary), dtype)), operands, dtype))
     }
 
     /// A comparison, whose ones and zeros are of type `result`.
@@ -264,8 +342,8 @@ impl<'a> Lowering<'a> {
             (None, _) => (Op::CompareTo(comparison.swapped(), left.coefficient), vec![node(right, right_type)]),
             _ => (Op::Compare(comparison), vec![node(left, left_type), node(right, right_type)]),
         };
-        let diagonal = self.diagonal(&op, &operands, result);
-        Ok(Scaled::tensor(diagonal.unwrap_or_else(|| self.builder.elementwise(op, operands, result))))
+        let sparse = self.diagonal(&op, &operands, result).or_else(|| self.scatter(&op, &operands, result));
+        Ok(Scaled::tensor(sparse.unwrap_or_else(|| self.builder.elementwise(op, operands, result))))
     }
 
     /// `i == j` as an identity matrix, which is sparse.
@@ -285,6 +363,47 @@ impl<'a> Lowering<'a> {
         Some(identity.relabel(&labels_of(operands)))
     }
 
+    /// `dst[e] == n` for an integer tensor, which has at most one entry for each of that tensor's.
+    fn scatter(&mut self, op: &Op, operands: &[Operand], dtype: DType) -> Option<Operand> {
+        let (Op::Compare(Comparison::EQUAL), [a, b]) = (op, operands) else { return None };
+        let is_index = |side: &Operand| self.builder.graph[side.node].op == Op::Constant(Literal::Positions);
+        let (positions, index) = if is_index(b) { (a, b) } else { (b, a) };
+        let node = &self.builder.graph[index.node];
+        let suits = is_index(index) && node.dtype == DType::I64 && !positions.labels.contains(&index.labels[0]);
+        let extent = *node.extents.first().filter(|_| suits)?;
+        Some(self.one_hot(positions, (index.labels[0], extent), None, dtype))
+    }
+
+    /// Ones where the index with this label and extent is what `positions` holds.
+    fn one_hot(
+        &mut self,
+        positions: &Operand,
+        (label, extent): (Label, u64),
+        gather: Option<Gather>,
+        dtype: DType,
+    ) -> Operand {
+        let node = &self.builder.graph[positions.node];
+        let (own, shape) = (Operand { node: positions.node, labels: node.modes() }, [node.shape(), &[extent]].concat());
+        let ones = self.builder.shaped(Op::OneHot(gather), vec![own], &shape, dtype);
+        ones.relabel(&[&positions.labels[..], &[label]].concat())
+    }
+
+    /// The factor by which a product gathers along a mode of `source`, which has this label and extent.
+    fn gather(&mut self, source: &Name, by: &'a Access, mode: (Label, u64), dtype: DType) -> Result<Operand> {
+        let given = self.of_tensor(&by.name.text).dtype;
+        if given != DType::I64 {
+            let message = format!("`{}` gives positions, so it must be i64, but it is {given}", by.name.text);
+            return Err(self.error(&by.name.span, message));
+        }
+        let positions = self.access(by, DType::I64)?;
+        let written = distinct(by.indices());
+        let index =
+            |label: &Label| written.iter().find(|index| self.labels[**index] == *label).map(|&index| index.to_owned());
+        let indices = positions.labels.iter().filter_map(index).collect();
+        let gather = Gather { source: source.text.clone(), positions: by.to_string(), indices };
+        Ok(self.one_hot(&positions, mode, Some(gather), dtype))
+    }
+
     /// A tensor as it is used in an expression of this type.
     fn value_of(&mut self, name: &str, dtype: DType) -> Operand {
         let mut value = self.tensors[name].0.clone();
@@ -298,7 +417,7 @@ impl<'a> Lowering<'a> {
         value
     }
 
-    fn access(&mut self, Access { name, subscripts, .. }: &'a Access, dtype: DType) -> Operand {
+    fn access(&mut self, Access { name, subscripts, .. }: &'a Access, dtype: DType) -> Result<Operand> {
         let mut value = self.value_of(&name.text, dtype);
         let node = self.builder.graph[value.node].clone();
         if subscripts.iter().any(|at| at.range.is_some()) {
@@ -310,13 +429,19 @@ impl<'a> Lowering<'a> {
             let whole = vec![Operand { node: value.node, labels: node.modes() }];
             value.node = self.builder.shaped(Op::Window(starts), whole, &shape, node.dtype).node;
         }
-        // A fixed position gets a label of its own, which is summed at once.
-        let (mut labels, mut kept) = (Vec::new(), Vec::new());
-        for (position, at) in (0..).zip(subscripts) {
-            let index = at.index.as_deref().map(|index| self.label(index));
+        // A fixed position or a gather gets a label of its own, which is summed at once.
+        let (mut labels, mut kept, mut factors) = (Vec::new(), Vec::new(), Vec::new());
+        for (position, at) in subscripts.iter().enumerate() {
+            let (index, own) = (at.index.as_deref().map(|index| self.label(index)), Label::MAX - position as Label);
             kept.extend(index);
-            labels.push(index.unwrap_or(Label::MAX - position));
+            labels.push(index.unwrap_or(own));
+            if let Some(by) = &at.gather {
+                let ones = self.gather(name, by, (own, self.shapes[&name.text][position]), node.dtype)?;
+                kept.extend(ones.labels.iter().filter(|&&label| label != own));
+                factors.push(ones);
+            }
         }
-        self.builder.product(vec![value.relabel(&labels)], &kept, node.dtype)
+        factors.push(value.relabel(&labels));
+        Ok(self.builder.product(factors, &kept, node.dtype))
     }
 }

@@ -16,6 +16,7 @@ mod print;
 mod product;
 mod symmetry;
 mod syntax;
+mod training;
 mod types;
 
 use std::fmt;
@@ -75,11 +76,16 @@ impl Program {
     }
 
     #[doc(hidden)]
-    pub fn from_subscripts(Subscripts { inputs, output, .. }: &Subscripts) -> Result<Self> {
+    pub fn from_subscripts(subscripts: &Subscripts) -> Result<Self> {
+        Self::from_source(Source::new("einsum", Self::text_of(subscripts)))
+    }
+
+    #[doc(hidden)]
+    pub fn text_of(Subscripts { inputs, output, .. }: &Subscripts) -> String {
         let list = |labels: &[Label]| Vec::from_iter(labels.iter().copied().map(Subscripts::index_name)).join(",");
         let operand = |(number, labels): (usize, &Vec<Label>)| format!("operand{number}[{}]", list(labels));
         let factors: Vec<String> = inputs.iter().enumerate().map(operand).collect();
-        Self::from_source(Source::new("einsum", format!("result[{}] = {}", list(output), factors.join(" * "))))
+        format!("result[{}] = {}", list(output), factors.join(" * "))
     }
 
     #[doc(hidden)]

@@ -6,7 +6,7 @@ use goalc_base::Result;
 use goalc_base::diagnostic::{Diagnostic, Source};
 use hashbrown::{HashMap, HashSet};
 
-use super::syntax::{Access, Atom, Declaration, Name, Statement, Term};
+use super::syntax::{Access, Declaration, Name, Statement, Term};
 
 pub(super) fn check(source: &Arc<Source>, declarations: &[Declaration], statements: &[Statement]) -> Result<()> {
     let mut checker = Checker { source, assigned: HashMap::new(), orders: HashMap::new() };
@@ -73,22 +73,23 @@ impl<'a> Checker<'a> {
         Ok(())
     }
 
-    /// Each index of a `sum` takes its extent from a tensor inside it.
+    /// Each index of a reduction takes its extent from a tensor inside it.
     fn sums(&self, statement: &Statement) -> Result<()> {
         let subscripted: HashSet<&str> = statement.accesses().flat_map(Access::indices).collect();
-        let mut bound: Vec<&Name> = Vec::new();
+        let mut bound = Vec::new();
         for outer in statement.terms.iter().flat_map(Term::atoms) {
             outer.walk(&mut |atom| {
-                if let Atom::Sum(indices, _) = atom {
-                    bound.extend(indices);
-                }
+                bound.extend(
+                    atom.bound().into_iter().flat_map(|(keyword, own)| own.iter().map(move |index| (keyword, index))),
+                );
             });
         }
-        let Some(unused) = bound.into_iter().find(|index| !subscripted.contains(index.text.as_str())) else {
+        let Some((keyword, unused)) = bound.into_iter().find(|(_, index)| !subscripted.contains(index.text.as_str()))
+        else {
             return Ok(());
         };
         let written = &self.source.text[unused.span.clone()];
-        Err(self.about(unused, format!("no tensor in this `sum` has its index `{written}`")).into())
+        Err(self.about(unused, format!("no tensor in this `{keyword}` has its index `{written}`")).into())
     }
 }
 

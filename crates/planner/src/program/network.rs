@@ -29,7 +29,9 @@ fn plain_factors(terms: &[Term]) -> Option<&[Factor]> {
 
 fn plain_access(factor: &Factor) -> Option<&Access> {
     match &factor.atom {
-        Atom::Tensor(access) if !factor.divides && access.subscripts.iter().all(|at| at.range.is_none()) => {
+        Atom::Tensor(access)
+            if !factor.divides && access.subscripts.iter().all(|at| at.range.is_none() && at.gather.is_none()) =>
+        {
             Some(access)
         }
         _ => None,
@@ -42,7 +44,7 @@ impl Program {
     pub fn plain_product(&self, input: InputTypes, drops: bool) -> Result<PlainProduct> {
         let other = || Error::usage("only a program that is one product of different tensors is a network");
         let [statement] = self.needed()[..] else { return Err(other()) };
-        let factors = plain_factors(&statement.terms).ok_or_else(other)?;
+        let factors = plain_factors(&statement.terms).filter(|_| statement.threshold.is_none()).ok_or_else(other)?;
         let mut labels: Vec<String> = statement.indices.iter().map(|index| index.text.clone()).collect();
         let (order, mut builder, mut seen) = (labels.len(), Builder::default(), HashSet::new());
         let (mut operands, mut inputs, mut extents) = (Vec::new(), Vec::new(), vec![0; order]);

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use goalc_base::diagnostic::{Diagnostic, Source};
 use goalc_base::{Error, Result};
 use goalc_tensor::kernel::Comparison;
+use goalc_tensor::kernel::sweep::{Binary, Reduction};
 use goalc_tensor::storage::tensor::MOST_MODES;
 use goalc_tensor::symmetry::Phase;
 use goalc_tensor::{DType, Function};
@@ -14,7 +15,8 @@ use pest::error::{ErrorVariant, InputLocation};
 use pest::iterators::Pair;
 
 use super::syntax::{
-    Access, Atom, Bounds, Declaration, Factor, Name, Side, Span, Statement, Subscript, SymmetryDeclaration, Term,
+    Access, Atom, Bounds, Declaration, Factor, Name, Reduce, Side, Span, Statement, Subscript, SymmetryDeclaration,
+    Term,
 };
 use crate::ir::graph::Literal;
 use crate::ir::number::Number;
@@ -70,18 +72,21 @@ fn name(pair: &Pair<Rule>) -> Name {
 
 /// The parts of a rule that carry meaning.
 fn parts(pair: Pair<Rule>) -> impl Iterator<Item = Pair<Rule>> {
-    const PUNCTUATION: [Rule; 11] = [
+    const PUNCTUATION: [Rule; 14] = [
         Rule::close_bracket,
         Rule::close_parenthesis,
         Rule::colon,
         Rule::comma,
         Rule::constant_keyword,
+        Rule::drop_keyword,
+        Rule::else_keyword,
         Rule::equals,
         Rule::in_keyword,
         Rule::input_keyword,
+        Rule::power,
         Rule::range_keyword,
-        Rule::sum_keyword,
         Rule::symmetry_keyword,
+        Rule::where_keyword,
     ];
     pair.into_inner().filter(|part| !PUNCTUATION.contains(&part.as_rule()))
 }
@@ -104,6 +109,21 @@ fn negation(atom: Atom, span: &Span) -> Atom {
     Atom::Bracket(vec![Term::of(Atom::Compare(vec![left], Comparison::EQUAL, vec![zero]), span.clone())])
 }
 
+/// Terms that are all nonzero exactly where a condition is: its factors, or else the whole of it.
+fn conjuncts(condition: Vec<Term>, span: &Span) -> Vec<Term> {
+    match &condition[..] {
+        [Term { factors, .. }] if factors.iter().all(|factor| !factor.divides) => {
+            let of_factor = |Factor { atom, span, .. }: &Factor| match atom {
+                Atom::Bracket(inner) => conjuncts(inner.clone(), span),
+                Atom::Compare(..) => vec![Term::of(Atom::Bracket(condition.clone()), span.clone())],
+                _ => vec![Term::of(atom.clone(), span.clone())],
+            };
+            factors.iter().flat_map(of_factor).collect()
+        }
+        _ => vec![Term::of(Atom::Bracket(condition), span.clone())],
+    }
+}
+
 fn required<'a>(parts: &mut impl Iterator<Item = Pair<'a, Rule>>) -> Pair<'a, Rule> {
     parts.next().expect("the grammar requires this part")
 }
@@ -124,7 +144,7 @@ impl Reader<'_> {
         if text.len() > MAX_BYTES {
             return Err(Error::rejected(format!("{} is too long: a program has at most 4 MiB", self.source.name)));
         }
-        let (mut depth, mut in_comment) = (0usize, false);
+        let (mut depth, mut brackets, mut in_comment) = (0usize, 0usize, false);
         for (offset, byte) in text.bytes().enumerate() {
             match byte {
                 b'\n' | b'\r' => in_comment = false,
@@ -132,10 +152,13 @@ impl Reader<'_> {
                 b'/' if text[offset..].starts_with("//") => in_comment = true,
                 b'(' if !in_comment => depth += 1,
                 b')' if !in_comment => depth = depth.saturating_sub(1),
+                b'[' if !in_comment => brackets += 1,
+                b']' if !in_comment => brackets = brackets.saturating_sub(1),
                 _ => {}
             }
-            if depth > MAX_NESTING {
-                return Err(self.error(offset..offset + 1, format!("parentheses nest at most {MAX_NESTING} deep")));
+            if depth.max(brackets) > MAX_NESTING {
+                let what = if depth > brackets { "parentheses" } else { "subscripts" };
+                return Err(self.error(offset..offset + 1, format!("{what} nest at most {MAX_NESTING} deep")));
             }
         }
         Ok(())
@@ -150,7 +173,9 @@ impl Reader<'_> {
         for rule in positives {
             let description = match rule {
                 Rule::EOI => "the end of the line",
-                Rule::sign | Rule::operator | Rule::comparator if positives.contains(&Rule::operator) => "an operator",
+                Rule::sign | Rule::operator | Rule::power | Rule::comparator if positives.contains(&Rule::operator) => {
+                    "an operator"
+                }
                 Rule::equals => "`=`",
                 Rule::comma => "`,`",
                 Rule::colon => "`:`",
@@ -163,8 +188,10 @@ impl Reader<'_> {
                 Rule::value | Rule::infinity => "a number",
                 Rule::identity | Rule::values => "`identity` or a list",
                 Rule::entry | Rule::image => "a tensor with its indices",
-                Rule::conj_keyword | Rule::symmetry_keyword => continue,
-                Rule::in_keyword | Rule::range_keyword | Rule::sign | Rule::group => continue,
+                Rule::conj_keyword | Rule::symmetry_keyword | Rule::drop_keyword | Rule::threshold => continue,
+                Rule::where_keyword | Rule::else_keyword | Rule::condition | Rule::gather => continue,
+                Rule::number if positives.len() == 1 => "a number",
+                Rule::in_keyword | Rule::range_keyword | Rule::sign | Rule::arguments => continue,
                 Rule::name | Rule::index | Rule::program if !positives.contains(&Rule::number) => "a name",
                 _ => "a tensor, a number or `(`",
             };
@@ -180,10 +207,17 @@ impl Reader<'_> {
         let is_in_sum = positives.contains(&Rule::colon) && positives.contains(&Rule::comma);
         let expected = if expected.is_empty() { "`[`".to_owned() } else { expected.join(" or ") };
         let error = self.error(offset..offset + length, format!("expected {expected}, but found {found}"));
-        if is_in_sum {
-            error.with(|message| message.note("a sum lists its indices first: sum(j: A[i,j])"))
-        } else {
-            error
+        let opened = self.source.text[..offset].rsplit_once('(').map_or("", |(before, _)| before.trim_end());
+        match Reduction::ALL.into_iter().find(|(name, _)| opened.ends_with(name) && is_in_sum) {
+            Some((name, Reduction::Max | Reduction::Min)) => error.with(|message| {
+                message.note(format!(
+                    "`{name}` lists its indices first: {name}(j: A[i,j]); for two values write {name}imum(a, b)"
+                ))
+            }),
+            Some((name, _)) => {
+                error.with(|message| message.note(format!("a {name} lists its indices first: {name}(j: A[i,j])")))
+            }
+            None => error,
         }
     }
 
@@ -302,10 +336,15 @@ impl Reader<'_> {
 
     fn statement(&self, pair: Pair<Rule>) -> Result<Statement> {
         let mut parts = parts(pair);
-        let mut statement = Statement { name: name(&required(&mut parts)), indices: Vec::new(), terms: Vec::new() };
+        let mut statement =
+            Statement { name: name(&required(&mut parts)), indices: Vec::new(), terms: Vec::new(), threshold: None };
         for part in parts {
             match part.as_rule() {
                 Rule::name => statement.indices.push(name(&part)),
+                Rule::threshold => {
+                    let least = required(&mut self::parts(part));
+                    statement.threshold = Some(self.number(least.as_str(), &least)?);
+                }
                 _ => statement.terms = self.expression(part)?,
             }
         }
@@ -363,10 +402,22 @@ impl Reader<'_> {
 
     fn factor(&self, pair: Pair<Rule>, divides: bool, skipped: usize) -> Result<Factor> {
         let span = span(&pair);
-        let mut parts = pair.into_inner().rev();
-        let mut atom = self.atom(required(&mut parts))?;
+        let (nots, rest): (Vec<_>, Vec<_>) = parts(pair).partition(|part| part.as_rule() == Rule::not_keyword);
+        let mut rest = rest.into_iter();
+        let base = required(&mut rest);
+        let mut atom = self.atom(base.clone())?;
+        if let Some(exponent) = rest.next() {
+            if let Some(second) = rest.next() {
+                return Err(self.error(self::span(&second), "powers do not chain: write `a ** (b ** c)`"));
+            }
+            let mut signs = exponent.into_inner().rev();
+            let magnitude = required(&mut signs);
+            let mut exponent = Term::of(self.atom(magnitude.clone())?, self::span(&magnitude));
+            exponent.negated = signs.filter(is_minus).count() % 2 == 1;
+            atom = Atom::Binary(Binary::Power, vec![Term::of(atom, self::span(&base))], vec![exponent]);
+        }
         // Three negations are the same as one.
-        let negations = parts.count() - skipped;
+        let negations = nots.len() - skipped;
         for _ in 0..negations.min(2 - negations % 2) {
             atom = negation(atom, &span);
         }
@@ -380,39 +431,71 @@ impl Reader<'_> {
                 let text = pair.as_str();
                 Ok(Atom::Number { value: self.number(text, &pair)?, integer: text.parse::<i64>().is_ok() })
             }
+            Rule::imaginary => Ok(Atom::Imaginary(self.number(pair.as_str().trim_end_matches('j'), &pair)?)),
             Rule::group => Ok(Atom::Bracket(self.expression(required(&mut inner))?)),
-            Rule::sum => self.sum(inner.collect()),
+            Rule::reduction => self.reduction(pair),
             Rule::call => self.call(name(&required(&mut inner)), required(&mut inner)),
-            _ => {
-                let name = name(&required(&mut inner));
-                let subscripts: Vec<_> = inner.map(|part| self.subscript(part)).collect::<Result<_>>()?;
-                self.check_order(&name, subscripts.len())?;
-                let is_bare = pair.into_inner().all(|part| part.as_rule() != Rule::close_bracket);
-                Ok(Atom::Tensor(Access { name, subscripts, is_bare }))
+            _ => self.access(pair).map(Atom::Tensor),
+        }
+    }
+
+    fn access(&self, pair: Pair<Rule>) -> Result<Access> {
+        let mut inner = parts(pair.clone());
+        let name = name(&required(&mut inner));
+        let subscripts: Vec<_> = inner.map(|part| self.subscript(part)).collect::<Result<_>>()?;
+        self.check_order(&name, subscripts.len())?;
+        let is_bare = pair.into_inner().all(|part| part.as_rule() != Rule::close_bracket);
+        Ok(Access { name, subscripts, is_bare })
+    }
+
+    fn reduction(&self, pair: Pair<Rule>) -> Result<Atom> {
+        let mut inner = parts(pair);
+        let keyword = required(&mut inner).as_str();
+        let known = Reduction::ALL.into_iter().find(|known| known.0 == keyword);
+        let reduction = known.expect("the grammar has the same keywords").1;
+        let (mut bound, mut body, mut conditions, mut otherwise) =
+            (Vec::<Name>::new(), Vec::new(), Vec::new(), Vec::new());
+        let mut seen = HashSet::new();
+        for part in inner {
+            match part.as_rule() {
+                Rule::name if !seen.insert(part.as_str()) => {
+                    return Err(self.error(span(&part), format!("this `{keyword}` lists `{}` twice", part.as_str())));
+                }
+                Rule::name => bound.push(name(&part)),
+                Rule::expression => body = self.expression(part)?,
+                _ => {
+                    let mut clauses = parts(part);
+                    let condition = required(&mut clauses);
+                    conditions = conjuncts(self.expression(condition.clone())?, &span(&condition));
+                    otherwise = clauses.next().map_or(Ok(Vec::new()), |value| self.expression(value))?;
+                }
             }
         }
+        Ok(match reduction {
+            Reduction::Sum if conditions.is_empty() => Atom::Sum(bound, body),
+            _ => Atom::Reduce(Box::new(Reduce { reduction, bound, body, conditions, otherwise })),
+        })
     }
 
-    fn sum(&self, mut parts: Vec<Pair<Rule>>) -> Result<Atom> {
-        let body = parts.pop().expect("the grammar requires an expression");
-        let indices: Vec<Name> = parts.iter().map(name).collect();
-        let mut seen = HashSet::new();
-        if let Some(repeated) = indices.iter().find(|index| !seen.insert(&index.text)) {
-            return Err(self.error(repeated.span.clone(), format!("this `sum` lists `{}` twice", repeated.text)));
-        }
-        drop(seen);
-        Ok(Atom::Sum(indices, self.expression(body)?))
-    }
-
-    fn call(&self, Name { text, span }: Name, group: Pair<Rule>) -> Result<Atom> {
-        let argument = || self.expression(required(&mut parts(group)));
+    fn call(&self, Name { text, span }: Name, arguments: Pair<Rule>) -> Result<Atom> {
+        let arguments = Vec::from_iter(parts(arguments));
+        let argument = |position: usize, count: usize| match arguments.len() == count {
+            true => self.expression(arguments[position].clone()),
+            false => {
+                let wanted = if count == 1 { "one argument" } else { "two arguments" };
+                Err(self.error(span.clone(), format!("`{text}` takes {wanted}")))
+            }
+        };
         if let Some(function) = Function::from_name(&text) {
-            return Ok(Atom::Call(function, argument()?));
+            return Ok(Atom::Call(function, argument(0, 1)?));
+        }
+        if let Some((_, binary)) = Binary::NAMED.into_iter().find(|known| known.0 == text) {
+            return Ok(Atom::Binary(binary, argument(0, 2)?, argument(1, 2)?));
         }
         if let Some(dtype) = text.parse().ok().filter(|dtype: &DType| dtype.name() == text) {
-            return Ok(Atom::Convert(dtype, argument()?));
+            return Ok(Atom::Convert(dtype, argument(0, 1)?));
         }
-        let known = Function::ALL.map(|(name, _)| name).join(" ");
+        let known = [&Function::ALL.map(|(name, _)| name)[..], &Binary::NAMED.map(|(name, _)| name)].concat().join(" ");
         let hint = format!("the functions are: {known}; a tensor takes its indices in square brackets");
         Err(self.error(span, format!("unknown function `{text}`")).with(|message| message.note(hint)))
     }
@@ -421,10 +504,18 @@ impl Reader<'_> {
         let span = span(&pair);
         if pair.as_rule() == Rule::integer {
             let start = self.integer(&pair)?;
-            return Ok(Subscript { index: None, range: Some(Bounds { start, end: Some(start + 1) }), span });
+            return Ok(Subscript {
+                index: None,
+                range: Some(Bounds { start, end: Some(start + 1) }),
+                gather: None,
+                span,
+            });
         }
-        let mut parts = parts(pair);
+        let mut parts = parts(pair.clone());
+        if pair.as_rule() == Rule::gather {
+            return Ok(Subscript { index: None, range: None, gather: Some(self.access(required(&mut parts))?), span });
+        }
         let index = Some(required(&mut parts).as_str().to_owned());
-        Ok(Subscript { index, range: parts.next().map(|bounds| self.bounds(bounds)).transpose()?, span })
+        Ok(Subscript { index, range: parts.next().map(|bounds| self.bounds(bounds)).transpose()?, gather: None, span })
     }
 }

@@ -3,6 +3,7 @@
 //! An expression is a list of terms, a term is a list of factors, and a factor is an atom that multiplies or divides.
 
 use goalc_tensor::kernel::Comparison;
+use goalc_tensor::kernel::sweep::{Binary, Reduction};
 use goalc_tensor::symmetry::Phase;
 use goalc_tensor::{DType, Function};
 use hashbrown::HashSet;
@@ -51,6 +52,8 @@ pub(crate) struct Statement {
     pub name: Name,
     pub indices: Vec<Name>,
     pub terms: Vec<Term>,
+    /// Entries of a smaller magnitude are discarded.
+    pub threshold: Option<Number>,
 }
 
 /// The first factor never divides.
@@ -74,6 +77,8 @@ pub(crate) enum Atom {
         value: Number,
         integer: bool,
     },
+    /// `2j`.
+    Imaginary(Number),
     Tensor(Access),
     /// An index in a comparison, where it stands for its position.
     Position(String),
@@ -84,8 +89,24 @@ pub(crate) enum Atom {
     Convert(DType, Vec<Term>),
     /// `sum(m, n: ...)`. Once resolved, its indices have names that nothing else in the statement has.
     Sum(Vec<Name>, Vec<Term>),
+    /// Any other reduction, and a sum that has a condition.
+    Reduce(Box<Reduce>),
+    /// A power, or a function of two arguments.
+    Binary(Binary, Vec<Term>, Vec<Term>),
     /// A comparison is the only factor of the only term of its expression.
     Compare(Vec<Term>, Comparison, Vec<Term>),
+}
+
+/// `max(j: body where condition else otherwise)`. The parts that are left out have no terms.
+#[derive(Debug, Clone)]
+pub(crate) struct Reduce {
+    pub reduction: Reduction,
+    /// As those of [`Atom::Sum`]. They do not reach into `otherwise`.
+    pub bound: Vec<Name>,
+    pub body: Vec<Term>,
+    /// The factors of the condition, each as a term of its own. A point takes part where none is zero.
+    pub conditions: Vec<Term>,
+    pub otherwise: Vec<Term>,
 }
 
 #[derive(Debug, Clone)]
@@ -96,11 +117,13 @@ pub(crate) struct Access {
     pub is_bare: bool,
 }
 
-/// `i`, `i in 2..5`, or a fixed position, which has a range of one and no index.
+/// `i`, `i in 2..5`, a fixed position, which has a range of one and no index, or `src[e]`, which has neither.
 #[derive(Debug, Clone)]
 pub(crate) struct Subscript {
     pub index: Option<String>,
     pub range: Option<Bounds>,
+    /// The integer tensor that gives the positions of a gather.
+    pub gather: Option<Access>,
     pub span: Span,
 }
 
@@ -112,20 +135,39 @@ pub(crate) struct Bounds {
 }
 
 impl Access {
+    /// Its indices, and those of the tensors by which it gathers.
     pub fn indices(&self) -> impl Iterator<Item = &str> {
-        self.subscripts.iter().filter_map(|subscript| subscript.index.as_deref())
+        self.with_nested().into_iter().flat_map(|access| &access.subscripts).filter_map(|at| at.index.as_deref())
+    }
+
+    /// This access, and those in its subscripts.
+    pub fn with_nested(&self) -> Vec<&Self> {
+        let nested = self.subscripts.iter().flat_map(|at| &at.gather).flat_map(Self::with_nested);
+        [self].into_iter().chain(nested).collect()
     }
 }
 
 impl Atom {
     /// The terms directly inside it.
     pub fn inner_terms(&self) -> impl Iterator<Item = &Term> {
-        let (first, second): (&[Term], &[Term]) = match self {
-            Self::Number { .. } | Self::Tensor(_) | Self::Position(_) => (&[], &[]),
-            Self::Bracket(terms) | Self::Call(_, terms) | Self::Convert(_, terms) | Self::Sum(_, terms) => (terms, &[]),
-            Self::Compare(left, _, right) => (left, right),
+        let parts: [&[Term]; 3] = match self {
+            Self::Number { .. } | Self::Imaginary(_) | Self::Tensor(_) | Self::Position(_) => [&[]; 3],
+            Self::Bracket(terms) | Self::Call(_, terms) | Self::Convert(_, terms) | Self::Sum(_, terms) => {
+                [terms, &[], &[]]
+            }
+            Self::Compare(left, _, right) | Self::Binary(_, left, right) => [left, right, &[]],
+            Self::Reduce(reduce) => [&reduce.body, &reduce.conditions, &reduce.otherwise],
         };
-        first.iter().chain(second)
+        parts.into_iter().flatten()
+    }
+
+    /// The indices that it binds, and the name of the reduction that does so.
+    pub fn bound(&self) -> Option<(&'static str, &[Name])> {
+        match self {
+            Self::Sum(bound, _) => Some((Reduction::Sum.name(), bound)),
+            Self::Reduce(reduce) => Some((reduce.reduction.name(), &reduce.bound)),
+            _ => None,
+        }
     }
 
     /// Calls `visit` on this atom and on every one inside it, from left to right.
@@ -139,21 +181,34 @@ impl Atom {
         let mut accesses = Vec::new();
         self.walk(&mut |atom| {
             if let Self::Tensor(access) = atom {
-                accesses.push(access);
+                accesses.extend(access.with_nested());
             }
         });
         accesses
     }
 
-    /// Every use of an index that no `sum` inside this atom binds, with repeats.
+    /// Every use of an index that no reduction inside this atom binds, with repeats.
     pub fn index_uses(&self) -> Vec<&str> {
-        let inner = self.inner_terms().flat_map(Term::index_uses);
+        let is_free = |index: &&str| self.bound().is_none_or(|(_, bound)| bound.iter().all(|own| own.text != *index));
         match self {
             Self::Tensor(access) => access.indices().collect(),
             Self::Position(index) => vec![index],
-            Self::Sum(bound, _) => inner.filter(|index| bound.iter().all(|own| own.text != *index)).collect(),
-            _ => inner.collect(),
+            Self::Reduce(reduce) => {
+                let inside = reduce.body.iter().chain(&reduce.conditions).flat_map(Term::index_uses);
+                inside.filter(is_free).chain(reduce.otherwise.iter().flat_map(Term::index_uses)).collect()
+            }
+            _ => self.inner_terms().flat_map(Term::index_uses).filter(is_free).collect(),
         }
+    }
+}
+
+/// The value of an expression that is only an integer without a sign.
+pub(crate) fn natural_number(terms: &[Term]) -> Option<i64> {
+    let [Term { negated: false, factors }] = terms else { return None };
+    match &factors[..] {
+        [Factor { atom: Atom::Number { value, integer: true }, .. }] => value.as_integer(),
+        [Factor { atom: Atom::Bracket(inner), .. }] => natural_number(inner),
+        _ => None,
     }
 }
 

@@ -1,16 +1,17 @@
 //! The type of an expression, which follows from that expression alone.
 //!
 //! Types promote as in NumPy. Numbers, constants and the results of comparisons are *weak*, as Python's scalars are in
-//! NumPy 2 (NEP 50) and JAX: they say only whether they are integers, and take the precision of the tensors they meet.
+//! NumPy 2 (NEP 50) and JAX: they say only whether they are integers or complex, and take the precision of the tensors they meet.
 
+use goalc_tensor::kernel::sweep::Binary;
 use goalc_tensor::{DType, Function};
 
-use super::syntax::{Atom, Term};
+use super::syntax::{Atom, Term, natural_number};
 use crate::ir::graph::Literal;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) struct Type {
-    /// If weak, the type that it has on its own: `I64` or `F64`.
+    /// If weak, the type that it has on its own: `I64`, `F64` or `C128`.
     pub dtype: DType,
     pub is_weak: bool,
 }
@@ -18,6 +19,7 @@ pub(super) struct Type {
 impl Type {
     pub const WEAK_INTEGER: Self = Self { dtype: DType::I64, is_weak: true };
     const WEAK_FLOAT: Self = Self { dtype: DType::F64, is_weak: true };
+    const WEAK_COMPLEX: Self = Self { dtype: DType::C128, is_weak: true };
 
     pub fn strong(dtype: DType) -> Self {
         Self { dtype, is_weak: false }
@@ -28,6 +30,7 @@ impl Type {
             Literal::Filled(value) => value.as_integer().is_some(),
             Literal::Listed(values) => values.iter().all(|value| value.as_integer().is_some()),
             Literal::Identity | Literal::Positions => true,
+            Literal::ImaginaryUnit => return Self::WEAK_COMPLEX,
         };
         if is_integer { Self::WEAK_INTEGER } else { Self::WEAK_FLOAT }
     }
@@ -37,6 +40,7 @@ impl Type {
         match (self.is_weak, other.is_weak) {
             (true, false) => other.promote(self),
             (false, true) if other.dtype == DType::I64 => self,
+            (false, true) if other.dtype.is_complex() => Self::strong(self.dtype.inexact().promote(DType::C64)),
             (false, true) => Self::strong(self.dtype.inexact()),
             _ => Self { dtype: self.dtype.promote(other.dtype), ..self },
         }
@@ -48,6 +52,7 @@ impl Type {
         match self {
             Self { is_weak: false, dtype } => dtype,
             Self::WEAK_INTEGER => precision,
+            Self::WEAK_COMPLEX => precision.inexact().promote(DType::C64),
             _ => precision.inexact(),
         }
     }
@@ -76,11 +81,20 @@ pub(super) trait Typing {
         match atom {
             Atom::Number { integer: true, .. } | Atom::Compare(..) => Type::WEAK_INTEGER,
             Atom::Number { .. } => Type::WEAK_FLOAT,
+            Atom::Imaginary(_) => Type::WEAK_COMPLEX,
             Atom::Tensor(access) => self.of_tensor(&access.name.text),
             // Single precision could not tell large positions apart.
             Atom::Position(_) => Type::strong(DType::I64),
             Atom::Bracket(terms) | Atom::Sum(_, terms) => self.of_terms(terms),
             Atom::Call(function, terms) => self.of_call(*function, self.of_terms(terms)),
+            Atom::Reduce(reduce) => self.of_terms(&reduce.body).promote(self.of_terms(&reduce.otherwise)),
+            Atom::Binary(binary, left, right) => {
+                // A negative exponent gives a fraction, so integers stay so only where it cannot be one.
+                let is_inexact =
+                    *binary == Binary::Atan2 || *binary == Binary::Power && natural_number(right).is_none();
+                let least = if is_inexact { Type::WEAK_FLOAT } else { Type::WEAK_INTEGER };
+                self.of_terms(left).promote(self.of_terms(right)).promote(least)
+            }
             Atom::Convert(dtype, _) => Type::strong(*dtype),
         }
     }

@@ -2,7 +2,6 @@
 
 use std::cmp::Ordering;
 
-use crate::DType;
 use crate::storage::element::Scalar;
 
 const LESS: u8 = 1;
@@ -81,12 +80,13 @@ impl Comparison {
 
     #[inline(always)]
     pub fn holds<T: Scalar>(self, left: T, right: T) -> bool {
-        let real = |value: T| value.to_complex().re;
-        self.holds_for(match T::DTYPE {
-            DType::I64 => Some(bytemuck::cast::<T, i64>(left).cmp(&bytemuck::cast(right))),
-            DType::F32 | DType::F64 => real(left).partial_cmp(&real(right)),
-            DType::C64 | DType::C128 => (left == right).then_some(Ordering::Equal),
-        })
+        // Without branches, so that loops over it are vectorised.
+        let (less, equal, greater) = (left.below(right), left == right, right.below(left));
+        let admits = |relation: u8| self.0 & relation != 0;
+        less & admits(LESS)
+            | equal & admits(EQUAL)
+            | greater & admits(GREATER)
+            | !(less | equal | greater) & admits(UNORDERED)
     }
 
     #[cfg(feature = "cuda")]

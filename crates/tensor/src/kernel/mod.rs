@@ -8,8 +8,8 @@
 //!   `carry`), and collects the result (`output`);
 //! - for tiled operands, `tiled`, which has their other operations too.
 //!
-//! `elementwise`, `function` and `reduce` do the operations that are not products. In all kernels a zero, stored or
-//! not, annihilates an infinity or NaN, so that a result does not depend on the form of its operands.
+//! `elementwise`, `function`, `reduce` and `sweep` do the operations that are not products. In all kernels a zero, stored
+//! or not, annihilates an infinity or NaN, so that a result does not depend on the form of its operands.
 
 mod accumulate;
 pub mod calibrate;
@@ -18,20 +18,25 @@ mod comparison;
 mod contract;
 #[cfg(feature = "cuda")]
 pub mod cuda;
+mod elementary;
 mod elementwise;
 mod function;
 mod fused;
 mod gemm;
+mod listed;
 mod loops;
 mod matrix;
 mod nonfinite;
-mod numbering;
+pub(crate) mod numbering;
+mod one_hot;
 pub mod operand;
+mod operator;
 mod output;
 mod reduce;
 mod rows;
 mod sparse;
 mod subscripts;
+pub mod sweep;
 mod tiled;
 mod tiles;
 mod vectors;
@@ -43,6 +48,7 @@ pub use comparison::{Comparison, Support};
 use goalc_base::costs::DeviceCosts;
 
 pub use function::Function;
+pub use operator::Operator;
 pub use subscripts::{Einsum, Subscripts};
 
 use crate::Tensor;

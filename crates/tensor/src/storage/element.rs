@@ -186,6 +186,8 @@ pub trait Scalar: bytemuck::Pod + PartialEq + Send + Sync + fmt::Debug {
     fn fused_times_plus(self, other: Self, addend: Self) -> Self;
     fn over(self, other: Self) -> Self;
     fn negated(self) -> Self;
+    /// Whether it is less. No complex value is.
+    fn below(self, other: Self) -> bool;
     fn finite(self) -> bool;
     fn magnitude(self) -> f64;
     fn to_complex(self) -> Complex64;
@@ -208,6 +210,20 @@ pub trait Scalar: bytemuck::Pod + PartialEq + Send + Sync + fmt::Debug {
         value.re.is_nan() && (value.im.is_nan() || !Self::DTYPE.is_complex())
     }
 
+    /// The larger of two real values, or NaN if either is.
+    #[inline(always)]
+    #[expect(clippy::eq_op, reason = "only NaN differs from itself")]
+    fn larger(self, other: Self) -> Self {
+        if self.below(other) | (other != other) { other } else { self }
+    }
+
+    /// The smaller of two real values, or NaN if either is.
+    #[inline(always)]
+    #[expect(clippy::eq_op, reason = "only NaN differs from itself")]
+    fn smaller(self, other: Self) -> Self {
+        if other.below(self) | (other != other) { other } else { self }
+    }
+
     /// The product under the rule that zero annihilates infinities and NaN.
     #[inline(always)]
     fn annihilating_times(self, other: Self) -> Self {
@@ -225,7 +241,7 @@ pub trait Scalar: bytemuck::Pod + PartialEq + Send + Sync + fmt::Debug {
 macro_rules! element {
     ($T:ty, $variant:ident, $zero:expr, $one:expr, |$x:ident, $y:ident, $z:ident| {
         plus: $plus:expr, times: $times:expr, fused: $fused:expr, over: $over:expr, negated: $negated:expr, finite: $finite:expr,
-        magnitude: $magnitude:expr, to_complex: $to_complex:expr, from_complex: $from_complex:expr $(,)?
+        below: $below:expr, magnitude: $magnitude:expr, to_complex: $to_complex:expr, from_complex: $from_complex:expr $(,)?
     }) => {
         impl Element for $T {}
 
@@ -240,6 +256,7 @@ macro_rules! element {
             #[inline(always)] fn fused_times_plus(self, $y: Self, $z: Self) -> Self { let $x = self; $fused }
             #[inline(always)] fn over(self, $y: Self) -> Self { let $x = self; $over }
             #[inline(always)] fn negated(self) -> Self { let $x = self; $negated }
+            #[inline(always)] fn below(self, $y: Self) -> bool { let $x = self; $below }
             #[inline(always)] fn finite(self) -> bool { let $x = self; $finite }
             #[inline(always)] fn magnitude(self) -> f64 { let $x = self; $magnitude }
             #[inline(always)] fn to_complex(self) -> Complex64 { let $x = self; $to_complex }
@@ -272,11 +289,11 @@ macro_rules! real_and_complex {
     ($T:ty, $real:ident, $C:ty, $complex:ident) => {
         element!($T, $real, 0.0, 1.0, |x, y, z| {
             plus: x + y, times: x * y, fused: x.mul_add(y, z), over: x / y, negated: -x, finite: x.is_finite(),
-            magnitude: f64::from(x.abs()), to_complex: Complex64::new(x.into(), 0.0), from_complex: z.re as $T,
+            below: x < y, magnitude: f64::from(x.abs()), to_complex: Complex64::new(x.into(), 0.0), from_complex: z.re as $T,
         });
         element!($C, $complex, <$C>::new(0.0, 0.0), <$C>::new(1.0, 0.0), |x, y, z| {
             plus: x + y, times: x * y, fused: z + x * y, over: <$C>::from_complex(quotient(x.to_complex(), y.to_complex())),
-            negated: -x, finite: x.is_finite(), magnitude: x.to_complex().norm(),
+            negated: -x, finite: x.is_finite(), below: { let _ = (x, y); false }, magnitude: x.to_complex().norm(),
             to_complex: Complex64::new(x.re.into(), x.im.into()), from_complex: <$C>::new(z.re as $T, z.im as $T),
         });
     };
@@ -287,7 +304,7 @@ real_and_complex!(f64, F64, Complex64, C128);
 element!(i64, I64, 0, 1, |x, y, z| {
     plus: x.wrapping_add(y), times: x.wrapping_mul(y), fused: z.wrapping_add(x.wrapping_mul(y)),
     over: x.checked_div(y).unwrap_or(0), negated: x.wrapping_neg(),
-    finite: { let _ = x; true }, magnitude: x.unsigned_abs() as f64,
+    finite: { let _ = x; true }, below: x < y, magnitude: x.unsigned_abs() as f64,
     to_complex: Complex64::new(x as f64, 0.0), from_complex: z.re as i64,
 });
 

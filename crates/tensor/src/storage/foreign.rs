@@ -52,7 +52,7 @@ impl Tensor {
 
     /// The same tensor in memory of its own. Only one that reads what [`Tensor::from_strided`] was given is copied.
     pub fn into_owned(self) -> Result<Self> {
-        match self.values() {
+        match **self.values() {
             Values::External(_) => {
                 with_type!(self.dtype(), T => self.mapped::<T, T>(&|from, to| to.copy_from_slice(from)))
             }

@@ -1,6 +1,7 @@
 //! How tensors are held in memory, and how they are built.
 //!
 //! - `tensor` is the type that users see: a shape, and values of some `element` type in one of the `forms`, or in `tiles`.
+//! - `sparsity` is where a sparse tensor has entries, which several tensors may share.
 //! - `assembly` turns unsorted entries with duplicates into a tensor, with the sorts of `ordering`.
 //! - `views`, `summary` and `foreign` rearrange a tensor, measure it, and share its arrays with other libraries.
 //! - `memory`, `strided`, `summation` and `simd` are what these and the kernels build their loops from.
@@ -12,6 +13,7 @@ pub mod forms;
 pub mod memory;
 pub mod ordering;
 pub mod simd;
+pub(crate) mod sparsity;
 pub(crate) mod strided;
 pub mod summary;
 pub mod summation;

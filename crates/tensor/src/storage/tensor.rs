@@ -14,6 +14,7 @@ use super::forms::indices::Indices;
 use super::memory;
 use super::memory::budget::{self, WORKSPACE_DIVISOR};
 use super::ordering::grouped::Grouped;
+use super::sparsity::Placement;
 use super::tiles::{TileMap, Tiled};
 use crate::symmetry::Symmetry;
 
@@ -62,6 +63,8 @@ pub(super) struct Inner {
     pub shape: Vec<u64>,
     pub storage: Storage,
     pub properties: Properties,
+    /// The sparsity that it shares with other tensors, once a kernel has asked for it.
+    pub placement: OnceLock<Placement>,
     /// The groupings of its entries that products have needed so far.
     pub groupings: Mutex<Vec<Arc<Grouped>>>,
     /// The symmetries that it has been found to have, each with its tiled form if it has one.
@@ -86,7 +89,8 @@ impl Tensor {
     }
 
     pub(super) fn with_properties(shape: Vec<u64>, storage: Storage, properties: Properties) -> Self {
-        Self(Arc::new(Inner { shape, storage, properties, groupings: Mutex::default(), tilings: Mutex::default() }))
+        let (placement, groupings, tilings) = Default::default();
+        Self(Arc::new(Inner { shape, storage, properties, placement, groupings, tilings }))
     }
 
     /// From entries that have no duplicates.
@@ -224,7 +228,7 @@ impl Tensor {
             *self = Self::new(self.shape().to_vec(), self.storage().clone());
         }
         let inner = Arc::get_mut(&mut self.0).expect("the tensor has just been made unique");
-        (inner.properties, inner.groupings, inner.tilings) = Default::default();
+        (inner.properties, inner.placement, inner.groupings, inner.tilings) = Default::default();
         &mut inner.storage
     }
 
@@ -276,7 +280,7 @@ impl Tensor {
         Ok(tiled)
     }
 
-    pub(crate) fn values(&self) -> &Values {
+    pub(crate) fn values(&self) -> &Arc<Values> {
         match self.storage() {
             Storage::Coordinates(Coordinates { values, .. })
             | Storage::Compressed(Fibres { values, .. })
@@ -290,7 +294,12 @@ impl Tensor {
     pub fn coordinates(&self) -> Result<Coordinates> {
         match self.storage() {
             Storage::Coordinates(entries) => Ok(entries.clone()),
-            Storage::Compressed(fibres) => fibres.expand(),
+            Storage::Compressed(fibres) => match self.0.placement.get() {
+                Some(known) => {
+                    Ok(Coordinates { indices: known.sparsity.indices.clone(), values: fibres.values.clone() })
+                }
+                None => fibres.expand(),
+            },
             Storage::Dense(dense) => dense.nonzeros(self.shape(), None),
             Storage::Tiled(tiled) => tiled.to_coordinates(),
         }
@@ -403,7 +412,7 @@ impl Tensor {
                 *values = Arc::new(U::wrap(new));
             }
         }
-        Ok(Self::new(self.shape().to_vec(), storage))
+        Ok(Self::new(self.shape().to_vec(), storage).placed(self.free_placement()))
     }
 }
 

@@ -25,7 +25,8 @@ impl Tensor {
             Storage::Tiled(tiled) => Storage::Tiled(tiled.permuted(modes)?),
             _ => Storage::Coordinates(self.coordinates()?.with_modes(modes)),
         };
-        Ok(Self::with_properties(picked(self.shape(), modes), storage, self.0.properties.clone()))
+        let placement = self.free_placement().map(|placement| placement.permuted(modes));
+        Ok(Self::with_properties(picked(self.shape(), modes), storage, self.0.properties.clone()).placed(placement))
     }
 
     /// The part within a range of one mode, counted from its start. A dense tensor is not copied.

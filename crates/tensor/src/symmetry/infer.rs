@@ -141,7 +141,8 @@ fn permutations_of_equal(shape: &[u64]) -> Vec<Vec<usize>> {
 /// That of a function of every element: an odd function keeps a sign, an even one drops it, and others lose the relation.
 pub fn function(function: Function, argument: &Symmetry) -> Symmetry {
     match function {
-        Function::Conj | Function::Tanh => argument.clone(),
+        Function::Conj | Function::Tanh | Function::Sin | Function::Sinh | Function::Sign => argument.clone(),
+        Function::Cos | Function::Cosh => argument.with_phases(|phase| Phase { negates: false, ..phase }),
         Function::Abs | Function::Nonzero => argument.with_phases(|_| Phase::NONE),
         Function::Real => argument.with_phases(|phase| Phase { conjugates: false, ..phase }),
         Function::Imag => argument.with_phases(|p| Phase { negates: p.negates ^ p.conjugates, conjugates: false }),

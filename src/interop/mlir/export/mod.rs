@@ -11,6 +11,7 @@ mod steps;
 use goalc_base::Result;
 use goalc_planner::Plan;
 use goalc_planner::ir::graph::{Graph, Op, Operand};
+use goalc_planner::plan::estimate::Estimate;
 use goalc_tensor::Label;
 
 use emitter::{Emitter, Held, Labelled, identifier, joined, levels_along};
@@ -20,9 +21,9 @@ use steps::Exporter;
 const DENSEST_SPARSE_RESULT: f64 = 0.1;
 
 pub(super) fn export(plan: &Plan, function: &str, with_main: bool) -> Result<String> {
-    let graph = &plan.0.graph;
+    let (graph, estimates) = &plan.without_formulas();
     let function = if with_main && function == "main" { "program".to_owned() } else { identifier(function) };
-    let mut exporter = write_steps(plan)?;
+    let mut exporter = write_steps(graph, estimates)?;
     let outputs = write_outputs(graph, &mut exporter);
     let Exporter { mut emitter, values } = exporter;
     free_intermediates(&mut emitter, &outputs);
@@ -41,10 +42,9 @@ pub(super) fn export(plan: &Plan, function: &str, with_main: bool) -> Result<Str
     ))
 }
 
-fn write_steps(plan: &Plan) -> Result<Exporter> {
-    let graph = &plan.0.graph;
+fn write_steps(graph: &Graph, estimates: &[Estimate]) -> Result<Exporter> {
     let mut exporter = Exporter::default();
-    for (id, (node, estimate)) in graph.nodes.iter().zip(&plan.0.estimates).enumerate() {
+    for (id, (node, estimate)) in graph.nodes.iter().zip(estimates).enumerate() {
         // An output's dimensions are made in the order in which it was written.
         let written = graph.outputs.iter().find(|(_, output)| output.node == id);
         let out = written.map_or_else(|| node.modes(), |(_, output)| dimensions_of(output));

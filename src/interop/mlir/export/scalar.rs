@@ -9,6 +9,10 @@ use goalc_tensor::{DType, Function};
 
 use super::emitter::{constant, element};
 
+/// The functions that MLIR has for complex values.
+const ON_COMPLEX: [&str; 14] =
+    ["abs", "conj", "cos", "exp", "expm1", "imag", "log", "log1p", "real", "rsqrt", "sin", "sqrt", "tan", "tanh"];
+
 /// `result = a + b`, where `name` is `add`, and so on.
 pub(super) fn arithmetic(result: &str, name: &str, [a, b]: [&str; 2], dtype: DType) -> String {
     let operation = match dtype {
@@ -56,6 +60,15 @@ pub(super) fn function(function: Function, result: &str, x: &str, dtype: DType) 
                 arithmetic(result, "div", ["%x.one", "%x.sum"], dtype),
             ]
         }
+        Function::Floor | Function::Ceil | Function::Trunc | Function::Round if integer => {
+            vec![zero, arithmetic(result, "add", [x, "%x.zero"], dtype)]
+        }
+        _ if matches!(function, Function::Sign | Function::IsNan | Function::IsInf)
+            || complex && !ON_COMPLEX.contains(&function.name()) =>
+        {
+            return Err(Error::rejected(format!("`{}` of a tensor of {dtype} cannot be exported", function.name())));
+        }
+        Function::Round => call("math.roundeven"),
         Function::Real if complex => call("complex.re"),
         Function::Imag if complex => call("complex.im"),
         _ if complex => call(&format!("complex.{}", function.name())),

@@ -8,6 +8,7 @@ use goalc_engine::engine::tensor_of;
 use goalc_planner::ir::graph::{Literal, Node, Op, Operand, labels_of};
 use goalc_planner::ir::number::Number;
 use goalc_tensor::kernel::Comparison;
+use goalc_tensor::kernel::sweep::Reduction;
 use goalc_tensor::{DType, Function, Label};
 
 use super::emitter::{
@@ -42,6 +43,12 @@ impl Exporter {
             Op::Divide => self.quotient([operands.remove(0), operands.remove(0)], node, &out, sparse),
             Op::Compare(comparison) => self.compare(*comparison, &operands, node, &out),
             Op::CompareTo(comparison, number) => return self.compare_to(*comparison, &operands[0], *number, node),
+            Op::OneHot(_) => return Err(Error::rejected("a gather or a scatter cannot be exported")),
+            Op::Sweep(sweep) => {
+                let is_reduction = sweep.reduction != Reduction::Sum;
+                let what = if is_reduction { sweep.reduction.name() } else { "a power or a function of two arguments" };
+                return Err(Error::rejected(format!("{what} cannot be exported")));
+            }
             Op::Apply(function) => {
                 operands[0] = self.apply(*function, &operands[0], node)?;
                 if operands.len() == 1 {
@@ -235,6 +242,7 @@ impl Exporter {
         let attribute = match values {
             Literal::Filled(value) => format!("dense<{}>", literal(*value, kind.dtype)),
             Literal::Listed(values) => nested(&mut values.iter().copied()),
+            Literal::ImaginaryUnit => "dense<(0.0, 1.0)>".to_owned(),
             Literal::Positions => nested(&mut (0..kind.shape[0].cast_signed()).map(Number::integer)),
             Literal::Identity => {
                 let (indices, ones) = tensor_of(values, &kind.shape, DType::F64)?.to_coordinates::<f64>()?;

@@ -65,6 +65,13 @@ impl Scalar {
             "logistic" => Self::Call(Function::Sigmoid),
             "re" => Self::Call(Function::Real),
             "im" => Self::Call(Function::Imag),
+            "roundeven" | "round_nearest_even" => Self::Call(Function::Round),
+            // MLIR rounds halves away from zero, and its tests give truth values.
+            "round" | "isnan" | "isinf" => return None,
+            "sine" => Self::Call(Function::Sin),
+            "cosine" => Self::Call(Function::Cos),
+            "log_plus_one" => Self::Call(Function::Log1p),
+            "exponential_minus_one" => Self::Call(Function::Expm1),
             name => Self::Call(Function::from_name(name)?),
         })
     }

@@ -12,13 +12,16 @@ use goalc::runtime::Communicator;
 use goalc::tensor::Distributed;
 use goalc::{Error, ErrorKind, Result};
 use pyo3::prelude::*;
+use pyo3::types::PyTuple;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::entries::Entries;
 use crate::error::{exception, usage};
 use crate::memory::Array;
-use crate::program::{Engine, Plan, Program};
+use crate::operators::vector_function;
+use crate::program::{Engine, Plan, Program, Record};
 use crate::schedule::Schedule;
+use crate::shape::{Change, Kind};
 use crate::tensor::{Reading, Tensor};
 use functions::{Functions, ensure_outside_of_function};
 use job::{FatalInterrupts, Job};
@@ -33,13 +36,13 @@ pub struct Share(Distributed);
 #[pymethods]
 impl Share {
     #[getter]
-    fn shape(&self) -> &[u64] {
-        self.0.shape()
+    fn shape<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        PyTuple::new(py, self.0.shape())
     }
 
     #[getter]
-    fn dtype(&self) -> String {
-        self.0.dtype().to_string()
+    fn dtype(&self) -> &'static str {
+        self.0.dtype().name()
     }
 
     #[getter]
@@ -158,16 +161,38 @@ impl World {
         self.on_pool(py, threads, |job| Ok(job.ranks.summary(&share.0)?.nnz))
     }
 
+    fn change(&self, py: Python<'_>, share: &Share, change: &Change) -> PyResult<Share> {
+        let value = &share.0;
+        let changed = self.on_pool(py, 0, |Job { ranks, .. }| match &change.0 {
+            Kind::Reshape(shape) => ranks.reshape(value, shape),
+            Kind::Permute(modes) => ranks.permute(value, modes),
+            Kind::Broadcast(shape) => ranks.broadcast_to(value, shape),
+            Kind::Slice(mode, range, step) => ranks.slice_by(value, *mode, range.clone(), *step),
+            Kind::Take(modes, points) => ranks.take(value, modes, &points.lists()),
+            Kind::Cast(dtype) => ranks.cast(value, *dtype),
+        });
+        changed.map(Share)
+    }
+
+    fn concatenate(&self, py: Python<'_>, pieces: Vec<Bound<'_, Share>>, mode: usize) -> PyResult<Share> {
+        let pieces = Vec::from_iter(pieces.iter().map(|piece| piece.get().0.clone()));
+        self.on_pool(py, 0, |job| job.ranks.join(&pieces, mode).map(Share))
+    }
+
+    fn map_values(&self, py: Python<'_>, share: &Share, function: Py<PyAny>) -> PyResult<Share> {
+        self.on_pool(py, 0, |job| job.ranks.map_values(&share.0, &vector_function(&function)).map(Share))
+    }
+
     fn plan(&self, py: Python<'_>, engine: &Engine, program: &Program, inputs: Named<'_>) -> PyResult<Plan> {
         let inputs = named_shares(&inputs);
         self.on_pool(py, engine.threads, |job| engine.engine.on(&mut job.ranks).plan(&program.0, &inputs).map(Plan))
     }
 
-    fn run(&self, py: Python<'_>, engine: &Engine, plan: &Plan, inputs: Named<'_>) -> PyResult<(Vec<Share>, String)> {
+    fn run(&self, py: Python<'_>, engine: &Engine, plan: &Plan, inputs: Named<'_>) -> PyResult<(Vec<Share>, Record)> {
         let inputs = named_shares(&inputs);
         self.on_pool(py, engine.threads, |job| {
-            let results = engine.engine.on(&mut job.ranks).run(&plan.0, inputs)?;
-            Ok((results.iter().map(|(_, share)| Share(share.clone())).collect(), results.explain()))
+            let (results, record) = Record::split(engine.engine.on(&mut job.ranks).run(&plan.0, inputs)?);
+            Ok((results.map(Share).collect(), record))
         })
     }
 

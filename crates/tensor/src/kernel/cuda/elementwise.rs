@@ -1,6 +1,6 @@
 //! Sums, quotients, comparisons and functions of tensors of one shape and type, and the joining of blocks.
 
-use goalc_base::Result;
+use goalc_base::{Error, Result};
 use goalc_device::DeviceArray;
 use goalc_device::launch::Grid;
 
@@ -40,20 +40,17 @@ impl Kernels {
         }
     }
 
+    /// Whether [`Kernels::apply`] takes a function.
+    pub fn has(function: Function) -> bool {
+        matches!(function, Function::Conj | Function::Real | Function::Imag) || map_of(function).is_some()
+    }
+
     /// Applies a function to every element or, if `spares_zeros`, to those that are not zero.
     pub fn apply(&self, function: Function, tensor: &GpuTensor, spares_zeros: bool) -> Result<GpuTensor> {
         let op = match function {
             Function::Conj | Function::Real => return Ok(tensor.clone()),
             Function::Imag => return Ok(GpuTensor::zeros(&tensor.shape, tensor.dtype)),
-            Function::Abs => Map::Abs,
-            Function::Sqrt => Map::Sqrt,
-            Function::Rsqrt => Map::Rsqrt,
-            Function::Exp => Map::Exp,
-            Function::Log => Map::Log,
-            Function::Tanh => Map::Tanh,
-            Function::Relu => Map::Relu,
-            Function::Nonzero => Map::Nonzero,
-            Function::Sigmoid => Map::Sigmoid,
+            _ => map_of(function).ok_or_else(|| Error::usage(format!("a GPU has no `{}`", function.name())))?,
         };
         match spares_zeros || function.keeps_zero() {
             true => self.map_values((op, 1.0), tensor),
@@ -180,4 +177,19 @@ impl Kernels {
         let indices = modes.iter().map(|&mode| self.firsts(&groups, mode)).collect::<Result<_>>()?;
         Ok(GpuTensor::new(&list.shape, list.dtype, sums, Form::Sparse { indices }))
     }
+}
+
+fn map_of(function: Function) -> Option<Map> {
+    Some(match function {
+        Function::Abs => Map::Abs,
+        Function::Sqrt => Map::Sqrt,
+        Function::Rsqrt => Map::Rsqrt,
+        Function::Exp => Map::Exp,
+        Function::Log => Map::Log,
+        Function::Tanh => Map::Tanh,
+        Function::Relu => Map::Relu,
+        Function::Nonzero => Map::Nonzero,
+        Function::Sigmoid => Map::Sigmoid,
+        _ => return None,
+    })
 }

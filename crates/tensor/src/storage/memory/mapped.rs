@@ -67,7 +67,7 @@ impl Tensor {
     /// Whether its elements stay in a file.
     #[doc(hidden)]
     pub fn is_mapped(&self) -> bool {
-        matches!(self.values(), Values::External(external) if external.is_mapped)
+        matches!(&**self.values(), Values::External(external) if external.is_mapped)
     }
 
     /// The same tensor in memory. Only one that is mapped is copied.
