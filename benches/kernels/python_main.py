@@ -62,7 +62,7 @@ def operators() -> None:
         "a[1:]": lambda a, b: a[1:],
         "a.sum(0)": lambda a, b: a.sum(0),
     }
-    operands = [goalc.Tensor(array), array, goalc.Tensor(matrix), matrix]
+    operands: list[Any] = [goalc.Tensor(array), array, goalc.Tensor(matrix), matrix]
     print("\n| 4 × 4, µs | Dense tensors | NumPy | Sparse tensors | SciPy |\n|---|---|---|---|---|")
     for name, function in functions.items():
         print(f"| `{name}` | {' | '.join(microseconds(function, a, 2 * a.T) for a in operands)} |")

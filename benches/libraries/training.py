@@ -83,7 +83,8 @@ def steps(layer: Layer, batches: list[tuple[Any, ...]], width: int, is_compiled:
     loss.__code__ = loss.__code__.replace()
     run = torch.compile(loss, fullgraph=True, dynamic=True) if is_compiled else loss
     torch.manual_seed(0)
-    weights = [(torch.randn(width, width) / width**0.5).requires_grad_() for _ in range(6)]
+    # Larger weights would make the softmax so sharp that training amplifies rounding, and no two runs could be compared.
+    weights = [(torch.randn(width, width) / width**0.75).requires_grad_() for _ in range(6)]
     optimizer = torch.optim.SGD(weights, lr=0.1)
     for inputs in batches:
         start = time.perf_counter()

@@ -11,7 +11,7 @@ use crate::{elements, eval_on_ranks, random_tensor};
 fn random_programs_agree_whole_in_pieces_and_on_ranks() {
     let engine = Engine::new().device(Device::Cuda);
     for (seed, case, program) in cases() {
-        let explanation = check(seed, &case, engine.eval(&program, &case.inputs));
+        let explanation = check(seed, case, engine.eval(&program, &case.inputs));
         // Only positions, and numbers that a program spells out, can be integers here.
         assert!(
             explanation
@@ -19,11 +19,11 @@ fn random_programs_agree_whole_in_pieces_and_on_ranks() {
                 .all(|line| !line.contains("on the CPU") || line.contains("integers") || line.contains("no kernel")),
             "{explanation}"
         );
-        check(seed, &case, engine.clone().fuse(false).eval(&program, &case.inputs));
+        check(seed, case, engine.clone().fuse(false).eval(&program, &case.inputs));
         let plans = [50, 400].map(|most| Engine::new().max_elements(most).plan(&program, &case.inputs));
-        plans.iter().flatten().take(1).for_each(|plan| drop(check(seed, &case, engine.run(plan, &case.inputs))));
+        plans.iter().flatten().take(1).for_each(|plan| drop(check(seed, case, engine.run(plan, &case.inputs))));
         if seed % 10 == 0 {
-            check(seed, &case, eval_on_ranks(2 + seed as usize / 10 % 3, &engine, &program, &case.inputs));
+            check(seed, case, eval_on_ranks(2 + seed as usize / 10 % 3, &engine, &program, &case.inputs));
         }
     }
 }

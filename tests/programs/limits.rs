@@ -78,8 +78,8 @@ fn mlir() {
     }
     refuse(format!("%r = stablehlo.constant dense<1.0> : tensor<{}f64>", "2x".repeat(DEEP)), "at most 64 dimensions");
     refuse(format!("{}%r = a.b", "%a = stablehlo.dot_general %a, %a : !t\n".repeat(40)), "at most 64 dimensions");
-    refuse("%r = stablehlo.slice %a [18446744073709551615:0] : (!t) -> !t".into(), "past 2^64");
-    let positions = "%i = stablehlo.iota dim = 0 : tensor<262144xi64>\n";
+    refuse("%r = stablehlo.slice %a [18446744073709551615:0] : (!t) -> !t".into(), "ranges are malformed");
+    let positions = "%i = stablehlo.iota dim = 0 : tensor<4096xi64>\n";
     refuse(format!("{positions}{}", "%r = stablehlo.dot %i, %i : tensor<i64>\n".repeat(999)), "at most 2097152 values");
 
     let calcs = String::from_iter((0..3000).map(|n| format!("%{n} = \"goal.calc\"() {{cost = 1}}\n")));

@@ -9,6 +9,7 @@ mod examples;
 #[cfg(feature = "cuda")]
 mod gpu;
 mod gradients;
+mod graphs;
 mod language;
 mod limits;
 mod memory;

@@ -163,7 +163,7 @@ fn writing_and_repeating_need_no_second_copy_of_the_result() {
 
 #[test]
 fn inputs_that_do_not_fit_are_refused_while_they_are_read() {
-    let job = Job::new("R = x[i] * y[i]", &["x.npy", "y.gtn"].map(|file| (file, Tensor::filled(&[7 << 20], 1.0))));
+    let job = Job::new("R = x[i] * y[i]", &["x.npz", "y.npz"].map(|file| (file, Tensor::filled(&[7 << 20], 1.0))));
     let outcome = job.run(LIMIT, 1, "");
     assert!(outcome.refusal().contains("not enough memory") && outcome.refusal().contains("reading"));
 }

@@ -102,7 +102,12 @@ impl Case {
         let mut pool: Vec<usize> = (0..INDICES.len()).collect();
         self.rng.shuffle(&mut pool);
         pool.truncate(self.rng.usize(2..=5));
-        let terms: Vec<Term> = (0..[1, 1, 2, 3][self.rng.usize(..4)]).map(|_| self.term(&pool, 0)).collect();
+        let terms = loop {
+            let terms: Vec<Term> = (0..[1, 1, 2, 3][self.rng.usize(..4)]).map(|_| self.term(&pool, 0)).collect();
+            if !self.is_general() || points(&indices_of(&terms)) * work(&terms) < MOST_WORK {
+                break terms;
+            }
+        };
         let used = indices_of(&terms);
         let mut left: Vec<usize> =
             pool.into_iter().filter(|index| used.contains(index) && self.rng.f64() < 0.65).take(4).collect();
@@ -411,6 +416,25 @@ impl Case {
             if *how == '/' { value / atom(factor) } else { combined("prod", value, atom(factor)) }
         })
     }
+}
+
+/// Nested reductions are evaluated anew at every point, so a statement of more steps than this is drawn again.
+const MOST_WORK: usize = 20_000;
+
+fn points(indices: &[usize]) -> usize {
+    indices.iter().map(|&index| INDICES[index].1).product()
+}
+
+/// The atoms that are evaluated for one point.
+fn work(terms: &[Term]) -> usize {
+    let of_atom = |(_, atom): &(char, Atom)| match atom {
+        Atom::Call(_, terms) => work(terms),
+        Atom::Sum(own, terms) => points(own) * work(terms),
+        Atom::Reduce(_, own, parts) => points(own) * parts.iter().map(|terms| work(terms)).sum::<usize>(),
+        Atom::Compare(left, _, right) | Atom::Binary(_, left, right) => work(left) + work(right),
+        _ => 1,
+    };
+    terms.iter().flat_map(|term| &term.factors).map(of_atom).sum()
 }
 
 fn combined(name: &str, a: f64, b: f64) -> f64 {

@@ -1,12 +1,19 @@
 //! Seeded random programs against the naive interpreter.
 
+use std::sync::LazyLock;
+
 use goalc::tensor::{Engine, Evaluation, Inputs, Objective, Program};
 
 use crate::naive::{Case, Kind};
 use crate::{advised_limit, elements, eval_on_ranks, random_tensor};
 
-/// `GOALC_CASES` asks for a longer run.
-pub fn cases() -> impl Iterator<Item = (u64, Case, Program)> {
+/// `GOALC_CASES` asks for a longer run. The naive interpreter is slow, so all tests share its results.
+pub fn cases() -> impl Iterator<Item = (u64, &'static Case, Program)> {
+    static CASES: LazyLock<Vec<(u64, Case, Program)>> = LazyLock::new(|| generated().collect());
+    CASES.iter().map(|(seed, case, program)| (*seed, case, program.clone()))
+}
+
+fn generated() -> impl Iterator<Item = (u64, Case, Program)> {
     let count = std::env::var("GOALC_CASES").map_or(300, |count| count.parse().unwrap());
     let plain = (0..count).map(|seed| (seed, Kind::Plain));
     let general =
@@ -41,7 +48,7 @@ fn agree_fused_and_not() {
     let mut explanations = String::new();
     for (seed, case, program) in cases() {
         for engine in [Engine::new(), Engine::new().fuse(false), Engine::new().objective(Objective::Operations)] {
-            explanations += &check(seed, &case, engine.eval(&program, &case.inputs));
+            explanations += &check(seed, case, engine.eval(&program, &case.inputs));
         }
     }
     assert!(explanations.contains("in one pass") && explanations.contains(") where "), "the cases miss some steps");
@@ -71,7 +78,7 @@ fn agree_at_the_least_memory_that_the_planner_names() {
             Engine::new().memory(1).plan(&program, &case.inputs).map_or_else(|refusal| advised_limit(&refusal), |_| 1);
         let engine = Engine::new().memory(limit);
         assert!(engine.plan(&program, &case.inputs).unwrap().peak_bytes() <= limit);
-        looped += usize::from(check(seed, &case, engine.eval(&program, &case.inputs)).contains(" for "));
+        looped += usize::from(check(seed, case, engine.eval(&program, &case.inputs)).contains(" for "));
     }
     assert!(looped > 50, "only {looped} cases had loops");
 }
@@ -82,7 +89,7 @@ fn agree_in_tiny_pieces() {
     for (seed, case, program) in cases() {
         let plans = [6, 50, 400].map(|most| Engine::new().max_elements(most).plan(&program, &case.inputs));
         for plan in plans.into_iter().flatten().take(1) {
-            explanations += &check(seed, &case, Engine::new().run(&plan, &case.inputs));
+            explanations += &check(seed, case, Engine::new().run(&plan, &case.inputs));
         }
     }
     assert!(explanations.matches("skip if").count() > 10 && explanations.matches(" for ").count() > 200);
@@ -116,6 +123,6 @@ fn agree_on_1_to_9_ranks_whole_and_in_pieces() {
     for (seed, case, program) in cases().step_by(5) {
         let engines = [Engine::new().max_elements(200), Engine::new()];
         let engine = engines.iter().skip(seed as usize % 2).find(|engine| engine.plan(&program, &case.inputs).is_ok());
-        check(seed, &case, eval_on_ranks(1 + seed as usize / 10 % 9, engine.unwrap(), &program, &case.inputs));
+        check(seed, case, eval_on_ranks(1 + seed as usize / 10 % 9, engine.unwrap(), &program, &case.inputs));
     }
 }

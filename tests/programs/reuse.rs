@@ -1,12 +1,12 @@
 //! Results that are kept from one call to the next.
 
-use goalc::tensor::{Engine, Inputs, Program};
+use goalc::tensor::{Context, Engine, Inputs, Program, Tensor};
 
 use crate::naive::{Case, Kind};
 use crate::random::check;
 use crate::{elements, random_tensor};
 
-const PROGRAM: &str = "M[i,k] = abs(A[i,j] * B[j,k])\ny[i] = M[i,k] * x[k]";
+const PROGRAM: &str = "M[i,k] = abs(sum(j: A[i,j] * B[j,k]))\ny[i] = M[i,k] * x[k]";
 const SIDE: u64 = 200;
 
 fn inputs() -> Inputs {
@@ -53,9 +53,10 @@ fn random_programs_stay_right_while_one_input_is_replaced_by_copies() {
         let (program, engine) = (Program::parse(&case.text).unwrap(), Engine::new());
         let (plan, mut inputs) = (engine.plan(&program, &case.inputs).unwrap(), case.inputs.clone());
         for _ in 0..3 {
-            let copies = Case::of_kind(seed, Kind::Structured).inputs;
             let name = program.inputs()[seed as usize % program.inputs().len()];
-            inputs.insert(name, copies.get(name).unwrap().clone());
+            let negated = |tensor: &Tensor| Context::new().negate(tensor).unwrap();
+            let opposite = negated(case.inputs.get(name).unwrap());
+            inputs.insert(name, negated(&opposite));
             skipping += check(seed, &case, engine.run(&plan, &inputs)).matches("kept from the last call").count();
         }
     }

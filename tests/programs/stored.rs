@@ -39,7 +39,6 @@ fn a_stored_plan_with_reductions_and_gathers_opens_and_runs() {
     let (program, engine) = (Program::read(&own_file("samples/paths.ein")).unwrap(), Engine::new());
     let edges = Tensor::from_coordinates(&[3, 3], &[&[0u32, 1], &[1, 2]], vec![1.0, 2.0]).unwrap();
     let inputs = Inputs::new().with("A", edges).with("d", Tensor::from_dense(&[3], vec![0.0, 1.0, 9.0]).unwrap());
-    engine.plan(&program, &inputs).unwrap().write(&own_file("samples/paths-plan-v3.json")).unwrap(); // ONCE
     let plan = engine.read_plan(&own_file("samples/paths-plan-v3.json"), &program, &inputs).unwrap();
     assert_eq!(crate::elements(&engine.run(&plan, &inputs).unwrap()["r"]), [25.0, -2.0, 25.0]);
 }

@@ -207,7 +207,6 @@ fn a_gradient_has_the_symmetry_of_its_input() {
 fn a_stored_plan_with_tiles_opens_and_runs() {
     let (program, inputs) = (Program::parse(LADDER).unwrap(), ladder_inputs(12, 34));
     let (engine, sample) = (Engine::new(), own_file("samples/ladder-plan-v3.json"));
-    engine.plan(&program, &inputs).unwrap().write(&sample).unwrap(); // ONCE
     let results = engine.run(&engine.read_plan(&sample, &program, &inputs).unwrap(), &inputs).unwrap();
     assert_eq!(Some(&results["r"].symmetry()), program.symmetry("t"));
     assert_close(&results["r"], &engine.fuse(false).eval(&program, &inputs).unwrap()["r"]);

@@ -212,7 +212,8 @@ fn operators_broadcast() {
 fn huge_shapes_cost_what_their_entries_do_and_wrong_ones_are_named() {
     const LONG: u64 = 1 << 50;
     let a = sparse(&[LONG, 6, LONG], &[(&[5, 4, LONG - 1], 2.0), (&[LONG - 2, 1, 0], 3.0)]);
-    let found = a.reshape(&[2 * LONG, 3 * LONG]).unwrap().slice_by(0, 0..2 * LONG, -4).unwrap();
+    let split = a.reshape(&[LONG, 2, 3, LONG]).unwrap();
+    let found = split.reshape(&[2 * LONG, 3 * LONG]).unwrap().slice_by(0, 0..2 * LONG, -4).unwrap();
     assert_eq!(nonzeros(&found), nonzeros(&sparse(&[LONG / 2, 3 * LONG], &[(&[LONG / 2 - 3, 2 * LONG - 1], 2.0)])));
     let row = sparse(&[LONG], &[(&[0], 2.0)]);
     assert_eq!(Context::new().operate("/".parse().unwrap(), &a, &row).unwrap().stored(), 2);

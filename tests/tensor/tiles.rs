@@ -71,7 +71,8 @@ fn every_other_operation_gives_what_it_does_on_a_dense_tensor() {
         let (a, labels) = random_operand(rng, dtype);
         let shape = a.without_symmetry.shape().to_vec();
         let (b, cx) = (Structured::new(rng, &shape, dtype), Context::new());
-        let (mode, function) = (rng.usize(..shape.len()), Function::ALL[rng.usize(..Function::ALL.len())].1);
+        let functions = Vec::from_iter(Function::ALL.iter().map(|known| known.1).filter(|own| own.takes(DType::C128)));
+        let (mode, function) = (rng.usize(..shape.len()), functions[rng.usize(..functions.len())]);
         let (end, kept) = (rng.u64(1..=shape[mode]), rng.usize(..=labels.len()));
         let mut modes = Vec::from_iter(0..shape.len());
         rng.shuffle(&mut modes);

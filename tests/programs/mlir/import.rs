@@ -120,7 +120,7 @@ fn what_jax_lowers_gives_what_jax_computes() {
     let folder = TempDir::new().unwrap();
     assert!(python().arg(own_file("mlir/lower_with_jax.py")).arg(folder.path()).status().unwrap().success());
     let cases: Vec<_> = std::fs::read_dir(&folder).unwrap().map(|case| case.unwrap().path()).collect();
-    assert_eq!(cases.len(), 18);
+    assert_eq!(cases.len(), 22);
     for case in cases {
         let text = std::fs::read_to_string(case.join("function.mlir")).unwrap();
         let program = import_program("function.mlir", &text, None).unwrap_or_else(|error| panic!("{error}"));
@@ -152,14 +152,14 @@ fn anything_else_is_refused_with_its_name_and_line() {
         )
     };
     let bodies = [
-        "%r = stablehlo.sine %a : !t".to_owned(),
+        "%r = stablehlo.cbrt %a : !t".to_owned(),
         "%unused = \"other.effect\"(%a) : (!t) -> !t\n  %r = stablehlo.abs %a : !t".to_owned(),
         "scf.for %i = %a to %a step %a { }".to_owned(),
-        generic("i, j", "%y = arith.maximumf %sum, %x : f64"),
+        generic("i, j", "%y = arith.mulf %sum, %x : f64"),
         generic("i, j", "%y = arith.addf %x, %x : f64"),
-        generic("i, j", "%y = math.sin %x : f64"),
+        generic("i, j", "%y = math.cbrt %x : f64"),
         generic("i, j + k", "%y = arith.addf %sum, %x : f64"),
-        "%r = stablehlo.reduce(%a init: %a) applies stablehlo.maximum across dimensions = [0] : (!t, !t) -> !t"
+        "%r = stablehlo.reduce(%a init: %a) applies stablehlo.subtract across dimensions = [0] : (!t, !t) -> !t"
             .to_owned(),
         "%r = stablehlo.convert %a : (!t) -> tensor<2x2xi32>".to_owned(),
         "%r = stablehlo.transpose %a, dims = [0, 0] : (!t) -> !t".to_owned(),
@@ -170,6 +170,29 @@ fn anything_else_is_refused_with_its_name_and_line() {
         format!("%r = stablehlo.abs {}", "[".repeat(100_000)),
     ];
     insta::assert_snapshot!(bodies.map(|body| function(&body).unwrap_err().to_string()).join("\n\n"));
+}
+
+#[test]
+fn linalg_and_tensor_reduce_by_maxima_and_rearrange() {
+    let value = |body: &str| {
+        let inputs = Inputs::new().with("a", Tensor::from_dense(&[2, 2], vec![1.0, -2.0, 0.0, 3.0]).unwrap());
+        Engine::new().eval(&function(body).unwrap(), inputs).unwrap()["result"].to_dense::<f64>().unwrap()
+    };
+    let maps = ["i, j", "j, k", "i, k"].map(|map| format!("affine_map<(i, j, k) -> ({map})>")).join(", ");
+    let max_plus = format!(
+        "%r = linalg.generic {{indexing_maps = [{maps}]}} ins(%a, %a : !t, !t) outs(%a : !t) {{
+        ^bb0(%x: f64, %y: f64, %most: f64):
+          %s = arith.addf %x, %y : f64
+          %m = arith.maximumf %most, %s : f64
+          linalg.yield %m : f64 }} -> !t"
+    );
+    assert_eq!(value(&max_plus), [2.0, 1.0, 3.0, 6.0]);
+    let rearranged = "%c = tensor.concat dim(0) %a, %a : (!t, !t) -> tensor<4x2xf64>
+        %r = tensor.extract_slice %c[1, 0] [2, 2] [2, 1] : tensor<4x2xf64> to !t";
+    assert_eq!(value(rearranged), [0.0, 3.0, 0.0, 3.0]);
+    let softmax = value("%r = linalg.softmax dimension(1) ins(%a : !t) outs(%a : !t) -> !t");
+    let wanted = [-3f64, 3.0, 3.0, -3.0].map(|exponent| 1.0 / (1.0 + exponent.exp()));
+    assert!(softmax.iter().zip(wanted).all(|(got, wanted)| (got - wanted).abs() < 1e-15), "{softmax:?}");
 }
 
 #[test]

@@ -69,6 +69,28 @@ def precisions(single: Any, double: Any) -> Any:
     return root, abs(root), *mixed, jnp.where(double > 0, np.float32(0.1), np.float32(2)), jnp.arange(4, dtype="f4")
 
 
+def reductions(x: Any) -> Any:
+    tests = (x > 0).any(axis=0), (x < 1).all(axis=1)
+    return jax.nn.softmax(x), jax.nn.logsumexp(x, axis=0), x.max(axis=0), x.min(), (x + 1).prod(axis=1), *tests
+
+
+def rearrangements(x: Any) -> Any:
+    joined = jnp.concatenate([x, x[1::2], x[:1]]), jnp.stack([x, -x], axis=1), jnp.roll(x, 2, axis=0)
+    return *joined, x[::-1, 1::2], jnp.pad(x, ((1, 2), (0, 3))), jax.lax.pad(x, 7.0, [(-1, 2, 1), (2, -1, 0)])
+
+
+def gathers(x: Any, rows: Any, columns: Any) -> Any:
+    """Some indices are negative or out of range."""
+    picked = x[rows], x[rows, columns], x[:, columns], jnp.take(x, rows, axis=0), x[rows.reshape(2, 3)], x[rows[1]]
+    along = jnp.take_along_axis(x, columns[:4, None], axis=1)
+    added = jax.ops.segment_sum(x[rows], columns, 3), x.at[rows, columns].add(1.5), x.at[:, columns].add(x[:, :1])
+    return *picked, along, *added
+
+
+def long_strides(x: Any) -> Any:
+    return jnp.concatenate([x[::2], x[::-1]]) @ jnp.arange(15_002.0)
+
+
 def write_case(folder: Path, function: Callable[..., Any], arrays: list[Any], debug_info: bool) -> None:
     compiled = jax.jit(function)
     (folder / "function.mlir").write_text(compiled.lower(*arrays).as_text(debug_info=debug_info))
@@ -83,6 +105,11 @@ def write_edge_cases() -> None:
         (infinities, [np.array([inf, 1, -inf, nan, 0], "f4"), np.array([inf, -inf, 2, 1, nan], "f4")]),
         (normalised_with_an_isolated_node, [np.array([[1, 1], [0, 0]], "f4")]),
         (integers, [np.array([200, 0, 255, 3], "u1"), np.array([-(2**31), 2**31 - 1, 200, -3], "i4")]),
+        (
+            gathers,
+            [np.arange(20.0).reshape(4, 5), np.array([3, 0, -1, 9, 3, 2], "i4"), np.array([4, 0, 2, 2, 7, -2], "i4")],
+        ),
+        (long_strides, [np.arange(10_001.0) % 7]),
         (precisions, [np.array([-4, 0, 0.1, 9], "f4"), np.array([0.1, -2, 0, 1e10])]),
     ]
     for function, arrays in cases:
@@ -98,6 +125,8 @@ def write_sparse_cases() -> None:
         (graph_network, [[30, 30], [30, 20], [20, 8], [8], [8, 3]]),
         (elementwise, [[6, 4], [6, 4]]),
         (shapes, [[6, 4]]),
+        (reductions, [[6, 4]]),
+        (rearrangements, [[6, 4]]),
     ]
     for spec in EINSUMS:
         operands = spec.split("->")[0].split(",")

@@ -61,7 +61,7 @@ pub fn has_profiler(name: &str) -> bool {
 macro_rules! call_at {
     ($address:expr, ($($argument:expr),*)) => {{
         let address = std::ptr::with_exposed_provenance::<std::ffi::c_void>($address);
-        std::mem::transmute::<_, unsafe extern "C" fn($($crate::native::inferred!($argument)),*) -> std::ffi::c_int>(address)($($argument),*)
+        std::mem::transmute::<*const std::ffi::c_void, unsafe extern "C" fn($($crate::native::inferred!($argument)),*) -> std::ffi::c_int>(address)($($argument),*)
     }};
 }
 

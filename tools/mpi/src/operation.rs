@@ -75,6 +75,7 @@ impl IntoWork for Transfer {
 }
 
 impl IntoWork for Exchange {
+    #[expect(clippy::arc_with_non_send_sync, reason = "the progress thread may drop the last clone")]
     fn into_work(mut self) -> Result<Work, Reason> {
         let mut retained = Retained::default();
         self.sent.iter_mut().chain(&mut self.received).for_each(|buffer| retained.keep(buffer));

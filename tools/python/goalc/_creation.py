@@ -29,7 +29,7 @@ def asarray(
     if copy is False and not isinstance(obj, Tensor):
         array = unpack(obj)
         is_shared = isinstance(array, np.ndarray) and array.dtype in NAMES and hasattr(obj, "shape")
-        if not is_shared or (lent := _native.Tensor.lent(np.atleast_1d(array), array.ndim)) is None:  # type: ignore[arg-type, union-attr]
+        if not is_shared or (lent := _native.Tensor.lent(np.atleast_1d(array), array.ndim, False)) is None:  # type: ignore[arg-type, union-attr]
             raise ValueError("only a dense array of a tensor's own type, without negative strides, needs no copy")
         obj = wrap(lent)
     tensor = as_tensor(obj)

@@ -228,7 +228,9 @@ def _comparison(ufunc: np.ufunc, symbol: str) -> _Binary:
 
 
 def _function(ufunc: np.ufunc) -> _Unary:
-    name = {"absolute": "abs", "conjugate": "conj", "negative": "-"}.get(ufunc.__name__, ufunc.__name__.replace("arc", "a"))
+    name = {"absolute": "abs", "conjugate": "conj", "negative": "-"}.get(
+        ufunc.__name__, ufunc.__name__.replace("arc", "a")
+    )
     function: _Unary = _standing_for(ufunc, lambda x: _apply(name, x))
     return function
 
@@ -316,7 +318,9 @@ atan2 = _of_two(np.arctan2, "atan2")
 remainder = _of_two(np.remainder, "mod")
 
 abs, conj, negative, sign = map(_function, [np.absolute, np.conjugate, np.negative, np.sign])
-exp, expm1, log, log1p, log2, log10, sqrt = map(_function, [np.exp, np.expm1, np.log, np.log1p, np.log2, np.log10, np.sqrt])
+exp, expm1, log, log1p, log2, log10, sqrt = map(
+    _function, [np.exp, np.expm1, np.log, np.log1p, np.log2, np.log10, np.sqrt]
+)
 cos, cosh, sin, sinh, tan, tanh = map(_function, [np.cos, np.cosh, np.sin, np.sinh, np.tan, np.tanh])
 acos, acosh, asin, asinh = map(_function, [np.arccos, np.arccosh, np.arcsin, np.arcsinh])
 atan, atanh, ceil, floor, trunc = map(_function, [np.arctan, np.arctanh, np.ceil, np.floor, np.trunc])

@@ -89,14 +89,22 @@ shared_engine = functools.lru_cache(_MOST_SHARED_ENGINES)(Engine)
 
 
 class Source:
-    """A parsed program, and a key to its plans."""
+    """A parsed program, and the keys to its plans.
 
-    def __init__(self, native: _native.Program) -> None:
+    Programs of one `family` differ at most in extents that they took from their inputs, so a plan can be refitted from
+    one to another. A program that states extents of its own has none.
+    """
+
+    def __init__(self, native: _native.Program, family: Hashable = None) -> None:
         self.native = native
         self.text = native.text
         self.inputs = tuple(native.inputs)
         self.outputs = tuple(native.outputs)
         self.key = (self.text, self.inputs, self.outputs)
+        self.family = family if native.names_extents else self.key
+
+    def derived(self, native: _native.Program, *how: Hashable) -> Source:
+        return Source(native, self.family and (self.family, *how))
 
 
 @functools.lru_cache(_MOST_PARSED_PROGRAMS)
@@ -112,6 +120,7 @@ def common_world(values: Iterable[Value], given: World | None) -> World | None:
 
 
 _local_plans: dict[Hashable, _native.Plan] = {}
+_refitted_plans: dict[Hashable, _native.Plan] = {}
 _plans_lock = threading.Lock()
 
 
@@ -125,9 +134,27 @@ def _cached_plan(plans: dict[Hashable, _native.Plan], key: Hashable, make: Calla
     return plan
 
 
-def _kind(value: Value) -> Hashable:
+def _kind(value: Value) -> tuple[Hashable, ...]:
     """What a plan is made for."""
     return value.shape, value.dtype, value.is_dense, None if isinstance(value, Distributed) else value.structure
+
+
+def _local_plan(source: Source, engine: Engine, tensors: list[tuple[str, _native.Tensor]]) -> _native.Plan:
+    """Inputs whose extents and entries have the same highest power of four as earlier ones take over their plan."""
+
+    def plan() -> _native.Plan:
+        return engine.native.plan(source.native, tensors)
+
+    if source.family is None:
+        return plan()
+    sizes = [
+        (name, _kind(own)[1:], *[size.bit_length() // 2 for size in (0 if own.is_dense else own.stored, *own.shape)])
+        for name, own in tensors
+    ]
+    # A plan cannot tell apart two modes that happened to have one extent.
+    extents = [extent for _, own in tensors for extent in own.shape]
+    key = (source.family, engine.options, *sizes, *map(extents.index, extents))
+    return _cached_plan(_refitted_plans, key, plan).refitted(tensors) or plan()
 
 
 class Call:
@@ -141,7 +168,7 @@ class Call:
         self._world = world = common_world(inputs.values(), world)
         if world is None:
             self._tensors = [(name, value) for name, value in named if not isinstance(value, Distributed)]
-            self.plan = _cached_plan(_local_plans, key, lambda: self._engine.plan(source.native, self._tensors))
+            self.plan = _cached_plan(_local_plans, key, lambda: _local_plan(source, engine, self._tensors))
         else:
             native = world.native
             self._shares = [(name, share_of(value, world, engine.threads)) for name, value in named]

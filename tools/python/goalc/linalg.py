@@ -58,7 +58,9 @@ def matrix_power(x: Operand, n: int, /) -> Tensor:
         raise np.linalg.LinAlgError(f"only square matrices have powers, and the shape is {x.shape}")
     if (n := operator.index(n)) < 1:
         return matrix_power(inv(x), -n) if n else broadcast_to(_creation.eye(x.shape[-1], dtype=x.dtype), x.shape)
-    return functools.reduce(lambda power, bit: power @ power @ x if bit == "1" else power @ power, f"{n:b}"[1:], as_tensor(x))
+    return functools.reduce(
+        lambda power, bit: power @ power @ x if bit == "1" else power @ power, f"{n:b}"[1:], as_tensor(x)
+    )
 
 
 def _magnitudes(x: Operand) -> Tensor:

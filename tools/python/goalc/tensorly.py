@@ -100,8 +100,8 @@ def truncated_svd(
     matrix = Tensor(matrix)
     rows, columns = matrix.shape
     if rows > columns:
-        right, values, left = truncated_svd(matrix.T, n_eigenvecs, random_state)
-        return left.T, values, right.T
+        triplets = truncated_svd(matrix.T, n_eigenvecs, random_state)
+        return triplets[2].T, triplets[1], triplets[0].T
     count = rows if n_eigenvecs is None else min(n_eigenvecs, rows)
     if rows <= max(_SHORT_SIDE, _KRYLOV_FROM * count):
         _, vectors = np.linalg.eigh((matrix @ matrix.T.conj()).to_numpy())
@@ -111,5 +111,11 @@ def truncated_svd(
         _, vectors = scipy.sparse.linalg.eigsh(operator @ operator.H, count, v0=start)
     # The Gram matrix squares the condition number, so only its subspace is used, as in Rayleigh and Ritz's method.
     basis, _ = np.linalg.qr(vectors[:, -count:])
-    rotation, values, right = goalc.linalg.svd((basis.conj().T @ matrix).to_numpy(), full_matrices=False)
-    return basis @ rotation, values, right
+    # An unfolding may have billions of columns, of which few have entries.
+    coords, entries = matrix.to_coo()
+    used, coords[1] = np.unique(coords[1], return_inverse=True)
+    projected = basis.conj().T @ Tensor.from_coo(coords, entries, (rows, max(len(used), count)))
+    rotation, values, right = np.linalg.svd(projected.to_numpy(), full_matrices=False)
+    places = [np.repeat(np.arange(count), len(used)), np.tile(used, count)]
+    right_vectors = Tensor.from_coo(places, right[:, : len(used)].ravel(), (count, columns))
+    return Tensor(basis @ rotation), Tensor(values), right_vectors

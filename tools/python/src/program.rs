@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
 
 use goalc::interop::mlir;
 use goalc::tensor::{self as core, DType, Device, Evaluation, Inputs, Network, NetworkSearch};
@@ -18,6 +20,10 @@ use crate::threads;
 const WORK_PER_ELEMENT: f64 = 0.25;
 /// The same for each entry of a sparse input, in case the plan was made for far fewer entries.
 const WORK_PER_ENTRY: f64 = 4.0;
+
+/// After a run this short, the next stays on the calling thread, unless its inputs have grown by this factor.
+const BRIEF_RUN: Duration = Duration::from_millis(1);
+const BRIEF_GROWTH: f64 = 2.0;
 
 type Extent = (i64, Option<(usize, usize)>);
 
@@ -109,8 +115,15 @@ impl Program {
     }
 }
 
+/// A plan and, if its last run was brief, how many values that run's inputs stored. Otherwise the number is zero.
 #[pyclass(frozen, module = "goalc._native")]
-pub struct Plan(pub core::Plan);
+pub struct Plan(pub core::Plan, Arc<AtomicU64>);
+
+impl From<core::Plan> for Plan {
+    fn from(plan: core::Plan) -> Self {
+        Self(plan, Arc::default())
+    }
+}
 
 #[pymethods]
 impl Plan {
@@ -125,7 +138,7 @@ impl Plan {
 
     fn refitted(&self, inputs: Named<'_>) -> Option<Self> {
         let shape_of = |name: &str| inputs.iter().find(|own| own.0 == name).map(|(_, tensor)| tensor.get().0.shape());
-        self.0.refitted(&shape_of).map(Self)
+        self.0.refitted(&shape_of).map(|plan| Self(plan, self.1.clone()))
     }
 }
 
@@ -179,7 +192,7 @@ impl Engine {
 
     fn plan(&self, py: Python<'_>, program: &Program, inputs: Named<'_>) -> PyResult<Plan> {
         let (engine, program, inputs) = (self.engine.clone(), program.0.clone(), deferred(&inputs));
-        threads::on_pool(py, self.threads, move || engine.plan(&program, &inputs())).map(Plan)
+        threads::on_pool(py, self.threads, move || engine.plan(&program, &inputs())).map(Plan::from)
     }
 
     fn run(
@@ -197,11 +210,17 @@ impl Engine {
             .max(plan.0.seconds() * threads::WORK_PER_SECOND)
             .max(plan.0.peak_bytes() as f64 / size_of::<f64>() as f64 * WORK_PER_ELEMENT)
             .max(inputs.iter().map(|(_, tensor)| of_input(&tensor.get().0)).sum());
+        // Predictions count every entry of an input, of which a step of a search visits few. The last run knows better.
+        let (stored, brief) =
+            (inputs.iter().map(|(_, tensor)| tensor.get().0.stored() as f64).sum::<f64>(), plan.1.clone());
+        let size = if stored < BRIEF_GROWTH * brief.load(Ordering::Relaxed) as f64 { 0.0 } else { size };
         // A GPU's first call compiles kernels.
         let size = if self.device == Device::Cpu { size } else { f64::INFINITY };
         let (engine, plan, inputs) = (self.engine.clone(), plan.0.clone(), deferred(&inputs));
         threads::by_size(py, size, self.threads, move || {
+            let start = Instant::now();
             let (results, record) = Record::split(engine.run(&plan, inputs())?);
+            brief.store(if start.elapsed() < BRIEF_RUN { stored as u64 } else { 0 }, Ordering::Relaxed);
             let as_arrays = arrays.into_iter().chain(std::iter::repeat(false));
             let outputs = results.zip(as_arrays).map(|(tensor, as_array)| Output::new(tensor, as_array));
             Ok((outputs.collect::<Result<_>>()?, record))

@@ -5,8 +5,12 @@ import re
 import runpy
 from pathlib import Path
 
+import numpy as np
 import pytest
+import scipy.sparse.csgraph
 from support import ROOT, needs_mpi, python
+
+import goalc
 
 
 def blocks_of(page: str, start: str) -> str:
@@ -65,3 +69,24 @@ def test_the_graph_network_follows_pytorch() -> None:
     rows = [line.split() for line in python(ROOT / "examples/python/graph_network.py").stdout.splitlines()[1:]]
     own, theirs = [float(row[1]) for row in rows], [float(row[2]) for row in rows]
     assert own == pytest.approx(theirs, abs=1e-5) and own[-1] < own[0] / 4
+
+
+def test_the_graph_algorithms_agree_with_dense_ones(capsys, monkeypatch, tmp_path) -> None:
+    rng = np.random.default_rng(0)
+    upper = np.triu(rng.integers(1, 5, (30, 30)) * (rng.random((30, 30)) < 0.15), 1).astype(float)
+    upper[:, 7] = upper[7] = 0
+    A, linked = upper + upper.T, upper + upper.T != 0
+    goalc.save(tmp_path / "graph.mtx", scipy.sparse.csr_array(A))
+    monkeypatch.setattr("sys.argv", ["graphs.py", str(tmp_path / "graph.mtx")])
+    runpy.run_path(str(ROOT / "examples/python/graphs.py"))
+    printed = re.split(r"\w+:", capsys.readouterr().out)[1:]
+    rank, distances, triangles, attention = ([float(x) for x in part.strip(" []\n").split()] for part in printed)
+
+    steps = np.where(linked.any(axis=1, keepdims=True), A, 1)
+    stationary = np.linalg.solve(np.eye(30) - 0.85 * (steps / steps.sum(axis=1, keepdims=True)).T, np.full(30, 0.005))
+    assert rank == pytest.approx(stationary[:8], abs=2e-6)
+    assert distances == list(scipy.sparse.csgraph.dijkstra(A, indices=0)[:8])
+    assert triangles == [np.trace(np.linalg.matrix_power(linked * 1, 3)) / 6]
+    features = np.cos(np.arange(120.0)).reshape(30, 4)
+    weights = linked[0] * np.exp(features @ features[0])
+    assert attention == pytest.approx(weights @ features / weights.sum(), abs=2e-6)

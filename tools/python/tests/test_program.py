@@ -118,3 +118,26 @@ def test_the_planner_serves_opt_einsum() -> None:
         np.testing.assert_allclose(found, wanted)
     with pytest.raises(MemoryError, match="within 2 elements"):
         opt_einsum.contract(subscripts, *operands, optimize=optimizer, memory_limit=2)
+
+
+def test_batches_of_other_shapes_take_over_a_plan(monkeypatch: pytest.MonkeyPatch) -> None:
+    program = goalc.Program("y[i,g] = A[i,j] * X[j,f] * W[f,g] + sum(k: (i < k) + 0 * A[i,k]) + max(j: A[i,j])")
+    plans, refitted = [], _engine._cached_plan
+
+    def counted(kept, key, make):
+        return refitted(kept, key, make if kept is _engine._local_plans else lambda: plans.append(key) or make())
+
+    monkeypatch.setattr(_engine, "_cached_plan", counted)
+    for rows, width in [(70, 70), *((rows, 65) for rows in range(66, 90))]:
+        A, X, W = np.eye(rows) - np.eye(rows, k=3), np.arange(rows * width).reshape(rows, width), np.ones((width, 3))
+        wanted = A @ X @ W + (np.arange(rows)[::-1] + 1)[:, None]
+        np.testing.assert_allclose(program(A=scipy.sparse.csr_array(A), X=X, W=W)["y"].to_numpy(), wanted)
+    assert len(plans) == 2
+
+
+def test_the_gradient_of_a_maximum_stays_sparse_beside_empty_rows() -> None:
+    A = goalc.Tensor.from_coo([[3, 3, 8], [1, 2, 5]], [2.0, 7.0, -1.0], (200_000, 200_000))
+    inputs = {"A": A, "x": np.ones(200_000)}
+    forward = goalc.Program("S[i,j] = A[i,j] * x[j]; y = sum(i: max(j: S[i,j] where A[i,j]))", memory="200MiB")
+    found = forward.gradient(inputs, "x")(inputs, grad_y=1.0)["grad_x"]
+    assert found.nnz == 2 and found[:6].tolist() == [0, 0, 7, 0, 0, -1]

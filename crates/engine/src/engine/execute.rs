@@ -19,6 +19,8 @@ use super::reuse::Reuse;
 const MISESTIMATE_FACTOR: f64 = 6.0;
 /// Tensors with fewer entries cannot make a plan much worse than planning again would.
 const FEWEST_ENTRIES_TO_REPLAN: f64 = 20_000.0;
+/// Nor can a tensor that proves smaller, if the rest is predicted to take no longer than this anyway.
+const BRIEF_REST_NS: f64 = 2e6;
 /// Bounds the time that one run spends on planning for misestimates.
 const MAX_REPLANS: usize = 16;
 
@@ -142,8 +144,9 @@ impl<B: Backend> Run<'_, B> {
                 self.observed.push(Observed { tasks, remarks, ..Observed::default() });
                 continue;
             }
+            let is_rest_brief = || stages[number..].iter().map(|stage| stage.nanoseconds).sum::<f64>() < BRIEF_REST_NS;
             for node in arrived.into_iter().filter(|&node| last_reader[node].is_some()) {
-                if let Some(reason) = self.misestimate(node) {
+                if let Some(reason) = self.misestimate(node, &is_rest_brief) {
                     return Ok(Some(Interruption::Misestimate(reason)));
                 }
             }
@@ -195,7 +198,7 @@ impl<B: Backend> Run<'_, B> {
     }
 
     /// Says so if a whole value is far from an estimate on which the plan rests.
-    fn misestimate(&self, node: NodeId) -> Option<String> {
+    fn misestimate(&self, node: NodeId, is_rest_brief: &dyn Fn() -> bool) -> Option<String> {
         let outline = self.backend.outline(self.wholes[node].as_ref().filter(|_| self.may_replan)?);
         let (actual, estimate) = (outline.stored as f64, &self.steps.estimates[node]);
         // Other tiles than were planned for change little, but a list has other costs altogether.
@@ -206,7 +209,9 @@ impl<B: Backend> Run<'_, B> {
         }
         let is_far = |expected: &f64| {
             let (smaller, larger) = (expected.min(actual), expected.max(actual));
-            larger > MISESTIMATE_FACTOR * smaller && larger > FEWEST_ENTRIES_TO_REPLAN
+            larger > MISESTIMATE_FACTOR * smaller
+                && larger > FEWEST_ENTRIES_TO_REPLAN
+                && !(actual < *expected && is_rest_brief())
         };
         let estimates = [estimate.stored(), self.steps.estimate_before_sampling(node).stored()];
         let expected = estimates.into_iter().find(is_far)?;

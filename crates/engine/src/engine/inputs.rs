@@ -21,8 +21,9 @@ impl Inputs {
 
     /// Adds an input, or replaces the one of that name.
     pub fn insert(&mut self, name: &str, tensor: Tensor) {
-        // Where there is no room for the better form, the given one serves too.
-        let tensor = tensor.compact().unwrap_or(tensor);
+        // A dense vector costs less to use than to search for zeros. Where there is no room for the better form of
+        // another tensor, the given one serves too.
+        let tensor = if tensor.is_dense() && tensor.order() == 1 { tensor } else { tensor.compact().unwrap_or(tensor) };
         self.tensors.insert(name.to_owned(), tensor.aligned().unwrap_or(tensor));
     }
 

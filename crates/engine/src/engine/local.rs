@@ -15,7 +15,7 @@ use goalc_tensor::{Context, DType, Form, Function, Label, Symmetry, Tensor};
 
 use super::backend::{Backend, Labelled, Outline, Tiling};
 
-/// The most that the pool keeps, if the memory limit leaves so much unused.
+/// The most that the pool keeps. Under a memory limit it is emptied whenever an array needs its room.
 const POOL_BYTES: f64 = 256e6;
 
 pub(crate) struct Local {
@@ -26,7 +26,7 @@ pub(crate) struct Local {
 
 impl Local {
     pub fn new(exact: Context, drop_below: f64, pool: &Arc<Pool>, plan: Option<&Plan>) -> Self {
-        let spare = plan.map_or(POOL_BYTES, |Plan(steps)| (steps.settings.budget() - steps.peak_bytes) / 2.0);
+        let spare = plan.map_or(POOL_BYTES, |Plan(steps)| steps.settings.budget() / 2.0);
         let exact =
             exact.seek_symmetry(plan.is_some_and(|Plan(steps)| steps.settings.tiles && !steps.settings.for_gpu));
         Self { exact, drop_below, pool: pool.lend(spare.min(POOL_BYTES) as usize) }

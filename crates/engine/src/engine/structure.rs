@@ -14,6 +14,8 @@ use super::planning;
 /// The nanoseconds to search for blocks, for each entry of a list and each element of an array. An input is searched only
 /// if the plan without tiles is predicted to take longer.
 const SEARCH_NS: [f64; 2] = [60.0, 4.0];
+/// What a search takes beside that. Inputs that change, such as mini-batches, are searched again in every run.
+const SEARCH_CALL_NS: f64 = 3e5;
 /// The nanoseconds to turn an element of a tile into an entry of a list, which a plan without tiles does in every run.
 const UNDOING_NS: f64 = 15.0;
 
@@ -59,8 +61,9 @@ pub(super) fn plan<B: Backend>(
     let first = (!has_symmetry).then(|| plain(backend));
     let nanoseconds =
         first.as_ref().and_then(|plan| plan.as_ref().ok()).map_or(f64::INFINITY, |plan| 1e9 * plan.seconds());
-    let repays_search =
-        |name: &str| outlines[name].stored as f64 * SEARCH_NS[usize::from(outlines[name].dense)] < nanoseconds;
+    let repays_search = |name: &str| {
+        SEARCH_CALL_NS + outlines[name].stored as f64 * SEARCH_NS[usize::from(outlines[name].dense)] < nanoseconds
+    };
     let tiled =
         prepared(backend, graph, inputs, |name| if repays_search(name) { Tiling::Sought } else { Tiling::Kept })?;
 

@@ -318,8 +318,25 @@ impl Prices {
         best
     }
 
+    /// A masked product of matrices. Each entry of the mask walks the shorter of a row and a column.
+    fn masked(&self, [mask, factors @ ..]: [&Estimate; 3], result: &Estimate, dtype: DType) -> Price {
+        let multiply_adds = factors.iter().map(|factor| mask.times(factor).entries).fold(f64::INFINITY, f64::min);
+        let all = [mask, factors[0], factors[1]];
+        Price {
+            nanoseconds: self.call()
+                + all.iter().map(|operand| self.reading(operand)).sum::<f64>()
+                + multiply_adds * self.costs().scalar_multiply_add
+                + self.writing(result, dtype),
+            multiply_adds,
+            workspace: all.iter().map(|operand| sorting_space(operand, dtype)).sum(),
+        }
+    }
+
     /// One pass over the entries of the first operand.
     pub fn fused(&self, operands: &[&Estimate], result: &Estimate, dtype: DType) -> Price {
+        if estimate::of_masked_product(operands, |label| result.mode(label).is_some()).is_some() {
+            return self.masked([operands[0], operands[1], operands[2]], result, dtype);
+        }
         let (driver, factors) = (Estimate { dense: false, tiles: None, ..operands[0].clone() }, &operands[1..]);
         let mut own: Vec<_> =
             factors.iter().flat_map(|factor| &factor.modes).filter(|mode| driver.mode(mode.label).is_none()).collect();

@@ -6,8 +6,8 @@
 use std::sync::Arc;
 
 use goalc_tensor::Label;
-use goalc_tensor::kernel::Comparison;
-use goalc_tensor::kernel::sweep::Sweep;
+use goalc_tensor::kernel::sweep::{Constant, Sweep};
+use goalc_tensor::kernel::{Comparison, masked_labels};
 use goalc_tensor::storage::tensor::DENSE_FROM;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
@@ -88,6 +88,10 @@ impl Estimate {
     /// Whether it is one dense array, of which a part is a view.
     pub fn is_array(&self) -> bool {
         self.dense && self.tiled().is_none()
+    }
+
+    pub(super) fn is_sparse_matrix(&self) -> bool {
+        !self.dense && self.modes.len() == 2 && self.tiled().is_none()
     }
 
     pub fn density(&self) -> f64 {
@@ -204,6 +208,15 @@ pub(super) fn of_operands(operands: &[Operand], estimates: &[Estimate]) -> Vec<E
     operands.iter().map(|operand| estimates[operand.node].labelled(&operand.labels)).collect()
 }
 
+/// The result, if the operands are the sparse matrices `M[i,j] * A[i,k] * B[k,j]`. It has a value for each entry of `M`.
+pub(super) fn of_masked_product(operands: &[&Estimate], keep: impl Fn(Label) -> bool) -> Option<Estimate> {
+    let [mask, a, b] =
+        <[&Estimate; 3]>::try_from(operands).ok().filter(|all| all.iter().all(|own| own.is_sparse_matrix()))?;
+    let [of_mask, of_a, of_b] = [mask, a, b].map(|own| [own.modes[0].label, own.modes[1].label]);
+    let [.., summed] = masked_labels(&of_mask, &of_a, &of_b, &[])?;
+    (!keep(summed)).then(|| mask.summed(keep, &[]))
+}
+
 /// Whether a comparison is like `S[i,j] > least[i]`. Such thresholds are taken to be positive, which keeps zeros zero.
 fn is_threshold(comparison: Comparison, values: &Estimate, threshold: &Estimate) -> bool {
     !values.dense && threshold.dense && threshold.modes.len() < values.modes.len() && !comparison.holds(0.0, 1.0)
@@ -229,10 +242,12 @@ pub(super) fn swept(node: &Node, sweep: &Sweep, operands: &[Estimate]) -> Estima
     if let Some(points) = needed.into_iter().cloned().reduce(|points, next| points.times(&next)) {
         return points.times(&full);
     }
-    if sweep.conditions > 0
-        || sparse().next().is_none()
-        || !sweep.formula.vanishes(sweep.dtype, &|own| !operands[own].dense)
-    {
+    // In `minimum(S[i,j], most)` or `S[i,j] ** power`, a scalar is taken to have the sign that keeps zeros zero.
+    let vanishes_for = |scalar: i64| {
+        let known = |own: &Estimate| if own.dense { own.modes.is_empty().then_some(scalar) } else { Some(0) };
+        sweep.formula.vanishes_at(sweep.dtype, &|own| known(&operands[own]).map(Constant::Integer))
+    };
+    if sweep.conditions > 0 || sparse().next().is_none() || !(vanishes_for(2) || vanishes_for(-2)) {
         return full;
     }
     let density = sparse().map(Estimate::density).sum::<f64>().min(1.0);
@@ -243,7 +258,10 @@ pub(super) fn swept(node: &Node, sweep: &Sweep, operands: &[Estimate]) -> Estima
 pub(super) fn of_node(node: &Node, estimates: &[Estimate]) -> Estimate {
     let operands = of_operands(&node.operands, estimates);
     let full = Estimate::uniform(node.shape(), HUGE, true);
+    let is_kept = |label: Label| (label as usize) < node.order;
+    let masked = (node.op == Op::Fused).then(|| of_masked_product(&Vec::from_iter(&operands), is_kept)).flatten();
     let mut result = match &node.op {
+        Op::Fused if masked.is_some() => masked.unwrap_or(full),
         Op::Constant(Literal::Identity) => return Estimate::uniform(node.shape(), node.extents[0] as f64, false),
         Op::Constant(_) if estimates.iter().take(1).any(|first| first.tiles.is_some()) => return full.beside_tiles(),
         Op::Input { .. } | Op::Constant(_) => return full,

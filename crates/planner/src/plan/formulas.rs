@@ -63,6 +63,7 @@ impl Fuser {
     fn fused(&self, graph: &Graph, id: NodeId) -> Option<Node> {
         let node = &graph[id];
         let own = as_sweep(graph, node)?;
+        let own = Sweep { dtype: compared_type(graph, node).unwrap_or(own.dtype), ..own };
         let operands = estimate::of_operands(&node.operands, &self.estimates);
         // A product in which no operand has every index belongs to the kernels that reuse their operands.
         let spans_all = |operand: &Estimate| !operand.dense && operand.modes.len() == node.extents.len();
@@ -100,7 +101,11 @@ impl Fuser {
         let is_faster = self.settings.sweeps
             && !self.settings.tiles
             && is_sparse
-            && if self.when == When::BeforeOrdering { spares_dense } else { !joined.is_empty() };
+            && if self.when == When::BeforeOrdering {
+                spares_dense
+            } else {
+                !joined.is_empty() || node.op == Op::Divide
+            };
         (is_needed || is_faster).then(|| Node { op: Op::Sweep(sweep), operands, ..node.clone() })
     }
 }
@@ -163,6 +168,18 @@ impl Writer<'_> {
         };
         (has_same_type && pays && self.joined.len() < MOST_NODES).then_some(inner)
     }
+}
+
+/// The type of what is compared, if a node is an elementwise product of comparisons. That type holds its ones and zeros
+/// as well as its own does, and lets the comparisons join its formula.
+fn compared_type(graph: &Graph, node: &Node) -> Option<DType> {
+    let of_factor = |operand: &Operand| {
+        let factor = &graph[operand.node];
+        matches!(factor.op, Op::Compare(_) | Op::CompareTo(..)).then(|| graph[factor.operands[0].node].dtype)
+    };
+    let first =
+        of_factor(node.operands.first()?).filter(|_| node.op == Op::Product && node.order == node.extents.len())?;
+    node.operands.iter().all(|operand| of_factor(operand) == Some(first)).then_some(first)
 }
 
 /// A node's operation as a sweep of the same operands, if it can be one.

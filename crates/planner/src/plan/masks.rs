@@ -89,10 +89,14 @@ pub(super) fn needs(graph: &Graph, estimates: &[Estimate]) -> Vec<Vec<Operand>> 
 pub(super) fn restrict(graph: &Graph, estimates: &[Estimate]) -> Graph {
     let needs = needs(graph, estimates);
     let chosen = |id: NodeId| {
+        // A comparison with a threshold is only assumed to be sparse. It has a full row wherever the threshold is zero.
+        let is_assumed =
+            matches!(graph[id].op, Op::Compare(_)) && graph[id].operands.iter().any(|own| estimates[own.node].dense);
+        let unmasked = if is_assumed { 1.0 } else { estimates[id].density() };
         let worthwhile = |mask: &&Operand| {
             let density = estimates[mask.node].density();
             density < DENSEST_ENTRY_MASK
-                && LEAST_MASK_GAIN * density < estimates[id].density()
+                && LEAST_MASK_GAIN * density < unmasked
                 && graph[id].elements() <= LARGEST_ENTRY_BLOCK * graph[mask.node].elements()
         };
         let can_be_masked = match &graph[id].op {

@@ -16,6 +16,8 @@ use crate::subsets::splits;
 pub(super) const EXACT_OPERANDS: usize = 9;
 /// Up to this many, the search multiplies the operands' maps of tiles, which takes far longer than statistics do.
 const MAPPED_OPERANDS: usize = 6;
+/// Up to this many, it also tries every three parts as a masked product of matrices.
+const MASKED_OPERANDS: usize = 6;
 /// The greedy search looks at all pairs, so it is tried only up to this many operands.
 const GREEDY_OPERANDS: usize = 100;
 /// A driver of a fused pass has at most this share of its elements filled.
@@ -167,6 +169,23 @@ impl Product<'_> {
                     if pass.as_ref().is_none_or(|pass| cost < pass.cost) {
                         pass = Some(Pass { cost_of_parts, cost, whole, parts });
                     }
+                }
+            }
+        }
+        let is_listed = |part: usize| best[part].estimate.is_sparse_matrix();
+        let has_masked_products = self.prices.settings.sweeps && self.operands.len() <= MASKED_OPERANDS;
+        let masks = splits(set).filter(|_| has_masked_products).flat_map(|(a, b)| [(a, b), (b, a)]);
+        for (mask, rest) in masks.filter(|&(mask, rest)| is_listed(mask) && !rest.is_power_of_two()) {
+            for (a, b) in splits(rest).filter(|&(a, b)| is_listed(a) && is_listed(b)) {
+                let operands = [mask, a, b].map(|part| &best[part].estimate);
+                if let Some(result) = estimate::of_masked_product(&operands, keep) {
+                    let step = self.prices.cost(self.prices.fused(&operands, &result, dtype), &result, dtype);
+                    offer(
+                        best[mask].cost + best[a].cost + best[b].cost + step,
+                        result,
+                        Op::Fused,
+                        smallvec![mask, a, b],
+                    );
                 }
             }
         }

@@ -105,6 +105,9 @@ fn is_always_dense(node: &Node, estimate: &Estimate, dense: &[bool]) -> bool {
         Op::Sum(_) => operands.any(|dense| dense),
         Op::Apply(function) if !function.keeps_zero() && node.operands.len() == 1 => true,
         Op::OneHot(_) => false,
+        Op::Sweep(sweep) if sweep.conditions == 0 && node.order == node.extents.len() => {
+            estimate.dense && !sweep.formula.vanishes(sweep.dtype, &|operand| !dense[node.operands[operand].node])
+        }
         Op::Divide => dense[node.operands[0].node],
         _ => operands.all(|dense| dense),
     }

@@ -55,11 +55,8 @@ pub struct Scheduler {
 impl Scheduler {
     pub fn new(rank: usize, hosts: &Hosts, transport: Box<dyn Transport>, options: &Options) -> Self {
         let usual_limit = options.in_flight.max(1);
-        let eager_limit = options
-            .machine
-            .as_ref()
-            .map_or_else(|| Machine::default().local, |machine| machine.local.clone())
-            .eager_limit;
+        let eager_limit =
+            options.machine.as_ref().map_or_else(|| Machine::default().local, |machine| machine.local).eager_limit;
         let id_space = transport.id_space().min(options.id_space).into();
         // Whichever rank stalls, one of the first two comes to wait for it, so the others need not warn.
         let warns = rank < 2 && options.timeout.is_none();

@@ -40,13 +40,13 @@ impl RouteChoice {
     /// Takes note of a message, and returns the route for the next ones of its size. The ring is tried first.
     pub fn after(&mut self, bytes: usize, route: Route, time: Duration) -> Route {
         let class = &mut self.0[size_class(bytes) as usize];
-        class.messages += 1;
-        if class.messages == PERIOD {
-            *class = UNTRIED;
-        }
         let (count, least) = &mut class.trials[route as usize];
         if *count < TRIALS {
             (*count, *least) = (*count + 1, least.min(time.as_secs_f32() / bytes as f32));
+        }
+        class.messages += 1;
+        if class.messages == PERIOD {
+            *class = UNTRIED;
         }
         match class.trials {
             [(..TRIALS, _), _] => Route::Ring,

@@ -49,10 +49,12 @@ impl ReadOptions {
     }
 }
 
+/// An origin, and the elements from there on.
+type Slab = (Vec<u64>, Tensor);
+
 /// An array that is taken in slabs along its slowest mode.
 pub(super) struct Slabs<'a> {
-    /// Gives a share's origin and its elements.
-    read: Box<dyn Fn(Share) -> Result<(Vec<u64>, Tensor)> + 'a>,
+    read: Box<dyn Fn(Share) -> Result<Slab> + 'a>,
     count: usize,
     pub shape: Vec<u64>,
     pub dtype: DType,

@@ -3,10 +3,13 @@
 //! Diagonals are taken, and each operand is summed over the labels that it alone has. What remains is a batch of matrix
 //! products. Each operand is then made dense or sparse by estimated time, and the pair of forms decides the kernel.
 
+use std::cmp::Reverse;
+
 use goalc_base::Result;
 use goalc_base::costs::KernelCosts;
 
 use super::operand::{Operand, Roles, result_of};
+use super::sweep::{Binary, Formula, Sweep};
 use super::{Context, Label, Labelled, Method, fused, gemm, loops, sparse};
 use crate::Tensor;
 use crate::storage::memory;
@@ -46,11 +49,18 @@ impl Context {
 
     /// The product of operands whose own labels are all in `out`.
     pub(super) fn product(&self, a: Operand, b: Operand, out: &[Label]) -> Result<Operand> {
-        let (a, b) = self.choose_forms(a, b, out)?;
-        let [_, m, n, k] = Roles::new(&a, &b, out).volumes(&a, &b);
+        let roles = Roles::new(&a, &b, out);
+        let [_, m, n, k] = roles.volumes(&a, &b);
+        let is_elementwise = self.method == Method::Automatic && is_entry_by_entry(&a, &b, &roles);
+        let (a, b) = if is_elementwise { (a, b) } else { self.choose_forms(a, b, out)? };
         let product = match (a.tensor.is_dense(), b.tensor.is_dense()) {
             (true, true) if k == 1.0 || m.min(n) < 2.0 || m * n * k < 256.0 => loops::multiply(self, &a, &b, out)?,
             (true, true) => gemm::multiply(self, &a, &b, out)?,
+            (false, false) if is_elementwise => {
+                let wider = [&a, &b].into_iter().min_by_key(|own| (Reverse(own.labels.len()), own.tensor.stored()));
+                self.count(wider.map_or(0, |own| own.tensor.stored()));
+                self.swept(&Sweep::of(Formula::of(Binary::Times), a.tensor.dtype()), &[a, b], out)?
+            }
             (false, false) => return sparse::multiply(self, &a, &b, out),
             (false, true) => fused::multiply(self, &a, &[b], out)?,
             (true, false) => fused::multiply(self, &b, &[a], out)?,
@@ -105,6 +115,18 @@ impl Context {
         };
         Ok((convert(a, dense[0], &roles.left)?, convert(b, dense[1], &roles.right)?))
     }
+}
+
+/// Whether a product has a term for each entry of one operand at most, and gains nothing by treating them as matrices.
+fn is_entry_by_entry(a: &Operand, b: &Operand, roles: &Roles) -> bool {
+    let wider = match (roles.left.is_empty(), roles.right.is_empty()) {
+        (true, true) => return true,
+        (false, false) => return false,
+        (true, false) => b,
+        (false, true) => a,
+    };
+    let are_sparse = !a.tensor.is_dense() && !b.tensor.is_dense();
+    are_sparse && (roles.summed.is_empty() || wider.tensor.has_blocks())
 }
 
 /// The time to convert two operands from the forms that they have (`is_dense`) to those wanted (`dense`), and to

@@ -9,16 +9,24 @@ use goalc_base::{Error, Result};
 
 use super::comparison::{Comparison, Support};
 use super::function::map;
-use super::{Context, Label, numbering};
+use super::listed::Listed;
+use super::operand::Operand;
+use super::sweep::{Binary, Formula, Sweep};
+use super::{Context, Label};
 use crate::storage::assembly::entries::Entries;
 use crate::storage::element::{Scalar, with_type};
 use crate::storage::forms::coordinates::{Coordinates, entry_bytes, is_negligible};
 use crate::storage::forms::dense::{self, Dense, strides_for, volume};
+use crate::storage::forms::indices::BLOCK;
+use crate::storage::kept::may_keep;
 use crate::storage::memory;
 use crate::storage::strided::{self, Axis};
 use crate::storage::summation::RUN;
 use crate::storage::tensor::Storage;
 use crate::{DType, Tensor};
+
+/// More sparse terms than this are added by sorting all their entries.
+const MOST_MATCHED_TERMS: usize = 4;
 
 /// The type that holds the values of tensors, which must have one shape.
 fn common_type(tensors: &[&Tensor]) -> Result<DType> {
@@ -61,6 +69,10 @@ impl Context {
                 rest.iter().try_for_each(|term| self.add_block(&mut sum, &origin, term))?;
                 Ok(sum)
             }
+            [dense, sparse] | [sparse, dense] if dense.is_dense() => {
+                let mut sum = dense.clone();
+                self.add_block(&mut sum, &origin, sparse).map(|()| sum)
+            }
             _ if entries >= volume(shape) => with_type!(dtype, T => {
                 let dense_term = terms.iter().find(|term| term.is_dense()).map(Tensor::dense).transpose()?;
                 let layout = dense_term.map_or_else(|| dense::row_major(shape.len()), |dense| dense.layout());
@@ -68,6 +80,13 @@ impl Context {
                 terms.iter().try_for_each(|term| term.add_to(&mut sums, &strides_for(shape, &layout), &origin))?;
                 Ok(Tensor::packed(shape.to_vec(), &layout, T::wrap(sums)))
             }),
+            // A few terms are matched entry by entry, and their sparsities keep that for the next sum.
+            [first, rest @ ..] if rest.len() < MOST_MATCHED_TERMS && may_keep(entries as usize * size_of::<u64>()) => {
+                let plus = Sweep::of(Formula::of(Binary::Plus), dtype);
+                rest.iter().try_fold(first.clone(), |sum, term| {
+                    self.sweep(&plus, &[(&sum, &labels), (term, &labels)], &labels)
+                })
+            }
             _ => {
                 memory::ensure_room("a sparse sum", entries * entry_bytes(shape, dtype) as f64, self.limit)?;
                 let lists = terms.iter().map(Tensor::coordinates).collect::<Result<Vec<_>>>()?;
@@ -130,7 +149,7 @@ impl Context {
         })?;
         match truth.is_dense() {
             true => Ok(truth),
-            false => Ok(Tensor::sparse(truth.shape().to_vec(), truth.coordinates()?.pruned(0.0)?)),
+            false => truth.pruned(0.0),
         }
     }
 
@@ -158,7 +177,7 @@ impl Context {
             _ if self.least <= 0.0 => Ok(tensor.clone()),
             Storage::Dense(_) => zeroed()?.compact(),
             Storage::Tiled(_) => zeroed()?.as_tiles()?.without_zero_tiles().map(Tensor::tiled),
-            _ => Ok(Tensor::sparse(tensor.shape().to_vec(), tensor.coordinates()?.pruned(self.least)?)),
+            _ => tensor.pruned(self.least),
         }
     }
 
@@ -167,13 +186,12 @@ impl Context {
         if a.is_dense() {
             return self.zip(a, b, combine);
         }
-        let entries = a.coordinates()?;
-        let firsts = T::view(&entries.values);
-        let mut values = values_at::<T>(b, &entries)?;
+        let firsts = T::view(a.values());
+        let mut values = values_at::<T>(b, a)?;
         memory::for_chunks(&mut values, &|start, chunk| {
             chunk.iter_mut().zip(&firsts[start..]).for_each(|(y, &x)| *y = combine(x, *y));
         });
-        Ok(Tensor::sparse(a.shape().to_vec(), entries.with_values(T::wrap(values))))
+        a.with_values(T::wrap(values))
     }
 
     /// Combines all elements of two tensors. Modes along which both repeat stay repeated.
@@ -200,20 +218,29 @@ impl Context {
     }
 }
 
-/// A tensor's values at the coordinates of some entries.
-pub(super) fn values_at<T: Scalar>(tensor: &Tensor, entries: &Coordinates) -> Result<Vec<T>> {
+/// A tensor's values at the entries of a sparse one.
+pub(super) fn values_at<T: Scalar>(tensor: &Tensor, sparse: &Tensor) -> Result<Vec<T>> {
     if let Storage::Dense(dense) = tensor.storage() {
-        let data = dense.data::<T>();
+        let (data, entries) = (dense.data::<T>(), sparse.coordinates()?);
         return memory::filled(entries.len(), |start, values| {
-            let mut offsets = vec![0; values.len()];
-            entries.add_offsets(start, &dense.strides, &mut offsets);
-            values.iter_mut().zip(offsets).for_each(|(value, offset)| *value = data[offset as usize]);
+            for (block, values) in values.chunks_mut(BLOCK).enumerate() {
+                let offsets = &mut [0; BLOCK][..values.len()];
+                entries.add_offsets(start + block * BLOCK, &dense.strides, offsets);
+                values.iter_mut().zip(offsets).for_each(|(value, offset)| *value = data[*offset as usize]);
+            }
         });
     }
-    let (shape, own) = (tensor.shape(), tensor.coordinates()?);
-    let (wanted, held, count) =
-        numbering::jointly(&entries.all_modes(shape), entries.len(), &own.all_modes(shape), own.len())?;
-    let mut by_number = memory::zeroed::<T>(count)?;
-    held.iter().zip(T::view(&own.values)).for_each(|(&number, &value)| by_number[number as usize] = value);
-    memory::gathered(&by_number, &wanted)
+    let pattern = |tensor: &Tensor| {
+        let labels = (0..tensor.order() as Label).collect();
+        Listed::entry_by_entry(&Operand { tensor: tensor.clone(), labels }).map(|listed| listed.pattern)
+    };
+    let (wanted, held, values) = (pattern(sparse)?, pattern(tensor)?, T::view(tensor.values()));
+    if wanted.is_same(&held) {
+        return memory::joined(&[values]);
+    }
+    let positions = wanted.sparsity.positions_in(&wanted.modes(&held.labels), &held.sparsity)?;
+    memory::filled(positions.len(), |start, found: &mut [T]| {
+        let at = |&position: &u32| values.get(position as usize).copied().unwrap_or(T::ZERO);
+        found.iter_mut().zip(&positions[start..]).for_each(|(found, position)| *found = at(position));
+    })
 }

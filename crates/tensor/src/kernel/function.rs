@@ -197,7 +197,7 @@ impl Function {
         macro_rules! with_own_loops {
             ($($variant:ident)*) => {
                 match self {
-                    $(Self::$variant => simd::vectorised(#[inline(always)] || {
+                    $(Self::$variant => simd::with_widest_arithmetic(#[inline(always)] |_| {
                         each(from, to, #[inline(always)] |x| T::from_complex(Self::$variant.of_real(x.to_complex().re).into()));
                     }),)*
                     _ => each(from, to, |x| of_real(self, x)),

@@ -10,17 +10,19 @@ use std::ops::Range;
 use goalc_base::Result;
 use smallvec::SmallVec;
 
+use super::listed::{Listed, Pattern};
 use super::operand::{Operand, extent_in, result_of};
+use super::semiring::{Semiring, Term, masked, matvec};
+use super::sweep::Constant;
 use super::vectors::{self, AHEAD, Factor, MOST_FACTORS, Segment};
 use super::{Context, Label, Labelled};
 use crate::Tensor;
 use crate::storage::element::{Scalar, with_type};
 use crate::storage::forms::coordinates::{Coordinates, entry_bytes};
 use crate::storage::forms::dense::{row_major, strides_for, volume};
-use crate::storage::forms::indices::Indices;
 use crate::storage::memory::{self, pool};
-use crate::storage::ordering::grouped::Grouped;
 use crate::storage::simd;
+use crate::storage::sparsity::Runs;
 use crate::storage::summation::{Compensated, FAN_IN, RUN, add_pairwise, partial_arrays};
 use crate::workers;
 
@@ -33,7 +35,8 @@ const TASK: usize = 1 << 19;
 
 impl Context {
     /// The einsum of a sparse tensor and any number of factors, without intermediates. It takes one multiply-add for
-    /// each factor, entry, and point of the labels that only the factors have. Sparse factors are made dense.
+    /// each factor, entry, and point of the labels that only the factors have. Sparse factors are made dense, except
+    /// in a masked product of matrices, `M[i,j] * A[i,k] * B[k,j]`.
     pub fn fused(&self, sparse: Labelled, factors: &[Labelled], out: &[Label]) -> Result<Tensor> {
         let all = [&[sparse], factors].concat();
         let (shape, dtype) = result_of(&all, out)?;
@@ -49,7 +52,19 @@ impl Context {
         }
         let operand = |(tensor, labels): &Labelled| Operand::new((&tensor.cast(dtype)?, labels));
         let factors = factors.iter().map(operand).collect::<Result<Vec<_>>>()?;
-        self.prune(&multiply(self, &operand(&sparse)?.sparse()?, &factors, out)?.arranged(out)?)
+        let sparse = operand(&sparse)?.sparse()?;
+        if let [a, b] = &factors[..]
+            && !a.tensor.is_dense()
+            && !b.tensor.is_dense()
+            && let Some(labels @ [i, j, _]) = masked::labels_of(&sparse.labels, &a.labels, &b.labels, out)
+        {
+            if let Some(product) = masked::multiply(self, [&sparse, a, b], labels)? {
+                return self.reduce((&product.tensor, &product.labels), out);
+            }
+            let unmasked = self.exact().contract((&a.tensor, &a.labels), (&b.tensor, &b.labels), &[i, j])?;
+            return self.contract((&sparse.tensor, &sparse.labels), (&unmasked, &[i, j]), out);
+        }
+        self.prune(&multiply(self, &sparse, &factors, out)?.arranged(out)?)
     }
 }
 
@@ -139,82 +154,88 @@ impl Nest {
 
 /// The product of a sparse operand and dense ones, all without empty modes. Nothing is dropped.
 pub fn multiply(cx: &Context, sparse: &Operand, factors: &[Operand], out: &[Label]) -> Result<Operand> {
+    if let [vector] = factors
+        && let Some(product) =
+            matvec::multiply(cx, (Semiring::sum_of(Term::Times), Constant::ZERO), sparse, Some(vector), out)?
+    {
+        return Ok(product);
+    }
+    let given = Listed::new(sparse)?;
+    if given.block.is_empty() {
+        return multiply_listed(cx, (sparse, &given), &given.pattern, factors, out);
+    }
+    // Blocks of values, such as one for each head of an attention layer, are one more dense factor.
+    let is_unused = |label: &Label| factors.iter().chain([sparse]).all(|operand| !operand.has(*label));
+    let [numbered, blocks] = given.factorised((0..).find(is_unused).expect("operands have few labels"))?;
+    multiply_listed(cx, (&numbered, &Listed::new(&numbered)?), &given.pattern, &[factors, &[blocks]].concat(), out)
+}
+
+/// `pattern` has the entries of the sparse operand, and all of its labels that the result may keep.
+fn multiply_listed(
+    cx: &Context,
+    (sparse, listed): (&Operand, &Listed),
+    pattern: &Pattern,
+    factors: &[Operand],
+    out: &[Label],
+) -> Result<Operand> {
     let nest = Nest::new(sparse, factors, out);
     let factors = factors.iter().map(|factor| nest.arrange(factor, cx.limit)).collect::<Result<Vec<_>>>()?;
-    let row_labels = sparse.labels_where(|label| out.contains(&label));
-    let row_shape = sparse.extents(&row_labels);
+    let row_labels = pattern.labels_where(|label| out.contains(&label));
+    let (row_shape, row_modes) = (sparse.extents(&row_labels), listed.pattern.modes(&row_labels));
     let fibre: Vec<u64> =
         nest.kept.iter().map(|&label| extent_in(&factors.iter().collect::<Vec<_>>(), label)).collect();
     let (shape, labels) = ([&row_shape[..], &fibre].concat(), [&row_labels[..], &nest.kept].concat());
 
     // Where the result keeps all sparse indices, each entry is a group of its own and needs no sorting.
-    let keeps_all = row_labels.len() == sparse.labels.len();
+    let (sparsity, keeps_all) = (&listed.pattern.sparsity, row_labels.len() == pattern.labels.len());
     let is_dense = |groups: f64| 4.0 * groups >= volume(&row_shape);
-    let grouped = match keeps_all && !is_dense(sparse.tensor.stored() as f64) {
-        true => None,
-        false => Some(sparse.tensor.grouped(&sparse.modes(&row_labels))?),
+    let runs = (!keeps_all || is_dense(pattern.len() as f64)).then(|| sparsity.runs(&row_modes)).transpose()?;
+    let entries = match &runs {
+        None => Coordinates { indices: sparsity.indices.clone(), values: listed.values.clone() },
+        Some(runs) => Coordinates {
+            indices: sparsity.sorted(&row_modes, runs)?,
+            values: listed.forms.sorted(&row_modes, runs.groups.order.as_deref(), &listed.values)?,
+        },
     };
-    let entries =
-        grouped.as_ref().map_or_else(|| sparse.tensor.coordinates(), |grouped| Ok(grouped.entries.clone()))?;
-    let groups = grouped.as_ref().map_or(entries.len(), |grouped| grouped.starts.len() - 1);
-    let row_strides = is_dense(groups as f64).then(|| strides_for(&row_shape, &row_major(row_shape.len())));
+    let heads = runs.as_ref().map_or(&pattern.sparsity, |runs| &runs.heads);
+    let row_strides = is_dense(heads.len as f64).then(|| strides_for(&row_shape, &row_major(row_shape.len())));
     let product = FusedProduct {
         nest: &nest,
-        sparse,
+        entry_labels: &listed.pattern.labels,
         factors: &factors,
         entries: &entries,
-        grouped: grouped.as_deref(),
-        groups,
-        row_modes: sparse.modes(&row_labels),
+        grouped: runs.as_deref(),
+        groups: heads.len,
+        row_modes,
         row_strides,
         fibre: &fibre,
         kept_loops: nest.loops(nest.outer(), true),
         summed_loops: nest.loops(nest.outer(), false),
-        finite: factors.iter().chain([sparse]).all(|operand| operand.tensor.is_finite()),
+        finite: factors.iter().chain([sparse]).all(|operand| operand.tensor.known_finite()),
     };
 
     let (dtype, is_whole) = (sparse.tensor.dtype(), product.row_strides.is_some());
-    let len = if is_whole { volume(&shape) } else { groups as f64 * volume(&fibre) };
+    let len = if is_whole { volume(&shape) } else { heads.len as f64 * volume(&fibre) };
     let (what, indexed) = if is_whole { ("a dense tensor", &[][..]) } else { ("a sparse result", &shape[..]) };
     memory::ensure_room(what, len * entry_bytes(indexed, dtype) as f64, cx.limit)?;
     let values = with_type!(dtype, T => T::wrap(product.run(len as usize)?));
     cx.count((entries.len() as f64 * volume(&nest.extents)) as u64 * factors.len() as u64);
-    let tensor = match (&product.row_strides, &grouped) {
-        (Some(_), _) => Tensor::packed(shape, &row_major(labels.len()), values),
-        (None, None) if fibre.is_empty() => Tensor::sparse(shape, entries.with_values(values)),
-        (None, _) => {
-            let heads: Vec<&Indices> = match &grouped {
-                Some(grouped) => grouped.heads.iter().collect(),
-                None => entries.indices.iter().map(|indices| &**indices).collect(),
-            };
-            let indices = fibre_indices(&heads, groups, &fibre)?;
-            Tensor::sparse(shape, Coordinates::new(indices, values))
-        }
+    let tensor = match is_whole {
+        true => Tensor::packed(shape, &row_major(labels.len()), values),
+        false => Tensor::on_sparsity(heads, &fibre, values.into())?,
     };
     Ok(Operand { tensor, labels })
-}
-
-/// The indices of a sparse result that has a whole dense fibre for each group. `heads` are the groups' indices.
-fn fibre_indices(heads: &[&Indices], groups: usize, fibre: &[u64]) -> Result<Vec<Indices>> {
-    let len = volume(fibre) as usize;
-    let repeated = heads.iter().map(|heads| heads.repeated(len, 1));
-    let digits = fibre.iter().zip(strides_for(fibre, &row_major(fibre.len()))).map(|(&extent, stride)| {
-        let all = Indices::filled(extent, extent as usize, &|start, block| {
-            (start as u64..).zip(block).for_each(|(i, slot)| *slot = i)
-        })?;
-        all.repeated(stride, groups * len / (stride * extent as usize))
-    });
-    repeated.chain(digits).collect()
 }
 
 /// One product, ready to run.
 struct FusedProduct<'a> {
     nest: &'a Nest,
-    sparse: &'a Operand,
+    /// The label of each mode of the entries.
+    entry_labels: &'a [Label],
     factors: &'a [Operand],
     entries: &'a Coordinates,
     /// `None` if each entry is a group.
-    grouped: Option<&'a Grouped>,
+    grouped: Option<&'a Runs>,
     groups: usize,
     /// The sparse operand's modes that the result keeps.
     row_modes: Vec<usize>,
@@ -225,7 +246,7 @@ struct FusedProduct<'a> {
     /// The loops outside the vectors.
     kept_loops: Loops,
     summed_loops: Loops,
-    /// Whether no operand has an infinity or NaN.
+    /// Whether all operands are known to be finite. Searching them would cost more than searching the result.
     finite: bool,
 }
 
@@ -243,12 +264,13 @@ struct Part {
 impl FusedProduct<'_> {
     /// The first entry of a group.
     fn start(&self, group: usize) -> usize {
-        self.grouped.map_or(group, |grouped| grouped.starts[group] as usize)
+        self.grouped.map_or(group, |grouped| grouped.groups.starts[group] as usize)
     }
 
     /// The group that holds an entry.
     fn group_of(&self, entry: usize) -> usize {
-        self.grouped.map_or(entry, |grouped| grouped.starts.partition_point(|&start| start as usize <= entry) - 1)
+        self.grouped
+            .map_or(entry, |grouped| grouped.groups.starts.partition_point(|&start| start as usize <= entry) - 1)
     }
 
     /// Which fibre of the result each of some groups is.
@@ -258,6 +280,7 @@ impl FusedProduct<'_> {
             (Some(strides), Some(grouped)) => {
                 grouped
                     .heads
+                    .indices
                     .iter()
                     .zip(strides)
                     .for_each(|(heads, &stride)| heads.add_scaled(first, stride as u64, rows));
@@ -308,7 +331,7 @@ impl FusedProduct<'_> {
         }
         let entries = self.start(groups.start)..self.start(groups.end);
         let longest = self.grouped.map_or(1, |grouped| {
-            let starts = &grouped.starts[groups.start..=groups.end];
+            let starts = &grouped.groups.starts[groups.start..=groups.end];
             starts.iter().zip(&starts[1..]).fold(0, |longest, (start, end)| longest.max(end - start)) as usize
         });
         let has_short_sums = longest * self.summed_loops.points().min(FAN_IN) <= RUN;
@@ -340,9 +363,11 @@ impl FusedProduct<'_> {
 
     /// Recomputes, term by term, each result that is not finite. The vector loops multiply zeros by infinities, and
     /// take factors out of sums. Any result that this changes comes out infinite or NaN, so the finite ones are right.
-    #[cold]
     fn redo_nonfinite<T: Scalar>(&self, groups: Range<usize>, first_row: u64, data: &[&[T]], out: &mut [T]) {
-        if out.iter().fold(true, |all, value| all & value.finite()) {
+        if simd::vectorised(
+            #[inline(always)]
+            || out.iter().fold(true, |all, value| all & value.finite()),
+        ) {
             return;
         }
         let [kept, summed] = [true, false].map(|are_kept| self.nest.loops(self.nest.labels.len(), are_kept));
@@ -389,7 +414,7 @@ impl FusedProduct<'_> {
         offsets.clear();
         offsets.resize(self.factors.len() * entries.len() + AHEAD, 0);
         for (factor, offsets) in self.factors.iter().zip(offsets.chunks_mut(entries.len())) {
-            let strides: SmallVec<[usize; 8]> = self.sparse.labels.iter().map(|&label| factor.stride(label)).collect();
+            let strides: SmallVec<[usize; 8]> = self.entry_labels.iter().map(|&label| factor.stride(label)).collect();
             self.entries.add_offsets(entries.start, &strides, offsets);
         }
     }
@@ -427,8 +452,9 @@ impl FusedProduct<'_> {
         match self.grouped {
             None => segments.extend(rows.iter().zip(1..entries.len() + 1).map(segment)),
             Some(grouped) => {
-                let ends =
-                    grouped.starts[groups.start + 1..].iter().map(|&end| entries.end.min(end as usize) - entries.start);
+                let ends = grouped.groups.starts[groups.start + 1..]
+                    .iter()
+                    .map(|&end| entries.end.min(end as usize) - entries.start);
                 segments.extend(rows.iter().zip(ends).map(segment));
             }
         }
@@ -470,7 +496,7 @@ impl FusedProduct<'_> {
 
         // The next batch's indices are prefetched while this one computes.
         let is_needed = |label: &Label| self.factors.iter().any(|factor| factor.has(*label));
-        for (indices, _) in self.entries.indices.iter().zip(&self.sparse.labels).filter(|(_, label)| is_needed(label)) {
+        for (indices, _) in self.entries.indices.iter().zip(self.entry_labels).filter(|(_, label)| is_needed(label)) {
             let next = entries.end * indices.width()..(entries.end + BATCH) * indices.width();
             next.step_by(64).for_each(|byte| simd::prefetch(indices.as_bytes(), byte));
         }

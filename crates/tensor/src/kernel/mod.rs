@@ -5,7 +5,8 @@
 //! - for two dense operands, `gemm` (on `matrix`), or `loops` where there is too little reuse;
 //! - for one sparse operand, `fused`, whose inner loops are in `vectors`;
 //! - for two, `sparse`. It makes matrices of them (`numbering`, `rows`), sums each row (`accumulate`, `tiles`,
-//!   `carry`), and collects the result (`output`);
+//!   `carry`), and collects the result (`output`). `repeated` takes over where the patterns have met before;
+//! - for a matrix and a vector, or a masked product, `semiring`;
 //! - for tiled operands, `tiled`, which has their other operations too.
 //!
 //! `elementwise`, `function`, `reduce` and `sweep` do the operations that are not products. In all kernels a zero, stored
@@ -33,7 +34,9 @@ pub mod operand;
 mod operator;
 mod output;
 mod reduce;
+mod repeated;
 mod rows;
+mod semiring;
 mod sparse;
 mod subscripts;
 pub mod sweep;
@@ -49,6 +52,7 @@ use goalc_base::costs::DeviceCosts;
 
 pub use function::Function;
 pub use operator::Operator;
+pub use semiring::masked::labels_of as masked_labels;
 pub use subscripts::{Einsum, Subscripts};
 
 use crate::Tensor;

@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU8, Ordering};
 
 use goalc_base::Result;
 
+use crate::storage::forms::csr::{extents, flattened, is_small};
 use crate::storage::forms::dense::{row_major, strides_for, volume};
 use crate::storage::forms::indices::{Index, Indices, IndicesMut, each_width};
 use crate::storage::memory;
@@ -28,25 +29,6 @@ pub struct Decoder<'a> {
     pub count: usize,
     /// For each mode, the index of each number. `None` where the index is the number.
     pub tables: Vec<Option<Cow<'a, Indices>>>,
-}
-
-/// Whether an array with a place for every coordinate is about as small as the entries.
-fn is_small(shape: &[u64], entries: usize) -> bool {
-    volume(shape) <= (4.0 * entries as f64 + 1024.0).min(f64::from(u32::MAX - 1))
-}
-
-fn extents(modes: &[Mode]) -> Vec<u64> {
-    modes.iter().map(|mode| mode.1).collect()
-}
-
-fn flattened(modes: &[Mode], len: usize) -> Result<Vec<u32>> {
-    let strides = strides_for(&extents(modes), &row_major(modes.len()));
-    memory::filled(len, |start, chunk| {
-        modes
-            .iter()
-            .zip(&strides)
-            .for_each(|((indices, _), &stride)| indices.add_scaled_narrow(start, stride as u32, chunk));
-    })
 }
 
 impl<'a> Numbering<'a> {

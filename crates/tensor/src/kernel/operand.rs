@@ -147,7 +147,7 @@ impl Operand {
     /// The operand in sparse form and without stored zeros, which a plain product would turn into NaN where they meet
     /// an infinity or NaN.
     pub fn without_zeros(&self) -> Result<Self> {
-        Ok(self.with(Tensor::sparse(self.tensor.shape().to_vec(), self.tensor.coordinates()?.pruned(0.0)?)))
+        Ok(self.with(self.tensor.pruned(0.0)?))
     }
 
     /// The tensor with its modes in the order of `out`, which has the same labels.

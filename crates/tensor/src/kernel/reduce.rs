@@ -3,6 +3,8 @@
 use goalc_base::{Error, Result};
 
 use super::operand::{Operand, result_of};
+use super::semiring::{Semiring, Term, matvec};
+use super::sweep::{Constant, Formula, Sweep};
 use super::{Context, Label, Labelled, loops};
 use crate::Tensor;
 use crate::storage::assembly::entries::Entries;
@@ -31,6 +33,15 @@ impl Context {
         }
         if operand.tensor.is_dense() {
             return loops::sum(self, &operand, labels);
+        }
+        let sums = (Semiring::sum_of(Term::Matrix), Constant::ZERO);
+        if volume(&operand.extents(&labels)) <= operand.tensor.stored() as f64
+            && let Some(sums) = matvec::multiply(self, sums, &operand, None, &labels)?
+        {
+            return Ok(sums);
+        }
+        if !labels.is_empty() && operand.tensor.has_blocks() {
+            return self.swept(&Sweep::of(Formula::identity(), operand.tensor.dtype()), &[operand], &labels);
         }
         let (shape, entries) =
             (operand.extents(&labels), operand.tensor.coordinates()?.with_modes(&operand.modes(&labels)));

@@ -5,40 +5,36 @@ use std::ops::Range;
 
 use goalc_base::Result;
 
+use super::listed::Matrix;
 use crate::DType;
 use crate::storage::element::Scalar;
+use crate::storage::forms::csr::{self, Csr};
 use crate::storage::ordering::sort;
 use crate::storage::summation::RUN;
 use crate::storage::{memory, simd};
 
 /// A CSR matrix, whose rows need not be sorted.
 pub struct Rows<'a, T: Clone> {
-    pub starts: Vec<u32>,
-    pub columns: Vec<u32>,
+    pub starts: Cow<'a, [u32]>,
+    pub columns: Cow<'a, [u32]>,
     pub values: Cow<'a, [T]>,
+    /// The form that a sparsity keeps, if these are its arrays.
+    kept: Option<&'a Csr>,
 }
 
 impl<'a, T: Scalar> Rows<'a, T> {
     /// From each entry's row, column and value. Entries keep their order within a row.
     pub fn new(rows: Vec<u32>, count: usize, columns: Vec<u32>, values: &'a [T]) -> Result<Self> {
-        let sorted =
-            memory::map_chunks(rows.len(), &|chunk| rows[chunk.start..rows.len().min(chunk.end + 1)].is_sorted());
-        if sorted.contains(&false) {
-            let sorted = sort::by_small_keys(&rows, count, &columns, values)?;
-            return Ok(Self { starts: sorted.starts, columns: sorted.tags, values: Cow::Owned(sorted.values) });
+        if let Some(starts) = csr::starts_if_sorted(&rows, count)? {
+            return Ok(Self { starts: starts.into(), columns: columns.into(), values: values.into(), kept: None });
         }
-        let starts = memory::filled(count + 1, |first, starts: &mut [u32]| {
-            let before = rows.partition_point(|&row| (row as usize) < first);
-            for (end, &row) in (before as u32 + 1..).zip(&rows[before..]) {
-                let Some(next) = starts.get_mut(row as usize + 1 - first) else { break };
-                *next = end;
-            }
-            starts.iter_mut().fold(before as u32, |start, slot| {
-                *slot = start.max(*slot);
-                *slot
-            });
-        })?;
-        Ok(Self { starts, columns, values: Cow::Borrowed(values) })
+        let sorted = sort::by_small_keys(&rows, count, &columns, values)?;
+        Ok(Self { starts: sorted.starts.into(), columns: sorted.tags.into(), values: sorted.values.into(), kept: None })
+    }
+
+    pub(super) fn of(Matrix { csr, values }: &'a Matrix) -> Self {
+        let (starts, columns) = (Cow::from(&csr.starts), csr.columns.as_slice().into());
+        Self { starts, columns, values: T::view(values).into(), kept: Some(csr) }
     }
 
     pub fn count(&self) -> usize {
@@ -65,24 +61,29 @@ impl<'a, T: Scalar> Rows<'a, T> {
 
 /// The columns of the second operand that have more than [`RUN`] entries, and so may get long sums.
 #[derive(Default)]
-pub struct LongColumns {
+pub struct LongColumns<'a> {
     pub listed: Vec<u32>,
-    lengths: Vec<u8>,
+    lengths: Cow<'a, [u8]>,
 }
 
-impl LongColumns {
+impl<'a> LongColumns<'a> {
     /// Empty if no row of `a` is long, since no sum is long then.
-    fn of<T: Scalar>(a: &Rows<T>, b: &Rows<T>, width: usize) -> Result<Self> {
+    fn of<T: Scalar>(a: &Rows<T>, b: &Rows<'a, T>, width: usize) -> Result<Self> {
         let longest_row = a.starts.iter().zip(&a.starts[1..]).fold(0, |longest, (start, end)| longest.max(end - start));
         if T::DTYPE == DType::I64 || longest_row as usize <= RUN {
             return Ok(Self::default());
         }
-        let mut lengths = memory::zeroed::<u8>(width)?;
-        for &column in &b.columns {
-            lengths[column as usize] = lengths[column as usize].saturating_add(1);
-        }
-        let listed =
-            (0..).zip(&lengths).filter(|&(_, &len)| usize::from(len) > RUN).map(|(column, _)| column).collect();
+        let lengths: Cow<[u8]> = match b.kept {
+            Some(kept) => kept.column_lengths()?.into(),
+            None => csr::column_lengths(&b.columns, width)?.into(),
+        };
+        let is_long = |len: u8| usize::from(len) > RUN;
+        let has_any = is_long(simd::vectorised(
+            #[inline(always)]
+            || lengths.iter().copied().fold(0, u8::max),
+        ));
+        let candidates = (0..).zip(if has_any { &*lengths } else { &[] });
+        let listed = candidates.filter(|&(_, &len)| is_long(len)).map(|(column, _)| column).collect();
         Ok(Self { listed, lengths })
     }
 
@@ -99,7 +100,7 @@ pub struct Product<'a, T: Clone> {
     pub width: usize,
     /// Results of a smaller magnitude are dropped.
     pub least: f64,
-    pub long_columns: LongColumns,
+    pub long_columns: LongColumns<'a>,
     /// For each inner index, whether either operand has an infinity or NaN there. Empty if there is none at all.
     nonfinite_inners: Vec<bool>,
 }
@@ -149,26 +150,27 @@ impl<'a, T: Scalar> Product<'a, T> {
         const LONGEST_FETCHED: usize = 512;
         // How many entries of `a` ahead the start of a row is prefetched.
         const AHEAD: usize = 6;
-        let (Self { a, b, .. }, a_values, b_values) = (self, &*self.a.values, &*self.b.values);
+        let (a_columns, a_values) = (&*self.a.columns, &*self.a.values);
+        let (b_starts, b_columns, b_values) = (&*self.b.starts, &*self.b.columns, &*self.b.values);
+        let span_of = |inner: u32| b_starts[inner as usize] as usize..b_starts[inner as usize + 1] as usize;
         for entry in entries {
-            if let Some(later) = a.columns.get(entry + AHEAD..=entry + 2 * AHEAD) {
-                let start = b.starts[later[0] as usize] as usize;
-                simd::prefetch(&b.starts, later[AHEAD] as usize);
-                simd::prefetch(&b.columns, start);
+            if let Some(later) = a_columns.get(entry + AHEAD..=entry + 2 * AHEAD) {
+                let start = b_starts[later[0] as usize] as usize;
+                simd::prefetch(b_starts, later[AHEAD] as usize);
+                simd::prefetch(b_columns, start);
                 simd::prefetch(b_values, start);
                 simd::prefetch(b_values, start + 8);
             }
-            if WHOLE_ROWS && let Some(&soon) = a.columns.get(entry + 2) {
-                let span = b.span(soon as usize..soon as usize + 1);
+            if WHOLE_ROWS && let Some(&soon) = a_columns.get(entry + 2) {
+                let span = span_of(soon);
                 for place in (span.start..span.end.min(span.start + LONGEST_FETCHED)).step_by(16) {
-                    simd::prefetch(&b.columns, place);
+                    simd::prefetch(b_columns, place);
                     simd::prefetch(b_values, place);
                     simd::prefetch(b_values, place + 8);
                 }
             }
-            let inner = a.columns[entry] as usize;
-            let span = b.span(inner..inner + 1);
-            visit(a_values[entry], &b.columns[span.clone()], &b_values[span]);
+            let span = span_of(a_columns[entry]);
+            visit(a_values[entry], &b_columns[span.clone()], &b_values[span]);
         }
     }
 }

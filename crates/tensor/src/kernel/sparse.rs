@@ -11,16 +11,21 @@ use goalc_base::{Error, Result};
 use rayon::prelude::*;
 
 use super::accumulate::Accumulators;
+use super::listed::Listed;
 use super::numbering::{self, Decoder, Numbering};
 use super::operand::{Operand, Roles};
 use super::output::{Arrays, Piece};
 use super::rows::{Product, Rows};
+use super::semiring::minmax::Extremes;
+use super::semiring::{Semiring, Term};
+use super::sweep::Reduction;
 use super::tiles::{PANEL_ROWS, TILE_ROWS, Tiles};
-use super::{Context, Label, Method, carry};
+use super::{Context, Label, Method, carry, repeated};
 use crate::Tensor;
 use crate::progress::Progress;
 use crate::storage::element::{Scalar, with_type};
 use crate::storage::forms::coordinates::{Coordinates, entry_bytes};
+use crate::storage::kept::may_keep;
 use crate::storage::memory;
 use crate::storage::memory::budget::{self, CallLimit, WORKSPACE_DIVISOR};
 use crate::storage::ordering::keys;
@@ -29,6 +34,8 @@ use crate::storage::ordering::keys;
 const TASK_ENTRIES: usize = 1 << 14;
 /// A task also ends at this many multiply-adds, so that threads finish at about the same time.
 const TASK_WORK: usize = 1 << 22;
+/// A vector times a matrix is summed in a hash table if the result has this many columns for each term.
+const COLUMNS_PER_HASHED_TERM: usize = 8;
 /// The rows that are computed to estimate the size of a result.
 const SAMPLED_ROWS: usize = 256;
 /// The bytes of finished tasks that may wait for an earlier one, for each thread, where memory is plentiful.
@@ -38,14 +45,43 @@ const THREAD_BYTES: usize = 1 << 20;
 
 /// The product of two sparse operands.
 pub fn multiply(cx: &Context, a: &Operand, b: &Operand, out: &[Label]) -> Result<Operand> {
+    // With a vector on the left, only the rows that it picks are visited.
+    let is_vector = |x: &Operand| x.labels.iter().all(|label| !out.contains(label));
+    let (a, b) = if is_vector(b) && b.tensor.stored() < a.tensor.stored() { (b, a) } else { (a, b) };
     // An entry that is not stored never meets an infinity or NaN, but a stored zero would.
     let finite = a.tensor.is_finite() && b.tensor.is_finite();
-    let has_zeros = |x: &Operand| x.tensor.nnz() < x.tensor.stored();
-    let prepared = |x: &Operand| if !finite && has_zeros(x) { x.without_zeros() } else { Ok(x.clone()) };
-    let (a, b) = (&prepared(a)?, &prepared(b)?);
+    let prepared = |x: &Operand| if finite { Ok(x.clone()) } else { x.without_zeros() };
+    run(cx, Semiring::sum_of(Term::Times), [&prepared(a)?, &prepared(b)?], out, finite)
+}
+
+/// A product in a semiring of maxima or minima, whose matrix is `b`. Neither operand may store zeros. The result stores
+/// every element that has a term.
+pub(super) fn extremes(cx: &Context, semiring: Semiring, a: &Operand, b: &Operand, out: &[Label]) -> Result<Operand> {
+    run(cx, semiring, [a, b], out, true)
+}
+
+fn run(cx: &Context, semiring: Semiring, [a, b]: [&Operand; 2], out: &[Label], finite: bool) -> Result<Operand> {
+    if let Some(product) = repeated::multiply(cx, semiring, a, b, out)? {
+        return Ok(product);
+    }
     with_type!(a.tensor.dtype(), T => with_job::<T, _>(cx, a, b, out, finite, |job, result| {
-        let entries = job.run(cx, &result.shape, &result.rows, &result.columns)?;
-        Ok(Operand { tensor: Tensor::sparse(result.shape, entries), labels: result.labels })
+        Job { semiring, ..job }.into_operand(cx, result)
+    }))
+}
+
+/// The product of finite operands, if it has about `most` entries or fewer, and each row is one running sum.
+pub(super) fn multiply_by_rows(
+    cx: &Context,
+    [a, b]: [&Operand; 2],
+    out: &[Label],
+    most: usize,
+) -> Result<Option<Operand>> {
+    with_type!(a.tensor.dtype(), T => with_job::<T, _>(cx, a, b, out, true, |job, result| {
+        let tasks = job.tasks();
+        let mut panels = tasks.iter().flat_map(|task| bands(task.rows.clone(), PANEL_ROWS));
+        let is_plain = job.product.long_columns.listed.is_empty() && !panels.any(|rows| job.may_share_rows(rows));
+        let is_small = is_plain && (most_entries(&tasks) <= most || job.estimate(most_entries(&tasks))? <= most as f64);
+        is_small.then(|| job.into_operand(cx, result)).transpose()
     }))
 }
 
@@ -79,30 +115,46 @@ fn with_job<T: Scalar, R>(
     b: &Operand,
     out: &[Label],
     finite: bool,
-    finish: impl FnOnce(&Job<T>, Modes) -> Result<R>,
+    finish: impl FnOnce(Job<T>, Modes) -> Result<R>,
 ) -> Result<R> {
     let roles = Roles::new(a, b, out);
     let row_labels = a.labels_where(|label| out.contains(&label));
     let inner_labels = a.labels_where(|label| b.has(label));
+    let shape = [a.extents(&row_labels), b.extents(&roles.right)].concat();
+    let labels = [&row_labels[..], &roles.right].concat();
+
+    // Matrices and vectors need no numbering, and keep their compressed rows.
+    let entries = (a.tensor.stored() + b.tensor.stored()) as usize;
+    if roles.batch.is_empty() && inner_labels.len() == 1 && may_keep(entries * size_of::<u64>()) {
+        let (left, right) = (Listed::new(a)?, Listed::new(b)?);
+        if left.is_small_matrix(entries) && right.is_small_matrix(entries) {
+            let (a, b) = (left.matrix(&row_labels, &inner_labels)?, right.matrix(&inner_labels, &roles.right)?);
+            let rows = Decoder { count: a.csr.height(), tables: vec![None; row_labels.len()] };
+            let columns = Decoder { count: b.csr.width, tables: vec![None; roles.right.len()] };
+            let job = Job::new(Product::new(Rows::of(&a), Rows::of(&b), columns.count, cx.least, finite)?, cx.method)?;
+            return finish(job, Modes { shape, labels, rows, columns });
+        }
+    }
+
     let (left, right) = (a.tensor.coordinates()?, b.tensor.coordinates()?);
     keys::ensure_countable(left.len().max(right.len()))?;
     let in_a = |labels: &[Label]| left.modes(a.tensor.shape(), &a.modes(labels));
     let in_b = |labels: &[Label]| right.modes(b.tensor.shape(), &b.modes(labels));
     let (a_inner, b_inner, depth) =
         numbering::jointly(&in_a(&inner_labels), left.len(), &in_b(&inner_labels), right.len())?;
-    let shape = [a.extents(&row_labels), b.extents(&roles.right)].concat();
     let Numbering { numbers, decoder: rows } = Numbering::new(&in_a(&row_labels), left.len())?;
     let a = Rows::new(numbers, rows.count, a_inner, T::view(&left.values))?;
     let Numbering { numbers, decoder: columns } = Numbering::new(&in_b(&roles.right), right.len())?;
     let b = Rows::new(b_inner, depth, numbers, T::view(&right.values))?;
     let job = Job::new(Product::new(a, b, columns.count, cx.least, finite)?, cx.method)?;
-    finish(&job, Modes { shape, labels: [row_labels, roles.right].concat(), rows, columns })
+    finish(job, Modes { shape, labels, rows, columns })
 }
 
 /// A product of two matrices, ready to run.
 struct Job<'a, T: Clone> {
     product: Product<'a, T>,
     method: Method,
+    semiring: Semiring,
     /// The multiply-adds of each row, which are at most the entries of the second operand.
     work: Vec<u32>,
 }
@@ -142,7 +194,10 @@ impl<'a, T: Scalar> Job<'a, T> {
             let spans = a.starts[first..].windows(2);
             work.iter_mut().zip(spans).for_each(|(work, span)| *work = before(span[1]).wrapping_sub(before(span[0])));
         })?;
-        Ok(Self { product, method, work })
+        // For so few terms, as from the frontier of a search, an array of sums would cost more than they do.
+        let is_brief = work.len() == 1 && work[0] as usize * COLUMNS_PER_HASHED_TERM < product.width;
+        let method = if is_brief && method == Method::Automatic { Method::HashAccumulator } else { method };
+        Ok(Self { product, method, semiring: Semiring::sum_of(Term::Times), work })
     }
 
     /// Cuts the rows into tasks, in a way that depends on the operands alone.
@@ -221,6 +276,11 @@ impl<'a, T: Scalar> Job<'a, T> {
             .or_else(|_| Arrays::reserve(shape, fitting.min((1.2 * estimate) as usize)))
     }
 
+    fn into_operand(self, cx: &Context, Modes { shape, labels, rows, columns }: Modes) -> Result<Operand> {
+        let entries = self.run(cx, &shape, &rows, &columns)?;
+        Ok(Operand { tensor: Tensor::sparse(shape, entries), labels })
+    }
+
     fn run(&self, cx: &Context, shape: &[u64], rows: &Decoder, columns: &Decoder) -> Result<Coordinates> {
         let (tasks, entry_bytes) = (self.tasks(), entry_bytes(shape, T::DTYPE) as f64);
         let (threads, most_waiting) = self.workspace(&tasks);
@@ -231,16 +291,22 @@ impl<'a, T: Scalar> Job<'a, T> {
         let work_until_paused = |_| {
             let _entered = limit.enter();
             let _claim = budget::claim("the workspace of a product", self.accumulator_bytes())?;
-            let (mut accumulators, mut tiles, mut spare) =
-                (Accumulators::new(), Tiles::new(&cx.costs.cpu), Some(Piece::new()));
+            let (mut accumulators, mut extremes) = (Accumulators::new(), Extremes::new());
+            let (mut tiles, mut spare) = (Tiles::new(&cx.costs.cpu), Some(Piece::new()));
             while let Some(mut piece) = spare {
                 let number = next.fetch_add(1, Ordering::Relaxed);
                 let Some(task) = tasks.get(number) else { break };
                 let claim = budget::claim("the workspace of a product", piece.growth(task.most_entries));
                 // Without this task the result cannot be finished, so no thread need start another.
                 let claim = claim.inspect_err(|_| next.store(tasks.len(), Ordering::Relaxed))?;
-                let of_band = |band| self.band(band, &mut accumulators, &mut tiles, &mut piece) as u64;
-                cx.count(bands(task.rows.clone(), TILE_ROWS).map(of_band).sum());
+                if self.semiring.reduction != Reduction::Sum {
+                    for row in task.rows.clone() {
+                        extremes.row(self.semiring, &self.product, row, self.work[row] as usize, &mut piece);
+                    }
+                } else {
+                    let of_band = |band| self.band(band, &mut accumulators, &mut tiles, &mut piece) as u64;
+                    cx.count(bands(task.rows.clone(), TILE_ROWS).map(of_band).sum());
+                }
                 drop(claim);
                 spare = writer.submit(number, piece);
                 progress.advance(task.work as u64);
@@ -261,6 +327,13 @@ impl<'a, T: Scalar> Job<'a, T> {
         Ok(arrays.finish(written))
     }
 
+    /// Tiles and panels pay only if rows of `a` share rows of `b`. Finding out costs a few cycles for each entry, so it is
+    /// done only where rows have several entries, each with many products.
+    fn may_share_rows(&self, rows: Range<usize>) -> bool {
+        let entries = self.product.a.span(rows.clone()).len();
+        entries >= 4 * rows.len() && self.work[rows].iter().map(|&work| work as usize).sum::<usize>() >= 16 * entries
+    }
+
     /// Appends up to a tile's rows in the fastest way, and returns the multiply-adds executed.
     fn band(
         &self,
@@ -271,13 +344,8 @@ impl<'a, T: Scalar> Job<'a, T> {
     ) -> usize {
         let Self { product, method, .. } = self;
         let work = |rows: &Range<usize>| self.work[rows.clone()].iter().map(|&work| work as usize).sum::<usize>();
-        // Tiles and panels pay only if rows of `a` share rows of `b`. Finding out costs a few cycles for each entry, so
-        // it is done only where rows have several entries, each with many products.
         let worth_trying = |rows: &Range<usize>, wanted: Method| match method {
-            Method::Automatic | Method::AsStored => {
-                let entries = product.a.span(rows.clone()).len();
-                entries >= 4 * rows.len() && work(rows) >= 16 * entries
-            }
+            Method::Automatic | Method::AsStored => self.may_share_rows(rows.clone()),
             _ => *method == wanted,
         };
         let reach = worth_trying(&rows, Method::Tiles).then(|| tiles.reach(product, rows.clone()));

@@ -9,7 +9,7 @@
 use std::ops::Range;
 
 use crate::storage::element::Scalar;
-use crate::storage::simd::{Windows, prefetch, with_fused_arithmetic};
+use crate::storage::simd::{Windows, prefetch, with_fused_arithmetic, with_widest_arithmetic};
 use crate::storage::summation::{Compensated, RUN};
 
 /// How many entries ahead vectors are prefetched, which covers a cache miss.
@@ -206,6 +206,14 @@ pub fn scaled_sums<T: Scalar>(out: &mut [T], segments: &[Segment], weights: &[T]
                 start = end;
             }
         });
+    }
+    if let [only] = *factors
+        && !T::DTYPE.is_complex()
+    {
+        return with_widest_arithmetic(
+            #[inline(always)]
+            |fused| all(fused, out, segments, weights, [only], len),
+        );
     }
     with_fused_arithmetic(
         #[inline(always)]

@@ -20,8 +20,10 @@ pub fn common_shape(a: &[u64], b: &[u64]) -> Result<Vec<u64>> {
     Ok(shape)
 }
 
+type PerMode<T> = SmallVec<[T; 8]>;
+
 /// The modes of `target` that a shape has in full, as labels, and their extents. It is repeated along the others.
-pub fn kept_modes(shape: &[u64], target: &[u64]) -> Result<(SmallVec<[Label; 8]>, SmallVec<[u64; 8]>)> {
+pub fn kept_modes(shape: &[u64], target: &[u64]) -> Result<(PerMode<Label>, PerMode<u64>)> {
     ensure_order(target.len())?;
     let fits = |added: &usize| shape.iter().zip(&target[*added..]).all(|(&own, &extent)| own == extent || own == 1);
     let Some(added) = target.len().checked_sub(shape.len()).filter(fits) else {

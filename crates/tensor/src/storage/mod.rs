@@ -10,6 +10,8 @@ pub mod assembly;
 pub mod element;
 mod foreign;
 pub mod forms;
+pub(crate) mod kept;
+pub(crate) mod matching;
 pub mod memory;
 pub mod ordering;
 pub mod simd;

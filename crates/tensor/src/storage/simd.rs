@@ -2,6 +2,14 @@
 
 #![allow(unsafe_code)]
 
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::forms::indices::Indices;
+
+/// How many elements ahead an array that is read in order is prefetched. The processor alone stops at every page.
+pub const STREAM_AHEAD: usize = 512;
+
 /// Starts loading `array[place]` into the cache. The place may be out of bounds.
 #[inline(always)]
 pub fn prefetch<T>(array: &[T], place: usize) {
@@ -80,6 +88,59 @@ impl<'a> Offsets<'a> {
         assert!(self.largest < array.len(), "the offsets lie within the array");
         // SAFETY: no offset is above `largest`, and the table is borrowed, so it cannot have changed.
         self.table.iter().map(move |&offset| unsafe { *array.get_unchecked(offset) })
+    }
+}
+
+/// Indices of 32 bits with a bound on them, by which any array can be read after one bounds check.
+pub struct Bounded {
+    indices: Arc<Indices>,
+    bound: usize,
+}
+
+impl Bounded {
+    pub fn new(indices: Arc<Indices>) -> Self {
+        assert_eq!(indices.width(), size_of::<u32>());
+        Self { bound: indices.largest().map_or(0, |largest| largest as usize + 1), indices }
+    }
+
+    #[inline(always)]
+    pub fn as_slice(&self) -> &[u32] {
+        if let Indices::U32(indices) = &*self.indices { indices } else { &[] }
+    }
+
+    #[inline(always)]
+    pub fn gather<'a, T>(&'a self, array: &'a [T]) -> Gather<'a, T> {
+        assert!(self.bound <= array.len(), "the indices lie within the array");
+        Gather { indices: self.as_slice(), array }
+    }
+}
+
+/// An array, and indices that all lie within it.
+#[derive(Clone, Copy)]
+pub struct Gather<'a, T> {
+    indices: &'a [u32],
+    array: &'a [T],
+}
+
+impl<T: Copy> Gather<'_, T> {
+    /// The elements at some of the indices.
+    #[inline(always)]
+    pub fn at(self, places: Range<usize>) -> impl Iterator<Item = T> {
+        // SAFETY: `Bounded::gather` has checked the largest index, and both arrays are borrowed.
+        self.indices[places].iter().map(move |&index| unsafe { *self.array.get_unchecked(index as usize) })
+    }
+
+    /// The same, `N` at a time.
+    #[inline(always)]
+    pub fn in_lanes<const N: usize>(self, places: Range<usize>) -> impl Iterator<Item = [T; N]> {
+        self.indices[places].as_chunks::<N>().0.iter().map(
+            #[inline(always)]
+            move |indices| {
+                prefetch(indices, STREAM_AHEAD);
+                // SAFETY: as in `at`.
+                std::array::from_fn(|lane| unsafe { *self.array.get_unchecked(indices[lane] as usize) })
+            },
+        )
     }
 }
 

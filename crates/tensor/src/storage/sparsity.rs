@@ -1,62 +1,29 @@
 //! Where a sparse tensor has entries, apart from their values. Tensors that are computed entry by entry from another
 //! share its sparsity, and with it all that has been found out about it: its order, its rows and its columns.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use goalc_base::Result;
 
-use super::element::Values;
+use super::element::{DType, Scalar, Values, with_type};
 use super::forms::coordinates::Coordinates;
+use super::forms::csr::Csr;
 use super::forms::dense::{row_major, strides_for, volume};
 use super::forms::indices::Indices;
-use super::memory::budget;
+use super::forms::sliced::Sliced;
+use super::kept::{Kept, may_keep};
+use super::matching::Matches;
+use super::memory;
 use super::ordering::groups::Groups;
 use super::ordering::keys::{Keys, Mode, Order, ensure_countable};
 use super::tensor::{Storage, Tensor};
 use super::views::picked;
 
-/// Under a memory limit nothing larger is kept, since plans do not count it.
-const MOST_KEPT_UNDER_LIMIT: usize = 1 << 20;
+/// Values get a sliced form once they have been in this many products with a vector. Making it takes about as long.
+const USES_BEFORE_SLICING: u32 = 4;
 
-/// Whether something of so many bytes may be kept only to make later calls faster.
-pub(crate) fn may_keep(bytes: usize) -> bool {
-    let wanted = bytes as u64 * budget::WORKSPACE_DIVISOR;
-    budget::room_for(wanted).is_none_or(|room| bytes <= MOST_KEPT_UNDER_LIMIT && room >= wanted)
-}
-
-/// Values that are made when they are first asked for. The few most recent are kept.
-pub(crate) struct Kept<K, V>(Mutex<Vec<(K, V)>>);
-
-impl<K, V> Default for Kept<K, V> {
-    fn default() -> Self {
-        Self(Mutex::default())
-    }
-}
-
-impl<K: PartialEq, V: Clone> Kept<K, V> {
-    /// A matrix is grouped in two ways, and few programs use a tensor in more than this many.
-    const MOST: usize = 4;
-
-    pub fn get(&self, key: &K) -> Option<V> {
-        let kept = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        kept.iter().find(|(known, _)| known == key).map(|(_, value)| value.clone())
-    }
-
-    /// `make` returns the value and its bytes. No lock is held while it runs, since it may use the thread pool.
-    pub fn get_or(&self, key: K, make: impl FnOnce() -> Result<(V, usize)>) -> Result<V> {
-        if let Some(known) = self.get(&key) {
-            return Ok(known);
-        }
-        let (value, bytes) = make()?;
-        if may_keep(bytes) {
-            let mut kept = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-            let excess = (kept.len() + 1).saturating_sub(Self::MOST);
-            kept.drain(..excess);
-            kept.push((key, value.clone()));
-        }
-        Ok(value)
-    }
-}
+/// The modes that make up the rows of a matrix, and those of its columns.
+type Sides = [Vec<usize>; 2];
 
 /// The coordinates of some entries, no two the same.
 pub(crate) struct Sparsity {
@@ -67,6 +34,11 @@ pub(crate) struct Sparsity {
     runs: Kept<Vec<usize>, Arc<Runs>>,
     /// By the shape of the dense modes that follow each entry, the indices of all elements.
     expansions: Kept<Vec<u64>, Vec<Arc<Indices>>>,
+    /// The indices, in the order of the runs of some modes.
+    sorted: Kept<Vec<usize>, Vec<Arc<Indices>>>,
+    matrices: Kept<Sides, Arc<Csr>>,
+    numbered: Kept<DType, Tensor>,
+    pub(super) matches: Matches,
 }
 
 /// The entries that agree in some modes, such as the rows of a matrix.
@@ -79,8 +51,8 @@ pub(crate) struct Runs {
 impl Sparsity {
     pub fn new(shape: Vec<u64>, indices: Vec<Arc<Indices>>, len: usize) -> Result<Arc<Self>> {
         ensure_countable(len)?;
-        let (orders, runs, expansions) = Default::default();
-        Ok(Arc::new(Self { shape, indices, len, orders, runs, expansions }))
+        let (orders, runs, expansions, sorted, matrices, numbered, matches) = Default::default();
+        Ok(Arc::new(Self { shape, indices, len, orders, runs, expansions, sorted, matrices, numbered, matches }))
     }
 
     /// Every point of a shape.
@@ -116,6 +88,35 @@ impl Sparsity {
         })
     }
 
+    /// The indices of the entries, run after run. `runs` are those of `modes`.
+    pub fn sorted(&self, modes: &[usize], runs: &Runs) -> Result<Vec<Arc<Indices>>> {
+        let Some(order) = &runs.groups.order else { return Ok(self.indices.clone()) };
+        self.sorted.get_or(modes.to_vec(), || {
+            let sorted = self.indices.iter().map(|indices| indices.gathered(order).map(Arc::new));
+            Ok((sorted.collect::<Result<_>>()?, self.bytes()))
+        })
+    }
+
+    /// The entries as a matrix with these modes for its rows and its columns. Each side's positions must fit 32 bits.
+    pub fn csr(&self, sides: [&[usize]; 2]) -> Result<Arc<Csr>> {
+        self.matrices.get_or(sides.map(Vec::from), || {
+            let csr = Csr::new(&self.shape, &self.indices, self.len, sides)?;
+            let bytes = csr.bytes();
+            Ok((Arc::new(csr), bytes))
+        })
+    }
+
+    /// A tensor of ones with one more mode, in which each entry has its own number.
+    pub fn numbered(&self, dtype: DType) -> Result<Tensor> {
+        self.numbered.get_or(dtype, || {
+            let indices = [&self.indices[..], &[Arc::new(Indices::counting(self.len as u64)?)]].concat();
+            let ones = with_type!(dtype, T => T::wrap(memory::filled(self.len, |_, part| part.fill(T::ONE))?));
+            let entries = Coordinates { indices, values: Arc::new(ones) };
+            let bytes = entries.bytes();
+            Ok((Tensor::sparse([&self.shape[..], &[self.len as u64]].concat(), entries), bytes))
+        })
+    }
+
     /// The indices of a list that has a whole dense block of this shape for each entry.
     fn expanded(&self, block: &[u64]) -> Result<Vec<Arc<Indices>>> {
         if block.is_empty() {
@@ -125,15 +126,43 @@ impl Sparsity {
             let len = volume(block) as usize;
             let repeated = self.indices.iter().map(|indices| indices.repeated(len, 1));
             let digits = block.iter().zip(strides_for(block, &row_major(block.len()))).map(|(&extent, stride)| {
-                let all = Indices::filled(extent, extent as usize, &|start, part| {
-                    (start as u64..).zip(part).for_each(|(index, slot)| *slot = index);
-                })?;
-                all.repeated(stride, self.len * len / (stride * extent as usize).max(1))
+                Indices::counting(extent)?.repeated(stride, self.len * len / (stride * extent as usize).max(1))
             });
             let all: Vec<_> = repeated.chain(digits).map(|indices| indices.map(Arc::new)).collect::<Result<_>>()?;
             let bytes = all.iter().map(|indices| indices.as_bytes().len()).sum();
             Ok((all, bytes))
         })
+    }
+}
+
+/// The forms that one tensor's values have been asked for.
+#[derive(Default)]
+pub(crate) struct Forms {
+    by_rows: Kept<Vec<usize>, Arc<Values>>,
+    uses: Kept<Sides, u32>,
+    sliced: Kept<Sides, Arc<Sliced>>,
+}
+
+impl Forms {
+    /// The values in the order that a stable sort by some modes gives.
+    pub fn sorted(&self, modes: &[usize], order: Option<&[u32]>, values: &Arc<Values>) -> Result<Arc<Values>> {
+        let Some(order) = order else { return Ok(values.clone()) };
+        self.by_rows.get_or(modes.to_vec(), || {
+            let sorted = with_type!(values.dtype(), T => T::wrap(memory::gathered(T::view(values), order)?));
+            Ok((Arc::new(sorted), values.as_bytes().len()))
+        })
+    }
+
+    /// Counts a product with a vector, and gives the sliced form once that pays.
+    pub fn sliced(&self, sides: [&[usize]; 2], make: impl FnOnce() -> Result<Sliced>) -> Result<Option<Arc<Sliced>>> {
+        let key = sides.map(Vec::from);
+        if let Some(known) = self.sliced.get(&key) {
+            return Ok(Some(known));
+        }
+        let uses = self.uses.get(&key).unwrap_or(0);
+        self.uses.set(key.clone(), uses.saturating_add(1));
+        let sized = || make().map(|sliced| (sliced.bytes(), sliced)).map(|(bytes, sliced)| (Arc::new(sliced), bytes));
+        (uses == USES_BEFORE_SLICING).then(|| self.sliced.get_or(key, sized)).transpose()
     }
 }
 
@@ -143,13 +172,23 @@ pub(crate) struct Placement {
     pub sparsity: Arc<Sparsity>,
     /// The tensor's mode for each mode of the sparsity, and then for each of the block.
     pub modes: Vec<usize>,
+    pub forms: Arc<Forms>,
 }
 
 impl Placement {
+    fn new(sparsity: Arc<Sparsity>, order: usize) -> Self {
+        Self { sparsity, modes: row_major(order), forms: Arc::default() }
+    }
+
+    /// That of other values at the same entries.
+    pub(super) fn for_new_values(self) -> Self {
+        Self { forms: Arc::default(), ..self }
+    }
+
     /// That of the tensor whose mode `i` is this one's `modes[i]`.
     pub(super) fn permuted(&self, modes: &[usize]) -> Self {
         let moved = self.modes.iter().filter_map(|old| modes.iter().position(|mode| mode == old));
-        Self { sparsity: self.sparsity.clone(), modes: moved.collect() }
+        Self { modes: moved.collect(), ..self.clone() }
     }
 }
 
@@ -157,9 +196,34 @@ impl Tensor {
     /// The tensor with a dense block of values for each entry of a sparsity. The block's modes come last.
     pub(crate) fn on_sparsity(sparsity: &Arc<Sparsity>, block: &[u64], values: Arc<Values>) -> Result<Self> {
         let shape = [&sparsity.shape[..], block].concat();
-        let placement = Placement { sparsity: sparsity.clone(), modes: row_major(shape.len()) };
+        let placement = Placement::new(sparsity.clone(), shape.len());
         let entries = Coordinates { indices: sparsity.expanded(block)?, values };
         Ok(Self::sparse(shape, entries).placed(Some(placement)))
+    }
+
+    /// Whether it has a dense block of values for each entry of its sparsity.
+    pub(crate) fn has_blocks(&self) -> bool {
+        self.0.placement.get().is_some_and(|placement| placement.sparsity.shape.len() < self.order())
+    }
+
+    /// A sparse tensor with other values at its entries.
+    pub(crate) fn with_values(&self, values: Values) -> Result<Self> {
+        let list = Self::sparse(self.shape().to_vec(), self.coordinates()?.with_values(values));
+        Ok(list.placed(self.free_placement().map(Placement::for_new_values)))
+    }
+
+    /// A list without zeros and values of a magnitude below `least`. If it has none, it keeps its sparsity.
+    pub(crate) fn pruned(&self, least: f64) -> Result<Self> {
+        let is_sparse = matches!(self.storage(), Storage::Coordinates(_) | Storage::Compressed(_));
+        if is_sparse && least <= 0.0 && self.nnz() == self.stored() {
+            return Ok(self.clone());
+        }
+        let kept = self.coordinates()?.pruned(least)?;
+        Ok(if is_sparse && kept.len() as u64 == self.stored() {
+            self.clone()
+        } else {
+            Self::sparse(self.shape().to_vec(), kept)
+        })
     }
 
     /// Says where the values of a new tensor lie.
@@ -182,8 +246,8 @@ impl Tensor {
             return Ok(known.clone());
         }
         let entries = self.coordinates()?;
-        let (len, modes) = (entries.len(), row_major(self.order()));
-        let placement = Placement { sparsity: Sparsity::new(self.shape().to_vec(), entries.indices, len)?, modes };
+        let len = entries.len();
+        let placement = Placement::new(Sparsity::new(self.shape().to_vec(), entries.indices, len)?, self.order());
         let is_kept = matches!(self.storage(), Storage::Coordinates(_)) || may_keep(placement.sparsity.bytes());
         Ok(if is_kept { self.0.placement.get_or_init(|| placement).clone() } else { placement })
     }

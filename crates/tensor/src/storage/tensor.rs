@@ -12,8 +12,7 @@ use super::forms::dense::{self, Dense, row_major, volume};
 use super::forms::fibres::Fibres;
 use super::forms::indices::Indices;
 use super::memory;
-use super::memory::budget::{self, WORKSPACE_DIVISOR};
-use super::ordering::grouped::Grouped;
+use super::memory::budget;
 use super::sparsity::Placement;
 use super::tiles::{TileMap, Tiled};
 use crate::symmetry::Symmetry;
@@ -26,8 +25,8 @@ pub const DENSE_FROM: f64 = 0.4;
 /// Below this share a dense tensor becomes sparse. The gap keeps tensors from changing back and forth.
 pub const SPARSE_BELOW: f64 = 0.1;
 
-/// Plans do not count the groupings that a tensor keeps, so together they stay below this many bytes.
-const KEPT_GROUPING_BYTES: usize = 16 << 20;
+/// From this many elements on, a sample is quicker than a count at showing that a tensor is rightly dense.
+const SAMPLED_FROM: f64 = 16_384.0;
 
 /// How a tensor is stored. Results never depend on it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -65,8 +64,6 @@ pub(super) struct Inner {
     pub properties: Properties,
     /// The sparsity that it shares with other tensors, once a kernel has asked for it.
     pub placement: OnceLock<Placement>,
-    /// The groupings of its entries that products have needed so far.
-    pub groupings: Mutex<Vec<Arc<Grouped>>>,
     /// The symmetries that it has been found to have, each with its tiled form if it has one.
     pub tilings: Mutex<Vec<(Symmetry, Option<Tensor>)>>,
 }
@@ -89,8 +86,8 @@ impl Tensor {
     }
 
     pub(super) fn with_properties(shape: Vec<u64>, storage: Storage, properties: Properties) -> Self {
-        let (placement, groupings, tilings) = Default::default();
-        Self(Arc::new(Inner { shape, storage, properties, placement, groupings, tilings }))
+        let (placement, tilings) = Default::default();
+        Self(Arc::new(Inner { shape, storage, properties, placement, tilings }))
     }
 
     /// From entries that have no duplicates.
@@ -228,7 +225,7 @@ impl Tensor {
             *self = Self::new(self.shape().to_vec(), self.storage().clone());
         }
         let inner = Arc::get_mut(&mut self.0).expect("the tensor has just been made unique");
-        (inner.properties, inner.placement, inner.groupings, inner.tilings) = Default::default();
+        (inner.properties, inner.placement, inner.tilings) = Default::default();
         &mut inner.storage
     }
 
@@ -318,23 +315,6 @@ impl Tensor {
         }
     }
 
-    /// The entries grouped by some modes. A small grouping is kept for the next call.
-    pub(crate) fn grouped(&self, modes: &[usize]) -> Result<Arc<Grouped>> {
-        let kept = || self.0.groupings.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
-        if let Some(known) = kept().iter().find(|grouped| grouped.modes == modes) {
-            return Ok(known.clone());
-        }
-        let is_stored = self.form() == Form::Coordinates;
-        let grouped = Arc::new(Grouped::new(&self.coordinates()?, self.shape(), modes, is_stored)?);
-        let mut kept = kept();
-        let all_bytes = grouped.own_bytes + kept.iter().map(|grouped| grouped.own_bytes).sum::<usize>();
-        let wanted = all_bytes as u64 * WORKSPACE_DIVISOR;
-        if all_bytes <= KEPT_GROUPING_BYTES && budget::room_for(wanted).is_none_or(|room| room >= wanted) {
-            kept.push(grouped.clone());
-        }
-        Ok(grouped)
-    }
-
     /// The same tensor, dense and packed with the last index fastest.
     pub(crate) fn row_major(&self) -> Result<Self> {
         let dense = self.dense()?.repacked(self.shape(), &row_major(self.order()), None)?;
@@ -378,6 +358,7 @@ impl Tensor {
         let (volume, tensor) = (volume(self.shape()), self.clone());
         match self.is_dense() {
             _ if self.is_tiled() || self.is_mapped() => Ok(tensor),
+            true if volume >= SAMPLED_FROM && self.sampled_density() >= DENSE_FROM => Ok(tensor),
             true if (self.nnz() as f64) < SPARSE_BELOW * volume => tensor.into_form(Form::Coordinates),
             false if volume > 0.0 && self.stored() as f64 >= DENSE_FROM * volume => tensor.into_form(Form::Dense),
             _ => Ok(tensor),
@@ -407,12 +388,13 @@ impl Tensor {
             Storage::Coordinates(Coordinates { values, .. })
             | Storage::Compressed(Fibres { values, .. })
             | Storage::Tiled(Tiled { values, .. }) => {
-                let (old, mut new) = (T::view(values), dense::allocate(&[values.len() as u64], None)?);
-                memory::for_chunks(&mut new, &|start, chunk| map(&old[start..][..chunk.len()], chunk));
+                let old = T::view(values);
+                memory::ensure_free("a tensor's values", (old.len() * size_of::<U>()) as f64)?;
+                let new = memory::filled(old.len(), |start, chunk| map(&old[start..][..chunk.len()], chunk))?;
                 *values = Arc::new(U::wrap(new));
             }
         }
-        Ok(Self::new(self.shape().to_vec(), storage).placed(self.free_placement()))
+        Ok(Self::new(self.shape().to_vec(), storage).placed(self.free_placement().map(Placement::for_new_values)))
     }
 }
 

@@ -1,6 +1,7 @@
 //! Elementwise expressions over axes, which are what MLIR's values stand for until a sum needs a statement.
 
 use goalc_tensor::kernel::Comparison;
+use goalc_tensor::kernel::sweep::Reduction;
 use goalc_tensor::{DType, Function};
 
 /// An index. Its extent is kept by the writer.
@@ -23,11 +24,13 @@ pub(super) enum Expression {
     /// The operator is one of `+ - * /`.
     Binary(Box<Expression>, char, Box<Expression>),
     Compare(Box<Expression>, Comparison, Box<Expression>),
+    /// The maximum or the minimum of two.
+    Extremum(Box<Expression>, Reduction, Box<Expression>),
     Call(Function, Box<Expression>),
     Convert(DType, Box<Expression>),
 }
 
-use Expression::{Access, Binary, Call, Compare, Convert, Number, Position};
+use Expression::{Access, Binary, Call, Compare, Convert, Extremum, Number, Position};
 
 impl Expression {
     pub fn access(tensor: usize, axes: impl IntoIterator<Item = Option<Axis>>) -> Self {
@@ -79,6 +82,18 @@ impl Expression {
         Compare(self.into(), comparison, other.into())
     }
 
+    /// The maximum or the minimum of two. Front ends start those from an infinity, which this leaves out.
+    pub fn extremum(self, reduction: Reduction, other: Self) -> Self {
+        let neutral = Number(if reduction == Reduction::Max { f64::NEG_INFINITY } else { f64::INFINITY });
+        if self == neutral {
+            other
+        } else if other == neutral {
+            self
+        } else {
+            Extremum(self.into(), reduction, other.into())
+        }
+    }
+
     /// The opposite of a condition.
     pub fn opposite(self) -> Self {
         match self {
@@ -101,7 +116,7 @@ impl Expression {
     pub fn parts(&self) -> Vec<&Self> {
         match self {
             Number(_) | Position(_) | Access(..) => Vec::new(),
-            Binary(left, _, right) | Compare(left, _, right) => vec![left, right],
+            Binary(left, _, right) | Compare(left, _, right) | Extremum(left, _, right) => vec![left, right],
             Call(_, argument) | Convert(_, argument) => vec![argument],
         }
     }
@@ -109,7 +124,7 @@ impl Expression {
     pub fn parts_mut(&mut self) -> Vec<&mut Self> {
         match self {
             Number(_) | Position(_) | Access(..) => Vec::new(),
-            Binary(left, _, right) | Compare(left, _, right) => vec![left, right],
+            Binary(left, _, right) | Compare(left, _, right) | Extremum(left, _, right) => vec![left, right],
             Call(_, argument) | Convert(_, argument) => vec![argument],
         }
     }

@@ -36,7 +36,9 @@ impl<'a> Importer<'a> {
     pub(super) fn linalg(&mut self, operation: Operation<'a>, scope: &Scope) -> Result<Option<Vec<Value>>, Failure> {
         let Some(name) = operation.name.strip_prefix("linalg.") else { return Ok(None) };
         let product = PRODUCTS.iter().find(|known| known.0 == name).map(|known| maps_of(known.1));
-        if product.is_none() && !["generic", "contract", "reduce", "fill", "transpose", "broadcast"].contains(&name) {
+        if product.is_none()
+            && !["generic", "contract", "reduce", "softmax", "fill", "transpose", "broadcast"].contains(&name)
+        {
             return Ok(None);
         }
         let mut names = operation.operands();
@@ -58,6 +60,7 @@ impl<'a> Importer<'a> {
                 let places: Vec<usize> = (0..target.dimensions.len()).filter(|place| !added.contains(place)).collect();
                 self.writer.broadcast(value, &places, target.dimensions.clone())?
             }
+            ("softmax", [value, _], _) => self.softmax(operation, value)?,
             ("reduce", [value, start], _) => self.reduce(operation, value, start)?,
             (_, [a, b, start], Some(maps)) if maps.len() == 3 => {
                 let sum =
@@ -86,7 +89,7 @@ impl<'a> Importer<'a> {
         written.map(map).collect()
     }
 
-    /// Evaluates the body once, on one element of each operand. A result whose map lacks a loop is a sum over that loop.
+    /// Evaluates the body once, on one element of each operand. A result whose map lacks a loop is reduced over that loop.
     fn generic(
         &mut self,
         operation: Operation<'a>,
@@ -116,20 +119,28 @@ impl<'a> Importer<'a> {
             scope.bind(argument.text, vec![Value::scalar(expression, operands[number].element)]);
             running.extend(reduces(number).then_some((argument.text, number)));
         }
+        // The values that are the maximum or minimum of a running value and their expression, and which it is.
+        let mut extremes: Vec<(&str, usize, Scalar)> = Vec::new();
         for inner in operations(body) {
             let sum_in = |name: &&str| running.iter().find(|known| known.0 == *name).map(|known| known.1);
             let sums: Vec<Option<usize>> = inner.operands().iter().map(sum_in).collect();
             if is_terminator(inner) {
+                let extreme = |name: &&str| extremes.iter().find(|known| known.0 == *name).copied();
+                let extremes = Vec::from_iter(inner.operands().iter().map(extreme));
                 if !sums
                     .iter()
-                    .copied()
+                    .zip(&extremes)
+                    .map(|(sum, extreme)| sum.or(extreme.map(|known| known.1)))
                     .eq((first_result..operands.len()).map(|number| reduces(number).then_some(number)))
                 {
-                    return Err("a reduction must yield its own running sum, with something added".into());
+                    return Err("a reduction must yield its own running value, combined with something".into());
                 }
                 let result = |(number, value): (usize, &Value)| {
-                    let sum = self.writer.contract(&loops, value.expression.clone(), value.element, &maps[number])?;
-                    if reduces(number) { self.add(operation, operands[number], &sum) } else { Ok(sum) }
+                    let scalar = extremes[number - first_result].map_or(Scalar::Binary('+'), |known| known.2);
+                    match reduces(number) {
+                        true => self.reduce_onto(operation, scalar, operands[number], (&loops, value), &maps[number]),
+                        false => self.writer.contract(&loops, value.expression.clone(), value.element, &maps[number]),
+                    }
                 };
                 return Ok((first_result..)
                     .zip(scope.all(&inner.operands())?)
@@ -139,8 +150,26 @@ impl<'a> Importer<'a> {
             match (Scalar::named(inner.name), &sums[..], &inner.results()[..]) {
                 (Some(Scalar::Binary('+' | '-')), &[Some(sum), None], &[(name, _)])
                 | (Some(Scalar::Binary('+')), &[None, Some(sum)], &[(name, _)]) => running.push((name, sum)),
-                _ if running.iter().any(|(name, _)| mentions(inner.rest, name)) => {
-                    return Err(Failure::Inner(self.refuse(inner, "a reduction can only add to its running value")));
+                (
+                    Some(scalar @ (Scalar::Maximum | Scalar::Minimum)),
+                    &[Some(own), None] | &[None, Some(own)],
+                    &[(name, _)],
+                ) if inner.operands().contains(&arguments[own].text)
+                    && !extremes.iter().any(|known| mentions(inner.rest, known.0)) =>
+                {
+                    let term = scope.get(inner.operands()[usize::from(sums[0].is_some())])?.clone();
+                    scope.bind(name, vec![term]);
+                    extremes.push((name, own, scalar));
+                    continue;
+                }
+                _ if running
+                    .iter()
+                    .map(|known| known.0)
+                    .chain(extremes.iter().map(|known| known.0))
+                    .any(|name| mentions(inner.rest, name)) =>
+                {
+                    let cause = "a reduction can only add to its running value, or take one maximum or minimum with it";
+                    return Err(Failure::Inner(self.refuse(inner, cause)));
                 }
                 _ => {}
             }

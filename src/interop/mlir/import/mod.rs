@@ -1,15 +1,18 @@
 //! Translates a function on tensors to a `.ein` program, by symbolic evaluation.
 //!
 //! Each of MLIR's values becomes a [`Value`]: an elementwise `expression` over axes, with its `element` type. Calls are
-//! inlined. Only a sum, or an expression that has grown long, becomes a statement, which the `writer` collects.
-//! `linalg`, `stablehlo` and `scalar` know the operations, and `arithmetic` keeps the types that MLIR states.
+//! inlined. Only a reduction, or an expression that has grown long, becomes a statement, which the `writer` collects.
+//! `linalg`, `stablehlo`, `indexing`, `reduce` and `scalar` know the operations, and `arithmetic` keeps the types that
+//! MLIR states.
 
 mod arithmetic;
 mod element;
 mod expression;
 mod function;
+mod indexing;
 mod linalg;
 mod print;
+mod reduce;
 mod refusal;
 mod scalar;
 mod scope;
@@ -181,6 +184,9 @@ impl<'a> Importer<'a> {
         if let Some(value) = self.stablehlo(operation, scope)? {
             return Ok(vec![value]);
         }
+        if let Some(value) = self.indexing(operation, scope)? {
+            return Ok(vec![value]);
+        }
         let value = match (operation.name, &operation.operands()[..]) {
             ("call" | "func.call", arguments) => return self.call(operation, scope.all(arguments)?),
             // Extents come from the inputs, and memory is the engine's business.
@@ -307,27 +313,5 @@ impl<'a> Importer<'a> {
         let places: Vec<usize> =
             (0..order.len()).filter_map(|old| order.iter().position(|&from| from == old)).collect();
         self.writer.broadcast(value, &places, vec![Vec::new(); value.dimensions.len()])
-    }
-
-    /// `linalg.reduce` or `stablehlo.reduce`, if it adds.
-    fn reduce(&mut self, operation: Operation<'a>, value: &Value, start: &Value) -> Result<Value, Refusal> {
-        let adds = |name: &str| Scalar::named(name) == Some(Scalar::Binary('+'));
-        let is_sum = match operation.region().map(|body| Vec::from_iter(operations(body))).as_deref() {
-            Some([only, last]) => {
-                let fresh = |name: &&str| !operation.operands().iter().take(2).any(|outer| outer == name);
-                let both = matches!(&only.operands()[..], [a, b] if a != b && fresh(a) && fresh(b));
-                adds(only.name) && both && only.results().iter().map(|group| group.0).eq(last.operands())
-            }
-            Some(_) => false,
-            None => tokens(operation.rest, Rule::word).iter().any(|word| adds(word.text)),
-        };
-        let summed: Vec<usize> = list(operation, &["dimensions"])?;
-        if !is_sum || summed.iter().any(|&dimension| dimension >= value.dimensions.len()) {
-            return Err("only a sum of one tensor over some of its dimensions is supported".into());
-        }
-        let kept = (0..value.dimensions.len()).filter(|dimension| !summed.contains(dimension)).map(Some).collect();
-        let Value { dimensions, expression, element } = self.convert(operation, value, start.element)?;
-        let sum = self.writer.contract(&dimensions, expression, element, &kept)?;
-        self.add(operation, start, &sum)
     }
 }

@@ -1,6 +1,8 @@
 //! Writes one statement of an imported program as `.ein` text.
 
-use super::expression::Expression::{self, Access, Binary, Call, Compare, Convert, Number, Position};
+use goalc_tensor::kernel::sweep::Reduction;
+
+use super::expression::Expression::{self, Access, Binary, Call, Compare, Convert, Extremum, Number, Position};
 use super::expression::{Axis, Subscript};
 
 /// The names of a statement's first indices. Further ones are numbered.
@@ -26,14 +28,14 @@ pub(super) struct Printer<'a> {
 }
 
 impl Printer<'_> {
-    /// The statement that assigns a tensor. It sums over the axes that `left` lacks.
-    pub fn statement(&self, tensor: usize, left: &[Axis], expression: &Expression) -> String {
+    /// The statement that assigns a tensor. It reduces over the axes that `left` lacks.
+    pub fn statement(&self, tensor: usize, left: &[Axis], reduction: Reduction, expression: &Expression) -> String {
         let summed = Vec::from_iter(expression.axes().into_iter().filter(|axis| !left.contains(axis)));
         let axes = [left, &summed].concat();
         let list = |listed: &[Axis]| Vec::from_iter(listed.iter().map(|&axis| index(axis, &axes))).join(",");
         let mut value = self.text(expression, Precedence::Comparison, &axes);
         if !summed.is_empty() {
-            value = format!("sum({}: {value})", list(&summed));
+            value = format!("{}({}: {value})", reduction.name(), list(&summed));
         }
         format!("{}[{}] = {value}\n", self.names[tensor], list(left))
     }
@@ -54,6 +56,10 @@ impl Printer<'_> {
             }
             Call(function, argument) => {
                 (Precedence::Factor, format!("{}({})", function.name(), part(argument, Precedence::Comparison)))
+            }
+            Extremum(left, reduction, right) => {
+                let [left, right] = [left, right].map(|side| part(side, Precedence::Comparison));
+                (Precedence::Factor, format!("{}imum({left}, {right})", reduction.name()))
             }
             Convert(dtype, argument) => {
                 (Precedence::Factor, format!("{dtype}({})", part(argument, Precedence::Comparison)))

@@ -2,6 +2,7 @@
 
 use goalc_tensor::Function;
 use goalc_tensor::kernel::Comparison;
+use goalc_tensor::kernel::sweep::Reduction;
 
 use super::element::Element;
 use super::expression::Expression::{self, Number, Position};
@@ -128,8 +129,8 @@ impl Scalar {
             (Self::Power, 2) => power(writer.typed(operand(0), element), &operands[1])?,
             (Self::Maximum, 2) if operands[0] == Number(0.0) => operand(1).apply(Function::Relu),
             (Self::Maximum, 2) if operands[1] == Number(0.0) => operand(0).apply(Function::Relu),
-            (Self::Maximum, 2) => extremum(Comparison::GREATER, Comparison::AT_MOST, operand(0), operand(1)),
-            (Self::Minimum, 2) => extremum(Comparison::LESS, Comparison::AT_LEAST, operand(0), operand(1)),
+            (Self::Maximum, 2) => operand(0).extremum(Reduction::Max, operand(1)),
+            (Self::Minimum, 2) => operand(0).extremum(Reduction::Min, operand(1)),
             (Self::Compare, 2) => compare(writer, predicate(operation, types[0])?, operand(0), operand(1))?,
             (Self::And, 2) => operand(0).with('*', operand(1)),
             (Self::Or, 2) => either(operand(0), operand(1)),
@@ -163,13 +164,6 @@ fn power(base: Expression, exponent: &Expression) -> Result<Expression, Refusal>
             ));
         }
     })
-}
-
-/// The greater or the lesser of two values. If either is NaN, neither comparison holds, so both are added to give NaN.
-fn extremum(first_wins: Comparison, second_wins: Comparison, first: Expression, second: Expression) -> Expression {
-    let unless = |comparison: Comparison| first.clone().compare(comparison.negated(), second.clone());
-    let (takes_first, takes_second) = (unless(second_wins), unless(first_wins));
-    takes_first.with('*', first).with('+', takes_second.with('*', second))
 }
 
 /// The logical or of two conditions.

@@ -9,7 +9,7 @@ use super::scope::Scope;
 use super::types::Type;
 use super::value::{Map, Value};
 use super::{Importer, list};
-use crate::interop::mlir::syntax::{Operation, Rule, integers, tokens};
+use crate::interop::mlir::syntax::{Operation, integers};
 
 impl<'a> Importer<'a> {
     /// None if the operation is not one of these.
@@ -35,7 +35,6 @@ impl<'a> Importer<'a> {
                 )?
             }
             ("reduce", [value, start, ..]) => self.reduce(operation, scope.get(value)?, scope.get(start)?)?,
-            ("slice", [value]) => self.writer.slice(scope.get(value)?, &starts(operation)?, &shape()?)?,
             ("iota", []) => {
                 let result = Type::of_result(file, operation)?;
                 let dimensions = self.writer.dimensions(&result.shape);
@@ -90,19 +89,4 @@ fn pairs(operation: Operation, kind: &str) -> Result<Vec<[usize; 2]>, Refusal> {
         .filter(|(left, right)| left.len() == right.len())
         .ok_or(format!("its {kind} dimensions are malformed"))?;
     Ok(left.into_iter().zip(right).map(<[usize; 2]>::from).collect())
-}
-
-/// Where a slice starts in each dimension.
-fn starts(operation: Operation) -> Result<Vec<u64>, Refusal> {
-    let strided = || "it has a stride".to_owned();
-    if operation.attribute("start_indices").is_some() {
-        let unit = list::<u64>(operation, &["strides"])?.iter().all(|&stride| stride == 1);
-        return if unit { list(operation, &["start_indices"]) } else { Err(strided()) };
-    }
-    let ranges = tokens(operation.rest, Rule::square).first().map_or("", |ranges| ranges.text.trim_matches(['[', ']']));
-    let start = |range: &str| match Vec::from_iter(range.split(':').map(str::trim))[..] {
-        [start, _] | [start, _, "1"] => start.parse().map_err(|_| "its start is malformed".to_owned()),
-        _ => Err(strided()),
-    };
-    ranges.split_terminator(',').map(start).collect()
 }

@@ -52,7 +52,7 @@ impl Writer {
         }
     }
 
-    fn volume(&self, axes: &[Axis]) -> Option<u64> {
+    pub fn volume(&self, axes: &[Axis]) -> Option<u64> {
         axes.iter().try_fold(1u64, |volume, &axis| volume.checked_mul(self.extent(axis)?))
     }
 

@@ -1,6 +1,7 @@
 //! Collects the declarations and statements of an imported program, and writes those that its results need.
 
 use goalc_tensor::DType;
+use goalc_tensor::kernel::sweep::Reduction;
 use hashbrown::HashSet;
 
 use super::expression::{Axis, Expression, Subscript};
@@ -10,8 +11,8 @@ use super::refusal::Refusal;
 /// An expression of more operations and leaves becomes a statement, so that values used twice cannot double the text
 /// again and again.
 const LONGEST_EXPRESSION: usize = 40;
-/// Outside comparisons, the positions of an axis are listed one by one. So many take half of a program's bytes.
-const MOST_POSITIONS: u64 = 1 << 18;
+/// Up to so many positions of an axis are listed one by one.
+const MOST_LISTED_POSITIONS: u64 = 1 << 12;
 /// The values of all constants. No program has room for more.
 const MOST_LISTED: u64 = 1 << 21;
 /// So many of the longest numbers fit a line of 160 characters.
@@ -22,7 +23,7 @@ enum Definition {
     Input(Vec<Option<u64>>, Option<DType>),
     /// The shape, and the text of the values.
     Constant(Vec<u64>, String),
-    Statement(Vec<Axis>, Expression),
+    Statement(Vec<Axis>, Reduction, Expression),
 }
 
 struct Tensor {
@@ -61,7 +62,7 @@ impl Writer {
         let is_weak = match &definition {
             Definition::Input(..) => false,
             Definition::Constant(..) => true,
-            Definition::Statement(_, expression) => self.is_weak(expression),
+            Definition::Statement(.., expression) => self.is_weak(expression),
         };
         self.tensors.push(Tensor { name, definition, is_weak });
         self.tensors.len() - 1
@@ -98,11 +99,20 @@ impl Writer {
     }
 
     /// Adds a statement that sums over the axes not `kept`, and returns its value.
-    pub fn define(&mut self, mut expression: Expression, kept: &[Axis]) -> Result<Expression, Refusal> {
+    pub fn define(&mut self, expression: Expression, kept: &[Axis]) -> Result<Expression, Refusal> {
+        self.define_by(Reduction::Sum, expression, kept)
+    }
+
+    fn define_by(
+        &mut self,
+        reduction: Reduction,
+        mut expression: Expression,
+        kept: &[Axis],
+    ) -> Result<Expression, Refusal> {
         let accesses = expression.leaves().into_iter().filter(|leaf| matches!(leaf, Expression::Access(..)));
         let subscripted: Vec<Axis> = accesses.flat_map(Expression::own_axes).collect();
         self.list_positions(&mut expression, &subscripted, false)?;
-        let tensor = self.add(None, Definition::Statement(kept.to_vec(), expression));
+        let tensor = self.add(None, Definition::Statement(kept.to_vec(), reduction, expression));
         Ok(Expression::access(tensor, kept.iter().copied().map(Some)))
     }
 
@@ -117,13 +127,27 @@ impl Writer {
         if let Expression::Position(axis) = *expression
             && !(in_comparison && subscripted.contains(&axis))
         {
-            let extent = self.extent(axis).filter(|&extent| extent <= MOST_POSITIONS);
-            let extent = extent.ok_or(format!("it computes with positions, of which there may be {MOST_POSITIONS}"))?;
-            let tensor = self.listed(vec![extent], (0..extent).map(|at| at as f64))?;
-            *expression = Expression::access(tensor, [Some(axis)]);
+            *expression = self.positions(axis)?;
         }
         let in_comparison = in_comparison || matches!(expression, Expression::Compare(..));
         expression.parts_mut().into_iter().try_for_each(|part| self.list_positions(part, subscripted, in_comparison))
+    }
+
+    /// A tensor of the positions along an axis. Many are put together from two digits, so that few are listed.
+    fn positions(&mut self, axis: Axis) -> Result<Expression, Refusal> {
+        let extent = self.known_extents(&[axis])?[0];
+        if extent <= MOST_LISTED_POSITIONS {
+            let tensor = self.listed(vec![extent], (0..extent).map(|at| at as f64))?;
+            return Ok(Expression::access(tensor, [Some(axis)]));
+        }
+        let base = extent.isqrt();
+        let whole = extent.checked_next_multiple_of(base).ok_or("it has too many positions")?;
+        let [flat, high, low] = [whole, whole / base, base].map(|extent| self.axis(Some(extent)));
+        let digits = Expression::Number(base as f64).with('*', self.positions(high)?).with('+', self.positions(low)?);
+        let digits = self.define(digits, &[high, low])?;
+        let term = self.pattern(&[flat, high, low], "identity")?.with('*', digits);
+        self.define(term, &[flat])?;
+        Ok(Expression::Access(self.tensors.len() - 1, vec![Subscript { axis: Some(axis), start: Some(0) }]))
     }
 
     /// The expression, or if it is long, a statement's value that stands for it.
@@ -150,6 +174,23 @@ impl Writer {
         Ok(Expression::Number(count).with('*', sum))
     }
 
+    /// The maximum, minimum or product over some axes, none of which is empty.
+    pub fn reduce(
+        &mut self,
+        reduction: Reduction,
+        mut expression: Expression,
+        reduced: &[Axis],
+    ) -> Result<Expression, Refusal> {
+        let (inside, kept): (Vec<Axis>, Vec<Axis>) = expression.axes().iter().partition(|axis| reduced.contains(axis));
+        let repeated = Vec::from_iter(reduced.iter().copied().filter(|axis| !inside.contains(axis)));
+        if reduction == Reduction::Prod && !repeated.is_empty() {
+            expression = Expression::Binary(expression.into(), '*', self.pattern(&repeated, "1")?.into());
+        } else if inside.is_empty() {
+            return Ok(expression);
+        }
+        self.define_by(reduction, expression, &kept)
+    }
+
     /// A statement with exactly these axes, whether or not the expression has them.
     pub fn spread(&mut self, mut expression: Expression, axes: &[Axis]) -> Result<usize, Refusal> {
         let own = expression.axes();
@@ -171,7 +212,7 @@ impl Writer {
         let mut uses = vec![0; self.tensors.len()];
         self.results.iter().for_each(|&result| uses[result] += 1);
         for (tensor, Tensor { definition, .. }) in self.tensors.iter().enumerate().rev() {
-            let (Definition::Statement(_, expression), 1..) = (definition, uses[tensor]) else { continue };
+            let (Definition::Statement(.., expression), 1..) = (definition, uses[tensor]) else { continue };
             for leaf in expression.leaves() {
                 if let Expression::Access(used, _) = leaf {
                     uses[*used] += 1;
@@ -183,14 +224,15 @@ impl Writer {
 
     /// A result that only renames or transposes a statement takes its place.
     fn absorb(&mut self, result: usize, uses: &[usize]) -> Option<()> {
-        let Definition::Statement(left, Expression::Access(used, subscripts)) = &self.tensors[result].definition else {
+        let Definition::Statement(left, _, Expression::Access(used, subscripts)) = &self.tensors[result].definition
+        else {
             return None;
         };
-        let Definition::Statement(inner, expression) = &self.tensors[*used].definition else { return None };
+        let Definition::Statement(inner, reduction, expression) = &self.tensors[*used].definition else { return None };
         let mode = |&axis: &Axis| subscripts.iter().position(|&at| at == Subscript { axis: Some(axis), start: None });
         let left: Vec<Axis> = left.iter().map(|axis| Some(inner[mode(axis)?])).collect::<Option<_>>()?;
         if uses[*used] == 1 && left.len() == inner.len() {
-            self.tensors[result].definition = Definition::Statement(left, expression.clone());
+            self.tensors[result].definition = Definition::Statement(left, *reduction, expression.clone());
         }
         Some(())
     }
@@ -225,7 +267,9 @@ impl Writer {
                     declarations += &format!("input {name}[{}]{dtype}\n", Vec::from_iter(extents).join(", "));
                 }
                 Definition::Constant(shape, values) => declarations += &format!("const {name}{shape:?} = {values}\n"),
-                Definition::Statement(left, expression) => statements += &printer.statement(tensor, left, expression),
+                Definition::Statement(left, reduction, expression) => {
+                    statements += &printer.statement(tensor, left, *reduction, expression)
+                }
             }
         }
         format!("{declarations}\n{statements}")

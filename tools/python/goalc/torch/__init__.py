@@ -84,7 +84,8 @@ class _Call:
 
     def run(self, program: str, results: list[int], dtype: Any) -> Sequence[Any]:
         recipe = f"{program}, {self.slots}, {results}, '{dtype}'"
-        return _operator.apply(recipe, self.values, self.indices, self.extents, self.constants)
+        found: Sequence[Any] = _operator.apply(recipe, self.values, self.indices, self.extents, self.constants)
+        return found
 
 
 def _sparse(indices: Any, values: Any, shape: Sequence[int], is_pytorchs: bool) -> Any:

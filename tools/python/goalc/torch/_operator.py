@@ -149,11 +149,12 @@ def _run(
     kinds = tuple([(tensor.shape, tensor.dtype) for tensor in tensors[: _steps.count_of_differentiated(wanted)]])
     step = _steps.step_of(recipe, wanted, kinds, tuple([(tensor.shape, tensor.dtype) for tensor in fixed]))
     inputs = dict(zip(step.variables + step.constants, (*tensors, *fixed), strict=True))
-    for name, position in step.masks.items():
+    for mask, position in step.masks.items():
         ones = np.ones(arrays[position].shape, np.float32)
-        inputs[name] = patterns[slots.values[position]].tensor(ones, engine.threads)
+        inputs[mask] = patterns[slots.values[position]].tensor(ones, engine.threads)
 
-    source, names = step.source, ()
+    source = step.source
+    names: tuple[str, ...] = ()
     if not wanted:
         _ensure_distinct(slots, patterns, arrays, tensors)
         if keeps and memory is None and (names := _steps.worth_keeping(recipe, keeps, step, inputs, engine)):

@@ -68,12 +68,12 @@ def source_of(recipe: Recipe, shapes: tuple[tuple[int, ...], ...]) -> Source:
 
 @functools.lru_cache(_MOST_KEPT_STEPS)
 def with_outputs(source: Source, outputs: tuple[str, ...]) -> Source:
-    return Source(source.native.with_outputs(outputs))
+    return source.derived(source.native.with_outputs(outputs), "outputs", outputs)
 
 
 @functools.lru_cache(_MOST_KEPT_STEPS)
 def taking(source: Source, names: tuple[str, ...]) -> Source:
-    return Source(source.native.taking(names))
+    return source.derived(source.native.taking(names), "taking", names)
 
 
 class Step(NamedTuple):
@@ -109,8 +109,9 @@ def step_of(recipe: str, wanted: str, values: tuple[Kind, ...], constants: tuple
     masks = {name: f"{name}'pattern" for name in used if slots.values[names[name]] != DENSE}
     kinds = dict(zip(step.variables + step.constants, values + constants, strict=True))
     kinds |= {mask: (values[position][0], "f32") for mask, position in step.masks.items()}
-    native = step.source.native
-    source = Source(native.gradient([(name, masks.get(name)) for name in used], kinds)) if used else step.source
+    native, masked = step.source.native, tuple((name, masks.get(name)) for name in used)
+    types = tuple(dtype for _, dtype in kinds.values())
+    source = step.source.derived(native.gradient(masked, kinds), masked, types) if used else step.source
     numbered = enumerate(step.results, len(step.variables))
     seeds = tuple(native.gradient_name(result) if result else f"unused {number}" for number, result in numbered)
     results = tuple(native.gradient_name(name) if name in used else None for name in names)

@@ -185,7 +185,9 @@ impl World {
 
     fn plan(&self, py: Python<'_>, engine: &Engine, program: &Program, inputs: Named<'_>) -> PyResult<Plan> {
         let inputs = named_shares(&inputs);
-        self.on_pool(py, engine.threads, |job| engine.engine.on(&mut job.ranks).plan(&program.0, &inputs).map(Plan))
+        self.on_pool(py, engine.threads, |job| {
+            engine.engine.on(&mut job.ranks).plan(&program.0, &inputs).map(Plan::from)
+        })
     }
 
     fn run(&self, py: Python<'_>, engine: &Engine, plan: &Plan, inputs: Named<'_>) -> PyResult<(Vec<Share>, Record)> {

@@ -5,10 +5,11 @@
 
 use std::ops::Range;
 
-use super::domain::Positions;
 use crate::kernel::Label;
 use crate::kernel::listed::Pattern;
 use crate::storage::element::Scalar;
+use crate::storage::forms::indices::{Index, Indices, each_width};
+use crate::storage::matching::{ABSENT, Positions};
 use crate::storage::simd;
 
 /// The points that are evaluated at a time. The steps of a usual formula then fit the first-level cache.
@@ -169,10 +170,43 @@ impl Access {
             && self.modes.iter().all(|&stride| stride == 0)
             && (width == 1 || matches!(self.lanes, Lanes::Strided(1)))
         {
+            // The next batch is fetched while this one computes.
+            let next = batch.rows.end * width;
+            (next..next + to.len()).step_by(64 / size_of::<T>()).for_each(|place| simd::prefetch(data, place));
             return to.copy_from_slice(&data[batch.rows.start * width..][..to.len()]);
         }
-        let offsets = self.row_offsets(nest, batch.rows.clone(), offsets);
         let at = |offset: usize| data.get(offset).copied().unwrap_or(T::ZERO);
+        if let Some(pattern) = nest.pattern.filter(|_| nest.outer.is_empty() && nest.inner.is_empty()) {
+            let strided = || pattern.sparsity.indices.iter().zip(&self.modes).filter(|(_, stride)| **stride != 0);
+            match (&self.blocks, strided().next(), strided().count()) {
+                (Blocks::At(1, positions), None, _) if !data.is_empty() => {
+                    let (next, len) = (batch.rows.end, to.len());
+                    let furthest = positions[next - len..next]
+                        .iter()
+                        .rev()
+                        .find(|&&own| own != ABSENT)
+                        .map_or(0, |&own| own as usize);
+                    (0..len).step_by(64 / size_of::<T>()).for_each(|place| {
+                        simd::prefetch(data, furthest + place);
+                        simd::prefetch(positions, next + place);
+                    });
+                    // Which entries are absent cannot be predicted, so a mask and not a branch makes those zero.
+                    for (to, &position) in to.iter_mut().zip(&positions[batch.rows.clone()]) {
+                        let pair = [T::ZERO, data[(position as usize).min(data.len() - 1)]];
+                        *to = pair[usize::from(position != ABSENT)];
+                    }
+                    return;
+                }
+                (Blocks::None, Some((indices, &stride)), 1) => {
+                    return each_width!(Indices, &**indices, indices => {
+                        let pairs = to.iter_mut().zip(&indices[batch.rows.clone()]);
+                        pairs.for_each(|(to, index)| *to = at(index.wide() as usize * stride));
+                    });
+                }
+                _ => {}
+            }
+        }
+        let offsets = self.row_offsets(nest, batch.rows.clone(), offsets);
         match self.lanes {
             Lanes::Strided(step) if width == 1 => {
                 let first = batch.lanes.start * step;

@@ -167,7 +167,12 @@ impl Formula {
 
     /// Whether the value is zero, whatever the other operands are, where those that `is_zero` names are zero.
     pub fn vanishes(&self, dtype: DType, is_zero: &dyn Fn(usize) -> bool) -> bool {
-        with_type!(dtype, T => self.value_given(&|operand| is_zero(operand).then_some(T::ZERO)) == Some(T::ZERO))
+        self.vanishes_at(dtype, &|operand| is_zero(operand).then_some(Constant::ZERO))
+    }
+
+    /// Whether the value is zero, whatever the other operands are, where some have the values that `known` gives.
+    pub fn vanishes_at(&self, dtype: DType, known: &dyn Fn(usize) -> Option<Constant>) -> bool {
+        with_type!(dtype, T => self.value_given(&|operand| known(operand).map(Constant::to::<T>)) == Some(T::ZERO))
     }
 
     /// The value, if it follows from those of some operands.

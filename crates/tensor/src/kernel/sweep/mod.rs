@@ -2,12 +2,14 @@
 //!
 //! It does all that is not a sum of products: maxima, minima, powers, and chains of elementwise work. Only the points
 //! that can matter are visited. `domain` finds them from the sparse operands, `access` says where they lie in each array,
-//! and `pass` runs over them with the `formula` and the `reduction`.
+//! and `pass` runs over them with the `formula` and the `reduction`. `products` picks out those that have kernels of
+//! their own.
 
 mod access;
 mod domain;
 mod formula;
 mod pass;
+mod products;
 mod reduction;
 
 use goalc_base::{Error, Result};
@@ -84,6 +86,9 @@ impl Context {
         if all.iter().any(|&(_, extent)| extent == 0) {
             let is_empty_product = sweep.reduction == Reduction::Prod && sweep.conditions == 0;
             return Ok(filled(if is_empty_product { Constant::ONE } else { sweep.otherwise }));
+        }
+        if let Some(product) = products::run(self, sweep, operands, out)? {
+            return Ok(product);
         }
         let listed = |operand: &Operand| (!operand.tensor.is_dense()).then(|| Listed::new(operand)).transpose();
         let lists = operands.iter().map(listed).collect::<Result<Vec<_>>>()?;
@@ -176,7 +181,7 @@ impl Context {
     }
 
     fn source(&self, operand: &Operand, list: Option<&Listed>, domain: Option<&Domain>, nest: &Nest) -> Result<Source> {
-        if let (Some(Listed { pattern, block, values }), Some(domain)) = (list, domain)
+        if let (Some(Listed { pattern, block, values, .. }), Some(domain)) = (list, domain)
             && pattern.labels.iter().all(|&label| domain.pattern.has(label))
             && (domain.is_within(pattern) || !is_worth_copying(pattern, domain))
         {

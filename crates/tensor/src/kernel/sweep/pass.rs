@@ -25,6 +25,8 @@ use crate::workers;
 /// A reduction's result is dense if it has no more than this many rows for each entry.
 const MOST_ROWS_PER_ENTRY: f64 = 2.0;
 
+type Visit<'a, T> = &'a mut dyn FnMut(&Batch, &[T], &[T]);
+
 /// An operand, ready to be read.
 pub(super) struct Source {
     pub values: Arc<Values>,
@@ -147,7 +149,7 @@ impl Pass<'_> {
 
     /// Calls `visit` with each batch of some rows, the formula's values there, and whether each point takes part. Those
     /// that do not have the value `left_out`.
-    fn evaluate<T: Scalar>(&self, rows: Range<usize>, left_out: T, visit: &mut dyn FnMut(&Batch, &[T], &[T])) {
+    fn evaluate<T: Scalar>(&self, rows: Range<usize>, left_out: T, visit: Visit<T>) {
         let most = BATCH.min(rows.len() * points(&self.nest.inner));
         let (mut registers, mut offsets) = (Registers::new(&self.sweep.formula, most), vec![0; most]);
         let (mut taken, mut filter) = (Vec::new(), Vec::new());

@@ -30,6 +30,7 @@ impl Reduction {
     }
 
     /// The value that changes no other.
+    #[inline(always)]
     pub(in crate::kernel) fn identity<T: Scalar>(self) -> T {
         match self {
             Self::Sum => T::ZERO,

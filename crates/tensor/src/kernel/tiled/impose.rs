@@ -116,7 +116,7 @@ fn check_entries<T: Scalar>(tensor: &Tensor, name: &str, symmetry: &Symmetry) ->
     let own = T::view(&entries.values);
     let check = |relation: Relation| {
         let modes = Vec::from_iter((0..tensor.order()).map(|mode| relation.source(mode)));
-        let images = values_at::<T>(tensor, &entries.with_modes(&modes))?;
+        let images = values_at::<T>(tensor, &tensor.permute(&modes)?)?;
         let Some((entry, distance)) = furthest(own, |entry| relation.phase.of(images[entry])) else { return Ok(()) };
         let index = entries.indices.iter().map(|indices| indices.get(entry)).collect();
         let deviation = Deviation { distance, index, relation, values: [own[entry], images[entry]].map(T::to_complex) };

@@ -110,6 +110,13 @@ impl Indices {
         Ok(indices)
     }
 
+    /// Every index below `extent`, in order.
+    pub fn counting(extent: u64) -> Result<Self> {
+        Self::filled(extent, extent as usize, &|start, part| {
+            (start as u64..).zip(part).for_each(|(index, slot)| *slot = index);
+        })
+    }
+
     /// Several arrays end to end, each with an offset added, as indices below `extent`.
     pub fn joined(extent: u64, pieces: &[(&Self, u64)]) -> Result<Self> {
         let mut whole = Self::zeroed(extent, pieces.iter().map(|(piece, _)| piece.len()).sum())?;
@@ -176,7 +183,7 @@ impl Indices {
     }
 
     pub fn largest(&self) -> Option<u64> {
-        each_width!(Indices, self, array => array.iter().copied().max().map(Index::wide))
+        each_width!(Indices, self, array => simd::vectorised(#[inline(always)] || array.iter().copied().reduce(Ord::max)).map(Index::wide))
     }
 
     pub fn gathered(&self, positions: &[u32]) -> Result<Self> {

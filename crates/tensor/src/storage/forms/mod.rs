@@ -2,7 +2,9 @@
 //! array, and a hash table. The sparse forms store their indices as `indices` does.
 
 pub mod coordinates;
+pub(crate) mod csr;
 pub mod dense;
 pub mod fibres;
 pub mod indices;
 pub mod map;
+pub(crate) mod sliced;

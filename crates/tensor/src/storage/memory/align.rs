@@ -10,9 +10,9 @@ use crate::storage::tensor::{Storage, Tensor};
 
 /// The bytes of a cache line.
 const LINE: usize = 64;
-/// The sizes, in bytes, that are aligned. A smaller matrix stays in the nearest cache, and a copy of a larger one would
-/// take too much memory.
-const WORTH_COPYING: Range<usize> = 64 << 10..32 << 20;
+/// The sizes, in bytes, that are aligned. A smaller matrix stays in the nearest cache, and copying a larger one costs
+/// more than one product gains.
+const WORTH_COPYING: Range<usize> = 64 << 10..8 << 20;
 
 impl Tensor {
     /// A copy whose rows each start a cache line; none if they do already, or cannot, or are too long for it to matter.

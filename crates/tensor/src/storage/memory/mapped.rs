@@ -92,7 +92,10 @@ impl Tensor {
     /// Maps the windows of a mapped tensor, if it has several.
     pub(crate) fn over_windows<R>(&self, map: impl Fn(&Self) -> R) -> Option<Vec<R>> {
         let mut results = Vec::new();
-        let visit = &mut |window: &Self| Ok(results.push(map(window)));
+        let visit = &mut |window: &Self| {
+            results.push(map(window));
+            Ok(())
+        };
         (self.is_mapped() && self.reach() > WINDOW_BYTES && self.for_each_window(visit).is_ok()).then_some(results)
     }
 

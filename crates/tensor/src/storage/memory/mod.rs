@@ -189,10 +189,12 @@ pub fn prefer_huge_pages<T>(array: &mut [T]) {
 }
 
 /// An array filled in parallel. `fill` gets the position of each chunk and the chunk, zeroed.
-pub fn filled<T: Zeroable + Send>(len: usize, fill: impl Fn(usize, &mut [T]) + Sync) -> Result<Vec<T>> {
-    let mut array = zeroed(len)?;
-    for_chunks(&mut array, &fill);
-    Ok(array)
+pub fn filled<T: Zeroable + Copy + Send>(len: usize, fill: impl Fn(usize, &mut [T]) + Sync) -> Result<Vec<T>> {
+    let lengths = Vec::from_iter((0..len).step_by(CHUNK).map(|start| CHUNK.min(len - start)));
+    filled_in_parts(None, &lengths, &|chunk, part| {
+        workers::poll();
+        fill(chunk * CHUNK, part);
+    })
 }
 
 /// Calls `visit` in parallel with the position of each chunk and the chunk.
