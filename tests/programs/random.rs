@@ -77,7 +77,8 @@ fn agree_at_the_least_memory_that_the_planner_names() {
         let limit =
             Engine::new().memory(1).plan(&program, &case.inputs).map_or_else(|refusal| advised_limit(&refusal), |_| 1);
         let engine = Engine::new().memory(limit);
-        assert!(engine.plan(&program, &case.inputs).unwrap().peak_bytes() <= limit);
+        let plan = engine.plan(&program, &case.inputs).unwrap();
+        assert!(plan.peak_bytes() <= limit, "seed {seed}, in {limit} bytes:\n{}{plan}", case.text);
         looped += usize::from(check(seed, case, engine.eval(&program, &case.inputs)).contains(" for "));
     }
     assert!(looped > 50, "only {looped} cases had loops");

@@ -151,12 +151,13 @@ static void movement(Random *random, MPI_Comm comm, enum form form) {
     int owned[MAX_RANKS], shared[MAX_RANKS], owned_at[MAX_RANKS], shared_at[MAX_RANKS];
     for (int r = 0, owned_end = 0, shared_end = 0; r < size; r++) {
         owned[r] = n * (mix(label + r) % 3);
-        /* Open MPI's nonblocking alltoallv in place loses count of its tags on a rank that has no data at all. */
-        shared[r] = n * (r == rank ? 1 : mix(label + (r + 1) * (rank + 1)) % 3);
+        shared[r] = n * (mix(label + (r + 1) * (rank + 1)) % 3);
         owned_at[r] = is_reversed ? 2 * n * (size - 1 - r) : owned_end;
         shared_at[r] = is_reversed ? 2 * n * (size - 1 - r) : shared_end;
         owned_end += owned[r], shared_end += shared[r];
     }
+    /* Open MPI's nonblocking alltoallv and alltoallw give wrong results in place, or hang. */
+    if (which >= 8 && is_in_place) form = BLOCKING;
     switch (which) {
     case 0: CALL(Bcast, bcast, dst, n, to, root, comm); break;
     case 1: CALL(Gather, gather, root_src, n, from, dst, n, to, root, comm); break;
@@ -170,8 +171,7 @@ static void movement(Random *random, MPI_Comm comm, enum form form) {
     case 9: {
         MPI_Datatype types[MAX_RANKS];
         for (int r = 0; r < size; r++) types[r] = mix(label + r + 5 * rank) % 2 ? spaced_int : MPI_INT, shared_at[r] *= 2 * sizeof(int);
-        /* Open MPI's nonblocking form gives wrong results in place. */
-        CALL(Alltoallw, alltoallw, form == BLOCKING ? src : given, shared, shared_at, types, dst, shared, shared_at, types, comm);
+        CALL(Alltoallw, alltoallw, src, shared, shared_at, types, dst, shared, shared_at, types, comm);
     }
     }
     record(label, dst, ints * sizeof(int));

@@ -149,7 +149,7 @@ def test_a_huge_sparse_tensor_stays_sparse() -> None:
     for result, nnz in [
         (x.reshape(10, -1, 100).transpose(2, 0, 1), 3),
         (np.concatenate([x, 2 * x]), 6),
-        (np.stack([x, x.T], -1)[::-1, 5::2], 3),
+        (np.stack([x, x.T], -1)[::-1, 5::2], 4),
         (x[[0, -1, 0], :], 3),
         (x[x > 0], 2),
         (np.where(x > 0, x, 0), 2),

@@ -59,8 +59,8 @@ pub(super) fn plan<B: Backend>(
     };
     let has_symmetry = graph.nodes.iter().any(is_symmetric);
     let first = (!has_symmetry).then(|| plain(backend));
-    let nanoseconds =
-        first.as_ref().and_then(|plan| plan.as_ref().ok()).map_or(f64::INFINITY, |plan| 1e9 * plan.seconds());
+    let fitting = first.iter().flatten().find(|plan| !plan.0.exceeds_budget());
+    let nanoseconds = fitting.map_or(f64::INFINITY, |plan| 1e9 * plan.seconds());
     let repays_search = |name: &str| {
         SEARCH_CALL_NS + outlines[name].stored as f64 * SEARCH_NS[usize::from(outlines[name].dense)] < nanoseconds
     };

@@ -14,8 +14,8 @@ use crate::{DType, Entries, Tensor};
 
 /// The bytes of a slab, unless one position of the slowest mode has more. That is little beside any memory limit.
 const SLAB_BYTES: u64 = 4 << 20;
-/// An input stays in its file if it would take more than this share of the room that there is.
-const LARGEST_SHARE: f64 = 0.5;
+/// An input stays in its file if it, or its tiles, would take more than this share of the room that there is.
+pub(super) const LARGEST_SHARE: f64 = 0.5;
 
 impl ReadOptions {
     /// Reads a file as [`Tensor::with_symmetry`] would store it. A large dense `.npy` or `.gtn` file is never in memory

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use goalc_base::Result;
 use hashbrown::HashMap;
 
-use super::large::Slabs;
+use super::large::{LARGEST_SHARE, Slabs};
 use crate::storage::element::{Scalar, with_type};
 use crate::storage::forms::dense::row_major;
 use crate::storage::memory;
@@ -21,9 +21,6 @@ use crate::storage::tiles::{TileMap, Tiled};
 use crate::symmetry::Symmetry;
 use crate::symmetry::tolerance::{Deviation, furthest, largest_finite};
 use crate::{Tensor, workers};
-
-/// Tiles are made only if they take at most this share of the room that there is.
-const LARGEST_SHARE: f64 = 0.75;
 
 /// The checked tiles of a tensor that stays in its file, unless they would not fit. `name` is for errors.
 pub(crate) fn tiles_of_mapped(tensor: &Tensor, name: &str, symmetry: &Symmetry) -> Result<Option<Tensor>> {
