@@ -226,6 +226,12 @@ static int poll_request(void *state, MPI_Status *status) {
     if (!advance_queues()) PMPI_Iprobe(0, 0, MPI_COMM_SELF, &(int){0}, MPI_STATUS_IGNORE);
     return MPI_SUCCESS;
 }
+
+/* MPICH insists on this too, and calls it until the request is complete. */
+static int wait_for_requests(int count, void **states, double timeout, MPI_Status *status) {
+    (void)count, (void)states, (void)timeout;
+    return poll_request(NULL, status);
+}
 #endif
 
 /* Starts a generalized request. MPICH calls `advance` while the program waits for it, and Open MPI does so anyway. */
@@ -233,7 +239,7 @@ void goalc_start_request(MPI_Grequest_query_function *query, MPI_Grequest_free_f
                          void *state, MPI_Request *request) {
 #ifdef MPICH
     advance_queues = advance;
-    PMPIX_Grequest_start(query, release, ignore_cancel, poll_request, NULL, state, request);
+    PMPIX_Grequest_start(query, release, ignore_cancel, poll_request, wait_for_requests, state, request);
 #else
     (void)advance;
     PMPI_Grequest_start(query, release, ignore_cancel, state, request);
