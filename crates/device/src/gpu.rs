@@ -122,6 +122,13 @@ impl Gpu {
     }
 }
 
+/// Two are equal if they are clones of one, and so queue their work in one order.
+impl PartialEq for Gpu {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.queue, &other.queue)
+    }
+}
+
 impl std::fmt::Debug for Gpu {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "Gpu({})", self.queue.context.device)

@@ -76,6 +76,18 @@ impl<T> DeviceArray<T> {
         Self { address, len: range.len(), owner: self.owner.clone(), element: PhantomData }
     }
 
+    /// Whether another array, or the host program, may name the same memory.
+    #[doc(hidden)]
+    pub fn is_shared(&self) -> bool {
+        self.owner.as_ref().is_none_or(|owner| Arc::strong_count(owner) > 1)
+    }
+
+    /// Whether the host program owns the memory.
+    #[doc(hidden)]
+    pub fn is_lent(&self) -> bool {
+        self.owner.is_none() && self.len > 0
+    }
+
     /// No elements, at the address 0.
     #[doc(hidden)]
     pub fn null() -> Self {

@@ -12,6 +12,6 @@ pub mod workers;
 pub use io::{FileFormat, ReadAs, ReadOptions};
 pub use kernel::{Context, Einsum, Function, Label, Labelled, Method, Subscripts};
 pub use storage::{
-    Assembly, Block, DType, Element, Entries, Form, IndexSlice, Norm, Pattern, Summary, Tensor, TensorMap,
+    Assembly, Block, DType, Device, Element, Entries, Form, IndexSlice, Norm, Pattern, Summary, Tensor, TensorMap,
 };
 pub use symmetry::Symmetry;

@@ -1,17 +1,17 @@
-//! The backend for one process: the CPU kernels, on the current rayon pool.
+//! The backend for one process: each kernel runs where its operands lie, on a GPU or on the current rayon pool.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use goalc_base::Result;
 use goalc_planner::Plan;
-use goalc_planner::ir::graph::{Node, Op};
+use goalc_planner::ir::graph::{Graph, Node, NodeId, Op};
 use goalc_planner::ir::number::Number;
 use goalc_tensor::kernel::sweep::Sweep;
 use goalc_tensor::kernel::{Comparison, Support};
 use goalc_tensor::storage::memory;
 use goalc_tensor::storage::memory::pool::{Loan, Pool};
-use goalc_tensor::{Context, DType, Form, Function, Label, Symmetry, Tensor};
+use goalc_tensor::{Context, DType, Device, Form, Function, Label, Symmetry, Tensor};
 
 use super::backend::{Backend, Labelled, Outline, Tiling};
 
@@ -22,6 +22,12 @@ pub(crate) struct Local {
     exact: Context,
     drop_below: f64,
     pool: Loan,
+    /// Whether a stage waits for the GPU when it ends, so that it is charged its own time.
+    #[cfg(feature = "cuda")]
+    waits: bool,
+    /// The name of the node that a GPU is computing.
+    step: String,
+    remarks: Vec<String>,
 }
 
 impl Local {
@@ -29,7 +35,31 @@ impl Local {
         let spare = plan.map_or(POOL_BYTES, |Plan(steps)| steps.settings.budget() / 2.0);
         let exact =
             exact.seek_symmetry(plan.is_some_and(|Plan(steps)| steps.settings.tiles && !steps.settings.for_gpu));
-        Self { exact, drop_below, pool: pool.lend(spare.min(POOL_BYTES) as usize) }
+        Self {
+            exact,
+            drop_below,
+            pool: pool.lend(spare.min(POOL_BYTES) as usize),
+            #[cfg(feature = "cuda")]
+            waits: false,
+            step: String::new(),
+            remarks: Vec::new(),
+        }
+    }
+
+    /// Makes constants and new tensors on this GPU.
+    #[cfg(feature = "cuda")]
+    pub fn on_gpu(self, gpu: &goalc_device::Gpu, waits: bool) -> Self {
+        Self { exact: self.exact.on_gpu(gpu).seek_symmetry(false), waits, ..self }
+    }
+
+    /// Names the last step for each reason that it had to run on the CPU.
+    fn close_step(&mut self) {
+        for obstacle in self.exact.take_obstacles() {
+            let remark = format!("{} runs on the CPU, because {obstacle}", self.step);
+            if !self.step.is_empty() && !self.remarks.contains(&remark) {
+                self.remarks.push(remark);
+            }
+        }
     }
 
     fn dropping(&self) -> Context {
@@ -96,14 +126,22 @@ impl Backend for Local {
     }
 
     fn gather(&mut self, value: &Tensor) -> Result<Tensor> {
-        Ok(value.clone())
+        value.to(Device::Cpu)
     }
 
     fn free_memory(&mut self) -> Result<u64> {
+        #[cfg(feature = "cuda")]
+        if let Some(gpu) = &self.exact.gpu {
+            return gpu.room();
+        }
         Ok(memory::available())
     }
 
     fn multiply_adds(&mut self) -> Result<u64> {
+        #[cfg(feature = "cuda")]
+        if let Some(gpu) = self.exact.gpu.as_ref().filter(|_| self.waits) {
+            gpu.synchronize()?;
+        }
         Ok(self.exact.multiply_adds())
     }
 
@@ -115,12 +153,30 @@ impl Backend for Local {
         value.into_dense_array().into_iter().for_each(|array| self.pool.take_back(array));
     }
 
+    fn remarks(&mut self) -> Vec<String> {
+        self.close_step();
+        std::mem::take(&mut self.remarks)
+    }
+
+    #[cfg_attr(not(feature = "cuda"), expect(unused_variables))]
+    fn anticipate(&mut self, graph: &Graph, node: NodeId) {
+        #[cfg(feature = "cuda")]
+        if self.exact.gpu.is_some() {
+            self.close_step();
+            self.step = graph.name(node);
+        }
+    }
+
     fn constant(&mut self, value: Tensor) -> Result<Tensor> {
+        #[cfg(feature = "cuda")]
+        if let Some(gpu) = self.exact.gpu.as_ref().filter(|_| Tensor::fits_gpu(value.shape())) {
+            return value.to_gpu(gpu);
+        }
         Ok(value)
     }
 
     fn zeros(&mut self, shape: &[u64], dtype: DType, dense: bool) -> Result<Tensor> {
-        Tensor::zeros(shape, dtype).into_form(if dense { Form::Dense } else { Form::Coordinates })
+        self.constant(Tensor::zeros(shape, dtype))?.into_form(if dense { Form::Dense } else { Form::Coordinates })
     }
 
     fn cast(&mut self, value: &Tensor, dtype: DType) -> Result<Tensor> {
@@ -140,7 +196,8 @@ impl Backend for Local {
     }
 
     fn concatenate(&mut self, pieces: &[Tensor], mode: usize) -> Result<Tensor> {
-        Tensor::concatenate(pieces, mode)
+        let pieces = pieces.iter().map(|piece| self.constant(piece.clone())).collect::<Result<Vec<_>>>()?;
+        Tensor::concatenate(&pieces, mode)
     }
 
     fn add_block(&mut self, whole: &mut Tensor, origin: &[u64], piece: &Tensor) -> Result<()> {

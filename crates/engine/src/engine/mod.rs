@@ -4,14 +4,13 @@
 //! It plans through `planning`, which measures the inputs and lets `sample` compute parts
 //! of large results. It runs through `execute`, which takes a plan stage by stage; `loops` runs one stage, and
 //! `operation` one node. `reuse` keeps results from one call to the next.
-//! The backends are `local`, `gpu` and `ranks`.
+//! The backends are `local`, for which `device` finds the GPU, and `ranks`.
 
 pub(crate) mod backend;
+#[cfg(feature = "cuda")]
 mod device;
 mod evaluation;
 mod execute;
-#[cfg(feature = "cuda")]
-mod gpu;
 mod history;
 mod inputs;
 mod local;
@@ -20,8 +19,6 @@ mod operation;
 mod partial_sums;
 mod planning;
 mod ranks;
-#[cfg(feature = "cuda")]
-mod resident;
 mod reuse;
 mod sample;
 mod structure;
@@ -30,9 +27,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use backend::{Backend, Named};
-pub use device::Device;
 pub use evaluation::Evaluation;
 use execute::execute;
+pub use goalc_tensor::Device;
 pub use inputs::Inputs;
 use local::Local;
 pub use operation::tensor_of;
@@ -76,7 +73,7 @@ pub struct Engine {
     last_call: Arc<LastCall>,
     device: Device,
     #[cfg(feature = "cuda")]
-    resident: Arc<resident::Resident>,
+    uploads: Arc<device::Uploads>,
 }
 
 impl Default for Engine {
@@ -95,7 +92,7 @@ impl Engine {
             last_call: Arc::default(),
             device: Device::Cpu,
             #[cfg(feature = "cuda")]
-            resident: Arc::default(),
+            uploads: Arc::default(),
         }
     }
 
@@ -136,8 +133,10 @@ impl Engine {
         self
     }
 
-    /// Chooses where kernels run. On a GPU, the memory limit is that of the device, intermediates stay there, and so do
-    /// inputs that the next run is given again.
+    /// With [`Device::Cuda`], inputs on the host are sent to a GPU, and stay there if the next run is given them again.
+    /// If all inputs came from the host, the results are fetched.
+    ///
+    /// Inputs that [lie on a GPU](Tensor::to) need no such option. Either way, the memory limit is then the GPU's.
     pub fn device(mut self, device: Device) -> Self {
         (self.device, self.settings.for_gpu) = (device, device == Device::Cuda);
         self
@@ -154,6 +153,17 @@ impl Engine {
         Local::new(Context::new().costs(self.settings.costs), self.drop_below, &self.pool, plan)
     }
 
+    /// The backend that plans for some inputs, and this engine with the settings for their device.
+    #[cfg_attr(not(feature = "cuda"), expect(unused_variables))]
+    fn planning_for(&self, inputs: &Inputs) -> Result<(Self, Local)> {
+        #[cfg(feature = "cuda")]
+        if let Some(gpu) = device::gpu_for(self.device, &inputs.tensors)? {
+            let backend = self.local(None).on_gpu(&gpu, false);
+            return Ok((self.clone().device(Device::Cuda), backend));
+        }
+        Ok((self.clone(), self.local(None)))
+    }
+
     /// Puts this thread under the memory limit, unless there is none or it is a GPU's.
     fn enter_limit<B: Backend>(backend: &B, settings: Settings, inputs: &Named<B::Value>) -> Option<Entered> {
         let limit = settings.memory.filter(|_| !settings.for_gpu)?;
@@ -167,12 +177,7 @@ impl Engine {
 
     fn settings_on(&self, backend: &mut impl Backend) -> Result<Settings> {
         self.device.ensure_usable()?;
-        let machine = match self.device {
-            _ if self.settings.memory.is_some() => 0,
-            #[cfg(feature = "cuda")]
-            Device::Cuda => goalc_device::Gpu::open(0)?.room()?.max(1 << 20),
-            _ => backend.free_memory()?.max(1 << 20),
-        };
+        let machine = if self.settings.memory.is_some() { 0 } else { backend.free_memory()?.max(1 << 20) };
         // Free memory changes by the moment. Rounding it keeps plans the same from run to run.
         let shift = machine.checked_ilog2().map_or(0, |bits| bits - 2);
         Ok(Settings { machine: machine >> shift << shift, ..self.settings })
@@ -193,7 +198,8 @@ impl Engine {
 
     /// Plans a program for inputs like these. The same program, inputs and options give the same plan.
     pub fn plan(&self, program: &Program, inputs: &Inputs) -> Result<Plan> {
-        self.plan_on(&mut self.local(None), program, &inputs.tensors)
+        let (engine, mut backend) = self.planning_for(inputs)?;
+        engine.plan_on(&mut backend, program, &inputs.tensors)
     }
 
     /// The network of a program that is one product of different tensors, for [`NetworkSearch`](goalc_planner::NetworkSearch).
@@ -204,7 +210,8 @@ impl Engine {
 
     /// Plans such a program with a given path and slicing.
     pub fn plan_along(&self, program: &Program, inputs: &Inputs, given: &NetworkPlan) -> Result<Plan> {
-        self.plan_along_on(&mut self.local(None), program, &inputs.tensors, given)
+        let (engine, mut backend) = self.planning_for(inputs)?;
+        engine.plan_along_on(&mut backend, program, &inputs.tensors, given)
     }
 
     fn plan_along_on<B: Backend>(
@@ -226,7 +233,8 @@ impl Engine {
 
     /// Reads a program's plan or a network's, and checks that it suits this program, these inputs and this engine.
     pub fn read_plan(&self, path: &std::path::Path, program: &Program, inputs: &Inputs) -> Result<Plan> {
-        self.read_plan_on(&mut self.local(None), path, program, &inputs.tensors)
+        let (engine, mut backend) = self.planning_for(inputs)?;
+        engine.read_plan_on(&mut backend, path, program, &inputs.tensors)
     }
 
     fn read_plan_on<B: Backend>(
@@ -268,10 +276,13 @@ impl Engine {
         let plan = self.limited(plan)?;
         self.device.ensure_usable()?;
         #[cfg(feature = "cuda")]
-        if self.device == Device::Cuda {
-            let (plan, inputs) =
-                structure::ready(&mut self.local(None), &plan.without_tiles(), inputs.tensors, slices.is_none())?;
-            return self.run_on_gpu(&plan, inputs, slices);
+        if let Some(gpu) = device::gpu_for(self.device, &inputs.tensors)? {
+            let (plan, fetches) = (plan.without_tiles(), inputs.tensors.values().all(|input| input.gpu().is_none()));
+            let mut backend = self.local(Some(&plan)).on_gpu(&gpu, fetches);
+            let (plan, inputs) = structure::ready(&mut backend, &plan, inputs.tensors, slices.is_none())?;
+            let inputs = self.uploads.send(&gpu, inputs)?;
+            let results = Evaluation::new(execute(&mut backend, &plan, inputs, slices, &mut Reuse::default())?);
+            return if fetches { results.try_map(|result| result.to(Device::Cpu)) } else { Ok(results) };
         }
         let mut backend = self.local(Some(&plan));
         let mut reuse = self.last_call.take(key.as_ref(), &plan.0);

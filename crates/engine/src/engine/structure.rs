@@ -45,7 +45,7 @@ pub(super) fn plan<B: Backend>(
     inputs: &Named<B::Value>,
     settings: Settings,
 ) -> Result<Plan> {
-    let settings = Settings { sweeps: B::HAS_TILES && !settings.for_gpu, ..settings };
+    let settings = Settings { sweeps: B::HAS_TILES, ..settings };
     let plain = |backend: &mut B| planning::plan(backend, graph, inputs, settings, |request| request.plan());
     if !B::HAS_TILES || settings.for_gpu {
         return plain(backend);

@@ -256,6 +256,10 @@ impl Tensor {
         let (path, shape, dtype) = (path.as_ref(), self.shape(), self.dtype());
         let format = FileFormat::of(path)?;
         format.ensure_holds(shape)?;
+        #[cfg(feature = "cuda")]
+        if let Some(resident) = self.resident() {
+            return resident.download()?.write(path);
+        }
         if let Storage::Tiled(tiled) = self.storage() {
             return match format.kind {
                 Kind::Binary => {

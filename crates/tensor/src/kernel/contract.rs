@@ -29,12 +29,12 @@ impl Context {
     /// its diagonal. Types promote as in NumPy. A zero annihilates any factor, even NaN.
     pub fn contract(&self, a: Labelled, b: Labelled, out: &[Label]) -> Result<Tensor> {
         let (shape, dtype) = result_of(&[a, b], out)?;
+        #[cfg(feature = "cuda")]
+        if let Some(result) = self.on_device(super::cuda::Operation::Product(out), &[a, b]) {
+            return result;
+        }
         if a.0.stored() == 0 || b.0.stored() == 0 {
             return Ok(Tensor::zeros(&shape, dtype));
-        }
-        #[cfg(feature = "cuda")]
-        if let Some(result) = self.offloaded(&[a, b], out, dtype) {
-            return result;
         }
         if let Some(product) = self.contract_tiles([a, b], out, dtype)? {
             return self.prune(&product);

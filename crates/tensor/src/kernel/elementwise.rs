@@ -46,6 +46,10 @@ impl Context {
     /// The elementwise sum of one or more tensors.
     pub fn sum(&self, terms: &[Tensor]) -> Result<Tensor> {
         let dtype = common_type(&terms.iter().collect::<Vec<_>>())?;
+        #[cfg(feature = "cuda")]
+        if let Some(result) = self.elementwise_on_device(super::cuda::Operation::Sum, terms) {
+            return result;
+        }
         let (shape, origin) = (terms[0].shape(), vec![0; terms[0].order()]);
         let terms = Vec::from_iter(terms.iter().filter(|term| term.stored() > 0));
         let labels: Vec<Label> = (0..shape.len() as Label).collect();
@@ -106,6 +110,10 @@ impl Context {
             *sum = self.add(sum, &block.embed(&shape, origin)?)?;
             return Ok(());
         }
+        #[cfg(feature = "cuda")]
+        if let Some(gpu) = sum.gpu().cloned() {
+            return self.add_block_on(&gpu, sum, origin, block);
+        }
         *sum = sum.cast(dtype)?;
         let Storage::Dense(dense) = sum.storage_mut() else { unreachable!("a cast keeps the form") };
         let layout = dense.layout();
@@ -129,6 +137,10 @@ impl Context {
     /// The elementwise quotient, which is never an integer. Zero over anything is zero; anything else over zero is infinite.
     pub fn divide(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
         let dtype = common_type(&[a, b])?.inexact();
+        #[cfg(feature = "cuda")]
+        if let Some(result) = self.elementwise_on_device(super::cuda::Operation::Divide, [a, b]) {
+            return result;
+        }
         let labels: Vec<Label> = (0..a.order() as Label).collect();
         if let Some(quotient) = self.divide_tiles([(a, &labels), (b, &labels)], &labels, dtype)? {
             return Ok(quotient);
@@ -141,6 +153,10 @@ impl Context {
     #[doc(hidden)]
     pub fn compare(&self, comparison: Comparison, a: &Tensor, b: &Tensor, support: Support) -> Result<Tensor> {
         let dtype = common_type(&[a, b])?;
+        #[cfg(feature = "cuda")]
+        if let Some(result) = self.elementwise_on_device(super::cuda::Operation::Compare(comparison, support), [a, b]) {
+            return result;
+        }
         let (a, b) = (a.untiled()?.cast(dtype)?, b.untiled()?.cast(dtype)?);
         let everywhere = support == Support::Everywhere;
         let truth = with_type!(dtype, T => {
@@ -160,6 +176,10 @@ impl Context {
         if factor == 1.0 {
             return Ok(tensor);
         }
+        #[cfg(feature = "cuda")]
+        if let Some(result) = self.elementwise_on_device(super::cuda::Operation::Scale(factor), [&tensor]) {
+            return result;
+        }
         with_type!(tensor.dtype(), T => {
             let factor = T::from_complex(factor.into());
             map(&tensor, |value: T| value.annihilating_times(factor))
@@ -168,13 +188,19 @@ impl Context {
 
     /// Without the values that this context drops.
     pub fn prune(&self, tensor: &Tensor) -> Result<Tensor> {
+        if self.least <= 0.0 {
+            return Ok(tensor.clone());
+        }
+        #[cfg(feature = "cuda")]
+        if let Some(result) = self.elementwise_on_device(super::cuda::Operation::Prune, [tensor]) {
+            return result;
+        }
         let zeroed = || {
             with_type!(tensor.dtype(), T => {
                 map(tensor, |value: T| if is_negligible(value, self.least) { T::ZERO } else { value })
             })
         };
         match tensor.storage() {
-            _ if self.least <= 0.0 => Ok(tensor.clone()),
             Storage::Dense(_) => zeroed()?.compact(),
             Storage::Tiled(_) => zeroed()?.as_tiles()?.without_zero_tiles().map(Tensor::tiled),
             _ => tensor.pruned(self.least),

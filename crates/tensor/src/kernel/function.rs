@@ -218,6 +218,12 @@ impl Context {
         if !function.takes(tensor.dtype()) {
             return Err(Error::rejected(format!("`{}` takes no complex values", function.name())));
         }
+        #[cfg(feature = "cuda")]
+        if let Some(result) =
+            self.elementwise_on_device(super::cuda::Operation::Apply(function, super::Support::Everywhere), [tensor])
+        {
+            return result;
+        }
         let dtype = function.result_type(tensor.dtype());
         let mut tensor = tensor.cast(tensor.dtype().promote(dtype))?;
         if let Storage::Tiled(tiled) = tensor.storage() {
@@ -231,6 +237,12 @@ impl Context {
     /// Applies a function to the entries that are not zero, and leaves the rest zero.
     #[doc(hidden)]
     pub fn apply_to_nonzeros(&self, function: Function, tensor: &Tensor) -> Result<Tensor> {
+        #[cfg(feature = "cuda")]
+        if let Some(result) =
+            self.elementwise_on_device(super::cuda::Operation::Apply(function, super::Support::Nonzeros), [tensor])
+        {
+            return result;
+        }
         let entries = tensor.coordinates()?.pruned(0.0)?;
         let list = Dense { values: entries.values.clone(), offset: 0, strides: vec![1] };
         let mapped = self.apply(function, &Tensor::new(vec![entries.len() as u64], Storage::Dense(list)))?;

@@ -40,12 +40,12 @@ impl Context {
     pub fn fused(&self, sparse: Labelled, factors: &[Labelled], out: &[Label]) -> Result<Tensor> {
         let all = [&[sparse], factors].concat();
         let (shape, dtype) = result_of(&all, out)?;
+        #[cfg(feature = "cuda")]
+        if let Some(result) = self.on_device(super::cuda::Operation::Product(out), &all) {
+            return result;
+        }
         if all.iter().any(|(tensor, _)| tensor.stored() == 0) {
             return Ok(Tensor::zeros(&shape, dtype));
-        }
-        #[cfg(feature = "cuda")]
-        if let Some(result) = self.offloaded(&all, out, dtype) {
-            return result;
         }
         if factors.is_empty() {
             return self.reduce(sparse, out);

@@ -1,4 +1,5 @@
-//! Arithmetic on tensors within one process. Every CPU kernel gives the same bits on any number of threads.
+//! Arithmetic on tensors within one process. Every CPU kernel gives the same bits on any number of threads. An operation
+//! on tensors that lie on a GPU goes to `cuda`.
 //!
 //! The operations are methods of [`Context`]. `contract` estimates which form of the operands is fastest, and calls:
 //!
@@ -44,8 +45,8 @@ mod tiled;
 mod tiles;
 mod vectors;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
 
 pub use comparison::{Comparison, Support};
 use goalc_base::costs::DeviceCosts;
@@ -83,7 +84,8 @@ pub enum Method {
     Tiles,
 }
 
-/// The settings of kernels, and a count of their work. Kernels run on the current rayon pool.
+/// The settings of kernels, and a count of their work. Kernels run where their operands lie: on a GPU,
+/// or on the current rayon pool.
 ///
 /// ```
 /// use goalc::tensor::{Context, Tensor};
@@ -104,10 +106,18 @@ pub struct Context {
     /// Whether dense operands give a tiled result where that has a symmetry.
     seeks_symmetry: bool,
     costs: DeviceCosts,
-    multiply_adds: Arc<AtomicU64>,
+    account: Arc<Account>,
     #[cfg(feature = "cuda")]
     #[doc(hidden)]
     pub gpu: Option<goalc_device::Gpu>,
+}
+
+/// What a context and its clones have done.
+#[derive(Debug, Default)]
+struct Account {
+    multiply_adds: AtomicU64,
+    /// Why operations on a GPU's tensors ran on the CPU.
+    obstacles: Mutex<Vec<&'static str>>,
 }
 
 impl Context {
@@ -146,11 +156,24 @@ impl Context {
 
     /// The multiply-adds executed through this context and its clones, padding included.
     pub fn multiply_adds(&self) -> u64 {
-        self.multiply_adds.load(Ordering::Relaxed)
+        self.account.multiply_adds.load(Ordering::Relaxed)
+    }
+
+    /// Why operations on a GPU's tensors have run on the CPU since the last call, as in "the GPU has no kernel for it".
+    pub fn take_obstacles(&self) -> Vec<&'static str> {
+        std::mem::take(&mut self.account.obstacles.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    #[cfg(feature = "cuda")]
+    fn remark(&self, obstacle: &'static str) {
+        let mut obstacles = self.account.obstacles.lock().unwrap_or_else(PoisonError::into_inner);
+        if !obstacles.contains(&obstacle) {
+            obstacles.push(obstacle);
+        }
     }
 
     fn count(&self, multiply_adds: u64) {
-        self.multiply_adds.fetch_add(multiply_adds, Ordering::Relaxed);
+        self.account.multiply_adds.fetch_add(multiply_adds, Ordering::Relaxed);
     }
 
     /// The same context without a threshold for dropping, for partial sums.

@@ -51,8 +51,12 @@ pub fn result_shape(operands: &[(&[u64], &[Label])], out: &[Label]) -> Result<Ve
 /// The shape and type of a product.
 pub fn result_of(operands: &[Labelled], out: &[Label]) -> Result<(Vec<u64>, DType)> {
     let shapes: Vec<_> = operands.iter().map(|(tensor, labels)| (tensor.shape(), *labels)).collect();
-    let dtype = operands.iter().fold(operands[0].0.dtype(), |dtype, (tensor, _)| dtype.promote(tensor.dtype()));
-    Ok((result_shape(&shapes, out)?, dtype))
+    Ok((result_shape(&shapes, out)?, common_type(operands)))
+}
+
+/// The type that holds the values of all operands.
+pub(super) fn common_type(operands: &[Labelled]) -> DType {
+    operands.iter().fold(operands[0].0.dtype(), |dtype, (tensor, _)| dtype.promote(tensor.dtype()))
 }
 
 impl Operand {

@@ -73,6 +73,9 @@ impl Context {
 
     /// The tensor with the opposite signs.
     pub fn negate(&self, tensor: &Tensor) -> Result<Tensor> {
+        if tensor.device() != crate::Device::Cpu {
+            return self.scale(tensor, -1.0);
+        }
         with_type!(tensor.dtype(), T => super::function::map(tensor, T::negated))
     }
 

@@ -19,6 +19,10 @@ impl Context {
     /// Takes the diagonal of repeated labels, sums over those that `out` lacks, and orders the rest as `out` does.
     pub fn reduce(&self, tensor: Labelled, out: &[Label]) -> Result<Tensor> {
         result_of(&[tensor], out)?;
+        #[cfg(feature = "cuda")]
+        if let Some(result) = self.on_device(super::cuda::Operation::Product(out), &[tensor]) {
+            return result;
+        }
         if let Some(sum) = self.reduce_tiles(tensor, out)? {
             return self.prune(&sum);
         }
@@ -83,13 +87,17 @@ impl Context {
     pub fn broadcast(&self, tensor: Labelled, out: &[Label], shape: &[u64]) -> Result<Tensor> {
         let ones = with_type!(tensor.0.dtype(), T => Tensor::filled(shape, T::ONE));
         result_of(&[tensor, (&ones, out)], out)?;
+        if !tensor.1.iter().all(|label| out.contains(label)) {
+            return Err(Error::usage("a broadcast must keep every index of its operand"));
+        }
+        #[cfg(feature = "cuda")]
+        if let Some(result) = self.on_device(super::cuda::Operation::Broadcast(out, shape), &[tensor]) {
+            return result;
+        }
         if tensor.0.is_tiled() && tensor.1.len() == out.len() && out.iter().all(|label| tensor.1.contains(label)) {
             return self.exact().reduce(tensor, out);
         }
         let operand = Operand::new(tensor)?;
-        if !operand.labels.iter().all(|label| out.contains(label)) {
-            return Err(Error::usage("a broadcast must keep every index of its operand"));
-        }
         if operand.labels.len() == out.len() {
             return operand.arranged(out);
         }

@@ -65,7 +65,7 @@ fn sparsity_of(cx: &Context, operands: [&Operand; 2], out: &[Label], most: usize
         let values = with_type!(own.tensor.dtype(), T => T::wrap(memory::filled(len, |_, part| part.fill(T::ONE))?));
         own.tensor.with_values(values).map(|tensor| own.with(tensor))
     };
-    let uncounted = Context { multiply_adds: Arc::default(), ..cx.clone() };
+    let uncounted = Context { account: Arc::default(), ..cx.clone() };
     let product = sparse::multiply_by_rows(&uncounted, [&ones(operands[0])?, &ones(operands[1])?], out, most)?;
     product.map(|product| Ok(product.tensor.placement()?.sparsity)).transpose()
 }

@@ -74,6 +74,12 @@ impl Tensor {
         let groups = groups(self.shape(), shape)?;
         match self.storage() {
             _ if shape.contains(&0) => self.emptied(shape),
+            #[cfg(feature = "cuda")]
+            Storage::Device(resident) if self.is_dense() && Self::fits_gpu(shape) => {
+                resident.derived(|kernels, tensor| kernels.reshaped(tensor, shape))
+            }
+            #[cfg(feature = "cuda")]
+            Storage::Device(resident) => resident.through_host(|tensor| tensor.reshape(shape)),
             Storage::Dense(dense) => match strides_of_view(dense, self.shape(), shape, &groups) {
                 Some(strides) => Ok(Self::new(shape.to_vec(), Storage::Dense(Dense { strides, ..dense.clone() }))),
                 None => self.row_major()?.reshape(shape),

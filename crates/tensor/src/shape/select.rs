@@ -65,6 +65,8 @@ impl Tensor {
         let last = range.end - range.start - 1;
         let directed = |position: u64| if step < 0 { last - position } else { position };
         match self.storage() {
+            #[cfg(feature = "cuda")]
+            Storage::Device(resident) => resident.through_host(|tensor| tensor.slice_by(mode, range, step)),
             Storage::Dense(dense) if step > 0 => {
                 let mut view = dense.clone();
                 view.offset += range.start as usize * dense.strides[mode];
@@ -106,6 +108,8 @@ impl Tensor {
         let (shape, place) = shape_of_take(self.shape(), modes, points)?;
         match self.storage() {
             _ if shape.contains(&0) => self.emptied(&shape),
+            #[cfg(feature = "cuda")]
+            Storage::Device(resident) => resident.through_host(|tensor| tensor.take(modes, points)),
             Storage::Dense(dense) => {
                 let values =
                     with_type!(self.dtype(), T => T::wrap(gathered::<T>(dense, modes, points, &shape, place)?));

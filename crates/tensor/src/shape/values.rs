@@ -44,6 +44,8 @@ impl Tensor {
     pub fn map_values(&self, map: Map) -> Result<Self> {
         let shape = self.shape().to_vec();
         match self.storage() {
+            #[cfg(feature = "cuda")]
+            Storage::Device(resident) => resident.through_host(|tensor| tensor.map_values(map)),
             Storage::Dense(dense) => {
                 let (distinct, layout) = (dense.distinct_shape(&shape), dense.layout());
                 let values = mapped(dense.repacked(&distinct, &layout, None)?, volume(&distinct) as u64, map)?;

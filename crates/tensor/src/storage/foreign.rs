@@ -52,6 +52,12 @@ impl Tensor {
 
     /// The same tensor in memory of its own. Only one that reads what [`Tensor::from_strided`] was given is copied.
     pub fn into_owned(self) -> Result<Self> {
+        #[cfg(feature = "cuda")]
+        if let Some(resident) = self.resident().filter(|own| own.tensor.is_lent()) {
+            return resident.derived(|kernels, tensor| kernels.copied(tensor));
+        } else if self.resident().is_some() {
+            return Ok(self);
+        }
         match **self.values() {
             Values::External(_) => {
                 with_type!(self.dtype(), T => self.mapped::<T, T>(&|from, to| to.copy_from_slice(from)))

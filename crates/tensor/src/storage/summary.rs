@@ -66,6 +66,11 @@ impl Tensor {
             Storage::Compressed(fibres) => (of_array(T::view(&fibres.values)), 1.0),
             Storage::Tiled(tiled) if tiled.map.symmetry.is_none() => (of_array(T::view(&tiled.values)), 1.0),
             Storage::Tiled(tiled) => (tiled.over_images(map), 1.0),
+            #[cfg(feature = "cuda")]
+            Storage::Device(resident) => {
+                // A GPU that has failed makes every measure NaN. The next call that can return its error does.
+                resident.download().map_or((Vec::new(), f64::NAN), |tensor| tensor.over_values(map))
+            }
             Storage::Dense(_) if self.stored() == 0 => (Vec::new(), 1.0),
             Storage::Dense(dense) => {
                 let (shape, layout) = (dense.distinct_shape(self.shape()), dense.layout());
@@ -94,6 +99,10 @@ impl Tensor {
 
     /// The number of entries that are not zero. It is computed once, and kept.
     pub fn nnz(&self) -> u64 {
+        #[cfg(feature = "cuda")]
+        if let Some(resident) = self.resident() {
+            return resident.kernels().nnz(&resident.tensor).unwrap_or(self.stored());
+        }
         if let Some(&known) = self.0.properties.nonzeros.get() {
             return known;
         } else if let Some(counts) = self.over_windows(Self::nnz) {
@@ -126,6 +135,10 @@ impl Tensor {
     /// Whether no value is infinite or NaN. It is computed once, and kept.
     #[doc(hidden)]
     pub fn is_finite(&self) -> bool {
+        #[cfg(feature = "cuda")]
+        if let Some(resident) = self.resident() {
+            return resident.kernels().is_finite(&resident.tensor).unwrap_or(false);
+        }
         if let Some(&known) = self.0.properties.finite.get() {
             return known;
         } else if let Some(windows) = self.over_windows(Self::is_finite) {
@@ -199,6 +212,10 @@ impl Tensor {
         if self.is_dense() {
             let edge = |bin: usize| (bin as u128 * extent).div_ceil(bins as u128) as u64;
             return Ok((0..bins).map(|bin| (edge(bin + 1) - edge(bin)) * (self.stored() / extent as u64)).collect());
+        }
+        #[cfg(feature = "cuda")]
+        if let Some(resident) = self.resident() {
+            return resident.kernels().histogram(&resident.tensor, mode, bins);
         }
         each_width!(Indices, &*self.coordinates()?.indices[mode], indices => {
             if extent <= indices.len() as u128 {

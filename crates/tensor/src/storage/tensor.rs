@@ -48,6 +48,8 @@ pub enum Storage {
     Compressed(Fibres),
     Dense(Dense),
     Tiled(Tiled),
+    #[cfg(feature = "cuda")]
+    Device(crate::kernel::cuda::Resident),
 }
 
 /// Properties of a tensor's values, each computed at most once. They hold for any order of the modes.
@@ -154,6 +156,10 @@ impl Tensor {
 
     /// The type of the values.
     pub fn dtype(&self) -> DType {
+        #[cfg(feature = "cuda")]
+        if let Some(resident) = self.resident() {
+            return resident.tensor.dtype;
+        }
         self.values().dtype()
     }
 
@@ -164,6 +170,14 @@ impl Tensor {
             Storage::Compressed(_) => Form::Compressed,
             Storage::Dense(_) => Form::Dense,
             Storage::Tiled(_) => Form::Tiled,
+            #[cfg(feature = "cuda")]
+            Storage::Device(resident) => {
+                if resident.tensor.is_dense() {
+                    Form::Dense
+                } else {
+                    Form::Coordinates
+                }
+            }
         }
     }
 
@@ -179,6 +193,10 @@ impl Tensor {
 
     /// The entries held, zeros included: every element of a dense tensor.
     pub fn stored(&self) -> u64 {
+        #[cfg(feature = "cuda")]
+        if let Some(resident) = self.resident() {
+            return resident.tensor.stored();
+        }
         if self.is_dense() { volume(self.shape()) as u64 } else { self.values().len() as u64 }
     }
 
@@ -190,6 +208,8 @@ impl Tensor {
             Storage::Dense(_) if self.is_mapped() => 0,
             Storage::Dense(dense) => dense.values.as_bytes().len(),
             Storage::Tiled(tiled) => tiled.bytes(),
+            #[cfg(feature = "cuda")]
+            Storage::Device(resident) => resident.tensor.bytes(),
         }) as u64
     }
 
@@ -208,6 +228,11 @@ impl Tensor {
     #[doc(hidden)]
     pub fn is_same(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    #[cfg(feature = "cuda")]
+    pub(crate) fn has_clones(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
     }
 
     /// The array of a dense or tiled tensor that has no clones.
@@ -277,12 +302,15 @@ impl Tensor {
         Ok(tiled)
     }
 
+    /// The values of a tensor on the host.
     pub(crate) fn values(&self) -> &Arc<Values> {
         match self.storage() {
             Storage::Coordinates(Coordinates { values, .. })
             | Storage::Compressed(Fibres { values, .. })
             | Storage::Dense(Dense { values, .. })
             | Storage::Tiled(Tiled { values, .. }) => values,
+            #[cfg(feature = "cuda")]
+            Storage::Device(_) => unreachable!("operations on a GPU's tensors do not reach the CPU's kernels"),
         }
     }
 
@@ -299,6 +327,8 @@ impl Tensor {
             },
             Storage::Dense(dense) => dense.nonzeros(self.shape(), None),
             Storage::Tiled(tiled) => tiled.to_coordinates(),
+            #[cfg(feature = "cuda")]
+            Storage::Device(resident) => resident.download()?.coordinates(),
         }
     }
 
@@ -311,6 +341,8 @@ impl Tensor {
         match self.storage() {
             Storage::Dense(dense) => Ok(dense.clone()),
             Storage::Tiled(tiled) => tiled.to_dense(limit),
+            #[cfg(feature = "cuda")]
+            Storage::Device(resident) => resident.download()?.dense_within(limit),
             _ => Dense::from_entries(&self.coordinates()?, self.shape(), &row_major(self.order()), limit),
         }
     }
@@ -341,6 +373,10 @@ impl Tensor {
 
     /// The same tensor in another form. A scalar is never compressed, and a tensor is tiled only if blocks are found in it.
     pub fn into_form(self, form: Form) -> Result<Self> {
+        #[cfg(feature = "cuda")]
+        if let Some(resident) = self.resident().filter(|_| form != self.form()) {
+            return resident.in_form(form);
+        }
         let storage = match form {
             _ if form == self.form() => return Ok(self),
             Form::Dense => Storage::Dense(self.dense()?),
@@ -355,6 +391,11 @@ impl Tensor {
 
     /// The same tensor, dense or sparse as suits its share of nonzeros. A tiled or mapped one stays so.
     pub fn compact(&self) -> Result<Self> {
+        #[cfg(feature = "cuda")]
+        if let Some(resident) = self.resident() {
+            let compact = resident.derived(|kernels, tensor| kernels.compact(tensor))?;
+            return Ok(if compact.form() == self.form() { self.clone() } else { compact });
+        }
         let (volume, tensor) = (volume(self.shape()), self.clone());
         match self.is_dense() {
             _ if self.is_tiled() || self.is_mapped() => Ok(tensor),
@@ -370,6 +411,13 @@ impl Tensor {
         if dtype == self.dtype() {
             return Ok(self.clone());
         }
+        #[cfg(feature = "cuda")]
+        if let Some(resident) = self.resident() {
+            return match [dtype, self.dtype()].map(|dtype| crate::kernel::cuda::unsuitable(&[], dtype)) {
+                [None, None] => resident.derived(|kernels, tensor| kernels.cast(tensor, dtype)),
+                _ => resident.through_host(|tensor| tensor.cast(dtype)),
+            };
+        }
         with_type!(self.dtype(), T => with_type!(dtype, U => self.mapped::<T, U>(&|from, to| {
             to.iter_mut().zip(from).for_each(|(to, from)| *to = U::from_complex(from.to_complex()));
         })))
@@ -384,6 +432,8 @@ impl Tensor {
             Arc::make_mut(&mut tiled.map).symmetry = tiled.map.symmetry.for_type(U::DTYPE);
         }
         match &mut storage {
+            #[cfg(feature = "cuda")]
+            Storage::Device(resident) => return resident.through_host(|tensor| tensor.mapped(map)),
             Storage::Dense(dense) => *dense = dense.mapped(self.shape(), map)?,
             Storage::Coordinates(Coordinates { values, .. })
             | Storage::Compressed(Fibres { values, .. })

@@ -23,6 +23,8 @@ impl Tensor {
             _ if modes.is_sorted() => return Ok(self.clone()),
             Storage::Dense(dense) => Storage::Dense(Dense { strides: picked(&dense.strides, modes), ..dense.clone() }),
             Storage::Tiled(tiled) => Storage::Tiled(tiled.permuted(modes)?),
+            #[cfg(feature = "cuda")]
+            Storage::Device(resident) => return resident.derived(|_, tensor| Ok(tensor.with_modes(modes))),
             _ => Storage::Coordinates(self.coordinates()?.with_modes(modes)),
         };
         let placement = self.free_placement().map(|placement| placement.permuted(modes));
@@ -36,6 +38,10 @@ impl Tensor {
             Some(&extent) if range == (0..extent) => return Ok(self.clone()),
             Some(&extent) if range.start <= range.end && range.end <= extent => shape[mode] = range.end - range.start,
             _ => return Err(Error::usage(format!("{range:?} of mode {mode} is outside the shape {shape:?}"))),
+        }
+        #[cfg(feature = "cuda")]
+        if let Some(resident) = self.resident() {
+            return resident.derived(|kernels, tensor| kernels.slice(tensor, mode, range));
         }
         if let Storage::Dense(dense) = self.storage() {
             let view = Dense { offset: dense.offset + range.start as usize * dense.strides[mode], ..dense.clone() };
@@ -102,6 +108,10 @@ impl Tensor {
             return Ok(first.clone());
         }
         let dtype = blocks.iter().fold(first.dtype(), |dtype, (block, _)| dtype.promote(block.dtype()));
+        #[cfg(feature = "cuda")]
+        if let Some(gpu) = blocks.iter().find_map(|(block, _)| block.gpu()) {
+            return crate::kernel::cuda::joined_on(gpu, shape, dtype, blocks);
+        }
         let filled = |block: &Self| match block.tile_map() {
             Some(map) => map.covered(),
             None if block.is_dense() => volume(block.shape()),

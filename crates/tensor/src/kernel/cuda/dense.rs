@@ -93,6 +93,25 @@ impl Kernels {
         Ok(GpuTensor { properties: tensor.properties.clone(), ..copy })
     }
 
+    /// The same tensor in memory of its own.
+    pub fn copied(&self, tensor: &GpuTensor) -> Result<GpuTensor> {
+        Ok(tensor.with_distinct(self.map((Map::Copy, 0.0), &tensor.distinct(), None)?))
+    }
+
+    /// A dense tensor of this type to add to in place. It is copied if it repeats elements or `is_shared`.
+    pub(super) fn writable(&self, tensor: &GpuTensor, dtype: DType, is_shared: bool) -> Result<GpuTensor> {
+        let tensor = &self.cast(tensor, dtype)?;
+        match is_shared || tensor.strides().contains(&0) {
+            true => self.map((Map::Copy, 0.0), tensor, None),
+            false => Ok(tensor.with_values(dtype, tensor.values.clone())),
+        }
+    }
+
+    pub fn reshaped(&self, tensor: &GpuTensor, shape: &[u64]) -> Result<GpuTensor> {
+        let packed = self.packed(tensor, &row_major(tensor.shape.len()))?;
+        Ok(packed.view(shape, 0, strides_for(shape, &row_major(shape.len()))))
+    }
+
     /// The number of nonzeros, and whether all values are finite. This waits for the GPU, and keeps both.
     fn survey(&self, tensor: &GpuTensor) -> Result<(u64, bool)> {
         let (distinct, counts) = (tensor.distinct(), self.gpu.zeroed::<u64>(2)?);
@@ -111,7 +130,7 @@ impl Kernels {
         tensor.properties.nonzeros.get().map_or_else(|| Ok(self.survey(tensor)?.0), |known| Ok(*known))
     }
 
-    pub(super) fn is_finite(&self, tensor: &GpuTensor) -> Result<bool> {
+    pub fn is_finite(&self, tensor: &GpuTensor) -> Result<bool> {
         tensor.properties.finite.get().map_or_else(|| Ok(self.survey(tensor)?.1), |known| Ok(*known))
     }
 

@@ -134,20 +134,8 @@ impl Kernels {
         }
     }
 
-    /// Tensors end to end along one mode.
-    pub fn concatenate(&self, pieces: &[&GpuTensor], mode: usize) -> Result<GpuTensor> {
-        let (mut shape, mut blocks) = (pieces[0].shape.clone(), Vec::new());
-        shape[mode] = 0;
-        for &piece in pieces {
-            let mut origin = vec![0; shape.len()];
-            (origin[mode], shape[mode]) = (shape[mode], shape[mode] + piece.shape[mode]);
-            blocks.push((piece, origin));
-        }
-        self.join_blocks(&shape, &blocks)
-    }
-
     /// The sum of blocks at their origins, if it takes less room than a list of all their entries; or else that list.
-    fn join_blocks(&self, shape: &[u64], blocks: &[(&GpuTensor, Vec<u64>)]) -> Result<GpuTensor> {
+    pub(super) fn join_blocks(&self, shape: &[u64], blocks: &[(&GpuTensor, Vec<u64>)]) -> Result<GpuTensor> {
         let (dtype, entries) = (blocks[0].0.dtype, blocks.iter().map(|(block, _)| block.stored() as f64).sum::<f64>());
         if entries * (dtype.size() + 4 * shape.len()) as f64 >= volume(shape) * dtype.size() as f64 {
             let first_dense = blocks.iter().find(|(block, _)| block.is_dense()).unwrap_or(&blocks[0]);

@@ -1,5 +1,6 @@
-//! The kernels for NVIDIA GPUs, on f32 and f64. They mirror the CPU's, and the engine calls them through [`Kernels`].
+//! The kernels for NVIDIA GPUs, on f32 and f64. They mirror the CPU's, and are methods of [`Kernels`].
 //!
+//! - `resident` is a `Tensor` on a GPU, and `dispatch` sends the operations on such tensors here.
 //! - `tensor` and `operand` are the data.
 //! - `contract` chooses the method of a product: `gemm` for dense operands, `fused` for one sparse operand, and
 //!   `sparse` with `rows` for two.
@@ -14,6 +15,7 @@ mod axes;
 mod buckets;
 mod contract;
 mod dense;
+mod dispatch;
 mod elementwise;
 mod fused;
 mod gemm;
@@ -21,15 +23,18 @@ mod groups;
 mod kernels;
 mod key;
 mod lists;
-mod offload;
 mod operand;
 mod pattern;
 mod radix;
+mod resident;
 mod rows;
 mod sparse;
 mod tensor;
 
+pub(crate) use dispatch::Operation;
 pub use kernels::{Kernels, Real, modules};
 pub use pattern::{GpuEntries, GpuPattern};
+pub use resident::Resident;
+pub(crate) use resident::joined_on;
 pub use rows::GpuMatrix;
 pub use tensor::{GpuTensor, unsuitable};

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use goalc_base::Result;
+use goalc_base::{Error, Result};
 use goalc_device::DeviceArray;
 use goalc_device::launch::Grid;
 
@@ -18,13 +18,20 @@ use crate::storage::tensor::{DENSE_FROM, SPARSE_BELOW, Storage};
 use crate::storage::views::picked;
 use crate::{DType, Tensor};
 
-/// Why a GPU cannot hold a tensor of this shape and type, or `None` if it can.
+/// Why a GPU cannot compute with a tensor of this shape and type, or `None` if it can.
 pub fn unsuitable(shape: &[u64], dtype: DType) -> Option<&'static str> {
     match dtype {
-        _ if shape.iter().any(|&extent| extent > u64::from(u32::MAX)) => Some("an extent is 2^32 or more"),
+        _ if !Tensor::fits_gpu(shape) => Some("an extent is 2^32 or more"),
         DType::F32 | DType::F64 => None,
         DType::I64 => Some("the values are integers"),
         DType::C64 | DType::C128 => Some("the values are complex"),
+    }
+}
+
+pub(super) fn ensure_extents(shape: &[u64]) -> Result<()> {
+    match Tensor::fits_gpu(shape) {
+        true => Ok(()),
+        false => Err(Error::usage(format!("a tensor on a GPU has extents below 2^32, unlike {shape:?}"))),
     }
 }
 
@@ -59,6 +66,20 @@ impl GpuTensor {
         Self { shape: shape.to_vec(), dtype, values, form, properties: Arc::default() }
     }
 
+    pub(super) fn strided(shape: &[u64], dtype: DType, values: DeviceArray<u8>, strides: Vec<usize>) -> Self {
+        Self::new(shape, dtype, values, Form::Dense { strides })
+    }
+
+    /// The same form with other values.
+    pub(super) fn with_values(&self, dtype: DType, values: DeviceArray<u8>) -> Self {
+        Self::new(&self.shape, dtype, values, self.form.clone())
+    }
+
+    /// Whether it reads memory that the caller owns.
+    pub fn is_lent(&self) -> bool {
+        self.values.is_lent()
+    }
+
     pub fn zeros(shape: &[u64], dtype: DType) -> Self {
         Self::new(shape, dtype, DeviceArray::null(), Form::Sparse { indices: vec![Indices::null(); shape.len()] })
     }
@@ -71,8 +92,8 @@ impl GpuTensor {
         if self.is_dense() { volume(&self.shape) as u64 } else { (self.values.len() / self.dtype.size()) as u64 }
     }
 
-    pub fn bytes(&self) -> u64 {
-        (self.values.len() + self.indices().iter().map(Indices::bytes).sum::<usize>()) as u64
+    pub fn bytes(&self) -> usize {
+        self.values.len() + self.indices().iter().map(Indices::bytes).sum::<usize>()
     }
 
     /// Empty if it is sparse.
@@ -97,7 +118,7 @@ impl GpuTensor {
     }
 
     /// The same values under some of the modes, in their order.
-    pub(super) fn with_modes(&self, modes: &[usize]) -> Self {
+    pub fn with_modes(&self, modes: &[usize]) -> Self {
         let form = match &self.form {
             Form::Dense { strides } => Form::Dense { strides: picked(strides, modes) },
             Form::Sparse { indices } => {
@@ -146,6 +167,7 @@ impl GpuTensor {
 
 impl Kernels {
     pub fn upload(&self, tensor: &Tensor) -> Result<GpuTensor> {
+        ensure_extents(tensor.shape())?;
         let tensor = &tensor.untiled()?;
         let (shape, dtype) = (tensor.shape(), tensor.dtype());
         let uploaded = if let Storage::Dense(dense) = tensor.storage() {

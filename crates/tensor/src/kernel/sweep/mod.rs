@@ -60,6 +60,10 @@ impl Context {
     #[doc(hidden)]
     pub fn sweep(&self, sweep: &Sweep, operands: &[Labelled], out: &[Label]) -> Result<Tensor> {
         result_of(operands, out)?;
+        #[cfg(feature = "cuda")]
+        if let Some(result) = self.on_device(super::cuda::Operation::Sweep(sweep, out), operands) {
+            return result;
+        }
         let converted = |(position, &(tensor, labels)): (usize, &Labelled)| {
             // A conversion could round a small condition to zero.
             let is_condition = position + sweep.conditions >= operands.len() && tensor.dtype() != sweep.dtype;

@@ -38,6 +38,11 @@ impl Tensor {
     #[doc(hidden)]
     pub fn named_with_symmetry(&self, name: &str, symmetry: &Symmetry) -> Result<Self> {
         symmetry.ensure_fits(self.shape())?;
+        #[cfg(feature = "cuda")]
+        if let Some(resident) = self.resident() {
+            let check = || resident.download()?.named_with_symmetry(name, symmetry).map(|_| None);
+            return self.remembered(symmetry, check).map(|_| self.clone());
+        }
         let symmetry = symmetry.for_type(self.dtype());
         let tiled = self.remembered(&symmetry, || {
             if self.is_mapped() {

@@ -69,7 +69,8 @@ impl Context {
                 && (0..labels.len()).all(|mode| !labels[..mode].contains(&labels[mode]))
         };
         let may_be_symmetric = || self.seeks_symmetry && operands.iter().all(|(tensor, _)| tensor.is_dense());
-        if !(any_is_tiled(operands) || may_be_symmetric()) || !operands.iter().all(suits) {
+        let are_on_host = || operands.iter().all(|(tensor, _)| tensor.device() == crate::Device::Cpu);
+        if !(any_is_tiled(operands) || may_be_symmetric()) || !operands.iter().all(suits) || !are_on_host() {
             return Ok(None);
         }
         let mut all: Vec<Operand> = Vec::new();
@@ -171,7 +172,7 @@ impl Context {
         }
         let ones = with_type!(tensor.dtype(), T => Tensor::filled(&extents, T::ONE));
         // As for the other forms, a sum alone counts as no multiply-adds.
-        let uncounted = Self { multiply_adds: Default::default(), ..self.exact() };
+        let uncounted = Self { account: Default::default(), ..self.exact() };
         uncounted.contract_tiles([(tensor, labels), (&ones, &summed)], out, tensor.dtype())
     }
 }

@@ -67,7 +67,8 @@ impl Tensor {
     /// Whether its elements stay in a file.
     #[doc(hidden)]
     pub fn is_mapped(&self) -> bool {
-        matches!(&**self.values(), Values::External(external) if external.is_mapped)
+        self.device() == crate::Device::Cpu
+            && matches!(&**self.values(), Values::External(external) if external.is_mapped)
     }
 
     /// The same tensor in memory. Only one that is mapped is copied.

@@ -53,6 +53,7 @@ impl Tensor {
         if shape.len() < 2
             || self.stored() == 0
             || self.is_mapped()
+            || self.device() != crate::Device::Cpu
             || shape.iter().any(|&extent| extent > LONGEST_MODE)
         {
             return Ok(None);
