@@ -9,8 +9,8 @@
 //! | Spread tensors over ranks | [`Ranks`], [`Layout`], [`Engine::on`] |
 //! | Order a tensor network | [`NetworkSearch`] |
 
-pub use goalc_engine::distribute::{Distributed, FileShare, Layout, Ranks, Strategy};
-pub use goalc_engine::engine::{Device, DistributedEngine, Engine, Evaluation, Inputs};
+pub use goalc_engine::distribute::{Distributed, FileShare, Layout, Ranks, Strategy, Traffic};
+pub use goalc_engine::engine::{Device, DistributedEngine, Engine, Evaluation, Forecast, Inputs};
 pub use goalc_planner::network::{Network, NetworkPlan, NetworkSearch, Objective};
 pub use goalc_planner::plan::Plan;
 pub use goalc_planner::program::Program;

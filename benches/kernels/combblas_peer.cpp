@@ -1,11 +1,11 @@
-// Squares the matrix of a Matrix Market file with CombBLAS, and prints the best seconds and the nonzeros.
+// Squares the matrix of a Matrix Market file with CombBLAS, and prints the median seconds and the norm.
 
 #include <mpi.h>
 
-#include <algorithm>
-#include <cstdio>
+#include <cmath>
 
 #include "CombBLAS/CombBLAS.h"
+#include "peer_timing.h"
 
 using namespace combblas;
 using Block = SpDCCols<int, double>;
@@ -17,15 +17,12 @@ int main(int argc, char** argv) {
         Matrix a(MPI_COMM_WORLD);
         a.ParallelReadMM(argv[1], true, maximum<double>());
         Matrix b(a);
-        double best = 1e300;
-        long nnz = 0;
-        for (int run = 0; run < 2; run++) {
-            double start = MPI_Wtime();
-            Matrix square = Mult_AnXBn_Synch<PlusTimesSRing<double, double>, double, Block>(a, b);
-            best = std::min(best, MPI_Wtime() - start);
-            nnz = square.getnnz();
-        }
-        std::printf("{\"seconds\": %f, \"nnz\": %ld}\n", best, nnz);
+        Matrix square(MPI_COMM_WORLD);
+        auto multiply = [&] { square = Mult_AnXBn_Synch<PlusTimesSRing<double, double>, double, Block>(a, b); };
+        double seconds = median_seconds(std::atoi(argv[2]), multiply);
+        auto squared = [](double value) { return value * value; };
+        auto rows = square.Reduce(Row, std::plus<double>(), 0.0, squared);
+        report(seconds, std::sqrt(rows.Reduce(std::plus<double>(), 0.0)));
     }
     MPI_Finalize();
 }

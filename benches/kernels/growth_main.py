@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 import workloads
-from rank_cases import Site, Words, run
+from rank_site import Site, Words, run
 from report import table
 from workloads import Contraction, squared
 

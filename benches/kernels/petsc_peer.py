@@ -1,4 +1,4 @@
-"""Squares the matrix of an .npz file of coordinates with PETSc, and prints the best seconds and the nonzeros."""
+"""Multiplies the matrix of an .npz file by itself or a vector with PETSc, and prints the median seconds and the norm."""
 
 import json
 import sys
@@ -14,13 +14,17 @@ own = slice(starts[0], starts[-1])
 matrix = PETSc.Mat().createAIJ([(end - first, side)] * 2, csr=(starts - starts[0], columns[own], arrays["data"][own]))
 matrix.assemble()
 
+x, y = matrix.createVecs()
+x.array[:] = 1 + np.arange(first, end) % 3 / 4
+
 times = []
-for _ in range(3):
+for _ in range(int(sys.argv[3])):
     world.barrier()
     start = PETSc.Log.getTime()
-    square = matrix.matMult(matrix)
+    square = matrix.matMult(matrix) if sys.argv[2] == "square" else matrix.mult(x, y)
     world.barrier()
     times.append(PETSc.Log.getTime() - start)
-    nnz = int(square.getInfo(PETSc.Mat.InfoType.GLOBAL_SUM)["nz_used"])
-    square.destroy()
-PETSc.Sys.Print(json.dumps({"seconds": min(times), "nnz": nnz}))
+    if square is not None:
+        norm = square.norm(PETSc.NormType.FROBENIUS)
+        square.destroy()
+PETSc.Sys.Print(json.dumps({"seconds": np.median(times), "norm": norm if sys.argv[2] == "square" else y.norm()}))

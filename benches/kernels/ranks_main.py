@@ -1,10 +1,17 @@
-"""Measures goalc on several MPI ranks. `passes`, `overlap` and `simulator` make network namespaces, and need root."""
+"""Measures goalc on several MPI ranks. `network` makes network namespaces, and needs root."""
 
 import argparse
 from pathlib import Path
 
-from rank_cases import CASES, Site
+from rank_cases import chemistry, memory, overhead, speedup, traffic
+from rank_network import network, scaling
+from rank_peers import dense, sparse
+from rank_site import Site
 from report import table
+
+CASES = {
+    case.__name__: case for case in (speedup, chemistry, sparse, dense, overhead, memory, traffic, network, scaling)
+}
 
 
 def main() -> None:
@@ -12,7 +19,7 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)}; all by default")
     for name in ("--goalc", "--driver", "--folder"):
         parser.add_argument(name, type=Path, required=True, help=argparse.SUPPRESS)
-    parser.add_argument("--rounds", type=int, default=3, help="turns of two runs each; the best run counts")
+    parser.add_argument("--rounds", type=int, default=3, help="turns of each command; the best counts")
     parser.add_argument("--plot", type=Path, metavar="F.svg", help="draw the case `scaling`")
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.cases if name not in CASES]:

@@ -163,7 +163,12 @@ fn loops_visit_each_orbit_of_a_symmetric_sum_once() {
     // Of 64 triples, 20 are visited. Each needs six pieces of `X`.
     assert!(results.multiply_adds() < whole.multiply_adds() * 20 * 6 / 64, "{}", results.explain());
     assert_eq!(results.explain().matches("for all orders").count(), 2, "{}", results.explain());
-    assert_close(&eval_on_ranks(2, &engine, &program, &inputs).unwrap()["et"], &whole["et"]);
+    for ranks in [2, 3] {
+        let shared = eval_on_ranks(ranks, &engine, &program, &inputs).unwrap();
+        assert_close(&shared["et"], &whole["et"]);
+        assert!(shared.explain().contains("iterations shared out"), "{}", shared.explain());
+        assert!(shared.multiply_adds() < results.multiply_adds() * 11 / 10, "{}", shared.explain());
+    }
 }
 
 #[test]

@@ -14,7 +14,7 @@ use crate::oracle::*;
 /// Whether a rank must hold the entry at some coordinates.
 type Owns = fn(u64, &[u64]) -> bool;
 
-const STRATEGIES: [(Strategy, usize); 8] = [
+pub const STRATEGIES: [(Strategy, usize); 8] = [
     (Strategy::Slices, 3),
     (Strategy::ReplicateFirst, 5),
     (Strategy::ReplicateSecond, 2),
@@ -225,7 +225,8 @@ fn a_repeated_product_sends_only_values_until_its_pattern_changes() {
             Ok(())
         });
         let names = folder.path().read_dir().unwrap().map(|file| file.unwrap().file_name().into_string().unwrap());
-        assert_eq!(names.filter(|name| name.ends_with("multiply.goal")).count(), 2);
+        // One for each pattern, and one for the first pattern's values alone.
+        assert_eq!(names.filter(|name| name.ends_with("multiply.goal")).count(), 3);
     }
 }
 

@@ -73,10 +73,62 @@ fn a_product_is_written_and_its_schedules_pass_the_checks() {
 #[test]
 fn schedules_for_a_larger_machine_can_be_simulated() {
     let (inputs, _) = matrix();
-    assert_eq!(goalc(inputs.path(), "contract ij,jk->ik a.mtx a.mtx --emit-goal goal --plan-ranks 24").0, 0);
-    let simulated: Value =
-        serde_json::from_str(&goalc(inputs.path(), "simulate goal/0001-multiply.goal --json").1).unwrap();
-    assert_eq!(simulated["per_rank"].as_array().unwrap().len(), 24);
+    // Few ranks really run as threads, and many are only foreseen.
+    for ranks in [24, 100] {
+        let (status, printed) = goalc(
+            inputs.path(),
+            &format!("contract ij,jk->ik a.mtx a.mtx --emit-goal goal --plan-ranks {ranks} --json"),
+        );
+        assert_eq!(status, 0, "{printed}");
+        let forecast = serde_json::from_str::<Value>(&printed).unwrap()["seconds"]["forecast"].as_f64().unwrap();
+        let simulate = |name: &String| {
+            serde_json::from_str::<Value>(&goalc(inputs.path(), &format!("simulate {name} --json")).1).unwrap()
+        };
+        let (names, mut seconds) = (schedules(inputs.path()), 0.0);
+        for simulated in names.iter().map(simulate) {
+            assert_eq!(simulated["per_rank"].as_array().unwrap().len(), ranks);
+            seconds += simulated["finish"].as_f64().unwrap() / 1e9;
+        }
+        assert!(
+            ["announce", "multiply", "round"].iter().all(|kind| names.iter().any(|name| name.contains(kind))),
+            "{names:?}"
+        );
+        assert!((seconds..2.0 * seconds).contains(&forecast), "{seconds}, {forecast}");
+        fs::remove_dir_all(inputs.path().join("goal")).unwrap();
+    }
+}
+
+#[test]
+fn a_run_reports_its_control_traffic_writes_a_trace_and_takes_a_schedule() {
+    let (inputs, _) = matrix();
+    let text = goalc::lang::library().find(|(name, _)| *name == "tensor/multiply").unwrap().1;
+    fs::write(inputs.path().join("mine.goal"), text).unwrap();
+    fs::write(
+        inputs.path().join("wrong.goal"),
+        text.replace("held[place(p)..place(p) + counts[p]] to", "held[..counts[p]] to"),
+    )
+    .unwrap();
+    let arguments =
+        "contract ij,jk->ik a.mtx a.mtx --json --repeat 2 --trace t.json --schedule tensor/multiply=mine.goal";
+    for (folder, output) in launches(3, inputs.path(), arguments) {
+        let [bytes, rounds, again] = ["control_bytes", "control_rounds", "control_rounds_by_repeat"]
+            .map(|name| fields(&output)[name].as_u64().unwrap());
+        assert!(bytes > 0 && (1..=4).contains(&rounds) && again == 1, "{}", fields(&output));
+        let trace: Value = serde_json::from_slice(&fs::read(folder.path().join("t.json")).unwrap()).unwrap();
+        let kernels = trace["traceEvents"].as_array().unwrap().iter().filter(|event| event["name"] == "kernel");
+        assert_eq!(std::collections::BTreeSet::from_iter(kernels.map(|event| event["pid"].as_u64())).len(), 3);
+    }
+    for (folder, output) in
+        launches(3, inputs.path(), "contract ij,jk->ik a.mtx a.mtx -o c.tns --schedule tensor/multiply=wrong.goal")
+    {
+        let printed = String::from_utf8_lossy(&output.stderr);
+        assert_eq!(
+            (output.status.code(), printed.matches("wrong.goal cannot stand in").count()),
+            (Some(1), 1),
+            "{printed}"
+        );
+        assert!(!folder.path().join("c.tns").exists());
+    }
 }
 
 #[test]

@@ -25,6 +25,7 @@ mod nvrtc;
 mod oracle;
 #[cfg(feature = "cli")]
 mod outputs;
+mod scaling;
 mod shape;
 #[path = "../support/structured.rs"]
 mod structured;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use goalc::model::Machine;
-use goalc::tensor::{Inputs, Network, NetworkSearch, Objective};
+use goalc::tensor::{Forecast, Inputs, Network, NetworkSearch, Objective};
 use goalc::{Error, ErrorKind, Result, files};
 use serde_json::json;
 
@@ -46,10 +46,25 @@ pub struct Arguments {
     /// A machine file, as `goalc calibrate` writes it, with the costs to plan a program by
     #[arg(long, value_name = "FILE")]
     machine: Option<PathBuf>,
+    /// Also predict a program's time on this many ranks of that machine
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1 << 16))]
+    plan_ranks: Option<u32>,
+    /// A dense input of f64 that has no file, such as t2=100,100,800,800
+    #[arg(long = "shape", value_name = "NAME=EXTENTS", value_parser = shape)]
+    shapes: Vec<(String, Vec<u64>)>,
     #[command(flatten)]
     reading: Reading,
     #[command(flatten)]
     planning: Planning,
+}
+
+fn shape(text: &str) -> Result<(String, Vec<u64>), &'static str> {
+    let (name, extents) = text.split_once('=').unwrap_or_default();
+    let extents: Option<_> = extents.split_terminator([',', 'x']).map(|extent| extent.trim().parse().ok()).collect();
+    Some(name.to_owned())
+        .filter(|name| !name.is_empty())
+        .zip(extents)
+        .ok_or("expected a name and its extents, such as A=100,800")
 }
 
 pub fn run(arguments: Arguments, output: Output) -> Result<()> {
@@ -61,13 +76,16 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
 }
 
 fn network(
-    Arguments { source, operands, outputs, time, min_slices, explain, saved, planning, .. }: Arguments,
+    Arguments { source, operands, outputs, time, min_slices, explain, saved, planning, plan_ranks, shapes, .. }: Arguments,
     output: Output,
 ) -> Result<()> {
     if !operands.is_empty() || !outputs.is_empty() || planning.memory.is_some() {
         let advice =
             "a network has no values, so it takes no inputs, --output or --memory: bound it with --max-elements";
         return Err(Error::new(ErrorKind::Usage, advice));
+    }
+    if plan_ranks.is_some() || !shapes.is_empty() {
+        return Err(Error::new(ErrorKind::Usage, "--plan-ranks and --shape are for programs"));
     }
     let mut search = NetworkSearch::new().seed(planning.seed).min_slices(min_slices.unwrap_or(1));
     search = search.objective(planning.objective().unwrap_or(Objective::Operations));
@@ -87,15 +105,20 @@ fn program(arguments: Arguments, output: Output) -> Result<()> {
         return Err(Error::new(ErrorKind::Usage, "--min-slices is for networks: slice a program with --max-elements"));
     }
     let program = arguments.operands.program(&arguments.source, &arguments.outputs)?;
-    let files = arguments.operands.files(&program)?;
+    let files = arguments.operands.files_except(&program, &|name| arguments.shapes.iter().any(|own| own.0 == name))?;
     Paths::default().reads(of_bindings(&files)).writes(&arguments.saved).ensure_separate()?;
-    let inputs = Inputs::assemble(&program, read_all(files, &arguments.reading, Some(&program))?)?;
+    let entries = read_all(files, &arguments.reading, Some(&program))?;
+    let inputs = Inputs::assemble_beside(&program, entries, &arguments.shapes)?;
     let start = std::time::Instant::now();
     let machine = arguments.machine.as_ref().map(Machine::open).transpose()?.unwrap_or_default();
-    let plan = arguments.planning.engine().machine(&machine).plan(&program, &inputs)?;
+    let engine = arguments.planning.engine().machine(&machine);
+    let forecast =
+        arguments.plan_ranks.map(|ranks| engine.forecast(&program, &inputs, ranks as usize, &machine)).transpose()?;
+    let plan =
+        forecast.as_ref().map_or_else(|| engine.plan(&program, &inputs), |forecast| Ok(forecast.plan.clone()))?;
     let planning_seconds = start.elapsed().as_secs_f64();
     arguments.saved.iter().try_for_each(|path| plan.write(path))?;
-    let fields = json!({
+    let mut fields = json!({
         "multiply_adds": plan.multiply_adds(),
         "log10_multiply_adds": plan.multiply_adds().max(1.0).log10(),
         "estimated_seconds": plan.seconds(),
@@ -104,5 +127,7 @@ fn program(arguments: Arguments, output: Output) -> Result<()> {
         "planning_seconds": planning_seconds,
         "steps": plan.to_string().lines().collect::<Vec<_>>(),
     });
-    output.result(&fields, &plan)
+    let Some(Forecast { seconds, explanation, .. }) = forecast else { return output.result(&fields, &plan) };
+    fields["forecast_seconds"] = seconds.into();
+    output.result(&fields, format!("{}\nforecast for those ranks: {seconds:.6} s", explanation.trim_end()))
 }

@@ -37,7 +37,8 @@ impl RunArgs {
         output: Output,
     ) -> Result<()> {
         let paths = Paths::default().reads(of_bindings(&files)).reads(&self.plan).reads(&self.rank_args.machine);
-        paths.writes(of_bindings(written)).writes(&self.save_plan).ensure_separate()?;
+        let paths = paths.reads(of_bindings(&self.rank_args.schedules)).reads(&self.rank_args.tuning);
+        paths.writes(of_bindings(written)).writes(&self.save_plan).writes(&self.rank_args.trace).ensure_separate()?;
         self.planning.device.ensure_usable()?;
         written.iter().try_for_each(|(_, path)| FileFormat::of(path).map(drop))?;
         files.iter().try_for_each(|(_, path)| Kind::Tensor.expect(path))?;
@@ -46,6 +47,7 @@ impl RunArgs {
             return self.run_on_ranks(program_for, &files, written, &options, output);
         }
         self.planning.start_threads()?;
+        let forecast = self.forecast(program_for, &files, &options)?;
         let _limit = self.planning.limit_process(1, rayon::current_num_threads());
         show_progress(true);
         let start = Instant::now();
@@ -67,9 +69,9 @@ impl RunArgs {
             [] => engine.run(&plan, inputs),
             slices => engine.run_slices(&plan, inputs, slices),
         };
-        let kept = (self.repeat > 0).then(|| inputs.clone());
+        let (kept, planned) = ((self.repeat > 0).then(|| inputs.clone()), Instant::now());
         let mut results = run(inputs)?;
-        let compute = start.elapsed() - read;
+        let (compute, first_run) = (start.elapsed() - read, planned.elapsed());
         let (explanation, multiply_adds) = (self.explain.then(|| results.explain()), results.multiply_adds());
         let (mut repeats, mut steps) = (Vec::new(), Vec::new());
         for inputs in kept.iter().cycle().take(self.repeat) {
@@ -92,8 +94,10 @@ impl RunArgs {
             repeat_steps: steps,
             multiply_adds,
             rank_multiply_adds: vec![multiply_adds],
-            bytes_sent: 0,
-            repeat_bytes_sent: None,
+            first_run,
+            traffic: Default::default(),
+            repeat_traffic: None,
+            forecast,
         };
         report.print(output)
     }

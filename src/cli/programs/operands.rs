@@ -46,13 +46,18 @@ impl Operands {
 
     /// The file of each input that the program's outputs need. A missing one is reported at its place in the program.
     pub fn files(&self, program: &Program) -> Result<Vec<(String, PathBuf)>> {
+        self.files_except(program, &|_| false)
+    }
+
+    /// The same, without the inputs that are given in another way.
+    pub fn files_except(&self, program: &Program, is_given: &dyn Fn(&str) -> bool) -> Result<Vec<(String, PathBuf)>> {
         for (position, (name, _)) in self.named.iter().enumerate() {
             if self.named[..position].iter().any(|(earlier, _)| earlier == name) {
                 return Err(Error::new(ErrorKind::Usage, format!("the input `{name}` is given twice")));
             }
         }
         let mut files = Vec::new();
-        for name in program.inputs() {
+        for name in program.inputs().into_iter().filter(|name| !is_given(name)) {
             let mut file = self.named.iter().find(|(known, _)| known == name).map(|(_, file)| file.clone());
             for folder in &self.inputs {
                 file = if file.is_some() { file } else { find(folder, name)? };

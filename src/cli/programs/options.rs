@@ -5,8 +5,10 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use goalc::Result;
+use goalc::collective::Tuning;
+use goalc::lang::Template;
 use goalc::model::Machine;
-use goalc::runtime::{Communicator, Options};
+use goalc::runtime::Options;
 use goalc::tensor::{Program, Ranks};
 
 use crate::cli::args::planning::Planning;
@@ -70,9 +72,18 @@ pub struct RankArgs {
     /// Write each schedule into this folder, as GOAL
     #[arg(long, value_name = "DIR")]
     emit_goal: Option<PathBuf>,
-    /// Instead, write the schedules of each product for this many ranks, for `goalc simulate`
-    #[arg(long, value_name = "N", requires = "emit_goal", value_parser = clap::value_parser!(u32).range(1..=1 << 16))]
-    plan_ranks: Option<u32>,
+    /// Predict the time on this many ranks; --emit-goal then writes their schedules instead
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1 << 16))]
+    pub plan_ranks: Option<u32>,
+    /// Run your own schedule in the place of tensor/redistribute, tensor/multiply or tensor/sum
+    #[arg(long = "schedule", value_name = "tensor/NAME=FILE", value_parser = replacement)]
+    pub schedules: Vec<(String, PathBuf)>,
+    /// Write a trace of the first run, for ui.perfetto.dev
+    #[arg(long, value_name = "FILE")]
+    pub trace: Option<PathBuf>,
+    /// Choose the collectives of control traffic by the measurements of `goalc tune`
+    #[arg(long, value_name = "FILE")]
+    pub tuning: Option<PathBuf>,
     /// A machine file, as `goalc calibrate` writes it
     #[arg(long, value_name = "FILE")]
     pub machine: Option<PathBuf>,
@@ -80,10 +91,17 @@ pub struct RankArgs {
     timeout: job::TimeoutArgs,
 }
 
+fn replacement(text: &str) -> Result<(String, PathBuf), &'static str> {
+    let (name, path) = text.split_once('=').ok_or("expected a name and a file, such as tensor/multiply=mine.goal")?;
+    Ok((name.to_owned(), path.into()))
+}
+
 impl RankArgs {
     /// Whether the program runs on ranks, and not in this process alone.
     pub fn is_wanted(&self) -> bool {
-        self.ranks.is_some_and(|ranks| ranks.get() > 1) || self.emit_goal.is_some() || launcher::rank().is_some()
+        let is_watched = self.plan_ranks.is_none() && (self.emit_goal.is_some() || !self.schedules.is_empty())
+            || self.trace.is_some();
+        self.ranks.is_some_and(|ranks| ranks.get() > 1) || is_watched || launcher::rank().is_some()
     }
 
     pub fn options(&self) -> Result<Options> {
@@ -93,12 +111,21 @@ impl RankArgs {
         Ok(options)
     }
 
-    pub fn ranks_of(&self, world: &Communicator) -> Ranks {
-        let ranks = Ranks::new(world).optimize(!self.no_optimize);
-        match (&self.emit_goal, self.plan_ranks) {
-            (Some(folder), Some(planned)) => ranks.emit_goal_for(folder, planned as usize),
-            (Some(folder), None) => ranks.emit_goal(folder),
-            (None, _) => ranks,
+    /// Gives ranks the options that change what they run.
+    pub fn configured(&self, ranks: Ranks) -> Result<Ranks> {
+        let mut ranks = ranks.optimize(!self.no_optimize).reuse(false);
+        for (name, path) in &self.schedules {
+            let template = ranks.agree(Template::open(path))?;
+            ranks.set_schedule(name, template)?;
         }
+        if let Some(path) = &self.tuning {
+            let tuning = ranks.agree(Tuning::open(path))?;
+            ranks.set_tuning(tuning)?;
+        }
+        Ok(ranks)
+    }
+
+    pub fn emitting(&self, ranks: Ranks) -> Ranks {
+        self.emit_goal.iter().fold(ranks, Ranks::emit_goal)
     }
 }

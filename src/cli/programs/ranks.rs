@@ -6,13 +6,15 @@ use std::sync::OnceLock;
 use std::time::Instant;
 
 use goalc::runtime::{Communicator, Options};
-use goalc::tensor::{Ranks, show_progress};
+use goalc::tensor::{Distributed, Evaluation, FileShare, Plan, Program, Ranks, show_progress};
 use goalc::{Error, ErrorKind, Result};
 
 use super::options::{ProgramFor, RunArgs};
 use super::report::Report;
 use crate::cli::process::output::Output;
 use crate::cli::process::{job, launcher};
+
+type Named = Vec<(String, Distributed)>;
 
 /// Gives this rank a pool of its own, by default with its share of the host's cores.
 fn start_threads(world: &Communicator, wanted: Option<NonZeroUsize>) -> Result<rayon::ThreadPool> {
@@ -51,11 +53,49 @@ impl RunArgs {
             |world| {
                 let pool = start_threads(world, self.planning.threads)?;
                 let ranks_in_process = if launcher::rank().is_some() { 1 } else { world.size() };
+                let forecast = if world.rank() == 0 { self.forecast(program_for, files, options) } else { Ok(None) };
+                let forecast = if self.rank_args.plan_ranks.is_some() { world.agree(forecast)? } else { None };
                 limit.get_or_init(|| self.planning.limit_process(ranks_in_process, pool.current_num_threads()));
-                let report = self.run_rank(world, program_for, files, written)?;
+                let report = Report { forecast, ..self.run_rank(world, program_for, files, written)? };
                 if world.rank() == 0 { report.print(output) } else { Ok(()) }
             },
         )
+    }
+
+    pub(super) fn read_shares(
+        &self,
+        ranks: &mut Ranks,
+        program_for: ProgramFor,
+        files: &[(String, PathBuf)],
+    ) -> Result<(Program, Vec<(String, FileShare)>)> {
+        let read = |(name, path): &(String, PathBuf)| {
+            Ok((name.clone(), ranks.read_share(path, &self.reading.options(path)?)?))
+        };
+        let shares = files.iter().map(read).collect::<Result<Vec<_>>>()?;
+        Ok((program_for(&Vec::from_iter(shares.iter().map(|(_, share)| share.shape().len())))?, shares))
+    }
+
+    /// Assembles the inputs, and plans for them.
+    pub(super) fn planned(
+        &self,
+        ranks: &mut Ranks,
+        program: &Program,
+        shares: Vec<(String, FileShare)>,
+    ) -> Result<(Plan, Named)> {
+        let mut engine = self.planning.engine().on(ranks);
+        let inputs = engine.assemble(program, shares)?;
+        let plan = match &self.plan {
+            Some(path) => engine.read_plan(path, program, &inputs)?,
+            None => engine.plan(program, &inputs)?,
+        };
+        Ok((plan, inputs))
+    }
+
+    pub(super) fn run_once(&self, ranks: &mut Ranks, plan: &Plan, inputs: Named) -> Result<Evaluation<Distributed>> {
+        match &self.slices[..] {
+            [] => self.planning.engine().on(ranks).run(plan, inputs),
+            slices => self.planning.engine().on(ranks).run_slices(plan, inputs, slices),
+        }
     }
 
     fn run_rank(
@@ -65,41 +105,39 @@ impl RunArgs {
         files: &[(String, PathBuf)],
         written: &[(String, PathBuf)],
     ) -> Result<Report> {
-        let (mut ranks, engine, start) = (self.rank_args.ranks_of(world), self.planning.engine(), Instant::now());
-        let read = |(name, path): &(String, PathBuf)| {
-            Ok((name.clone(), ranks.read_share(path, &self.reading.options(path)?)?))
-        };
-        let shares = files.iter().map(read).collect::<Result<Vec<_>>>()?;
-        let program = &program_for(&Vec::from_iter(shares.iter().map(|(_, share)| share.shape().len())))?;
+        let (mut ranks, start) = (self.rank_args.configured(Ranks::new(world))?.reuse(self.repeat > 0), Instant::now());
+        if self.rank_args.plan_ranks.is_none() {
+            ranks = self.rank_args.emitting(ranks);
+        }
+        let (program, shares) = self.read_shares(&mut ranks, program_for, files)?;
         let (read, start) = (ranks.slowest(start.elapsed())?, Instant::now());
 
-        let inputs = engine.on(&mut ranks).assemble(program, shares)?;
-        let plan = match &self.plan {
-            Some(path) => engine.on(&mut ranks).read_plan(path, program, &inputs)?,
-            None => engine.on(&mut ranks).plan(program, &inputs)?,
+        self.rank_args.trace.iter().try_for_each(|_| ranks.start_trace())?;
+        let (plan, inputs) = self.planned(&mut ranks, &program, shares)?;
+        let prepare_files = || {
+            written.iter().try_for_each(|(name, path)| plan.ensure_writable(name, path, world.size()))?;
+            self.rank_args.trace.iter().try_for_each(|path| goalc::files::ensure_writable(path))?;
+            self.save_plan.iter().try_for_each(|path| plan.write(path))
         };
-        let mut to_check = written.iter().filter(|_| world.rank() == 0);
-        world.agree(to_check.try_for_each(|(name, path)| plan.ensure_writable(name, path, world.size())))?;
-        self.save_plan.iter().filter(|_| world.rank() == 0).try_for_each(|path| plan.write(path))?;
-        let mut ranks = ranks.reuse(self.repeat > 0);
-        let run = |ranks: &mut Ranks, inputs| match &self.slices[..] {
-            [] => engine.on(ranks).run(&plan, inputs),
-            slices => engine.on(ranks).run_slices(&plan, inputs, slices),
-        };
-        let kept = (self.repeat > 0).then(|| inputs.clone());
-        let mut results = run(&mut ranks, inputs)?;
+        if !written.is_empty() || self.save_plan.is_some() || self.rank_args.trace.is_some() {
+            ranks.agree(if world.rank() == 0 { prepare_files() } else { Ok(()) })?;
+        }
+        let (kept, before, planned) = ((self.repeat > 0).then(|| inputs.clone()), ranks.traffic(), Instant::now());
+        let mut results = self.run_once(&mut ranks, &plan, inputs)?;
         let (explanation, multiply_adds) = (self.explain.then(|| results.explain()), results.multiply_adds());
-        let (compute, bytes_sent, rank_multiply_adds) =
-            (ranks.slowest(start.elapsed())?, ranks.bytes_sent(), ranks.multiply_adds());
-        let (mut repeats, mut steps) = (Vec::new(), Vec::new());
+        let (first, rank_multiply_adds, first_run) =
+            ([before, ranks.traffic()], ranks.multiply_adds(), planned.elapsed());
+        let compute = ranks.slowest(start.elapsed())?;
+        self.rank_args.trace.iter().try_for_each(|path| ranks.save_trace(path))?;
+        let (mut repeats, mut steps, mut last) = (Vec::new(), Vec::new(), None);
         for inputs in kept.iter().cycle().take(self.repeat) {
-            let start = Instant::now();
+            let (start, before) = (Instant::now(), ranks.traffic());
             drop(results);
-            results = run(&mut ranks, inputs.clone())?;
+            results = self.run_once(&mut ranks, &plan, inputs.clone())?;
+            last = Some([before, ranks.traffic()]);
             steps.push(results.seconds());
             repeats.push(ranks.slowest(start.elapsed())?);
         }
-        let repeat_bytes_sent = (ranks.bytes_sent() - bytes_sent).checked_div(self.repeat as u64);
         drop(kept);
         let mut ranks = ranks.reuse(false);
 
@@ -117,8 +155,10 @@ impl RunArgs {
             repeat_steps: steps,
             multiply_adds,
             rank_multiply_adds,
-            bytes_sent,
-            repeat_bytes_sent,
+            first_run,
+            traffic: first,
+            repeat_traffic: last,
+            forecast: None,
         })
     }
 }

@@ -1,17 +1,13 @@
 //! The parts of a tensor that one rank holds.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use goalc_base::Result;
 use goalc_tensor::kernel::operand::Operand;
-use goalc_tensor::storage::element::{Scalar, with_type};
 use goalc_tensor::storage::forms::coordinates::Coordinates;
 use goalc_tensor::storage::forms::dense::{row_major, strides_for, volume};
-use goalc_tensor::storage::forms::indices::Indices;
 use goalc_tensor::storage::memory;
 use goalc_tensor::storage::summation::RUN;
-use goalc_tensor::storage::tensor::Storage;
 use goalc_tensor::storage::views::picked;
 use goalc_tensor::{DType, Entries, Label, Tensor};
 
@@ -39,11 +35,7 @@ impl Block {
 
     /// The part within a window, unless that is empty.
     pub fn cropped(&self, window: &[Range<u64>]) -> Result<Option<Self>> {
-        let overlap = |(own, wanted): (Range<u64>, &Range<u64>)| own.start.max(wanted.start)..own.end.min(wanted.end);
-        let common: Window = self.window().into_iter().zip(window).map(overlap).collect();
-        if common.iter().any(Range::is_empty) {
-            return Ok(None);
-        }
+        let Some(common) = layout::overlap(&self.window(), window) else { return Ok(None) };
         let tensor = common
             .iter()
             .zip(&self.origin)
@@ -86,27 +78,6 @@ impl Block {
             entries.indices.iter().zip(&self.origin).map(|(all, origin)| origin + all.get(entry as usize)).collect()
         };
         Ok(Some([at(0), at(last)]))
-    }
-
-    /// A block with values in the same places, which keeps no dense array alive.
-    pub fn pattern(&self) -> Self {
-        match self.tensor.is_dense() {
-            true => self.with(with_type!(self.tensor.dtype(), T => Tensor::filled(self.tensor.shape(), T::ZERO))),
-            false => self.clone(),
-        }
-    }
-
-    /// Whether another block has its values in the same places, and in the same order.
-    pub fn has_pattern_of(&self, other: &Self) -> bool {
-        let same = |(a, b): (&Arc<Indices>, &Arc<Indices>)| Arc::ptr_eq(a, b) || a.as_bytes() == b.as_bytes();
-        self.window() == other.window()
-            && match (self.tensor.storage(), other.tensor.storage()) {
-                (Storage::Dense(_), Storage::Dense(_)) => true,
-                (Storage::Coordinates(a), Storage::Coordinates(b)) => {
-                    a.len() == b.len() && a.indices.iter().zip(&b.indices).all(same)
-                }
-                _ => false,
-            }
     }
 }
 

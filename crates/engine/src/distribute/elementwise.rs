@@ -1,79 +1,159 @@
-//! Operations on distributed tensors that need few entries to move, or none.
-
-use std::ops::Range;
+//! Operations on distributed tensors that take them element by element.
 
 use goalc_base::Result;
 use goalc_tensor::kernel::{Comparison, Support};
 use goalc_tensor::storage::element::{Scalar, with_type};
 use goalc_tensor::storage::forms::dense::volume;
 use goalc_tensor::storage::tensor::{DENSE_FROM, SPARSE_BELOW};
-use goalc_tensor::storage::views::picked;
+use goalc_tensor::symmetry::infer;
 use goalc_tensor::{Context, DType, Form, Function, Label, Tensor};
 
 use super::block::Block;
-use super::layout::{self, Layout, Window};
-use super::product::REPEATED_POINTS;
+use super::blocks::product::{Local, Operation};
+use super::blocks::survey::{Kind, Task};
+use super::layout::Layout;
 use super::ranks::Ranks;
-use super::survey::{Kind, Task};
-use super::value::Distributed;
+use super::value::{self, Distributed, Size};
+
+type Map<'a> = &'a dyn Fn(&Context, &Tensor) -> Result<Tensor>;
 
 impl Ranks {
-    /// Maps each block. The map must leave zeros zero.
-    pub(crate) fn map(
-        &mut self,
-        value: &Distributed,
-        dtype: DType,
-        map: &dyn Fn(&Context, &Tensor) -> Result<Tensor>,
-    ) -> Result<Distributed> {
-        let blocks = value.blocks.iter().map(|block| Ok(block.with(map(&self.context, &block.tensor)?))).collect();
-        self.settle(&value.shape, dtype, value.layout.clone(), blocks)
+    /// Maps each block into a tensor that lies alike. The map must leave zeros zero, and keep the result's symmetry.
+    fn map_into(&mut self, result: Distributed, value: &Distributed, map: Map) -> Result<Distributed> {
+        self.foresee_passes(value, 1);
+        self.fill(result, None, |cx| value.blocks.iter().map(|block| Ok(block.with(map(cx, &block.tensor)?))).collect())
     }
 
-    fn ones(&mut self, shape: &[u64], dtype: DType) -> Result<Distributed> {
-        self.replicated(with_type!(dtype, T => Tensor::filled(shape, T::ONE)))
+    pub(super) fn ones(&self, shape: &[u64], dtype: DType) -> Distributed {
+        self.everywhere(with_type!(dtype, T => Tensor::filled(shape, T::ONE)))
     }
 
-    /// Maps a tensor cut into windows that are equally large, for a result that is dense.
-    pub(super) fn map_densely(
-        &mut self,
-        value: &Distributed,
-        dtype: DType,
-        map: &(dyn Fn(&Context, &Tensor) -> Result<Tensor> + Sync),
-    ) -> Result<Distributed> {
-        let (ones, labels) = (self.ones(&value.shape, value.dtype)?, Vec::from_iter(0..value.shape.len() as Label));
-        let task = Task {
-            kind: Kind::Elementwise,
-            operands: &[(&ones, &labels), (value, &labels)],
-            out: &labels,
-            unwanted: &[],
-        };
-        self.operate(&task, dtype, 0.0, &|cx, tensors| map(cx, &tensors[1]))
+    /// Combines tensors of one shape, where they lie if they lie alike.
+    fn zip(&mut self, values: &[&Distributed], dtype: DType, is_dense: bool, local: Local) -> Result<Distributed> {
+        let values = values.iter().map(|value| self.untiled(value)).collect::<Result<Vec<_>>>()?;
+        let labels = Vec::from_iter(0..values[0].shape.len() as Label);
+        let operands = Vec::from_iter(values.iter().map(|value| (value, &labels[..])));
+        let task = Task { kind: Kind::Elementwise, operands: &operands, out: &labels, unwanted: &[] };
+        self.operate(&Operation { task, dtype, least: 0.0, is_dense, local })
     }
 
-    pub(crate) fn apply(&mut self, function: Function, value: &Distributed) -> Result<Distributed> {
-        let (dtype, apply) =
-            (function.result_type(value.dtype), |cx: &Context, tensor: &Tensor| cx.apply(function, tensor));
-        if function.keeps_zero() || value.is_dense() {
-            self.map(value, dtype, &apply)
-        } else {
-            self.map_densely(value, dtype, &apply)
+    /// The same tensor as an array. A list is cut into windows that are equally large.
+    pub(super) fn densified(&mut self, value: &Distributed) -> Result<Distributed> {
+        let value = self.untiled(value)?;
+        if value.is_dense() {
+            return Ok(value);
+        }
+        let is_full =
+            value.facts.census.get().is_some_and(|census| census.dense as f64 >= DENSE_FROM * volume(&value.shape));
+        match value.layout.clone().filter(|layout| is_full && layout.cuts_windows()) {
+            Some(layout) => {
+                self.fill(Distributed::array(&value.shape, value.dtype, layout), None, |_| Ok(value.blocks.clone()))
+            }
+            None => self.zip(&[&self.ones(&value.shape, value.dtype), &value], value.dtype, true, &|_, pair| {
+                Ok(pair[1].clone())
+            }),
         }
     }
 
+    /// As [`Tensor::cast`].
+    pub fn cast(&mut self, value: &Distributed, dtype: DType) -> Result<Distributed> {
+        if value.dtype == dtype {
+            return Ok(value.clone());
+        }
+        let symmetry = |own: &goalc_tensor::Symmetry| own.for_type(dtype);
+        self.call(|ranks| ranks.map(value, dtype, &symmetry, &|_, tensor| tensor.cast(dtype)))
+    }
+
+    /// Maps each block. The map must leave zeros zero, and the result has the given `symmetry`.
+    fn map(
+        &mut self,
+        value: &Distributed,
+        dtype: DType,
+        symmetry: &dyn Fn(&goalc_tensor::Symmetry) -> goalc_tensor::Symmetry,
+        map: Map,
+    ) -> Result<Distributed> {
+        let Some(tiles) = value.tiles() else { return self.map_into(value.like(dtype), value, map) };
+        match symmetry(&tiles.map.symmetry) {
+            kept if kept.size() == tiles.map.symmetry.size() => {
+                self.map_into(tiles.with_symmetry(kept).tensor(dtype), value, map)
+            }
+            _ => self.untiled(value).and_then(|plain| self.map_into(plain.like(dtype), &plain, map)),
+        }
+    }
+
+    pub(crate) fn scale(&mut self, value: &Distributed, factor: f64) -> Result<Distributed> {
+        let dtype = Context::new().scale(&Tensor::zeros(&[], value.dtype), factor)?.dtype();
+        if factor == 1.0 {
+            Ok(value.clone())
+        } else {
+            self.map(value, dtype, &Clone::clone, &|cx, tensor| cx.scale(tensor, factor))
+        }
+    }
+
+    /// Without the entries below `least`.
+    pub(crate) fn prune(&mut self, value: &Distributed, least: f64) -> Result<Distributed> {
+        if least <= 0.0 {
+            return Ok(value.clone());
+        }
+        let result = if value.is_dense() { value.like(value.dtype).into_list() } else { value.like(value.dtype) };
+        self.map_into(result, value, &|cx, tensor| cx.clone().drop_below(least).prune(tensor))
+    }
+
+    pub(crate) fn apply(&mut self, function: Function, value: &Distributed, support: Support) -> Result<Distributed> {
+        let (dtype, symmetry) = (function.result_type(value.dtype), |own: &_| infer::function(function, own));
+        match support {
+            _ if function.keeps_zero() => self.map(value, dtype, &symmetry, &|cx, tensor| cx.apply(function, tensor)),
+            Support::Everywhere => {
+                let array = self.densified(value)?;
+                self.map_into(array.like(dtype), &array, &|cx, tensor| cx.apply(function, tensor))
+            }
+            Support::Nonzeros => {
+                let plain = self.untiled(value)?;
+                self.map_into(plain.like(dtype), &plain, &|cx, tensor| cx.apply_to_nonzeros(function, tensor))
+            }
+        }
+    }
+
+    /// As [`Tensor::map_values`].
+    pub fn map_values(
+        &mut self,
+        value: &Distributed,
+        map: &(dyn Fn(&Tensor) -> Result<Tensor> + Sync),
+    ) -> Result<Distributed> {
+        self.call(|ranks| {
+            let zero = ranks.control.agree(Tensor::image_of_zero(value.dtype, map))?;
+            let value = if zero.nnz() == 0 { ranks.untiled(value) } else { ranks.densified(value) }?;
+            ranks.map_into(value.like(zero.dtype()), &value, &|_, tensor| tensor.map_values(map))
+        })
+    }
+
     pub(crate) fn sum(&mut self, terms: &[Distributed]) -> Result<Distributed> {
-        let dtype = terms.iter().fold(terms[0].dtype, |dtype, term| dtype.promote(term.dtype));
-        match &Vec::from_iter(terms.iter().filter(|term| term.totals.stored > 0))[..] {
-            [] => Ok(Distributed::zeros(&terms[0].shape, dtype)),
-            [only] if only.dtype == dtype => Ok((*only).clone()),
-            terms => self.zip(terms, dtype, &|cx, tensors| cx.sum(tensors)?.cast(dtype)),
+        let (shape, dtype) =
+            (&terms[0].shape, terms.iter().fold(terms[0].dtype, |dtype, term| dtype.promote(term.dtype)));
+        let filled = terms.iter().filter(|term| term.size().stored > 0);
+        let terms = filled.map(|term| self.cast(term, dtype)).collect::<Result<Vec<_>>>()?;
+        let labels = Vec::from_iter(0..shape.len() as Label);
+        match &terms[..] {
+            [] => Ok(Distributed::zeros(shape, dtype)),
+            [only] => Ok(only.clone()),
+            _ => {
+                let labelled = Vec::from_iter(terms.iter().map(|term| (term, &labels[..])));
+                if let Some(sum) = self.combine_tiles(Some(&vec![1.0; terms.len()]), &labelled, &labels, shape)? {
+                    return Ok(sum);
+                }
+                let plain = terms.iter().map(|term| self.untiled(term)).collect::<Result<Vec<_>>>()?;
+                self.zip(&Vec::from_iter(&plain), dtype, plain.iter().any(Distributed::is_dense), &|cx, tensors| {
+                    cx.sum(tensors)
+                })
+            }
         }
     }
 
     pub(crate) fn divide(&mut self, a: &Distributed, b: &Distributed) -> Result<Distributed> {
-        self.zip(&[a, b], a.dtype.promote(b.dtype).inexact(), &|cx, tensors| cx.divide(&tensors[0], &tensors[1]))
+        let (a, dtype) = (self.untiled(a)?, a.dtype.promote(b.dtype).inexact());
+        self.zip(&[&a, b], dtype, a.is_dense(), &|cx, tensors| cx.divide(&tensors[0], &tensors[1]))
     }
 
-    /// For a result that is evaluated everywhere, one operand must be dense, so that every window has a rank.
     pub(crate) fn compare(
         &mut self,
         comparison: Comparison,
@@ -81,114 +161,55 @@ impl Ranks {
         right: &Distributed,
         support: Support,
     ) -> Result<Distributed> {
+        let (left, right) = (self.untiled(left)?, self.untiled(right)?);
+        // A result that is evaluated everywhere is divided as its dense operand is.
         if support == Support::Everywhere && !left.is_dense() && right.is_dense() {
-            return self.compare(comparison.swapped(), right, left, support);
+            return self.compare(comparison.swapped(), &right, &left, support);
         }
-        self.zip(&[left, right], left.dtype, &|cx, tensors| cx.compare(comparison, &tensors[0], &tensors[1], support))
+        let is_dense = left.is_dense() || support == Support::Everywhere;
+        self.zip(&[&left, &right], left.dtype, is_dense, &|cx, tensors| {
+            cx.compare(comparison, &tensors[0], &tensors[1], support)
+        })
     }
 
-    /// Dense or sparse, as [`Tensor::compact`] would choose for the whole.
-    pub(crate) fn compact(&mut self, value: &Distributed) -> Result<Distributed> {
-        let volume = volume(&value.shape);
-        match value.is_dense() {
-            true if (self.nnz(value)? as f64) < SPARSE_BELOW * volume => {
-                self.map(value, value.dtype, &|_, tensor| tensor.clone().into_form(Form::Coordinates))
+    /// An array or a list, as [`Tensor::compact`] would choose for the whole. Unless it `counts_zeros`, which takes a
+    /// round, an array stays one.
+    pub(crate) fn compact(&mut self, value: &Distributed, counts_zeros: bool) -> Result<Distributed> {
+        let elements = volume(&value.shape);
+        let is_full = |value: &Distributed| elements > 0.0 && value.size().stored as f64 >= DENSE_FROM * elements;
+        match value.kind {
+            value::Kind::Array if counts_zeros => {
+                let nonzeros = self.nnz(value)? as f64;
+                if nonzeros >= SPARSE_BELOW * elements {
+                    return Ok(value.clone());
+                }
+                let list = Distributed::list(&value.shape, value.dtype, value.layout.clone(), nonzeros, self.size());
+                self.map_into(list, value, &|_, tensor| tensor.clone().into_form(Form::Coordinates))
             }
-            false if volume > 0.0 && value.totals.stored as f64 >= DENSE_FROM * volume => {
-                self.map_densely(value, value.dtype, &|_, tensor| tensor.clone().into_form(Form::Dense))
+            value::Kind::List if is_full(value) => {
+                self.inspect([value])?;
+                if is_full(value) { self.densified(value) } else { Ok(value.clone()) }
             }
             _ => Ok(value.clone()),
         }
     }
 
-    pub(crate) fn slice(&mut self, value: &Distributed, mode: usize, range: Range<u64>) -> Result<Distributed> {
-        let mut window: Window = value.shape.iter().map(|&extent| 0..extent).collect();
-        window[mode] = range;
-        let layout = value.layout.as_ref().and_then(|layout| layout.within(&window));
-        let held = if layout.is_some() { &value.blocks[..] } else { value.originals(self.post.rank()) };
-        let shifted = |mut block: Block| {
-            block.origin[mode] -= window[mode].start;
-            block
-        };
-        let blocks = held
-            .iter()
-            .filter_map(|block| block.cropped(&window).map(|block| block.map(shifted)).transpose())
-            .collect();
-        self.settle(&layout::extents(&window), value.dtype, layout, blocks)
-    }
-
-    pub(crate) fn concatenate(&mut self, pieces: &[Distributed], mode: usize) -> Result<Distributed> {
-        let (mut shape, mut blocks) = (pieces[0].shape.clone(), Vec::new());
-        let mut layouts = pieces.iter().filter(|piece| piece.totals.stored > 0).map(|piece| &piece.layout);
-        let first = layouts.next().and_then(Option::as_ref).filter(|layout| layout.cuts().all(|(cut, _)| cut != mode));
-        let layout = first.filter(|&first| layouts.all(|layout| layout.as_ref() == Some(first))).cloned();
-        shape[mode] = 0;
-        for piece in pieces {
-            for mut block in
-                if layout.is_some() { &piece.blocks[..] } else { piece.originals(self.post.rank()) }.iter().cloned()
-            {
-                block.origin[mode] += shape[mode];
-                blocks.push(block);
-            }
-            shape[mode] += piece.shape[mode];
-        }
-        self.settle(&shape, pieces[0].dtype, layout, Ok(blocks))
-    }
-
     /// Dense zeros, spread evenly along one mode, or several if none is long enough.
     pub(crate) fn dense_zeros(&mut self, shape: &[u64], dtype: DType) -> Result<Distributed> {
-        self.map_densely(&Distributed::zeros(shape, dtype), dtype, &|_, tensor| tensor.clone().into_form(Form::Dense))
+        let layout = self.even_layout(&self.ones(shape, dtype))?;
+        self.fill(Distributed::array(shape, dtype, layout), None, |_| Ok(Vec::new()))
     }
 
-    /// Adds a piece into a tensor from `origin` on, in place if that has a dense window on each rank.
-    pub(crate) fn add_block(&mut self, whole: &mut Distributed, origin: &[u64], piece: &Distributed) -> Result<()> {
-        let window: Window = origin.iter().zip(&piece.shape).map(|(&start, &extent)| start..start + extent).collect();
-        let layout =
-            whole.layout.as_ref().and_then(|layout| layout.within(&window)).expect("the whole is from `dense_zeros`");
-        let moved = if piece.layout.as_ref() == Some(&layout) {
-            piece.clone()
-        } else {
-            self.deliver(piece, layout, None, true)?
-        };
-        let added = moved.own_block(self.post.rank()).and_then(|block| match (block, &mut whole.blocks[..]) {
-            (Some(block), [own]) if block.tensor.stored() > 0 => {
-                let within =
-                    Vec::from_iter((0..origin.len()).map(|mode| origin[mode] + block.origin[mode] - own.origin[mode]));
-                self.context.add_block(&mut own.tensor, &within, &block.tensor)
-            }
-            _ => Ok(()),
-        });
-        self.post.agree(added)
-    }
-
-    /// Permutes, and repeats along the labels of `out` that the operand lacks.
-    pub(crate) fn broadcast(
-        &mut self,
-        value: &Distributed,
-        labels: &[Label],
-        out: &[Label],
-        shape: &[u64],
-    ) -> Result<Distributed> {
-        let (added, kept): (Vec<usize>, Vec<usize>) = (0..out.len()).partition(|&mode| !labels.contains(&out[mode]));
-        if labels == out {
-            return Ok(value.clone());
-        } else if !added.is_empty() && !value.is_dense() {
-            let ones = self.ones(&picked(shape, &added), value.dtype)?;
-            return self.product(&[(value, labels), (&ones, &picked(out, &added))], out, &[], 0.0);
+    /// A tensor of which every rank has the whole, and which is not tiled.
+    pub(crate) fn everywhere(&self, tensor: Tensor) -> Distributed {
+        let (layout, size) =
+            (Layout::new().replicated(self.size()), Size { stored: tensor.stored(), most_bytes: tensor.bytes() });
+        let kind = if tensor.is_dense() { value::Kind::Array } else { value::Kind::List };
+        let mut value = Distributed::new(tensor.shape(), tensor.dtype(), Some(layout), kind, size);
+        if value.is_list() {
+            value.facts.census.get_or_init(|| value::Census { size, dense: 0, most_stored: size.stored });
         }
-        // Repeating a dense tensor copies nothing, so a small one is first given to all, to be cut as its user likes.
-        let is_small = !added.is_empty() && value.totals.stored as f64 <= REPEATED_POINTS;
-        let value = if is_small { &self.redistribute(value, &Layout::new().replicated(self.size()))? } else { value };
-        let new_mode = |mode: usize| kept.iter().copied().find(|&new| out[new] == labels[mode]).unwrap_or_default();
-        let of_block = |block: &Block| {
-            let mut window: Window = shape.iter().map(|&extent| 0..extent).collect();
-            block.window().into_iter().enumerate().for_each(|(mode, range)| window[new_mode(mode)] = range);
-            let tensor = self.context.broadcast((&block.tensor, labels), out, &layout::extents(&window))?;
-            Ok(Block { origin: layout::origin(&window), tensor })
-        };
-        let blocks = value.blocks.iter().map(of_block).collect();
-        let layout =
-            value.layout.as_ref().and_then(|layout| layout.mapped(|mode, rule| Some((new_mode(mode), rule.clone()))));
-        self.settle(shape, value.dtype, layout, blocks)
+        value.blocks.extend((size.stored > 0 && !self.is_forecast()).then(|| Block::whole(tensor)));
+        value
     }
 }

@@ -11,6 +11,7 @@ use goalc_tensor::io::{Share, fingerprint};
 use goalc_tensor::{FileFormat, ReadOptions, Tensor};
 
 use super::block::Block;
+use super::control::Word;
 use super::layout::Layout;
 use super::ranks::Ranks;
 use super::value::Distributed;
@@ -33,19 +34,22 @@ impl FileShare {
 impl Ranks {
     /// Reads a share of a file, which all ranks must be able to open.
     pub fn read_share(&mut self, path: impl AsRef<Path>, options: &ReadOptions) -> Result<FileShare> {
-        let path = path.as_ref();
+        self.call(|ranks| ranks.read_own_share(path.as_ref(), options))
+    }
+
+    fn read_own_share(&mut self, path: &Path, options: &ReadOptions) -> Result<FileShare> {
         if self.size() > 1 {
             self.ensure_same_contents(path)?;
         }
-        let part = options.read_part(path, Share { index: self.post.rank(), count: self.size() });
+        let part = options.read_part(path, Share { index: self.rank(), count: self.size() });
         let own_tally = match &part {
             Ok(part) => Ok(postcard::to_stdvec(&part.tally()).expect("a tally is plain data")),
             Err(error) => Err(error.clone()),
         };
-        let messages = self.post.share(own_tally)?;
+        let messages = self.control.share(own_tally)?;
         let tallies = messages.iter().filter_map(|bytes| postcard::from_bytes::<Tally>(bytes).ok());
         let slab = part?.finish(&tallies.reduce(Tally::merge).unwrap_or_default());
-        self.post.agree(slab).map(FileShare)
+        self.control.agree(slab).map(FileShare)
     }
 
     /// Refuses to join the shares of different files, as ranks see them in folders of their own hosts.
@@ -58,12 +62,13 @@ impl Ranks {
             _ => fingerprint::of_identity(path),
         };
         // On a shared file system all ranks have opened one file, and none needs to read more than its share.
-        let identities = self.post.share_numbers(identity.map(|identity| [identity]))?;
-        if identities.iter().all(|identity| *identity == identities[0]) {
+        let own = self.control.attempt(|| identity).unwrap_or_default();
+        let extremes = self.control.round(&[own, !own].map(Word::Max))?;
+        if extremes[0] == Word::Max(!extremes[1]).own() {
             return Ok(());
         }
-        let contents = self.post.agree(fingerprint::of_contents(path))?;
-        self.post.communicator.ensure_same(&[(format!("files for {}", path.display()), contents)])
+        let contents = self.control.agree(fingerprint::of_contents(path))?;
+        self.control.ensure_same(&[(&format!("files for {}", path.display()), contents)])
     }
 
     /// The tensor of all ranks' shares, in a shape that is no smaller than the file's.
@@ -76,23 +81,28 @@ impl Ranks {
     pub fn read(&mut self, path: impl AsRef<Path>, options: &ReadOptions) -> Result<Distributed> {
         let share = self.read_share(path, options)?;
         let shape = share.shape().to_vec();
-        self.assemble_shares(share, &shape)
+        self.call(|ranks| ranks.assemble_shares(share, &shape))
     }
 
     /// Writes a file in a folder that all ranks share. If any fails, an earlier file stays as it was.
     pub fn write(&mut self, value: &Distributed, path: impl AsRef<Path>) -> Result<()> {
-        let (path, rank) = (path.as_ref(), self.post.rank());
-        let format = FileFormat::of(path)?;
+        self.call(|ranks| ranks.untiled(value).and_then(|plain| ranks.write_plain(&plain, path.as_ref())))
+    }
+
+    fn write_plain(&mut self, value: &Distributed, path: &Path) -> Result<()> {
+        let (format, rank) = (FileFormat::of(path)?, self.rank());
         format.ensure_holds(&value.shape)?;
-        self.post.agree(format.ensure_room(&value.shape, value.dtype, self.post.size()))?;
+        self.control.agree(format.ensure_room(&value.shape, value.dtype, self.size()))?;
         let destination = Destination::of(path).map_err(|cause| files::cannot_write(path, &cause));
         let is_stream = matches!(destination, Ok(Destination::Descriptor(_) | Destination::Special));
-        let is_stream_on_root = self.post.share_numbers(Ok([is_stream.into()]))?[0] == [1];
+        let is_stream_on_root = self.control.round(&[Word::any(is_stream && rank == 0)])? == [1];
         if !format.is_joinable() || is_stream_on_root || value.shape.is_empty() {
             let whole = self.redistribute(value, &Layout::new())?.own_block(rank);
-            return self.post.agree(whole.and_then(|whole| whole.map_or(Ok(()), |block| block.tensor.write(path))));
+            // Nothing is written unless all ranks have sent their parts.
+            self.control.round(&[])?;
+            return self.control.agree(whole.and_then(|whole| whole.map_or(Ok(()), |block| block.tensor.write(path))));
         }
-        let target = self.post.agree(destination.and_then(|destination| match destination {
+        let target = self.control.agree(destination.and_then(|destination| match destination {
             Destination::File(target) => Ok(target),
             _ => Err(files::cannot_write(path, &io::Error::other("it is an ordinary file on only some ranks"))),
         }))?;
@@ -107,7 +117,7 @@ impl Ranks {
         target: PathBuf,
         failed: &dyn Fn(io::Error) -> Error,
     ) -> Result<()> {
-        let rank = self.post.rank();
+        let rank = self.rank();
         let folder = target.with_file_name("");
 
         // A part's length is known only once it is written, so each waits in a file of its own for its place.
@@ -118,7 +128,7 @@ impl Ranks {
             Ok(part) => Ok(postcard::to_stdvec(&part.size).expect("a size is plain data")),
             Err(error) => Err(error.clone()),
         };
-        let messages = self.post.share(own_size)?;
+        let messages = self.control.share(own_size)?;
         let sizes: Vec<PartSize> = messages.iter().filter_map(|bytes| postcard::from_bytes(bytes).ok()).collect();
         let mut staged = staged?;
 
@@ -127,7 +137,7 @@ impl Ranks {
             let name = replacement.as_ref().and_then(|new| new.temporary.as_ref()?.path().file_name());
             name.unwrap_or_default().as_encoded_bytes().to_vec()
         };
-        let name = self.post.share(replacement.as_ref().map(name).map_err(Error::clone))?.swap_remove(0);
+        let name = self.control.share(replacement.as_ref().map(name).map_err(Error::clone))?.swap_remove(0);
         let replacement = replacement?;
         let temporary = Temporary::adopt(folder.join(String::from_utf8_lossy(&name).as_ref()));
 
@@ -142,8 +152,8 @@ impl Ranks {
             io::copy(&mut staged.file, &mut file)?;
             file.sync_all()
         };
-        self.post.agree(copy_into_place().map_err(failed))?;
-        self.post.agree(replacement.map_or(Ok(()), Replacement::commit).map_err(failed))
+        self.control.agree(copy_into_place().map_err(failed))?;
+        self.control.agree(replacement.map_or(Ok(()), Replacement::commit).map_err(failed))
     }
 }
 

@@ -3,12 +3,13 @@
 use std::ops::Range;
 
 use goalc_base::{Error, Result};
+use goalc_tensor::storage::forms::dense::volume;
 
 /// A range of each mode.
 pub type Window = Vec<Range<u64>>;
 
 /// How an axis of the grid shares out the indices of a mode.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Rule {
     /// Part `p` has the indices `edges[p]..edges[p + 1]`.
     Edges(Vec<u64>),
@@ -20,7 +21,7 @@ pub enum Rule {
     Hashed,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Spread {
     Cut(usize, Rule),
     /// Every part holds the same.
@@ -29,7 +30,7 @@ pub enum Spread {
     First,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Axis {
     pub parts: usize,
     pub spread: Spread,
@@ -45,7 +46,7 @@ pub struct Axis {
 /// let two_copies_of_2d_blocks = Layout::new().replicated(2).blocks(0, 3).blocks(1, 3);
 /// assert_eq!(two_copies_of_2d_blocks.ranks(), 18);
 /// ```
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct Layout {
     pub(super) axes: Vec<Axis>,
 }
@@ -138,7 +139,7 @@ impl Layout {
 
     /// The window that contains a rank's entries, if it may have any.
     pub(super) fn window(&self, rank: usize, shape: &[u64]) -> Option<Window> {
-        let mut window: Window = shape.iter().map(|&extent| 0..extent).collect();
+        let mut window = whole(shape);
         for (spread, part) in self.parts_of(rank) {
             match spread {
                 Spread::Cut(mode, Rule::Edges(edges)) => window[*mode] = edges[part]..edges[part + 1],
@@ -160,6 +161,40 @@ impl Layout {
         self.strided().filter(|(axis, _)| axis.spread == Spread::Copies).fold(vec![0], |offsets, (axis, stride)| {
             offsets.iter().flat_map(|offset| (0..axis.parts).map(move |part| offset + part * stride)).collect()
         })
+    }
+
+    pub(super) fn copies(&self) -> usize {
+        self.axes.iter().filter(|axis| axis.spread == Spread::Copies).map(|axis| axis.parts).product()
+    }
+
+    /// Whether each rank has one range of each mode.
+    pub(super) fn cuts_windows(&self) -> bool {
+        self.cuts().all(|(_, rule)| matches!(rule, Rule::Edges(_)))
+    }
+
+    /// The elements of the largest window.
+    pub(super) fn largest_window(&self, shape: &[u64]) -> f64 {
+        let mut extents = shape.to_vec();
+        for (mode, rule) in self.cuts() {
+            if let Rule::Edges(edges) = rule {
+                extents[mode] = edges.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap_or(0);
+            }
+        }
+        volume(&extents)
+    }
+
+    /// The ranks with the first copies of the windows that meet one, in time that follows their number.
+    pub(super) fn meeting(&self, window: &[Range<u64>]) -> Vec<usize> {
+        let mut ranks = Vec::from_iter(window.iter().all(|range| !range.is_empty()).then_some(0));
+        for (axis, stride) in self.strided() {
+            if let Spread::Cut(mode, Rule::Edges(edges)) = &axis.spread {
+                let parts =
+                    part_between(edges, window[*mode].start)..=part_between(edges, window[*mode].end.max(1) - 1);
+                let parts = parts.filter(|&part| edges[part] < edges[part + 1]);
+                ranks = ranks.iter().flat_map(|rank| parts.clone().map(move |part| rank + part * stride)).collect();
+            }
+        }
+        ranks
     }
 
     /// Whether each of so many ranks holds the whole tensor.
@@ -221,4 +256,14 @@ pub fn extents(window: &[Range<u64>]) -> Vec<u64> {
 
 pub fn origin(window: &[Range<u64>]) -> Vec<u64> {
     window.iter().map(|range| range.start).collect()
+}
+
+/// What two windows have in common, unless that is nothing.
+pub fn overlap(a: &[Range<u64>], b: &[Range<u64>]) -> Option<Window> {
+    let common = a.iter().zip(b).map(|(a, b)| a.start.max(b.start)..a.end.min(b.end));
+    common.map(|range| (!range.is_empty()).then_some(range)).collect()
+}
+
+pub fn whole(shape: &[u64]) -> Window {
+    shape.iter().map(|&extent| 0..extent).collect()
 }

@@ -1,39 +1,40 @@
 //! Tensors that are spread over ranks.
 //!
-//! An operation takes a [survey](survey) of its operands, from which all ranks choose the same [division](division) of
-//! the work. Each rank [routes](route) its entries into parcels, and a [delivery](delivery) schedule brings them to the
-//! kernels. Nothing here knows a transport.
+//! A [value](value) is an array cut into windows, a list of entries, or tiles with owners. Every rank knows where all of
+//! an array or of a tiled tensor lies, so each works out its own part of an operation without talking. A list is first
+//! [inspected](census).
+//!
+//! - `blocks` divides operations on arrays and lists over a grid of ranks, and `tiles` those on tiled tensors.
+//! - Both describe what must move as parcels, and [`transfer`] runs a schedule of `schedules/tensor/` on those.
+//! - [`control`] has all other traffic, and [`kept`] what lets a repeated operation do without it.
 
-mod bench;
 mod block;
-mod delivery;
-mod division;
+mod blocks;
+mod canvas;
+mod census;
+mod contraction;
+mod control;
 mod elementwise;
-mod exchange;
 mod files;
-mod forecast;
-mod grid;
+mod kept;
 mod layout;
-mod memo;
+mod pieces;
 mod placement;
-mod post;
-mod product;
-mod profile;
-mod projection;
 mod ranks;
-mod remarks;
-mod route;
 mod shape;
-mod staging;
 mod statistics;
-mod survey;
 mod sweep;
 mod symmetry;
+mod terms;
+mod tiles;
+mod transfer;
 mod value;
-mod wire;
 
+pub(crate) use blocks::cost::Site;
+pub use blocks::grid::Strategy;
+pub use control::Traffic;
+pub(crate) use control::trace::Span;
 pub use files::FileShare;
-pub use grid::Strategy;
 pub use layout::Layout;
 pub use ranks::Ranks;
 pub use value::Distributed;

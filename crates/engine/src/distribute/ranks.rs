@@ -1,25 +1,38 @@
 //! One rank's handle on the group that holds distributed tensors.
 
-use std::path::PathBuf;
+use std::any::Any;
+use std::hash::Hash;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use goalc_base::costs::DeviceCosts;
-use goalc_base::{Error, Result};
+use goalc_base::{Error, Result, digest, files};
 use goalc_runtime::Communicator;
-use goalc_tensor::{Context, DType};
+use goalc_runtime::collective::Tuning;
+use goalc_schedule::lang::Template;
+use goalc_schedule::model::Machine;
+use goalc_tensor::storage::element::Values;
+use goalc_tensor::storage::memory::pool::{Loan, Pool};
+use goalc_tensor::{Context, Tensor};
 use rayon::ThreadPool;
 
 use super::block::Block;
-use super::division::{Division, DivisionRequest, Wishes};
-use super::exchange::{Exchange, Routes, RoutesRequest};
-use super::forecast::Site;
-use super::grid::Strategy;
-use super::layout::Layout;
-use super::memo::Memo;
-use super::post::{PASSES, Post};
-use super::remarks::Remarks;
-use super::value::{Distributed, Totals};
+use super::blocks::cost::Site;
+use super::blocks::division::Wishes;
+use super::blocks::grid::Strategy;
+use super::canvas::Canvas;
+use super::control::ledger::Account;
+use super::control::trace::{self, Span, Trace};
+use super::control::{Control, Traffic};
+use super::kept::{self, Digest, Kept};
+use super::transfer::schedules::Schedules;
+use super::value::Distributed;
 use crate::Device;
+
+/// The most that a rank holds on to of arrays that may serve again.
+const POOL_BYTES: usize = 256 << 20;
+const MOST_FORECAST_RANKS: usize = 1 << 16;
 
 /// Works on tensors that are spread over the ranks of a communicator, and moves them only by running schedules.
 ///
@@ -39,62 +52,94 @@ use crate::Device;
 /// # Ok::<(), goalc::Error>(())
 /// ```
 pub struct Ranks {
-    pub(super) post: Post,
+    pub(super) control: Control,
+    pub(super) schedules: Schedules,
     pub(super) context: Context,
-    pub(super) limit: Option<u64>,
-    /// The bytes that messages and copies of operands may take on a rank.
-    pub(crate) transit: Option<u64>,
     pub(super) wishes: Wishes,
-    pub(super) planned_ranks: Option<usize>,
-    pub(super) divisions: Option<Memo<DivisionRequest, Rc<Division>>>,
-    pub(super) remarks: Remarks,
-    /// Each rank's multiply-adds and bytes sent, as of the last operation.
-    pub(super) accounts: Vec<[u64; 2]>,
-    routes: Option<Memo<RoutesRequest, Routes>>,
-    pool: Option<ThreadPool>,
+    /// The bytes that one operation may take on a rank.
+    limit: Option<u64>,
+    /// The bytes that messages and copies of operands may take on a rank.
+    pub(super) transit: Option<u64>,
+    /// Whether results are tiled where they have a symmetry, as plans with tiles expect.
+    pub(super) seeks_symmetry: bool,
+    kept: Option<Kept>,
+    /// This rank's parcels, end to end, and those of a redistribution that have come. They keep their pages.
+    pub(super) outbox: Vec<u8>,
+    pub(super) inbox: Vec<u8>,
+    /// Runs kernels while the calling thread attends to the network.
+    pub(super) workers: Option<ThreadPool>,
+    pool: Arc<Pool>,
+    /// Present during a call.
+    loan: Option<Loan>,
 }
 
 impl Ranks {
     /// Kernels run on the rayon pool that is current when they are called.
     pub fn new(communicator: &Communicator) -> Self {
+        Self::with_control(Control::new(communicator))
+    }
+
+    /// So many ranks of a machine, none of which is this process. Operations on them only add up their predicted times.
+    #[doc(hidden)]
+    pub fn for_forecast(ranks: usize, machine: &Machine) -> Result<Self> {
+        if !(1..=MOST_FORECAST_RANKS).contains(&ranks) {
+            return Err(Error::usage(format!("a forecast is for 1 to {MOST_FORECAST_RANKS} ranks, not {ranks}")));
+        }
+        machine.ensure_ranks(ranks)?;
+        Ok(Self::with_control(Control::for_forecast(machine.placement(ranks), machine)).reuse(false))
+    }
+
+    fn with_control(control: Control) -> Self {
         Self {
-            post: Post::new(communicator.clone()),
-            context: Context::new().costs(communicator.machine().device_costs()),
+            context: Context::new().costs(control.machine.device_costs()),
+            control,
+            schedules: Schedules::default(),
+            wishes: Wishes::default(),
             limit: None,
             transit: None,
-            wishes: Wishes::default(),
-            planned_ranks: None,
-            divisions: None,
-            remarks: Remarks::default(),
-            accounts: vec![[0; 2]; communicator.size()],
-            routes: None,
-            pool: None,
+            seeks_symmetry: false,
+            kept: Some(Kept::default()),
+            outbox: Vec::new(),
+            inbox: Vec::new(),
+            workers: None,
+            pool: Arc::default(),
+            loan: None,
         }
     }
 
     /// Whether schedules go through the optimiser, as they do by default.
     pub fn optimize(mut self, optimize: bool) -> Self {
-        self.post.passes = if optimize { PASSES } else { &[] };
+        self.schedules.optimizes = optimize;
+        self.forget();
         self
     }
 
-    /// Has rank 0 write each schedule that runs into a folder, as GOAL.
+    /// Has rank 0 write each schedule that is compiled from now on into a folder, as GOAL.
     pub fn emit_goal(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.post.emitting = Some((folder.into(), true));
+        self.control.record_mut().folder = Some(folder.into());
         self
     }
 
-    /// Instead, has it write the schedules that each product would have on so many ranks of a cluster.
-    #[doc(hidden)]
-    pub fn emit_goal_for(mut self, folder: impl Into<PathBuf>, ranks: usize) -> Self {
-        (self.post.emitting, self.planned_ranks) = (Some((folder.into(), false)), Some(ranks));
-        self
-    }
-
-    /// Whether to keep schedules and patterns, so that an operation on unchanged patterns sends only values.
+    /// Whether to keep schedules and patterns, as is the default. An operation on unchanged patterns then sends only values.
     pub fn reuse(mut self, reuse: bool) -> Self {
-        (self.divisions, self.routes) = (reuse.then(Memo::new), reuse.then(Memo::new));
+        self.kept = reuse.then(Kept::default);
         self
+    }
+
+    /// Puts a schedule in the place of `tensor/redistribute`, `tensor/multiply` or `tensor/sum`.
+    ///
+    /// It is proved to deliver what the library's does: now on made-up parcels, and again before each transfer.
+    pub fn set_schedule(&mut self, name: &str, template: Template) -> Result<()> {
+        self.control.ensure_same(&[("schedules", digest(&(name, Vec::from_iter(template.text().lines()))))])?;
+        self.forget();
+        self.schedules.replace(name, template, &self.control.hosts)
+    }
+
+    /// Chooses the collectives of control traffic by measurements, as [`Collectives::set_tuning`] does.
+    ///
+    /// [`Collectives::set_tuning`]: goalc_runtime::collective::Collectives::set_tuning
+    pub fn set_tuning(&mut self, tuning: Tuning) -> Result<()> {
+        self.control.collectives_mut().map_or(Ok(()), |collectives| collectives.set_tuning(tuning))
     }
 
     /// Divides products in one way only, where their indices allow it. This is for tests and measurements.
@@ -111,56 +156,108 @@ impl Ranks {
         self
     }
 
-    /// The bytes that all ranks have sent up to the last operation, statistics included.
+    /// The bytes that all ranks have sent up to the last call, statistics included.
     pub fn bytes_sent(&self) -> u64 {
-        self.accounts.iter().map(|account| account[1]).sum()
+        self.control.all.bytes
+    }
+
+    /// The same, and how much of it was not tensor entries.
+    pub fn traffic(&self) -> Traffic {
+        self.control.all
     }
 
     /// The multiply-adds that each rank has executed.
     pub fn multiply_adds(&self) -> Vec<u64> {
-        self.accounts.iter().map(|account| account[0]).collect()
+        self.control.multiply_adds.clone()
     }
 
     /// A line on each kind of step since the last call: its strategy, bytes and balance.
     pub fn explain(&mut self) -> Vec<String> {
-        std::mem::take(&mut self.remarks).lines()
+        self.accounts().into_iter().flat_map(|account| account.lines).collect()
     }
 
-    pub(crate) fn stop_reusing(&mut self) {
-        (self.divisions, self.routes) = (None, None);
+    /// From now on, notes when each rank packs, transfers, computes and waits.
+    pub fn start_trace(&mut self) -> Result<()> {
+        self.control.round(&[])?;
+        self.control.trace = Trace::started();
+        Ok(())
+    }
+
+    /// Ends that, and has rank 0 write a trace for ui.perfetto.dev.
+    pub fn save_trace(&mut self, path: impl AsRef<Path>) -> Result<()> {
+        let events = std::mem::take(&mut self.control.trace).into_events();
+        let letter = postcard::to_stdvec(&events).expect("events are plain data");
+        let letters = self.control.exchange("trace", &[(0, letter)])?;
+        let all = Vec::from_iter(letters.iter().filter_map(|(_, letter)| postcard::from_bytes(letter).ok()));
+        let save = || files::write_atomically(path.as_ref(), |out| trace::write(out, &all));
+        self.agree(if self.rank() == 0 { save() } else { Ok(()) })
+    }
+
+    /// From now on, rank 0 adds up the simulated times of all schedules, and the predicted times between them.
+    #[doc(hidden)]
+    pub fn start_forecast(&mut self) {
+        self.control.record_mut().nanoseconds = Some(0.0);
+    }
+
+    /// That sum, in seconds.
+    #[doc(hidden)]
+    pub fn forecast(&self) -> Option<f64> {
+        Some(self.control.record.as_ref()?.nanoseconds? / 1e9)
+    }
+
+    /// Passes an outcome on if all ranks have succeeded.
+    #[doc(hidden)]
+    pub fn agree<T>(&mut self, outcome: Result<T>) -> Result<T> {
+        self.call(|ranks| ranks.control.agree(outcome))
     }
 
     pub(crate) fn size(&self) -> usize {
-        self.post.size()
+        self.control.size()
     }
 
-    pub(crate) fn ensure_same(&self, given: &[(&str, u64)]) -> Result<()> {
-        self.post.communicator.ensure_same(given)
+    pub(crate) fn rank(&self) -> usize {
+        self.control.rank()
+    }
+
+    pub(crate) fn is_forecast(&self) -> bool {
+        self.control.is_forecast()
+    }
+
+    pub(crate) fn ensure_same(&mut self, given: &[(&str, u64)]) -> Result<()> {
+        self.control.ensure_same(given)
     }
 
     /// Until further notice, one operation may take so many bytes on a rank.
     pub(crate) fn limit(&mut self, bytes: Option<u64>) {
         (self.limit, self.context) = (bytes, self.context.clone().memory_limit(bytes.unwrap_or(u64::MAX)));
+        self.control.is_careful = self.limit.or(self.transit).is_some() || self.size() == 1;
+    }
+
+    /// Until further notice, messages and copies of operands may take so many bytes on a rank.
+    pub(crate) fn limit_transit(&mut self, bytes: Option<u64>) {
+        self.transit = bytes;
+        self.limit(self.limit);
     }
 
     /// Until further notice, each rank multiplies its blocks there.
-    pub(crate) fn compute_on(&mut self, device: Device) -> Result<()> {
+    pub(crate) fn compute_on(&mut self, device: Device, seeks_symmetry: bool) -> Result<()> {
+        self.seeks_symmetry = seeks_symmetry;
         #[cfg(feature = "cuda")]
-        {
-            let world = &self.post.communicator;
-            self.context.gpu = (device == Device::Cuda).then(|| world.agree(world.gpu())).transpose()?;
+        match self.control.communicator().filter(|_| device == Device::Cuda) {
+            Some(_) if self.context.gpu.is_some() => {}
+            Some(world) => self.context.gpu = Some(self.control.agree(world.gpu())?),
+            None => self.context.gpu = None,
         }
         device.ensure_usable()
     }
 
     /// The costs of the kernels, which are the same on all ranks.
     pub(crate) fn costs(&self) -> DeviceCosts {
-        self.post.communicator.machine().device_costs()
+        self.control.machine.device_costs()
     }
 
-    pub(super) fn site(&self) -> Site {
-        let (spans_hosts, costs) =
-            (self.post.communicator.hosts().num_hosts() > 1, self.post.communicator.uniform_machine());
+    pub(crate) fn site(&self) -> Site {
+        let (spans_hosts, costs) = (self.control.spans_hosts(), &self.control.uniform_machine);
         Site {
             ranks: self.size(),
             spans_hosts,
@@ -171,44 +268,132 @@ impl Ranks {
         }
     }
 
-    pub(super) fn exchange(&mut self, exchange: &Exchange, may_recur: bool) -> Result<Vec<Block>> {
-        if self.site().spans_hosts && self.pool.is_none() {
-            let pool = rayon::ThreadPoolBuilder::new().num_threads(rayon::current_num_threads()).build();
-            self.pool = self.post.defer(pool.map_err(|cause| Error::failed(format!("cannot start threads: {cause}"))));
-        }
-        exchange.run(&mut self.post, self.routes.as_mut().filter(|_| may_recur), self.pool.as_ref())
+    pub(crate) fn span(&self, name: impl FnOnce() -> String) -> Option<Span> {
+        self.control.trace.is_on().then(|| self.control.trace.span(&name()))
     }
 
-    /// Makes a tensor of each rank's blocks, once all ranks have theirs.
-    pub(super) fn settle(
-        &mut self,
-        shape: &[u64],
-        dtype: DType,
-        layout: Option<Layout>,
-        blocks: Result<Vec<Block>>,
-    ) -> Result<Distributed> {
-        let mut blocks = self.post.defer(blocks).unwrap_or_default();
-        blocks.retain(|block| block.tensor.stored() > 0);
-        let mut value = Distributed { shape: shape.to_vec(), dtype, layout, blocks, totals: Totals::default() };
-        let originals = value.originals(self.post.rank()).iter().map(|block| &block.tensor);
-        let stored = |dense: bool| {
-            originals.clone().filter(|tensor| tensor.is_dense() == dense).map(|tensor| tensor.stored()).sum()
-        };
-        let bytes = value.blocks.iter().map(|block| block.tensor.bytes()).sum();
-        let all = self.post.share_numbers(Ok([
-            stored(false),
-            stored(true),
-            bytes,
-            self.context.multiply_adds(),
-            self.post.sent,
-        ]))?;
-        for (&[sparse, dense, bytes, multiply_adds, sent], account) in all.iter().zip(&mut self.accounts) {
-            let totals = &mut value.totals;
-            (totals.stored, totals.dense) =
-                (totals.stored.saturating_add(sparse + dense), totals.dense.saturating_add(dense));
-            (totals.most_bytes, *account) = (totals.most_bytes.max(bytes), [multiply_adds, sent]);
+    /// Ends a stage of a plan, in the account that `--explain` shows.
+    pub(crate) fn end_stage(&mut self) {
+        self.control.ledger.end_stage();
+    }
+
+    pub(crate) fn accounts(&mut self) -> Vec<Account> {
+        self.control.ledger.take(self.size(), !self.is_forecast())
+    }
+
+    /// Runs a call of the user's, or a part of one. The outermost ends with all ranks agreed on its outcome.
+    pub(crate) fn call<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let is_outermost = self.start_call();
+        let outcome = work(self);
+        self.end_call(is_outermost, outcome)
+    }
+
+    /// Says whether it is the outermost.
+    pub(crate) fn start_call(&mut self) -> bool {
+        if self.loan.is_some() {
+            return false;
         }
-        Ok(value)
+        self.kept.iter_mut().for_each(Kept::start_call);
+        self.loan = Some(self.pool.lend(if self.transit.is_some() { 0 } else { POOL_BYTES }));
+        true
+    }
+
+    pub(crate) fn end_call<T>(&mut self, is_outermost: bool, outcome: Result<T>) -> Result<T> {
+        if !is_outermost {
+            return outcome;
+        }
+        self.loan = None;
+        self.control.close(outcome)
+    }
+
+    /// Lets a tensor's array serve again, if nothing else shares it.
+    pub(super) fn recycle(&self, tensor: Tensor) {
+        tensor.into_dense_array().into_iter().for_each(|array| self.recycle_array(array));
+    }
+
+    pub(super) fn recycle_array(&self, array: Arc<Values>) {
+        if let Some(loan) = &self.loan {
+            loan.take_back(array);
+        }
+    }
+
+    /// For what every rank works out alike, and none can take part without. A rank that cannot ends the job.
+    pub(super) fn all_or_abort<T>(&self, outcome: Result<T>) -> Result<T> {
+        outcome.map_err(|error| match self.control.communicator().filter(|_| self.size() > 1) {
+            Some(world) => world.abort(error),
+            None => error,
+        })
+    }
+
+    pub(crate) fn release(&self, value: Distributed) {
+        value.blocks.into_iter().for_each(|block| self.recycle(block.tensor));
+    }
+
+    /// Gives a tensor the blocks that this rank computes for it. `what` describes the step for `--explain`.
+    pub(super) fn fill(
+        &mut self,
+        mut value: Distributed,
+        what: Option<String>,
+        blocks: impl FnOnce(&Context) -> Result<Vec<Block>>,
+    ) -> Result<Distributed> {
+        let window =
+            value.layout.as_ref().filter(|_| value.is_dense()).map(|own| own.window(self.rank(), &value.shape));
+        let (context, dtype) = (&self.context, value.dtype);
+        let made = self.control.attempt(|| match (blocks(context)?, window) {
+            (blocks, None) => Ok(blocks),
+            (blocks, Some(window)) => {
+                window.into_iter().map(|window| Canvas::of_blocks(blocks.clone(), window, dtype)).collect()
+            }
+        });
+        value.blocks = made.unwrap_or_default();
+        value.blocks.retain(|block| block.tensor.stored() > 0);
+        self.control.note_step(what, self.context.multiply_adds());
+        self.control.confirm().map(|()| value)
+    }
+
+    /// Adds work that no schedule has to a forecast: so many passes over the elements that the fullest rank has.
+    pub(super) fn foresee_passes(&mut self, value: &Distributed, passes: usize) {
+        let costs = &self.control.machine.cpu;
+        let each = if value.is_list() { costs.sparse_entry } else { costs.dense_element };
+        self.foresee(costs.call + (passes as u64 * value.size().most_bytes) as f64 / value.entry_bytes() * each);
+    }
+
+    pub(crate) fn foresee(&mut self, nanoseconds: f64) {
+        self.control.record.iter_mut().for_each(|record| record.spend(nanoseconds));
+    }
+
+    pub(super) fn reuses(&self) -> bool {
+        self.kept.is_some()
+    }
+
+    pub(crate) fn forget(&mut self) {
+        self.kept = self.kept.take().map(|_| Kept::default());
+    }
+
+    /// The key of a request on some operands, unless nothing is kept or one of their patterns is not known.
+    pub(super) fn key<'a>(
+        &self,
+        request: &impl Hash,
+        operands: impl IntoIterator<Item = &'a Distributed>,
+    ) -> Option<Digest> {
+        self.kept.as_ref()?;
+        let patterns = operands.into_iter().map(Distributed::pattern).collect::<Option<Vec<_>>>()?;
+        Some(kept::digest(&(request, patterns, self.wishes, self.limit.map(rounded_down), self.transit)))
+    }
+
+    pub(super) fn find<T: Any>(&mut self, key: Option<Digest>) -> Option<Rc<T>> {
+        self.kept.as_mut()?.find(key)
+    }
+
+    /// `bytes` is about what it takes on any rank, and must be the same on all.
+    pub(super) fn keep<T: Any>(&mut self, key: Option<Digest>, value: T, bytes: u64) -> Rc<T> {
+        let (value, room) = (Rc::new(value), self.transit.map_or(kept::MOST_BYTES, |transit| transit / 8));
+        self.kept.iter_mut().for_each(|kept| kept.keep(key, &value, bytes, room, self.control.validity()));
+        value
+    }
+
+    pub(super) fn drop_kept<T: Any>(&mut self, key: Option<Digest>) {
+        self.kept.iter_mut().for_each(|kept| kept.forget::<T>(key));
     }
 }
 

@@ -11,7 +11,7 @@ use goalc_tensor::shape::select::{shape_of_slice, shape_of_take};
 use goalc_tensor::storage::forms::indices::Indices;
 use goalc_tensor::storage::memory;
 use goalc_tensor::storage::views::picked;
-use goalc_tensor::{DType, Form, Label, Tensor};
+use goalc_tensor::{Label, Tensor};
 
 use super::block::Block;
 use super::layout::Layout;
@@ -30,16 +30,14 @@ impl Ranks {
         let new_mode =
             |mode| groups.iter().find(|group| group.is_kept() && group.old.start == mode).map(|g| g.new.start);
         let layout =
-            value.layout.as_ref().and_then(|own| own.mapped(|mode, rule| Some((new_mode(mode)?, rule.clone()))));
-        self.rearrange(value, shape, layout, &|block| reshaped(block, &value.shape, shape, &groups).map(Some))
+            |value: &Distributed| value.layout.as_ref()?.mapped(|mode, rule| Some((new_mode(mode)?, rule.clone())));
+        self.changed(value, shape, &layout, &|block| reshaped(block, &value.shape, shape, &groups).map(Some))
     }
 
     /// As [`Tensor::permute`].
     pub fn permute(&mut self, value: &Distributed, modes: &[usize]) -> Result<Distributed> {
-        let shape = Tensor::zeros(&value.shape, value.dtype).permute(modes)?.shape().to_vec();
-        let (labels, out) =
-            (Vec::from_iter(0..modes.len() as Label), Vec::from_iter(modes.iter().map(|&m| m as Label)));
-        self.broadcast(value, &labels, &out, &shape)
+        Tensor::zeros(&value.shape, value.dtype).permute(modes)?;
+        self.permuted(value, modes)
     }
 
     /// As [`Tensor::broadcast_to`].
@@ -48,17 +46,19 @@ impl Ranks {
         if shape.contains(&0) {
             return Ok(Distributed::zeros(shape, value.dtype));
         }
-        let squeezed = self.reshape(value, &extents)?;
-        self.broadcast(&squeezed, &labels, &Vec::from_iter(0..shape.len() as Label), shape)
+        self.call(|ranks| {
+            let squeezed = ranks.reshape(value, &extents)?;
+            ranks.broadcast(&squeezed, &labels, &Vec::from_iter(0..shape.len() as Label), shape)
+        })
     }
 
     /// As [`Tensor::slice_by`].
     pub fn slice_by(&mut self, value: &Distributed, mode: usize, range: Range<u64>, step: i64) -> Result<Distributed> {
         let (shape, stride) = (shape_of_slice(&value.shape, mode, &range, step)?, step.unsigned_abs());
         if step == 1 {
-            return self.slice(value, mode, range);
+            return self.call(|ranks| ranks.slice(value, mode, range));
         }
-        self.rearrange(value, &shape, unless_cut(value, &[mode], |own| own), &|block| {
+        self.changed(value, &shape, &|value| unless_cut(value, &[mode], |own| own), &|block| {
             let held = block.window().swap_remove(mode);
             let (mut start, mut end) = (range.start.max(held.start), range.end.min(held.end));
             // So many of the slice's positions come before this block's.
@@ -78,10 +78,10 @@ impl Ranks {
 
     /// As [`Tensor::take`]. All ranks must give the same points.
     pub fn take(&mut self, value: &Distributed, modes: &[usize], points: &[&[u64]]) -> Result<Distributed> {
-        let (shape, place) = self.post.agree(shape_of_take(&value.shape, modes, points))?;
+        let (shape, place) = self.agree(shape_of_take(&value.shape, modes, points))?;
         let others = Vec::from_iter((0..value.shape.len()).filter(|mode| !modes.contains(mode)));
         let new_mode = |mode| others.partition_point(|&other| other < mode) + usize::from(mode > place);
-        self.rearrange(value, &shape, unless_cut(value, modes, new_mode), &|block| {
+        self.changed(value, &shape, &|value| unless_cut(value, modes, new_mode), &|block| {
             let window = block.window();
             let is_held = |&point: &usize| modes.iter().zip(points).all(|(&m, list)| window[m].contains(&list[point]));
             let held = Vec::from_iter((0..points[0].len()).filter(is_held));
@@ -109,41 +109,28 @@ impl Ranks {
     pub fn join(&mut self, pieces: &[Distributed], mode: usize) -> Result<Distributed> {
         let empty = Vec::from_iter(pieces.iter().map(|piece| Tensor::zeros(&piece.shape, piece.dtype)));
         let dtype = Tensor::concatenate(&empty, mode)?.dtype();
-        let pieces = pieces.iter().map(|piece| self.cast(piece, dtype)).collect::<Result<Vec<_>>>()?;
-        self.concatenate(&pieces, mode)
+        self.call(|ranks| {
+            let pieces = pieces.iter().map(|piece| ranks.cast(piece, dtype)).collect::<Result<Vec<_>>>()?;
+            let joined = ranks.concatenate(&pieces, mode)?;
+            ranks.inspect([&joined])?;
+            if pieces.iter().all(Distributed::is_dense) { ranks.densified(&joined) } else { Ok(joined) }
+        })
     }
 
-    /// As [`Tensor::cast`].
-    pub fn cast(&mut self, value: &Distributed, dtype: DType) -> Result<Distributed> {
-        if value.dtype == dtype { Ok(value.clone()) } else { self.map(value, dtype, &|_, tensor| tensor.cast(dtype)) }
-    }
-
-    /// As [`Tensor::map_values`].
-    pub fn map_values(
-        &mut self,
-        value: &Distributed,
-        map: &(dyn Fn(&Tensor) -> Result<Tensor> + Sync),
-    ) -> Result<Distributed> {
-        let zero = self.post.agree(Tensor::image_of_zero(value.dtype, map))?;
-        let value = match zero.nnz() == 0 || value.is_dense() {
-            true => value,
-            false => &self.map_densely(value, value.dtype, &|_, tensor| tensor.clone().into_form(Form::Dense))?,
-        };
-        self.map(value, zero.dtype(), &|_, tensor| tensor.map_values(map))
-    }
-
-    /// Changes each block into one of a new shape. Without a layout for the result, only the first copies are kept.
-    fn rearrange(
+    /// Changes each block as [`Ranks::rearrange`] does, in a call of its own. An array stays one.
+    fn changed(
         &mut self,
         value: &Distributed,
         shape: &[u64],
-        layout: Option<Layout>,
+        layout: &dyn Fn(&Distributed) -> Option<Layout>,
         change: &dyn Fn(&Block) -> Result<Option<Block>>,
     ) -> Result<Distributed> {
-        let held = if layout.is_some() { &value.blocks[..] } else { value.originals(self.post.rank()) };
-        let blocks = held.iter().filter_map(|block| change(block).transpose()).collect();
-        let result = self.settle(shape, value.dtype, layout, blocks)?;
-        if value.is_dense() && !result.is_dense() { self.compact(&result) } else { Ok(result) }
+        self.call(|ranks| {
+            let value = ranks.untiled(value)?;
+            let result = ranks.rearrange(&value, shape, layout(&value), change)?;
+            ranks.inspect([&result])?;
+            if value.is_dense() { ranks.densified(&result) } else { Ok(result) }
+        })
     }
 }
 

@@ -1,14 +1,18 @@
-//! What the engine asks of the place where tensors live: one machine, many ranks, or a device.
+//! What the engine asks of the place where tensors live: one process, or many ranks.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use goalc_base::Result;
 use goalc_planner::ir::graph::{Graph, Node, NodeId};
+use goalc_planner::plan::stage::Stage;
+use goalc_planner::plan::{Observed, Steps};
 use goalc_tensor::kernel::sweep::Sweep;
 use goalc_tensor::kernel::{Comparison, Support};
 use goalc_tensor::storage::tiles::TileMap;
 use goalc_tensor::{DType, Function, Label, Symmetry, Tensor};
+
+use super::loops::Room;
 
 /// Tensors by name.
 pub(crate) type Named<V> = hashbrown::HashMap<String, V>;
@@ -27,6 +31,8 @@ pub(crate) struct Outline {
     pub bytes: u64,
     /// Its tiles, if it is tiled. It then does not count as dense.
     pub tiles: Option<Arc<TileMap>>,
+    /// Whether its entries have not been counted, because that would take communication.
+    pub is_estimate: bool,
 }
 
 /// What is to become of an input's tiles.
@@ -46,8 +52,8 @@ pub(crate) enum Tiling {
 pub(crate) trait Backend {
     /// A handle, cheap to clone.
     type Value: Clone;
-    /// Whether it computes with tiled tensors.
-    const HAS_TILES: bool = false;
+    /// Whether every chain of elementwise work is to become one sweep.
+    const JOINS_SWEEPS: bool = true;
 
     fn outline(&self, value: &Self::Value) -> Outline;
     fn nnz(&mut self, value: &Self::Value) -> Result<u64>;
@@ -60,15 +66,15 @@ pub(crate) trait Backend {
     /// The multiply-adds done so far.
     fn multiply_adds(&mut self) -> Result<u64>;
 
-    /// Checks the symmetry that is declared for an input, and brings it into the form that is asked for. A backend
-    /// whose inputs another one has prepared leaves them as they are.
-    fn prepare(&mut self, _name: &str, value: &Self::Value, _: Option<&Symmetry>, _: Tiling) -> Result<Self::Value> {
-        Ok(value.clone())
+    /// False for a forecast, which has nothing to gather.
+    fn has_values(&self) -> bool {
+        true
     }
-    /// Whether a value is known to have no infinity and no NaN.
-    fn is_finite(&mut self, _value: &Self::Value) -> Result<bool> {
-        Ok(false)
-    }
+
+    /// Checks the symmetry that is declared for an input, and brings it into the form that is asked for.
+    fn prepare(&mut self, name: &str, value: &Self::Value, _: Option<&Symmetry>, _: Tiling) -> Result<Self::Value>;
+    /// Whether no value has an infinity or a NaN.
+    fn are_finite(&mut self, values: &[&Self::Value]) -> Result<bool>;
 
     /// Whether a value's elements stay in a file. Slices of it do too, and cost nothing.
     fn is_mapped(&self, _value: &Self::Value) -> bool {
@@ -82,15 +88,24 @@ pub(crate) trait Backend {
     /// Until further notice, an operation that would allocate more fails with `ErrorKind::OutOfMemory`.
     fn limit(&mut self, bytes: Option<u64>);
     /// Takes a value that the engine has finished with. Its memory may serve again.
-    fn release(&mut self, _value: Self::Value) {}
+    fn release(&mut self, value: Self::Value);
     /// Frees what is kept only to make later runs faster, and keeps no more.
     fn drop_caches(&mut self) {}
     /// Lines for `--explain` about the operations since the last call.
-    fn remarks(&mut self) -> Vec<String> {
-        Vec::new()
-    }
+    fn remarks(&mut self) -> Vec<String>;
+    fn end_stage(&mut self) {}
     /// Says which node the next operations compute, so that its result can be laid out for its users.
-    fn anticipate(&mut self, _graph: &Graph, _node: NodeId) {}
+    fn anticipate(&mut self, graph: &Graph, node: NodeId);
+    /// Runs a stage as [`StageRun::run`](super::loops::StageRun::run) does, if ranks are to take some iterations each.
+    fn share_out_loops(
+        &mut self,
+        _: (&Steps, &Stage),
+        _wholes: &[Option<Self::Value>],
+        _: Room,
+        _slices: Option<&[Range<u64>]>,
+    ) -> Result<Option<(Vec<Self::Value>, Observed)>> {
+        Ok(None)
+    }
 
     /// A tensor that the program spells out, usually a scalar. Every rank passes the whole of it.
     fn constant(&mut self, value: Tensor) -> Result<Self::Value>;
@@ -114,9 +129,12 @@ pub(crate) trait Backend {
     /// A formula of operands of any labels and types, reduced over the labels that `out` lacks.
     fn sweep(&mut self, sweep: &Sweep, operands: &[Labelled<Self::Value>], out: &[Label]) -> Result<Self::Value>;
     /// A sum with coefficients or a quotient, straight from operands of any labels, if those are tiled.
-    fn on_tiles(&mut self, _node: &Node, _operands: &[Labelled<Self::Value>]) -> Result<Option<Self::Value>> {
-        Ok(None)
-    }
+    fn on_tiles(
+        &mut self,
+        node: &Node,
+        operands: &[Labelled<Self::Value>],
+        shape: &[u64],
+    ) -> Result<Option<Self::Value>>;
     fn scale(&mut self, value: &Self::Value, factor: f64) -> Result<Self::Value>;
     fn sum(&mut self, terms: &[Self::Value]) -> Result<Self::Value>;
     fn divide(&mut self, numerator: &Self::Value, denominator: &Self::Value) -> Result<Self::Value>;

@@ -52,6 +52,10 @@ impl<T> Evaluation<T> {
         self.history.explain()
     }
 
+    pub(super) fn remarks(&self) -> Vec<String> {
+        self.history.0.iter().flat_map(|attempt| &attempt.observed).flat_map(|stage| stage.remarks.clone()).collect()
+    }
+
     /// The time that the steps took, without planning, or moving inputs and results to and from a GPU.
     pub fn seconds(&self) -> f64 {
         self.history.seconds()

@@ -137,7 +137,10 @@ impl<B: Backend> Run<'_, B> {
         let mut arrived: Vec<NodeId> = graph.ids().filter(|&id| graph[id].is_input()).collect();
         // A plan that passes its budget is stopped only by the memory that the process really takes, or by the GPU's.
         let ceiling = settings.ceiling().filter(|_| !self.steps.exceeds_budget() || settings.for_gpu);
-        let mut held = arrived.iter().chain(reuse.values.keys()).map(|&id| self.own_bytes(id)).sum::<u64>();
+        // The size of a value on ranks may become known better later, so each is charged what it was at first.
+        let mut charged = vec![0; graph.nodes.len()];
+        arrived.iter().chain(reuse.values.keys()).for_each(|&id| charged[id] = self.own_bytes(id));
+        let mut held = charged.iter().sum::<u64>();
         for (number, stage) in stages.iter().enumerate() {
             if !is_needed[number] {
                 let (tasks, remarks) = (vec![(0, 0); stage.tasks.len()], vec!["kept from the last call".to_owned()]);
@@ -152,22 +155,24 @@ impl<B: Backend> Run<'_, B> {
             }
             let (start, done) = (Instant::now(), self.backend.multiply_adds()?);
             let room = Room { held, free: ceiling.map(|limit| limit.saturating_sub(self.given + held)) };
-            let run = StageRun::new(self.backend, self.steps, stage, &self.wholes);
-            let (results, mut observed) =
-                match run.run(room, slices.filter(|_| self.steps.sliced_stage() == Some(number))) {
-                    Err(error) if error.kind() == ErrorKind::OutOfMemory => {
-                        return Ok(Some(Interruption::OutOfMemory(error)));
-                    }
-                    outcome => outcome?,
-                };
+            let slices = slices.filter(|_| self.steps.sliced_stage() == Some(number));
+            let outcome = self.backend.share_out_loops((self.steps, stage), &self.wholes, room, slices).transpose();
+            let in_turn = || StageRun::new(self.backend, self.steps, stage, &self.wholes).run(room, slices);
+            let (results, mut observed) = match outcome.unwrap_or_else(in_turn) {
+                Err(error) if error.kind() == ErrorKind::OutOfMemory => {
+                    return Ok(Some(Interruption::OutOfMemory(error)));
+                }
+                outcome => outcome?,
+            };
             for node in stage.fetched().filter(|&node| last_reader[node] == Some(number) && !is_output[node]) {
-                held -= self.own_bytes(node);
+                held -= std::mem::take(&mut charged[node]);
                 self.wholes[node].take().into_iter().for_each(|value| self.backend.release(value));
             }
             arrived = stage.results().collect();
             for (&node, value) in arrived.iter().zip(results) {
                 self.wholes[node] = Some(if last_reader[node].is_some() { self.compacted(value)? } else { value });
-                held += self.own_bytes(node);
+                held -= std::mem::replace(&mut charged[node], self.own_bytes(node));
+                held += charged[node];
                 let kept = self.wholes[node].as_ref().filter(|_| reuse.wanted.binary_search(&node).is_ok());
                 reuse.values.extend(kept.map(|value| (node, value.clone())));
             }
@@ -175,6 +180,7 @@ impl<B: Backend> Run<'_, B> {
             (observed.seconds, observed.remarks) = (start.elapsed().as_secs_f64(), self.backend.remarks());
             tracing::debug!(stage = number, observed.multiply_adds, observed.seconds, "finished");
             self.observed.push(observed);
+            self.backend.end_stage();
         }
         Ok(None)
     }
@@ -200,6 +206,9 @@ impl<B: Backend> Run<'_, B> {
     /// Says so if a whole value is far from an estimate on which the plan rests.
     fn misestimate(&self, node: NodeId, is_rest_brief: &dyn Fn() -> bool) -> Option<String> {
         let outline = self.backend.outline(self.wholes[node].as_ref().filter(|_| self.may_replan)?);
+        if outline.is_estimate {
+            return None;
+        }
         let (actual, estimate) = (outline.stored as f64, &self.steps.estimates[node]);
         // Other tiles than were planned for change little, but a list has other costs altogether.
         if estimate.tiles.is_some() {

@@ -40,11 +40,25 @@ impl Inputs {
 
     /// Assembles what files gave. Extents that a file only implies grow to fit the program's other tensors.
     pub fn assemble(program: &Program, files: Vec<(String, Entries)>) -> Result<Self> {
+        Self::assemble_beside(program, files, &[])
+    }
+
+    /// The same, with further dense inputs of which only the shapes are given. Those are for planning.
+    #[doc(hidden)]
+    pub fn assemble_beside(
+        program: &Program,
+        files: Vec<(String, Entries)>,
+        others: &[(String, Vec<u64>)],
+    ) -> Result<Self> {
         let shapes = program.shapes(&|name| {
+            if let Some((_, shape)) = others.iter().find(|(known, _)| known == name) {
+                return Some(GivenShape { shape: shape.clone(), stated: true });
+            }
             let (_, entries) = files.iter().find(|(known, _)| known == name)?;
             Some(GivenShape { shape: entries.shape().to_vec(), stated: entries.shape_is_stated() })
         })?;
         let mut inputs = Self::new();
+        inputs.tensors.extend(others.iter().map(|(name, shape)| (name.clone(), Tensor::filled(shape, 1.0))));
         for (name, entries) in files {
             let entries = match shapes.get(&name).filter(|&shape| shape != entries.shape()) {
                 Some(shape) => entries.grow(shape)?,

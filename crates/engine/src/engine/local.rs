@@ -4,9 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use goalc_base::Result;
-use goalc_planner::Plan;
 use goalc_planner::ir::graph::{Graph, Node, NodeId, Op};
-use goalc_planner::ir::number::Number;
+use goalc_planner::plan::Steps;
 use goalc_tensor::kernel::sweep::Sweep;
 use goalc_tensor::kernel::{Comparison, Support};
 use goalc_tensor::storage::memory;
@@ -14,6 +13,7 @@ use goalc_tensor::storage::memory::pool::{Loan, Pool};
 use goalc_tensor::{Context, DType, Device, Form, Function, Label, Symmetry, Tensor};
 
 use super::backend::{Backend, Labelled, Outline, Tiling};
+use super::operation::plain_coefficients;
 
 /// The most that the pool keeps. Under a memory limit it is emptied whenever an array needs its room.
 const POOL_BYTES: f64 = 256e6;
@@ -31,10 +31,9 @@ pub(crate) struct Local {
 }
 
 impl Local {
-    pub fn new(exact: Context, drop_below: f64, pool: &Arc<Pool>, plan: Option<&Plan>) -> Self {
-        let spare = plan.map_or(POOL_BYTES, |Plan(steps)| steps.settings.budget() / 2.0);
-        let exact =
-            exact.seek_symmetry(plan.is_some_and(|Plan(steps)| steps.settings.tiles && !steps.settings.for_gpu));
+    pub fn new(exact: Context, drop_below: f64, pool: &Arc<Pool>, steps: Option<&Steps>) -> Self {
+        let spare = steps.map_or(POOL_BYTES, |steps| steps.settings.budget() / 2.0);
+        let exact = exact.seek_symmetry(steps.is_some_and(|steps| steps.settings.tiles && !steps.settings.for_gpu));
         Self {
             exact,
             drop_below,
@@ -69,12 +68,19 @@ impl Local {
 
 impl Backend for Local {
     type Value = Tensor;
-    const HAS_TILES: bool = true;
 
     fn outline(&self, value: &Tensor) -> Outline {
         let (shape, dtype) = (value.shape().to_vec(), value.dtype());
         let tiles = value.tile_map().cloned();
-        Outline { shape, dtype, dense: value.is_dense(), stored: value.stored(), bytes: value.bytes(), tiles }
+        Outline {
+            shape,
+            dtype,
+            dense: value.is_dense(),
+            stored: value.stored(),
+            bytes: value.bytes(),
+            tiles,
+            is_estimate: false,
+        }
     }
 
     fn prepare(&mut self, name: &str, value: &Tensor, symmetry: Option<&Symmetry>, tiling: Tiling) -> Result<Tensor> {
@@ -88,8 +94,8 @@ impl Backend for Local {
         }
     }
 
-    fn is_finite(&mut self, value: &Tensor) -> Result<bool> {
-        Ok(value.is_finite())
+    fn are_finite(&mut self, values: &[&Tensor]) -> Result<bool> {
+        Ok(values.iter().all(|value| value.is_finite()))
     }
 
     fn is_mapped(&self, value: &Tensor) -> bool {
@@ -100,17 +106,13 @@ impl Backend for Local {
         value.loaded()
     }
 
-    fn on_tiles(&mut self, node: &Node, operands: &[Labelled<Tensor>]) -> Result<Option<Tensor>> {
-        let is_plain = |coefficient: &Number| match coefficient {
-            Number::Float(value) => (*value as f32).is_normal(),
-            Number::LargeInteger(_) => false,
-        };
-        match (&node.op, operands) {
-            (Op::Sum(coefficients), _) if coefficients.iter().all(is_plain) => {
-                let terms = coefficients.iter().map(|coefficient| coefficient.to_f64()).zip(operands.iter().copied());
+    fn on_tiles(&mut self, node: &Node, operands: &[Labelled<Tensor>], _: &[u64]) -> Result<Option<Tensor>> {
+        match (plain_coefficients(&node.op), &node.op, operands) {
+            (Some(coefficients), ..) => {
+                let terms = coefficients.into_iter().zip(operands.iter().copied());
                 self.exact.sum_tiles(&Vec::from_iter(terms), &node.modes(), node.dtype)
             }
-            (Op::Divide, &[numerator, denominator]) => {
+            (_, Op::Divide, &[numerator, denominator]) => {
                 self.exact.divide_tiles([numerator, denominator], &node.modes(), node.dtype)
             }
             _ => Ok(None),

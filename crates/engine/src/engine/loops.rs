@@ -25,7 +25,7 @@ const MAX_HALVINGS: usize = 64;
 
 /// The memory that a stage starts with.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Room {
+pub(crate) struct Room {
     /// The bytes that earlier stages' results take.
     pub held: u64,
     /// The bytes that the stage may take, if the plan has a budget to keep.
@@ -248,7 +248,7 @@ impl<'a, B: Backend> StageRun<'a, B> {
                         self.held += self.backend.outline(&part).bytes;
                         pieces[root].push((block.clone(), part));
                     } else {
-                        self.held -= sums[root].bytes(self.backend);
+                        self.held = self.held.saturating_sub(sums[root].bytes(self.backend));
                         sums[root].add(self.backend, part)?;
                         self.held += sums[root].bytes(self.backend);
                     }

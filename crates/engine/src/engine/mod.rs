@@ -4,13 +4,16 @@
 //! It plans through `planning`, which measures the inputs and lets `sample` compute parts
 //! of large results. It runs through `execute`, which takes a plan stage by stage; `loops` runs one stage, and
 //! `operation` one node. `reuse` keeps results from one call to the next.
-//! The backends are `local`, for which `device` finds the GPU, and `ranks`.
+//! The backends are `local`, for which `device` finds the GPU, and `ranks`, which `distributed` sets up and
+//! which may use `shared_loops`.
 
 pub(crate) mod backend;
 #[cfg(feature = "cuda")]
 mod device;
+mod distributed;
 mod evaluation;
 mod execute;
+mod forecast;
 mod history;
 mod inputs;
 mod local;
@@ -21,19 +24,21 @@ mod planning;
 mod ranks;
 mod reuse;
 mod sample;
+mod shared_loops;
 mod structure;
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use backend::{Backend, Named};
+pub use distributed::DistributedEngine;
 pub use evaluation::Evaluation;
 use execute::execute;
+pub use forecast::Forecast;
 pub use goalc_tensor::Device;
 pub use inputs::Inputs;
 use local::Local;
 pub use operation::tensor_of;
-pub use ranks::DistributedEngine;
 use reuse::{CallKey, LastCall, Reuse};
 
 use goalc_base::{Error, Result};
@@ -150,7 +155,7 @@ impl Engine {
     }
 
     fn local(&self, plan: Option<&Plan>) -> Local {
-        Local::new(Context::new().costs(self.settings.costs), self.drop_below, &self.pool, plan)
+        Local::new(Context::new().costs(self.settings.costs), self.drop_below, &self.pool, plan.map(|plan| &*plan.0))
     }
 
     /// The backend that plans for some inputs, and this engine with the settings for their device.

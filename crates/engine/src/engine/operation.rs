@@ -33,7 +33,7 @@ pub(super) fn perform<B: Backend>(
     let converted = values.iter().map(convert).collect::<Result<Vec<_>>>()?;
     let mut operands: Vec<Labelled<B::Value>> =
         converted.iter().zip(&node.operands).map(|(value, operand)| (value, &operand.labels[..])).collect();
-    if let Some(result) = backend.on_tiles(node, &operands)? {
+    if let Some(result) = backend.on_tiles(node, &operands, &shape)? {
         return if drops { backend.prune(&result) } else { Ok(result) };
     }
     let mut step = Elementwise { backend, out: &out, shape: &shape, dtype };
@@ -70,6 +70,16 @@ pub(super) fn perform<B: Backend>(
     if drops { backend.prune(&result) } else { Ok(result) }
 }
 
+/// The coefficients of a sum, if every type holds them and none is zero.
+pub(super) fn plain_coefficients(op: &Op) -> Option<Vec<f64>> {
+    let Op::Sum(coefficients) = op else { return None };
+    let plain = |coefficient: &Number| match *coefficient {
+        Number::Float(value) if (value as f32).is_normal() => Some(value),
+        _ => None,
+    };
+    coefficients.iter().map(plain).collect()
+}
+
 /// The node's shape, with the extents that these pieces of its operands have.
 fn shape_of_piece<B: Backend>(backend: &B, node: &Node, values: &[&B::Value]) -> Vec<u64> {
     let mut shape = node.shape().to_vec();
@@ -101,6 +111,9 @@ fn one_hot<B: Backend>(
     gather: Option<&Gather>,
 ) -> Result<B::Value> {
     let (context, (&extent, shape)) = (Context::new(), node.shape().split_last().expect("it adds a mode"));
+    if !backend.has_values() {
+        return Err(Error::rejected("a forecast for so many ranks has no values, and so cannot gather by them"));
+    }
     let positions = context.broadcast((&backend.gather(positions)?, labels), &node.modes()[..shape.len()], shape)?;
     let ones = context.one_hot(&positions, extent, node.dtype)?;
     let Some(Gather { source, positions: written, indices }) =

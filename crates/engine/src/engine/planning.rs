@@ -28,7 +28,8 @@ pub(super) fn plan<B: Backend>(
     let statistics = measure(backend, graph, inputs, settings)?;
     let mut failure = None;
     let mut sampler = |graph: &Graph, estimates: &[Estimate], node| {
-        let entries = failure.is_none().then(|| sample::entries(backend, graph, estimates, inputs, node))?;
+        let entries = (failure.is_none() && backend.has_values())
+            .then(|| sample::entries(backend, graph, estimates, inputs, node))?;
         tracing::debug!(node = graph.name(node), ?entries, "sampled");
         entries.map_err(|error| failure = Some(error)).ok()?
     };

@@ -1,156 +1,48 @@
 //! The backend for several ranks, each of which runs the engine on its share of every tensor.
 
 use std::ops::Range;
-use std::path::Path;
 
 use goalc_base::Result;
-use goalc_base::digest;
-use goalc_planner::ir::graph::{Graph, NodeId};
-use goalc_planner::plan::Settings;
-use goalc_planner::program::GivenShape;
-use goalc_planner::{Plan, Program};
+use goalc_planner::ir::graph::{Graph, Node, NodeId};
+use goalc_planner::plan::stage::Stage;
+use goalc_planner::plan::{Observed, Steps};
 use goalc_tensor::kernel::sweep::Sweep;
 use goalc_tensor::kernel::{Comparison, Support};
 use goalc_tensor::{DType, Function, Label, Symmetry, Tensor};
 
-use super::backend::{Backend, Labelled, Named, Outline, Tiling};
-use super::{Device, Engine, Evaluation, Inputs, execute, structure};
-use crate::{Distributed, FileShare, Ranks};
+use super::backend::{Backend, Labelled, Outline, Tiling};
+use super::loops::Room;
+use super::operation::plain_coefficients;
+use super::{Device, shared_loops};
+use crate::distribute::Span;
+use crate::{Distributed, Ranks};
 
 /// How many steps ahead a layout is chosen for.
 const FORESIGHT: usize = 4;
 
 /// The engine plans as for one machine with the memory of all ranks, so sizes count the fullest rank once for each.
-struct OnRanks<'a> {
-    ranks: &'a mut Ranks,
-    drop_below: f64,
+pub(super) struct OnRanks<'a> {
+    pub ranks: &'a mut Ranks,
+    pub drop_below: f64,
     /// What an operation may take on a rank beyond what the plan leaves it.
     reserve: u64,
+    /// Whether the run has a memory limit.
+    is_limited: bool,
     unwanted: Vec<Label>,
-    device: Device,
+    pub device: Device,
     /// The steps that were meant for a GPU and did not run there.
     on_cpu: Vec<String>,
+    /// The node that is being computed, in a trace.
+    step: Option<Span>,
 }
 
-/// An engine at work on distributed tensors. All ranks must make the same calls, and all reach the same plan.
-pub struct DistributedEngine<'a> {
-    engine: Engine,
-    backend: OnRanks<'a>,
-}
-
-impl Engine {
-    /// This engine on some ranks, to each of which its memory limit then applies.
-    pub fn on<'a>(&self, ranks: &'a mut Ranks) -> DistributedEngine<'a> {
-        let spare =
-            if ranks.size() > 1 { (self.settings.own_budget() * (1.0 - Settings::PLANNED_SHARE)) as u64 } else { 0 };
-        let (peers, reserve) = (self.settings.memory.map_or(0, |_| ranks.size() - 1), spare / 2);
-        let costs = ranks.costs();
-        ranks.transit = (peers > 0).then_some(spare);
-        DistributedEngine {
-            engine: Self { settings: Settings { peers, costs, ..self.settings }, device: Device::Cpu, ..self.clone() },
-            backend: OnRanks {
-                ranks,
-                drop_below: self.drop_below,
-                reserve,
-                unwanted: Vec::new(),
-                device: self.device,
-                on_cpu: Vec::new(),
-            },
-        }
+impl<'a> OnRanks<'a> {
+    /// Under a memory limit, `transit` is what messages and copies of operands may take on a rank.
+    pub fn new(ranks: &'a mut Ranks, drop_below: f64, transit: Option<u64>, device: Device) -> Self {
+        ranks.limit_transit(transit);
+        let (reserve, is_limited) = (transit.unwrap_or(0) / 2, transit.is_some());
+        Self { ranks, drop_below, reserve, is_limited, unwanted: Vec::new(), device, on_cpu: Vec::new(), step: None }
     }
-}
-
-impl DistributedEngine<'_> {
-    /// Ranks that differ in these would hang, or add up the pieces of different results.
-    fn ensure_same(&self, program: &Program) -> Result<()> {
-        self.backend.ranks.ensure_same(&[
-            ("programs", digest(&(Vec::from_iter(program.to_string().lines()), program.outputs()))),
-            ("options for the engine", digest(&format!("{:?}", (self.engine.settings, self.engine.drop_below)))),
-        ])
-    }
-
-    /// As [`Inputs::assemble`].
-    pub fn assemble(
-        &mut self,
-        program: &Program,
-        files: Vec<(String, FileShare)>,
-    ) -> Result<Vec<(String, Distributed)>> {
-        self.ensure_same(program)?;
-        let shapes = program.shapes(&|name| {
-            let (_, share) = files.iter().find(|(known, _)| known == name)?;
-            Some(GivenShape { shape: share.shape().to_vec(), stated: share.shape_is_stated() })
-        })?;
-        let assemble = |(name, share): (String, FileShare)| {
-            let shape = shapes.get(&name).map_or(share.shape(), Vec::as_slice).to_vec();
-            let value = self.backend.ranks.assemble_shares(share, &shape)?;
-            Ok((name, self.backend.compact(&value)?))
-        };
-        files.into_iter().map(assemble).collect()
-    }
-
-    /// Each rank keeps its share of inputs of which every rank has the whole.
-    pub fn share_out(&mut self, inputs: &Inputs) -> Result<Vec<(String, Distributed)>> {
-        let mut inputs: Vec<_> = inputs.tensors.iter().collect();
-        inputs.sort_by_key(|input| input.0);
-        inputs
-            .into_iter()
-            .map(|(name, tensor)| Ok((name.clone(), self.backend.ranks.share_out(tensor.clone())?)))
-            .collect()
-    }
-
-    /// The whole of every result, on every rank.
-    pub fn gather(&mut self, results: Evaluation<Distributed>) -> Result<Evaluation> {
-        results.try_map(|value| self.backend.ranks.gather(&value))
-    }
-
-    /// As [`Engine::plan`], from statistics that the ranks share.
-    pub fn plan(&mut self, program: &Program, inputs: &[(String, Distributed)]) -> Result<Plan> {
-        self.ensure_same(program)?;
-        self.engine.plan_on(&mut self.backend, program, &named(inputs))
-    }
-
-    /// As [`Engine::read_plan`].
-    pub fn read_plan(&mut self, path: &Path, program: &Program, inputs: &[(String, Distributed)]) -> Result<Plan> {
-        self.ensure_same(program)?;
-        self.backend.ranks.ensure_same(&[("plans", digest(&std::fs::read(path).ok()))])?;
-        self.engine.read_plan_on(&mut self.backend, path, program, &named(inputs))
-    }
-
-    /// As [`Engine::run`]. The results stay distributed.
-    pub fn run(&mut self, plan: &Plan, inputs: Vec<(String, Distributed)>) -> Result<Evaluation<Distributed>> {
-        self.run_part(plan, inputs, None)
-    }
-
-    /// As [`Engine::run_slices`].
-    pub fn run_slices(
-        &mut self,
-        plan: &Plan,
-        inputs: Vec<(String, Distributed)>,
-        slices: &[Range<u64>],
-    ) -> Result<Evaluation<Distributed>> {
-        self.run_part(plan, inputs, super::chosen_slices(plan, slices)?.as_deref())
-    }
-
-    fn run_part(
-        &mut self,
-        plan: &Plan,
-        inputs: Vec<(String, Distributed)>,
-        slices: Option<&[Range<u64>]>,
-    ) -> Result<Evaluation<Distributed>> {
-        let plan = self.engine.limited(&plan.without_tiles())?;
-        self.backend.ranks.compute_on(self.backend.device)?;
-        self.backend.ranks.explain();
-        let inputs = inputs.into_iter().collect();
-        let _limit = Engine::enter_limit(&self.backend, plan.0.settings, &inputs);
-        let finished = structure::ready(&mut self.backend, &plan, inputs, slices.is_none())
-            .and_then(|(plan, inputs)| execute(&mut self.backend, &plan, inputs, slices, &mut Default::default()));
-        self.backend.limit(None);
-        finished.map(Evaluation::new)
-    }
-}
-
-fn named(inputs: &[(String, Distributed)]) -> Named<Distributed> {
-    inputs.iter().cloned().collect()
 }
 
 /// For how many steps a cut of a node's mode can stay as it is. A sum over it ends that, unless it leaves little to add.
@@ -171,16 +63,17 @@ fn lifetime(graph: &Graph, node: NodeId, mode: usize, foresight: usize) -> usize
 
 impl Backend for OnRanks<'_> {
     type Value = Distributed;
+    const JOINS_SWEEPS: bool = false;
 
     fn outline(&self, value: &Distributed) -> Outline {
-        let (shape, dtype, totals) = (value.shape().to_vec(), value.dtype(), value.totals());
         Outline {
-            shape,
-            dtype,
+            shape: value.shape().to_vec(),
+            dtype: value.dtype(),
             dense: value.is_dense(),
-            stored: totals.stored,
-            bytes: totals.most_bytes * self.ranks.size() as u64,
-            tiles: None,
+            stored: value.size().stored,
+            bytes: value.size().most_bytes.saturating_mul(self.ranks.size() as u64),
+            tiles: value.tile_map().cloned(),
+            is_estimate: value.is_uncounted(),
         }
     }
 
@@ -189,14 +82,17 @@ impl Backend for OnRanks<'_> {
         name: &str,
         value: &Distributed,
         symmetry: Option<&Symmetry>,
-        _: Tiling,
+        tiling: Tiling,
     ) -> Result<Distributed> {
-        symmetry.into_iter().try_for_each(|symmetry| self.ranks.ensure_symmetry(name, value, symmetry))?;
-        Ok(value.clone())
+        match (tiling, symmetry) {
+            (Tiling::Undone, _) => self.ranks.checked(name, value, symmetry),
+            (Tiling::Kept, None) => Ok(value.clone()),
+            _ => self.ranks.with_tiles(name, value, symmetry),
+        }
     }
 
-    fn is_finite(&mut self, value: &Distributed) -> Result<bool> {
-        self.ranks.largest(value).map(f64::is_finite)
+    fn are_finite(&mut self, values: &[&Distributed]) -> Result<bool> {
+        self.ranks.are_finite(values)
     }
 
     fn nnz(&mut self, value: &Distributed) -> Result<u64> {
@@ -211,28 +107,54 @@ impl Backend for OnRanks<'_> {
         self.ranks.gather(value)
     }
 
+    fn has_values(&self) -> bool {
+        !self.ranks.is_forecast()
+    }
+
     fn free_memory(&mut self) -> Result<u64> {
-        let share = if self.ranks.size() > 1 { Settings::PLANNED_SHARE } else { 1.0 };
+        let share = if self.ranks.size() > 1 { goalc_planner::plan::Settings::PLANNED_SHARE } else { 1.0 };
         Ok((self.ranks.free_memory()? as f64 * share * self.ranks.size() as f64) as u64)
     }
 
+    /// The ranks add up their work only when the run ends.
     fn multiply_adds(&mut self) -> Result<u64> {
-        Ok(self.ranks.multiply_adds().iter().sum())
+        Ok(0)
     }
 
     fn limit(&mut self, bytes: Option<u64>) {
         self.ranks.limit(bytes.map(|bytes| bytes / self.ranks.size() as u64 + self.reserve));
     }
 
+    fn release(&mut self, value: Distributed) {
+        self.ranks.release(value);
+    }
+
     fn drop_caches(&mut self) {
-        self.ranks.stop_reusing();
+        self.ranks.forget();
     }
 
     fn remarks(&mut self) -> Vec<String> {
-        [std::mem::take(&mut self.on_cpu), self.ranks.explain()].concat()
+        std::mem::take(&mut self.on_cpu)
+    }
+
+    fn end_stage(&mut self) {
+        self.step = None;
+        self.ranks.end_stage();
+    }
+
+    fn share_out_loops(
+        &mut self,
+        (steps, stage): (&Steps, &Stage),
+        wholes: &[Option<Distributed>],
+        room: Room,
+        slices: Option<&[Range<u64>]>,
+    ) -> Result<Option<(Vec<Distributed>, Observed)>> {
+        shared_loops::run(self, steps, stage, wholes, room, slices)
     }
 
     fn anticipate(&mut self, graph: &Graph, node: NodeId) {
+        self.step = None;
+        self.step = self.ranks.span(|| graph.name(node));
         #[cfg(feature = "cuda")]
         if self.device == Device::Cuda {
             let step = &graph[node];
@@ -250,7 +172,7 @@ impl Backend for OnRanks<'_> {
     }
 
     fn constant(&mut self, value: Tensor) -> Result<Distributed> {
-        self.ranks.replicated(value)
+        Ok(self.ranks.everywhere(value))
     }
 
     fn zeros(&mut self, shape: &[u64], dtype: DType, dense: bool) -> Result<Distributed> {
@@ -258,20 +180,16 @@ impl Backend for OnRanks<'_> {
     }
 
     fn cast(&mut self, value: &Distributed, dtype: DType) -> Result<Distributed> {
-        if value.dtype() == dtype {
-            Ok(value.clone())
-        } else {
-            self.ranks.map(value, dtype, &|_, tensor| tensor.cast(dtype))
-        }
+        self.ranks.cast(value, dtype)
     }
 
+    /// Only a memory limit is worth a round to count an array's zeros.
     fn compact(&mut self, value: &Distributed) -> Result<Distributed> {
-        self.ranks.compact(value)
+        self.ranks.compact(value, self.is_limited)
     }
 
     fn prune(&mut self, value: &Distributed) -> Result<Distributed> {
-        let least = self.drop_below;
-        self.ranks.map(value, value.dtype(), &|cx, tensor| cx.clone().drop_below(least).prune(tensor))
+        self.ranks.prune(value, self.drop_below)
     }
 
     fn slice(&mut self, value: &Distributed, mode: usize, range: Range<u64>) -> Result<Distributed> {
@@ -303,13 +221,23 @@ impl Backend for OnRanks<'_> {
         self.ranks.sweep(sweep, operands, out)
     }
 
-    fn scale(&mut self, value: &Distributed, factor: f64) -> Result<Distributed> {
-        let dtype = goalc_tensor::Context::new().scale(&Tensor::zeros(&[], value.dtype()), factor)?.dtype();
-        if factor == 1.0 {
-            Ok(value.clone())
-        } else {
-            self.ranks.map(value, dtype, &|cx, tensor| cx.scale(tensor, factor))
+    fn on_tiles(
+        &mut self,
+        node: &Node,
+        operands: &[Labelled<Distributed>],
+        shape: &[u64],
+    ) -> Result<Option<Distributed>> {
+        match plain_coefficients(&node.op) {
+            Some(coefficients) => self.ranks.combine_tiles(Some(&coefficients), operands, &node.modes(), shape),
+            None if node.op == goalc_planner::ir::graph::Op::Divide => {
+                self.ranks.combine_tiles(None, operands, &node.modes(), shape)
+            }
+            None => Ok(None),
         }
+    }
+
+    fn scale(&mut self, value: &Distributed, factor: f64) -> Result<Distributed> {
+        self.ranks.scale(value, factor)
     }
 
     fn sum(&mut self, terms: &[Distributed]) -> Result<Distributed> {
@@ -331,10 +259,10 @@ impl Backend for OnRanks<'_> {
     }
 
     fn apply(&mut self, function: Function, value: &Distributed) -> Result<Distributed> {
-        self.ranks.apply(function, value)
+        self.ranks.apply(function, value, Support::Everywhere)
     }
 
     fn apply_to_nonzeros(&mut self, function: Function, value: &Distributed) -> Result<Distributed> {
-        self.ranks.map(value, function.result_type(value.dtype()), &|cx, tensor| cx.apply_to_nonzeros(function, tensor))
+        self.ranks.apply(function, value, Support::Nonzeros)
     }
 }

@@ -1,6 +1,6 @@
 //! Brings a program's inputs into the form that a plan is for, and checks the symmetry that it declares for them.
 //!
-//! Only one process on a CPU computes with tiles. There a plan uses them if it declares symmetry for dense inputs, or
+//! On CPUs a plan uses tiles if it declares symmetry for dense inputs, or
 //! if blocks are given or found and that is predicted to be faster.
 
 use goalc_base::{ErrorKind, Result};
@@ -45,9 +45,9 @@ pub(super) fn plan<B: Backend>(
     inputs: &Named<B::Value>,
     settings: Settings,
 ) -> Result<Plan> {
-    let settings = Settings { sweeps: B::HAS_TILES, ..settings };
+    let settings = Settings { sweeps: B::JOINS_SWEEPS, ..settings };
     let plain = |backend: &mut B| planning::plan(backend, graph, inputs, settings, |request| request.plan());
-    if !B::HAS_TILES || settings.for_gpu {
+    if settings.for_gpu {
         return plain(backend);
     }
     let outlines = Named::from_iter(inputs.iter().map(|(name, value)| (name.clone(), backend.outline(value))));
@@ -117,14 +117,14 @@ pub(super) fn ready<B: Backend>(
     let inputs = prepared(backend, &steps.graph, &inputs, tiling)?;
     let Some(written) = steps.written.as_ref().filter(|_| may_replan) else { return Ok((plan.clone(), inputs)) };
     let used = written.nodes.iter().enumerate().filter(|(_, node)| node.is_input());
-    let mut are_finite = true;
+    let mut values = Vec::new();
     for (id, node) in used {
         match inputs.get(&written.name(id)) {
-            Some(value) if backend.outline(value).shape == node.shape() => are_finite &= backend.is_finite(value)?,
+            Some(value) if backend.outline(value).shape == node.shape() => values.push(value),
             _ => return Ok((plan.clone(), inputs)),
         }
     }
-    if are_finite {
+    if backend.are_finite(&values)? {
         return Ok((plan.clone(), inputs));
     }
     let settings = Settings { as_written: true, ..steps.settings };

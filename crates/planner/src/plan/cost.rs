@@ -5,6 +5,7 @@ use goalc_tensor::DType;
 use goalc_tensor::kernel::sweep::{Step, Sweep};
 use goalc_tensor::storage::forms::indices::Indices;
 
+use super::cluster::Cluster;
 use super::estimate::{self, Estimate, product};
 use super::settings::Settings;
 use super::stage::Stage;
@@ -243,6 +244,16 @@ impl Prices {
 
     /// The kernels convert operands when that is faster, so this is the cheapest of the forms that they consider.
     pub fn pair(&self, a: &Estimate, b: &Estimate, products: f64, result: &Estimate, dtype: DType) -> Price {
+        let price = self.pair_on_one_rank(a, b, products, result, dtype);
+        // Slices along an index that all three have are shared out without repeating any of them.
+        let shared = result.modes.iter().filter(|mode| a.mode(mode.label).is_some() && b.mode(mode.label).is_some());
+        let slices = product(shared.map(|mode| mode.extent));
+        let cluster = self.settings.cluster.map(|all| Cluster { ranks: (all.ranks / slices).max(1.0), ..all });
+        let moving = cluster.map_or(0.0, |cluster| cluster.product([a, b, result].map(|tensor| bytes(tensor, dtype))));
+        Price { nanoseconds: price.nanoseconds + moving, ..price }
+    }
+
+    fn pair_on_one_rank(&self, a: &Estimate, b: &Estimate, products: f64, result: &Estimate, dtype: DType) -> Price {
         let volume = |of: &Estimate, shared: bool, kept: bool| {
             let other = if std::ptr::eq(of, a) { b } else { a };
             let in_role = |label| other.mode(label).is_some() == shared && result.mode(label).is_some() == kept;

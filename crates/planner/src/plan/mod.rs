@@ -17,6 +17,7 @@
 
 mod advice;
 mod algebra;
+mod cluster;
 mod cost;
 mod cuts;
 pub mod estimate;
@@ -42,6 +43,7 @@ pub mod stage;
 mod steps;
 mod tiles;
 
+pub use cluster::Cluster;
 pub use explain::Observed;
 pub use planner::{Request, Tried};
 pub use sampling::Sampler;

@@ -3,6 +3,7 @@
 use goalc_base::costs::DeviceCosts;
 use serde::{Deserialize, Serialize};
 
+use super::cluster::Cluster;
 use crate::network::Objective;
 
 /// The bytes that plans leave for the process itself: its code, its threads and their small buffers.
@@ -47,6 +48,9 @@ pub struct Settings {
     /// They belong to the machine, so a saved plan does not hold them.
     #[serde(skip)]
     pub costs: DeviceCosts,
+    /// Likewise, the ranks if there are several.
+    #[serde(skip)]
+    pub cluster: Option<Cluster>,
 }
 
 fn is_zero<T: Default + PartialEq>(count: &T) -> bool {
@@ -108,6 +112,7 @@ impl Default for Settings {
             originals: 0,
             as_written: false,
             costs: DeviceCosts::default(),
+            cluster: None,
         }
     }
 }

@@ -4,7 +4,9 @@
 use std::hash::{Hash, Hasher};
 use std::marker::PhantomData;
 
-use goalc_schedule::ir::{Collective, Element, ElementType, Layout, ReduceOp};
+use goalc_base::Result;
+use goalc_schedule::ir::{Collective, Element, ElementType, Layout, ReduceOp, Schedule};
+use goalc_schedule::lang::{Instance, Template};
 
 use super::key::{Key, Shape};
 use crate::execute::bind::Bind;
@@ -40,6 +42,15 @@ impl<'a> Call<'a> {
     pub fn in_place<T: Element>(collective: Collective, data: &'a mut [T]) -> Self {
         // SAFETY: the slice is borrowed exclusively for `'a`.
         unsafe { Self::raw(collective, T::TYPE, None, (data.as_mut_ptr().cast(), data.len())) }
+    }
+
+    /// Every rank's part of one of the library's algorithms for an allreduce, an allgather or a broadcast like this.
+    #[doc(hidden)]
+    pub fn whole_schedule(&self, algorithm: &str, ranks: usize) -> Result<Schedule> {
+        let Shape { collective, element, is_in_place, source_len, target_len, .. } = self.shape;
+        let instance = Instance::new().ranks(ranks).offer("T", element).offer("op", self.shape.op.clone());
+        let instance = instance.offer("n", if is_in_place { target_len } else { source_len });
+        Template::from_library(&format!("{collective}/{algorithm}"))?.instantiate(&instance)
     }
 
     /// A barrier.

@@ -209,8 +209,20 @@ impl Composer {
         arguments
     }
 
-    /// Every rank's operations.
+    /// Every rank's operations for one call, cut as they run.
+    pub fn whole(&self, key: &Key) -> Result<Schedule> {
+        let (choice, design) = self.choose_with_design(key)?;
+        let mut whole = self.instantiate(key, &choice, design.as_ref())?;
+        choice.segment.into_iter().try_for_each(|segment| passes::cut(&mut whole, segment))?;
+        Ok(whole)
+    }
+
     fn instantiate_whole(&self, Member { key, choice, design, .. }: &Member) -> Result<Schedule> {
+        self.instantiate(key, choice, design.as_ref())
+    }
+
+    /// Every rank's operations.
+    fn instantiate(&self, key: &Key, choice: &Choice, design: Option<&Design>) -> Result<Schedule> {
         if let Some(design) = design {
             return synthesized::instantiate(&self.communicator, design, key);
         }

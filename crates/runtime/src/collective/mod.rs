@@ -38,7 +38,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use goalc_base::{Error, Result, digest};
-use goalc_schedule::ir::Collective;
+use goalc_schedule::ir::{Collective, Schedule};
 use goalc_schedule::lang::Template;
 
 pub use call::Call;
@@ -167,6 +167,18 @@ impl Collectives {
     #[doc(hidden)]
     pub fn choice(&self, call: &Call<'_>) -> Result<Choice> {
         self.composer.choose(&call.key())
+    }
+
+    /// The bytes that this rank sends in a call.
+    #[doc(hidden)]
+    pub fn bytes_sent(&self, call: &Call<'_>) -> Result<u64> {
+        Ok(self.plan(std::slice::from_ref(call))?.executable().part.totals().bytes)
+    }
+
+    /// Every rank's part of the schedule that a call runs.
+    #[doc(hidden)]
+    pub fn whole_schedule(&self, call: &Call<'_>) -> Result<Schedule> {
+        self.composer.whole(&call.key())
     }
 
     /// Whether the plan of this call is at hand, so that running it needs little stack.

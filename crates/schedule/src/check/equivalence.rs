@@ -42,7 +42,12 @@ pub fn compare(before: &Schedule, old_flow: &Flow, after: &Schedule) -> Result<F
 }
 
 /// Says where two runs differ in what the host or a kernel sees, if they do.
-fn differing_data(schedule: &Schedule, terms: &Terms, old: &Memory, new: &Memory) -> Fallible<Option<String>> {
+pub(super) fn differing_data(
+    schedule: &Schedule,
+    terms: &Terms,
+    old: &Memory,
+    new: &Memory,
+) -> Fallible<Option<String>> {
     for buffer in schedule.buffer_ids().filter(|&id| schedule.buffer(id).role.is_output()) {
         for rank in &schedule.ranks {
             let region = buffer.region(0..rank.length(buffer));
@@ -52,18 +57,20 @@ fn differing_data(schedule: &Schedule, terms: &Terms, old: &Memory, new: &Memory
         }
     }
     // The kernels have been paired already, with their numbers of regions.
-    for (kernel, inputs) in &old.kernel_inputs {
+    let mut kernels = Vec::from_iter(&old.kernel_inputs);
+    kernels.sort_unstable_by_key(|(kernel, _)| **kernel);
+    for (kernel, inputs) in kernels {
         let new_inputs: &[Pieces] = &new.kernel_inputs[kernel];
         for (before, after) in inputs.iter().zip(new_inputs) {
             if !terms.are_equal(before, after)? {
-                return Ok(Some("a kernel is given other data".to_owned()));
+                return Ok(Some(format!("a kernel of rank {} is given other data", kernel.0)));
             }
         }
     }
     Ok(None)
 }
 
-fn check_interface(before: &Schedule, after: &Schedule) -> Result<(), String> {
+pub(super) fn check_interface(before: &Schedule, after: &Schedule) -> Result<(), String> {
     let interface = |schedule: &Schedule| {
         let bound = schedule.buffer_ids().filter(|&id| schedule.buffer(id).role != Role::Scratch);
         let lengths = |id| schedule.ranks.iter().map(|rank| rank.length(id)).collect::<Vec<_>>();

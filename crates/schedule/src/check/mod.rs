@@ -6,6 +6,7 @@
 
 mod barrier;
 mod complete_sums;
+mod delivery;
 mod ensures;
 mod equivalence;
 mod excerpt;
@@ -27,6 +28,7 @@ pub use report::{Report, SymmetryUsed};
 
 #[doc(hidden)]
 pub use {
+    delivery::delivers_as,
     flow::{Event, Flow},
     local::check_ranks,
     matching::Matching,

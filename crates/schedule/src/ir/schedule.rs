@@ -153,11 +153,12 @@ impl Schedule {
 
     #[doc(hidden)]
     pub fn op(&self, id: OpId) -> &Op {
-        &self.ranks[id.rank as usize].graph[node(id.index)]
+        &self.ranks[(id.rank - self.ranks[0].id) as usize].graph[node(id.index)]
     }
 
     pub(crate) fn action_mut(&mut self, id: OpId) -> &mut Action {
-        &mut self.ranks[id.rank as usize].graph[node(id.index)].action
+        let position = (id.rank - self.ranks[0].id) as usize;
+        &mut self.ranks[position].graph[node(id.index)].action
     }
 
     #[doc(hidden)]

@@ -37,7 +37,7 @@ const SCHEDULES: &[(&str, &str)] = schedules! {
     scan: chain doubling;
     scatter: binomial direct;
     scatterv: binomial direct;
-    tensor: block_cyclic cannon halo replicated summa transpose;
+    tensor: block_cyclic cannon halo multiply redistribute replicated sum summa transpose;
 };
 
 /// The name and text of each built-in schedule.

@@ -4,6 +4,8 @@
 //! one. The driver here keeps a proposal only once `check` has proved it equivalent to its input (translation
 //! validation), so a wrong pass gives an error and never a wrong schedule.
 
+#[doc(hidden)]
+pub mod brief;
 mod copies;
 mod current;
 mod dead;

@@ -39,13 +39,13 @@ pub(super) fn deepest(schedule: &Schedule) -> Result<Option<Proposal>> {
 }
 
 /// Gives each cluster that a kernel and a message share up to `depth` copies.
-fn rotate(old: &Schedule, depth: usize) -> Result<Option<Proposal>> {
+pub(super) fn rotate(old: &Schedule, depth: usize) -> Result<Option<Proposal>> {
     if !old.ops().any(|(_, op)| matches!(op.action, Action::Exec(_))) {
         return Ok(None);
     }
     let mut schedule = old.clone();
     let (mut is_changed, mut most_added) = (false, 0);
-    for rank in &old.ranks {
+    for (position, rank) in old.ranks.iter().enumerate() {
         // The copies of an earlier rotation count towards the budget.
         let earlier = old.buffer_ids().filter(|&id| old.buffer(id).name.starts_with(&format!("_{COPIES}_")));
         let mut added: u64 = earlier.map(|id| old.bytes(id.region(0..rank.length(id)))).sum();
@@ -63,7 +63,7 @@ fn rotate(old: &Schedule, depth: usize) -> Result<Option<Proposal>> {
             if copies > 1 && bytes <= BUDGET_BYTES.saturating_sub(added) {
                 added += bytes;
                 is_changed = true;
-                keep_order_of_kernels(rank, &cluster, &mut ancestors, &mut schedule.ranks[rank.id as usize]);
+                keep_order_of_kernels(rank, &cluster, &mut ancestors, &mut schedule.ranks[position]);
                 for copy in 1..copies {
                     let users = Vec::from_iter(generations[copy..].iter().step_by(copies).flatten().copied());
                     rename(&mut schedule, rank.id, cluster.extent, &users);

@@ -52,13 +52,15 @@ pub(super) fn propose(current: &Current) -> Result<Option<Proposal>> {
     if groups.is_empty() {
         return Ok(None);
     }
-    let mut time = estimate(current, &current.schedule)?;
-    let mut best = best_shape(current, &groups, &mut time)?;
+    let bytes = current.schedule.totals().bytes;
+    let segment = (bytes / MESSAGES_OF_ESTIMATE).max(current.machine.network.eager_limit.min(1 << 16) / 4);
+    let mut time = estimate(current, &current.schedule, segment)?;
+    let mut best = best_shape(current, &groups, segment, &mut time)?;
     if let Some(Proposal { schedule, summary }) = overlap::deepest(&current.schedule)?
         && let Ok(flow) = Flow::new(&schedule)
     {
         let rotated = Current::new(schedule, flow, current.machine);
-        if let Some(both) = best_shape(&rotated, &broadcasts(&rotated), &mut time)? {
+        if let Some(both) = best_shape(&rotated, &broadcasts(&rotated), segment, &mut time)? {
             best = Some(Proposal { summary: format!("{}; {summary}", both.summary), ..both });
         }
     }
@@ -66,6 +68,15 @@ pub(super) fn propose(current: &Current) -> Result<Option<Proposal>> {
     let (schedule, predicted) = current.improve(schedule, pipeline::propose)?;
     let (_, to_beat) = current.improve(current.schedule.clone(), pipeline::propose)?;
     Ok(Current::is_worthwhile(predicted, to_beat).then_some(Proposal { schedule, summary }))
+}
+
+/// The same with less search: each shape is judged with its messages cut at one size.
+pub(super) fn propose_at(current: &Current, segment: u64) -> Result<Option<Proposal>> {
+    let groups = broadcasts(current);
+    if groups.is_empty() {
+        return Ok(None);
+    }
+    best_shape(current, &groups, segment, &mut estimate(current, &current.schedule, segment)?)
 }
 
 /// The groups of transfers that take the same data to different ranks.
@@ -80,12 +91,12 @@ fn broadcasts(current: &Current) -> Vec<Vec<Transfer>> {
 }
 
 /// The rewrite with the least estimate, if that beats `time`, which it then replaces.
-fn best_shape(current: &Current, groups: &[Vec<Transfer>], time: &mut u64) -> Result<Option<Proposal>> {
+fn best_shape(current: &Current, groups: &[Vec<Transfer>], segment: u64, time: &mut u64) -> Result<Option<Proposal>> {
     let mut best = None;
     let messages: usize = groups.iter().map(Vec::len).sum();
     for shape in [Shape::Flat, Shape::Binomial, Shape::Binary, Shape::Chain] {
         let Some(schedule) = rewrite(current, groups, shape)? else { continue };
-        let estimated = estimate(current, &schedule)?;
+        let estimated = estimate(current, &schedule, segment)?;
         if Current::is_worthwhile(estimated, *time) {
             let summary = format!("{messages} messages that repeat their data become {}", shape.describe());
             (best, *time) = (Some(Proposal { schedule, summary }), estimated);
@@ -95,13 +106,11 @@ fn best_shape(current: &Current, groups: &[Vec<Transfer>], time: &mut u64) -> Re
 }
 
 /// Its time as it is or cut at one size, whichever is less.
-fn estimate(current: &Current, schedule: &Schedule) -> Result<u64> {
-    let totals = schedule.totals();
-    let segment = (totals.bytes / MESSAGES_OF_ESTIMATE).max(current.machine.network.eager_limit.min(1 << 16) / 4);
+fn estimate(current: &Current, schedule: &Schedule, segment: u64) -> Result<u64> {
     let mut cut = schedule.clone();
     pipeline::cut(&mut cut, segment.max(pipeline::SMALLEST_SEGMENT))?;
     let whole = current.predict(schedule)?;
-    Ok(if cut.num_operations() > totals.operations { whole.min(current.predict(&cut)?) } else { whole })
+    Ok(if cut.num_operations() > schedule.num_operations() { whole.min(current.predict(&cut)?) } else { whole })
 }
 
 /// `None` if that shape changes nothing, or can deadlock.

@@ -8,6 +8,7 @@
 //! - `memory`, `strided`, `summation` and `simd` are what these and the kernels build their loops from.
 
 pub mod assembly;
+pub mod boxes;
 mod device;
 pub mod element;
 mod foreign;

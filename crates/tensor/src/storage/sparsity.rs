@@ -207,8 +207,14 @@ impl Tensor {
     }
 
     /// A sparse tensor with other values at its entries.
-    pub(crate) fn with_values(&self, values: Values) -> Result<Self> {
-        let list = Self::sparse(self.shape().to_vec(), self.coordinates()?.with_values(values));
+    #[doc(hidden)]
+    pub fn with_values(&self, values: Values) -> Result<Self> {
+        self.with_shared_values(Arc::new(values))
+    }
+
+    #[doc(hidden)]
+    pub fn with_shared_values(&self, values: Arc<Values>) -> Result<Self> {
+        let list = Self::sparse(self.shape().to_vec(), Coordinates { values, ..self.coordinates()? });
         Ok(list.placed(self.free_placement().map(Placement::for_new_values)))
     }
 

@@ -348,7 +348,8 @@ impl Tensor {
     }
 
     /// The same tensor, dense and packed with the last index fastest.
-    pub(crate) fn row_major(&self) -> Result<Self> {
+    #[doc(hidden)]
+    pub fn row_major(&self) -> Result<Self> {
         let dense = self.dense()?.repacked(self.shape(), &row_major(self.order()), None)?;
         Ok(Self::new(self.shape().to_vec(), Storage::Dense(dense)))
     }

@@ -120,23 +120,50 @@ impl Context {
         let Some(operands) = self.tiles_of(&given, dtype)? else { return Ok(None) };
         let mapped = Vec::from_iter(terms.iter().zip(&operands).map(|(term, operand)| (term.0, operand.mapped())));
         let map = cover::sum(&mapped, out, dtype)?.filter(|map| any_is_tiled(&given) || !map.symmetry.is_none());
-        let Some(map) = map else { return Ok(None) };
+        let coefficients = Vec::from_iter(terms.iter().map(|term| term.0));
+        map.map(|map| self.sum_operands(&coefficients, &operands, out, map, dtype)).transpose()
+    }
+
+    /// As [`Context::sum_tiles`], in only the tiles of a map. Its grid is at least as fine as those of the terms.
+    #[doc(hidden)]
+    pub fn sum_within(&self, terms: &[(f64, &Tiled, &[Label])], out: &[Label], map: TileMap) -> Result<Tensor> {
+        let operands = Vec::from_iter(terms.iter().map(|&(_, tiled, labels)| Operand::unshared(tiled, labels)));
+        let coefficients = Vec::from_iter(terms.iter().map(|term| term.0));
+        self.sum_operands(&coefficients, &operands, out, map, terms[0].1.values.dtype())
+    }
+
+    /// As [`Context::divide_tiles`], likewise.
+    #[doc(hidden)]
+    pub fn divide_within(&self, pair: [(&Tiled, &[Label]); 2], out: &[Label], map: TileMap) -> Result<Tensor> {
+        let [a, b] = pair.map(|(tiled, labels)| Operand::unshared(tiled, labels));
+        with_type!(a.tiled.values.dtype(), T => zip::<T>(self, [&a, &b], map, out, T::annihilating_over))
+            .map(Tensor::tiled)
+    }
+
+    fn sum_operands(
+        &self,
+        coefficients: &[f64],
+        operands: &[Operand],
+        out: &[Label],
+        map: TileMap,
+        dtype: DType,
+    ) -> Result<Tensor> {
         let aligned =
             operands.iter().map(|operand| Aligned::new(operand, &map.grid, out)).collect::<Result<Vec<_>>>()?;
         let layout = layout_like(operands.iter(), out);
         let (sum, _) = with_type!(dtype, T => Tiled::filled::<T, ()>((map, &layout), self.limit, false, &|parts, out, scratch| {
-            let copied = usize::from(terms[0].0 == 1.0);
+            let copied = usize::from(coefficients[0] == 1.0);
             match copied {
                 0 => out.fill(T::ZERO),
                 _ => aligned[0].read(parts, &layout, out, &mut scratch.tables),
             }
-            for ((coefficient, _), term) in terms.iter().zip(&aligned).skip(copied) {
+            for (coefficient, term) in coefficients.iter().zip(&aligned).skip(copied) {
                 if let Some(view) = term.view(parts) {
                     view.add(T::from_complex((*coefficient).into()), term.index.reader.data(), &layout, out, &mut scratch.tables);
                 }
             }
         }))?;
-        Ok(Some(Tensor::tiled(sum)))
+        Ok(Tensor::tiled(sum))
     }
 
     /// As [`Context::divide`], for operands that repeat along the labels of `out` that they lack. `None` if tiles do

@@ -41,7 +41,12 @@ struct Operand<'a> {
     tensor: usize,
 }
 
-impl Operand<'_> {
+impl<'a> Operand<'a> {
+    /// For a kernel that is given the map of its result, and so need not know which operands are one tensor.
+    fn unshared(tiled: &Tiled, labels: &'a [Label]) -> Self {
+        Self { tiled: tiled.clone(), labels, tensor: 0 }
+    }
+
     fn mapped(&self) -> Mapped<'_> {
         Mapped { tensor: self.tensor, map: &self.tiled.map, labels: self.labels }
     }

@@ -8,7 +8,7 @@ use hashbrown::HashSet;
 use super::map::{Grid, Parts, TileMap, volume_of};
 use super::partition::Partition;
 use super::tiled::Tiled;
-use crate::storage::element::{Element, Scalar, with_type};
+use crate::storage::element::Element;
 use crate::storage::forms::dense::row_major;
 use crate::storage::memory;
 use crate::storage::tensor::{Storage, Tensor, ensure_order};
@@ -88,7 +88,7 @@ impl Tensor {
 
     /// The same tensor on any grid, without symmetry, and with the last index of each tile fastest.
     fn on_grid(&self, grid: Grid) -> Result<Tiled> {
-        let (symmetry, layout) = (Symmetry::none(grid.len()), row_major(grid.len()));
+        let symmetry = Symmetry::none(grid.len());
         let Storage::Tiled(source) = self.storage() else {
             let entries = self.coordinates()?.pruned(0.0)?;
             let tile = |entry: usize| {
@@ -103,16 +103,6 @@ impl Tensor {
             Parts::from_iter((0..grid.len()).map(|m| grid[m].part_of(finer[m].positions(parts[m])[0] as usize)))
         };
         let map = TileMap::of_orbits(grid.clone(), symmetry, pieces.iter().map(|p| holder(&p.parts)).collect())?;
-        with_type!(self.dtype(), T => {
-            // A tensor without values gives the places at which to write.
-            let target = Tiled::new(Arc::new(map), layout.clone(), T::wrap(Vec::new()))?;
-            let (from, to) = (source.reader(finer.clone())?, target.index(finer.clone())?);
-            let (mut values, mut tables) = (memory::zeroed::<T>(target.map.stored() as usize)?, Default::default());
-            for piece in &pieces {
-                let place = to.view(&piece.parts).expect("each piece has a tile that holds it");
-                place.add_from(&mut values, &from.view(piece), from.data(), &mut tables);
-            }
-            Tiled::new(target.map.clone(), layout, T::wrap(values))
-        })
+        self.only_tiles(map)
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use goalc_base::Result;
 use hashbrown::HashMap;
 
-use super::map::{Grid, Parts, TileMap, volume_of};
+use super::map::{Grid, Parts, Slice, TileMap, volume_of};
 use super::partition::{LONGEST_MODE, Partition};
 use super::tiled::Tiled;
 use super::view::{Axis, Tables, View};
@@ -48,26 +48,10 @@ impl Tiled {
 
     /// A copy of a range of one mode. It keeps the relations that leave that mode in its place.
     pub fn slice(&self, mode: usize, range: Range<u64>) -> Result<Self> {
-        let (whole, first) = (&self.map.grid[mode], range.start as usize);
-        let mut finer = self.map.grid.clone();
-        finer[mode] = Partition::by_key(whole.extent(), |at| (whole.part_of(at), range.contains(&(at as u64))))?;
-        let mut grid = finer.clone();
-        grid[mode] = Partition::by_key(range.end - range.start, |at| whole.part_of(first + at))?;
-
-        let mut map = TileMap::empty(grid, self.map.symmetry.subgroup(|relation| relation.source(mode) == mode));
-        let mut sources = HashMap::new();
-        for piece in self.map.pieces(&finer)? {
-            let position = u64::from(finer[mode].positions(piece.parts[mode])[0]);
-            if range.contains(&position) && map.symmetry.is_least(&piece.parts) {
-                let mut parts = piece.parts.clone();
-                parts[mode] = map.grid[mode].part_of((position - range.start) as usize);
-                map.push(&parts)?;
-                sources.insert(parts, piece);
-            }
-        }
+        let Slice { map, finer, sources } = self.map.slice(mode, range)?;
         let reader = self.reader(finer)?;
-        with_type!(self.values.dtype(), T => Self::filled::<T, ()>((map, &self.layout), None, false, &|parts, out, scratch| {
-            reader.view(&sources[parts]).read(reader.data(), &self.layout, out, &mut scratch.tables);
+        with_type!(self.values.dtype(), T => Self::filled::<T, ()>((map, &self.layout), None, false, &|_, out, scratch| {
+            reader.view(&sources[scratch.tile]).read(reader.data(), &self.layout, out, &mut scratch.tables);
         }))
         .map(|(tiled, _)| tiled)
     }
@@ -157,7 +141,7 @@ impl Tiled {
         Ok(Coordinates::new(indices, values))
     }
 
-    /// Puts entries into the tiles of a map without symmetry, which has a tile for each of them.
+    /// Puts entries into the tiles of a map without symmetry. Those for which it has no tile are left out.
     pub fn from_entries(entries: &Coordinates, map: TileMap) -> Result<Self> {
         let layout = row_major(map.order());
         let values = with_type!(entries.values.dtype(), T => {
@@ -173,7 +157,7 @@ impl Tiled {
                     parts[mode] = partition.part_of(position);
                     point = point * partition.size(parts[mode]) + partition.place_of(position);
                 }
-                tiles.get_mut(&parts[..]).expect("the map has a tile for each entry")[point] = value;
+                tiles.get_mut(&parts[..]).into_iter().for_each(|tile| tile[point] = value);
             }
             drop(tiles);
             T::wrap(values)

@@ -8,11 +8,10 @@
 //!
 //! A partition is only a guess. The tiles that it gives are found exactly, and are used only if they are worth it.
 
-use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use goalc_base::Result;
-use hashbrown::{DefaultHashBuilder, HashSet};
+use hashbrown::HashSet;
 use rayon::prelude::*;
 
 use super::map::{Grid, Parts, TileMap};
@@ -29,7 +28,7 @@ use crate::symmetry::Symmetry;
 /// The fibres of a dense tensor that are looked at for each mode. A sector of a hundredth of them is rarely missed.
 const SAMPLED_FIBRES: u64 = 1024;
 /// A dense tensor is not searched if more than this share of a sample of its elements is nonzero.
-const DENSEST: f64 = 0.75;
+pub const DENSEST: f64 = 0.75;
 /// Tiles of fewer elements, on average, cost more in bookkeeping than their dense arithmetic saves.
 const SMALLEST_MEAN_TILE: f64 = 16.0;
 /// The bookkeeping of so many tiles is negligible, however small they are.
@@ -111,7 +110,8 @@ pub fn nonzero_tiles(whole: &Tiled, grid: &Grid) -> Result<Vec<Parts>> {
     Ok(tiles.flatten().collect())
 }
 
-fn are_large(tiles: usize, elements: f64) -> bool {
+/// Whether so many tiles of so many elements in all are worth their bookkeeping.
+pub fn are_large(tiles: usize, elements: f64) -> bool {
     tiles <= FEW_TILES || elements >= SMALLEST_MEAN_TILE * tiles as f64
 }
 
@@ -155,25 +155,57 @@ impl Fibres {
 
     /// Looks at a dense part of the tensor, which starts at `origin`.
     pub fn observe(&mut self, part: &Tensor, origin: &[u64]) -> Result<()> {
-        let (dense, shape, mode) = (part.dense()?, part.shape(), self.mode);
-        for Fibre { index, mark, first_nonzero } in &mut self.samples {
-            let offset = |other: usize| {
-                let within = index[other].checked_sub(origin[other]).filter(|&within| within < shape[other])?;
-                Some(within as usize * dense.strides[other])
-            };
-            let start: Option<usize> = (0..shape.len()).filter(|&other| other != mode).map(offset).sum();
-            let Some(start) = start else { continue };
-            with_type!(part.dtype(), T => {
-                let data = &dense.data::<T>()[start..];
-                for within in (0..shape[mode] as usize).filter(|within| !data[within * dense.strides[mode]].is_zero()) {
-                    let position = origin[mode] as usize + within;
-                    self.patterns[position] = self.patterns[position].wrapping_add(*mark);
-                    let [a, b] = [position, *first_nonzero.get_or_insert(position)].map(|at| leader(&mut self.leaders, at));
-                    self.leaders[a.max(b)] = a.min(b);
-                }
-            });
+        let (dense, mut positions) = (part.dense()?, Vec::new());
+        for fibre in 0..self.samples.len() {
+            self.find_nonzeros(fibre, (&dense, part.shape()), origin, &mut positions);
+            positions.drain(..).for_each(|position| self.record(fibre, position));
         }
         Ok(())
+    }
+
+    /// The positions in all sampled fibres together.
+    pub fn points(&self) -> usize {
+        self.samples.len() * self.patterns.len()
+    }
+
+    /// As [`Fibres::observe`], but only sets a bit for each such point. Holders of other parts can add theirs.
+    pub fn mark(&self, part: &Tensor, origin: &[u64], bits: &mut [u64]) -> Result<()> {
+        let (dense, mut positions) = (part.dense()?, Vec::new());
+        for fibre in 0..self.samples.len() {
+            self.find_nonzeros(fibre, (&dense, part.shape()), origin, &mut positions);
+            let points = positions.drain(..).map(|position| fibre * self.patterns.len() + position);
+            points.for_each(|point| bits[point / 64] |= 1 << (point % 64));
+        }
+        Ok(())
+    }
+
+    /// Takes in what [`Fibres::mark`] has found.
+    pub fn observe_marks(&mut self, bits: &[u64]) {
+        let extent = self.patterns.len();
+        let points = (0..self.points()).filter(|point| bits[point / 64] >> (point % 64) & 1 == 1);
+        points.for_each(|point| self.record(point / extent, point % extent));
+    }
+
+    fn find_nonzeros(&self, fibre: usize, (dense, shape): (&Dense, &[u64]), origin: &[u64], found: &mut Vec<usize>) {
+        let (index, mode) = (&self.samples[fibre].index, self.mode);
+        let offset = |other: usize| {
+            let within = index[other].checked_sub(origin[other]).filter(|&within| within < shape[other])?;
+            Some(within as usize * dense.strides[other])
+        };
+        let start: Option<usize> = (0..shape.len()).filter(|&other| other != mode).map(offset).sum();
+        let Some(start) = start else { return };
+        with_type!(dense.values.dtype(), T => {
+            let data = &dense.data::<T>()[start..];
+            let nonzeros = (0..shape[mode] as usize).filter(|within| !data[within * dense.strides[mode]].is_zero());
+            found.extend(nonzeros.map(|within| origin[mode] as usize + within));
+        });
+    }
+
+    fn record(&mut self, fibre: usize, position: usize) {
+        let Fibre { mark, first_nonzero, .. } = &mut self.samples[fibre];
+        self.patterns[position] = self.patterns[position].wrapping_add(*mark);
+        let [a, b] = [position, *first_nonzero.get_or_insert(position)].map(|at| leader(&mut self.leaders, at));
+        self.leaders[a.max(b)] = a.min(b);
     }
 
     /// The mode's partition by charge or, if that leaves it whole, by pattern.
@@ -204,18 +236,9 @@ fn map_of_entries(entries: &Coordinates, shape: &[u64]) -> Result<Option<TileMap
     if shape.iter().any(is_too_long) || !may_have_blocks(entries) {
         return Ok(None);
     }
-    let hasher = DefaultHashBuilder::default();
-    let hash = |mode: usize, position: u64| hasher.hash_one((mode, position));
     let mut patterns =
         shape.iter().map(|&extent| memory::zeroed::<u64>(extent as usize)).collect::<Result<Vec<_>>>()?;
-    for entry in 0..entries.len() {
-        let index = || entries.indices.iter().map(|indices| indices.get(entry)).enumerate();
-        let all = index().fold(0, |all, (mode, position)| all ^ hash(mode, position));
-        for (mode, position) in index() {
-            let pattern = &mut patterns[mode][position as usize];
-            *pattern = pattern.wrapping_add(hasher.hash_one(all ^ hash(mode, position)));
-        }
-    }
+    add_patterns(entries, &vec![0; shape.len()], &mut Vec::from_iter(patterns.iter_mut().map(Vec::as_mut_slice)));
     let partition = |patterns: &Vec<u64>| Partition::by_key(patterns.len() as u64, |position| patterns[position]);
     let grid: Grid = patterns.iter().map(partition).collect::<Result<_>>()?;
 
@@ -230,6 +253,61 @@ fn map_of_entries(entries: &Coordinates, shape: &[u64]) -> Result<Option<TileMap
     let map = TileMap::of_orbits(grid, Symmetry::none(shape.len()), tiles.into_iter().collect())?;
     // Only equal hashes of different patterns could leave a tile that is not full.
     Ok((map.stored() == entries.len() as f64).then_some(map))
+}
+
+/// Adds to each position of each mode a hash of every entry's other indices. The entries count from `origin`.
+pub fn add_patterns(entries: &Coordinates, origin: &[u64], patterns: &mut [&mut [u64]]) {
+    // SplitMix64's finaliser, which all processes compute alike.
+    let mixed = |word: u64| {
+        let word = (word ^ word >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let word = (word ^ word >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+        word ^ word >> 31
+    };
+    let hash = |mode: usize, position: u64| mixed(position ^ (mode as u64 + 1) << 56);
+    for entry in 0..entries.len() {
+        let index =
+            || entries.indices.iter().zip(origin).map(|(indices, start)| start + indices.get(entry)).enumerate();
+        let all = index().fold(0, |all, (mode, position)| all ^ hash(mode, position));
+        for (mode, position) in index() {
+            let pattern = &mut patterns[mode][position as usize];
+            *pattern = pattern.wrapping_add(mixed(all ^ hash(mode, position)));
+        }
+    }
+}
+
+impl Tensor {
+    /// A quick test of whether a search for blocks may find any.
+    #[doc(hidden)]
+    pub fn may_have_blocks(&self) -> Result<bool> {
+        match self.stored() {
+            0 => Ok(true),
+            _ if self.is_dense() => Ok(self.sampled_density() <= DENSEST),
+            _ => self.coordinates().map(|entries| may_have_blocks(&entries)),
+        }
+    }
+
+    /// Calls `visit` at least once with each tile of a grid in which this tensor, lying at `origin`, has a nonzero.
+    #[doc(hidden)]
+    pub fn visit_nonzero_tiles(&self, origin: &[u64], grid: &Grid, visit: &mut dyn FnMut(&[u32])) -> Result<()> {
+        let mut parts = Parts::from_elem(0, grid.len());
+        if !self.is_dense() {
+            let entries = self.coordinates()?;
+            for entry in 0..entries.len() {
+                let position = |mode: usize| (origin[mode] + entries.indices[mode].get(entry)) as usize;
+                (0..grid.len()).for_each(|mode| parts[mode] = grid[mode].part_of(position(mode)));
+                visit(&parts);
+            }
+            return Ok(());
+        }
+        let source = self.as_tile_within(&Vec::from_iter(grid.iter().map(|partition| partition.extent())), origin)?;
+        let finer: Grid =
+            grid.iter().zip(&source.map.grid).map(|(own, other)| own.meet(other)).collect::<Result<_>>()?;
+        for piece in nonzero_tiles(&source, &finer)? {
+            (0..grid.len()).for_each(|m| parts[m] = grid[m].part_of(finer[m].positions(piece[m])[0] as usize));
+            visit(&parts);
+        }
+        Ok(())
+    }
 }
 
 /// A quick test that rules out most unstructured tensors. In a sorted list of blocks, a row, which is a position of the

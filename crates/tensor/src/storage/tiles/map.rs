@@ -1,5 +1,6 @@
 //! Which tiles a tensor has. A map holds no values, so the planner computes with maps as the kernels do.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use goalc_base::Result;
@@ -82,6 +83,15 @@ pub struct Piece {
     pub tile: u32,
     /// The relation of the map's symmetry that takes the piece into that tile.
     pub relation: u16,
+}
+
+/// The map of a range of one mode, and where its tiles lie in the whole.
+pub struct Slice {
+    pub map: TileMap,
+    /// The whole's grid, cut at the ends of the range.
+    pub finer: Grid,
+    /// For each tile, the piece of that grid which it is.
+    pub sources: Vec<Piece>,
 }
 
 impl TileMap {
@@ -204,6 +214,28 @@ impl TileMap {
             for_each_choice(&lists, &mut |parts| pieces.push(Piece { parts: parts.into(), tile, relation }));
         });
         Ok(pieces)
+    }
+
+    /// A range of one mode. It keeps the relations that leave that mode in its place.
+    pub fn slice(&self, mode: usize, range: Range<u64>) -> Result<Slice> {
+        let (whole, first) = (&self.grid[mode], range.start as usize);
+        let mut finer = self.grid.clone();
+        finer[mode] = Partition::by_key(whole.extent(), |at| (whole.part_of(at), range.contains(&(at as u64))))?;
+        let mut grid = finer.clone();
+        grid[mode] = Partition::by_key(range.end - range.start, |at| whole.part_of(first + at))?;
+
+        let mut map = Self::empty(grid, self.symmetry.subgroup(|relation| relation.source(mode) == mode));
+        let mut sources = Vec::new();
+        for piece in self.pieces(&finer)? {
+            let position = u64::from(finer[mode].positions(piece.parts[mode])[0]);
+            if range.contains(&position) && map.symmetry.is_least(&piece.parts) {
+                let mut parts = piece.parts.clone();
+                parts[mode] = map.grid[mode].part_of((position - range.start) as usize);
+                map.push(&parts)?;
+                sources.push(piece);
+            }
+        }
+        Ok(Slice { map, finer, sources })
     }
 
     /// The map of the same tensor on a finer grid, under another symmetry that it has.

@@ -7,9 +7,10 @@ use goalc_tensor::storage::forms::indices::{BLOCK, Index, Indices, IndicesMut, b
 use goalc_tensor::storage::{memory, simd};
 use goalc_tensor::{DType, Tensor};
 
-use super::block::Block;
+use crate::distribute::block::Block;
+use crate::distribute::canvas::ALIGNMENT;
 
-/// Appends the numbers of a header or a control message.
+/// Appends the numbers of a header.
 pub fn put(out: &mut Vec<u8>, numbers: impl IntoIterator<Item = u64>) {
     for number in numbers {
         postcard::to_io(&number, &mut *out).expect("a vector has room for a number");
@@ -69,7 +70,7 @@ fn words(shape: &[u64]) -> Vec<Vec<(usize, u32, u32)>> {
     words
 }
 
-pub fn put_indices(out: &mut Vec<u8>, indices: &[&Indices], shape: &[u64], count: usize) {
+fn put_indices(out: &mut Vec<u8>, indices: &[&Indices], shape: &[u64], count: usize) {
     let mut bytes = [0; BLOCK * LONGEST];
     for word in words(shape) {
         let mut last = 0u64;
@@ -85,7 +86,7 @@ pub fn put_indices(out: &mut Vec<u8>, indices: &[&Indices], shape: &[u64], count
     }
 }
 
-pub fn take_indices(bytes: &mut &[u8], shape: &[u64], count: usize) -> Result<Vec<Indices>> {
+fn take_indices(bytes: &mut &[u8], shape: &[u64], count: usize) -> Result<Vec<Indices>> {
     let mut indices = shape.iter().map(|&extent| Indices::zeroed(extent, count)).collect::<Result<Vec<_>>>()?;
     let mut rest: Vec<_> = indices.iter_mut().map(Indices::as_mut).collect();
     let mut unread = *bytes;
@@ -110,55 +111,50 @@ pub fn take_indices(bytes: &mut &[u8], shape: &[u64], count: usize) -> Result<Ve
     Ok(indices)
 }
 
-/// Appends a block. Of a sparse one whose pattern the receiver `knows`, only the values.
-pub fn put_block(out: &mut Vec<u8>, Block { origin, tensor }: &Block, knows: bool) -> Result<()> {
+/// Appends a block of any form, with its place and its pattern.
+pub fn put_block(out: &mut Vec<u8>, Block { origin, tensor }: &Block) -> Result<()> {
     let (shape, count) = (tensor.shape(), tensor.stored() as usize);
     let claim = memory::reserve(out, count * (tensor.dtype().size() + 2))?;
-    if !knows || tensor.is_dense() {
-        put(out, [u64::from(tensor.is_dense()), count as u64].iter().chain(origin).chain(shape).copied());
-    }
+    put(out, [u64::from(tensor.is_dense()), count as u64].iter().chain(origin).chain(shape).copied());
     if tensor.is_dense() {
         let dense = tensor.dense()?;
         put(out, dense.layout().iter().map(|&mode| mode as u64));
-        return with_type!(tensor.dtype(), T => {
-            dense.elements::<T>(shape, &dense.layout(), None).map(|all| out.extend_from_slice(bytemuck::cast_slice(&all)))
+        with_type!(tensor.dtype(), T => {
+            out.extend_from_slice(bytemuck::cast_slice(&dense.elements::<T>(shape, &dense.layout(), None)?));
         });
-    }
-    drop(claim);
-    let entries = tensor.coordinates()?;
-    if !knows {
+    } else {
+        drop(claim);
+        let entries = tensor.coordinates()?;
         // Indices that are not sorted take about as many bytes here as they do in memory.
-        let _claim = memory::claim_array::<u8>(entries.bytes() - entries.values.as_bytes().len())?;
+        let claim = memory::claim_array::<u8>(entries.bytes() - entries.values.as_bytes().len())?;
         put_indices(out, &Vec::from_iter(entries.indices.iter().map(|indices| &**indices)), shape, count);
+        drop(claim);
+        let _claim = memory::reserve(out, entries.values.as_bytes().len() + ALIGNMENT)?;
+        out.extend_from_slice(entries.values.as_bytes());
     }
-    let _claim = memory::reserve(out, entries.values.as_bytes().len())?;
-    out.extend_from_slice(entries.values.as_bytes());
+    out.resize(out.len().next_multiple_of(ALIGNMENT), 0);
     Ok(())
 }
 
-/// Reads what [`put_block`] wrote, given the block whose pattern is `known`.
-pub fn take_block(mut bytes: &[u8], order: usize, dtype: DType, known: Option<&Block>) -> Result<Block> {
-    if let Some(known) = known.filter(|known| !known.tensor.is_dense()) {
-        let entries = known.tensor.coordinates()?.with_values(values(bytes, dtype)?);
-        return Ok(known.with(Tensor::sparse(known.tensor.shape().to_vec(), entries)));
-    }
+/// Reads what [`put_block`] wrote.
+pub fn take_block(mut bytes: &[u8], order: usize, dtype: DType) -> Result<Block> {
     let bytes = &mut bytes;
     let (is_dense, count) = (take(bytes) == 1, take(bytes) as usize);
     let [origin, shape] = [(); 2].map(|()| Vec::from_iter((0..order).map(|_| take(bytes))));
     let tensor = if is_dense {
         let layout: Vec<usize> = (0..order).map(|_| take(bytes) as usize).collect();
-        Tensor::packed(shape, &layout, values(bytes, dtype)?)
+        Tensor::packed(shape, &layout, values(bytes, count, dtype)?)
     } else {
         let indices = take_indices(bytes, &shape, count)?;
-        Tensor::sparse(shape, Coordinates::new(indices, values(bytes, dtype)?))
+        Tensor::sparse(shape, Coordinates::new(indices, values(bytes, count, dtype)?))
     };
     Ok(Block { origin, tensor })
 }
 
-fn values(bytes: &[u8], dtype: DType) -> Result<Values> {
+fn values(bytes: &[u8], count: usize, dtype: DType) -> Result<Values> {
     with_type!(dtype, T => {
-        let mut values = memory::zeroed::<T>(bytes.len() / size_of::<T>())?;
-        bytemuck::cast_slice_mut(&mut values).copy_from_slice(bytes);
+        let mut values = memory::zeroed::<T>(count)?;
+        bytemuck::cast_slice_mut(&mut values).copy_from_slice(&bytes[..count * size_of::<T>()]);
         Ok(T::wrap(values))
     })
 }

@@ -2,11 +2,11 @@
 
 use goalc_tensor::Label;
 
-use super::forecast::{Forecast, Forecaster};
+use super::cost::{Forecast, Forecaster};
 use super::grid::{Cut, Grid};
-use super::layout::{Layout, Rule, even_edges};
 use super::route::{Stages, Target};
 use super::survey::Kind;
+use crate::distribute::layout::{Layout, Rule, even_edges};
 
 /// With this many stages, the wait for the first and the work on the last are short enough.
 const OVERLAPPING_STAGES: f64 = 16.0;
@@ -20,7 +20,7 @@ const COPIES: f64 = 4.0;
 const FORECAST_SHARE: f64 = 0.6;
 
 /// Stages along one index, in which every operand that has it is cut.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Hash)]
 pub struct Staging {
     pub label: Label,
     pub count: usize,
@@ -87,7 +87,7 @@ impl Choice<'_> {
     fn outgoing(&self) -> f64 {
         let operands = self.forecaster.task.operands.iter().zip(&self.forecast.loads);
         let moving = operands.filter(|(_, load)| load.received_bytes > 0.0);
-        moving.map(|((value, _), _)| value.totals.stored as f64 * value.entry_bytes()).sum::<f64>()
+        moving.map(|((value, _), _)| value.size().stored as f64 * value.entry_bytes()).sum::<f64>()
             / self.forecaster.site.ranks as f64
     }
 

@@ -4,11 +4,11 @@ use std::fmt;
 
 use goalc_tensor::Label;
 
-use super::layout::{Layout, Rule, Spread};
 use super::survey::{Survey, Task};
+use crate::distribute::layout::{Layout, Rule, Spread};
 
 /// A kind of grid for a product of two tensors. Any of them may also cut batch indices, which repeats nothing.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 #[doc(hidden)]
 pub enum Strategy {
@@ -84,15 +84,6 @@ impl Grid {
             Some(mode) => layout.edges(mode, cut.edges.clone()),
             None => layout.replicated(cut.parts()),
         })
-    }
-
-    /// The share of the work that a rank has, if the indices are independent.
-    pub fn share(&self, rank: usize, survey: &Survey) -> f64 {
-        let (beyond, share) = self.0.iter().rfold((rank, 1.0), |(rest, share), cut| {
-            let part = rest % cut.parts();
-            (rest / cut.parts(), share * survey.profile(cut.label).share(cut.edges[part]..cut.edges[part + 1]))
-        });
-        if beyond > 0 { 0.0 } else { share }
     }
 
     /// How many ranks compute terms of one result.

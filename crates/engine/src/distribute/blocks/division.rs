@@ -3,13 +3,11 @@
 use goalc_tensor::Label;
 use hashbrown::HashMap;
 
-use super::forecast::Site;
-use super::forecast::{Forecast, Forecaster};
+use super::cost::{Forecast, Forecaster};
 use super::grid::{Cut, Grid, Strategy};
-use super::layout::Layout;
 use super::route::Target;
 use super::staging::Staging;
-use super::survey::Signature;
+use crate::distribute::layout::Layout;
 
 /// The longest indices that a grid may cut, and how many of them at once.
 const MOST_LABELS: usize = 8;
@@ -17,19 +15,16 @@ const MOST_AXES: usize = 3;
 /// The grids of several axes that are tried against the samples.
 const SHORTLIST: usize = 24;
 
+/// A grid may leave ranks idle, if a smaller count has better factors: up to so many, and no more than one in seven.
+const MOST_IDLE: usize = 4;
+/// Fetching only some positions of an array must save this share of it to repay picking them out.
+const SAVED_BY_HALO: f64 = 0.25;
+
 /// What a caller insists on, where the operation allows it.
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[derive(Debug, Clone, Copy, Default, Hash)]
 pub struct Wishes {
     pub strategy: Option<Strategy>,
     pub stages: Option<usize>,
-}
-
-/// What a [`Division`] depends on, beside the patterns of the operands.
-#[derive(Clone, PartialEq)]
-pub struct DivisionRequest {
-    pub task: Signature,
-    pub site: Site,
-    pub wishes: Wishes,
 }
 
 #[derive(Debug, Clone)]
@@ -38,6 +33,8 @@ pub struct Division {
     pub strategy: Strategy,
     pub targets: Vec<Target>,
     pub staging: Option<Staging>,
+    /// The operand of which each rank fetches only the positions that it needs.
+    pub halo: Option<usize>,
     pub result: Layout,
     pub forecast: Forecast,
 }
@@ -45,7 +42,8 @@ pub struct Division {
 impl Division {
     pub fn choose(forecaster: &Forecaster, wishes: Wishes) -> Self {
         let task = forecaster.task;
-        let mut grids = candidates(forecaster);
+        let most = if wishes.strategy.is_some() { forecaster.site.ranks } else { forecaster.useful_ranks() };
+        let mut grids = candidates(forecaster, most);
         let is_wished = |grid: &Grid| Some(grid.strategy(task)) == wishes.strategy && grid.ranks() > 1;
         if grids.iter().any(is_wished) {
             grids.retain(is_wished);
@@ -64,6 +62,18 @@ impl Division {
             .min_by(|a, b| a.0.nanoseconds.total_cmp(&b.0.nanoseconds))
             .expect("one rank can always do it all");
         let staging = Staging::choose(forecaster, &grid, &forecast, wishes.stages);
+        let saves = |operand: &usize| {
+            let value = task.operands[*operand].0;
+            let whole = value.size().stored as f64 * value.entry_bytes();
+            forecaster.allows_halo(*operand, &grid)
+                && forecast.loads[*operand].held_bytes < (1.0 - SAVED_BY_HALO) * whole
+        };
+        let halo = (0..task.operands.len()).find(saves).filter(|_| staging.is_none_or(|staging| !staging.is_forced));
+        Self { halo, ..Self::of_grid(forecaster, grid, forecast, staging.filter(|_| halo.is_none())) }
+    }
+
+    pub fn of_grid(forecaster: &Forecaster, grid: Grid, forecast: Forecast, staging: Option<Staging>) -> Self {
+        let task = forecaster.task;
         let target = |(operand, (_, labels)): (usize, &(_, &[Label]))| Target {
             layout: grid.layout(labels),
             stages: staging.and_then(|staging| staging.of_operand(forecaster, &grid, operand)),
@@ -73,31 +83,32 @@ impl Division {
             result: grid.result_layout(task, forecaster.survey),
             targets: task.operands.iter().enumerate().map(target).collect(),
             staging,
+            halo: None,
             grid,
             forecast,
         }
     }
-
-    pub fn stages(&self) -> usize {
-        self.staging.map_or(1, |staging| staging.count)
-    }
 }
 
-/// Grids that leave an operand in place, grids of as many ranks as the extents allow, and a single rank.
-fn candidates(Forecaster { task, survey, site, .. }: &Forecaster) -> Vec<Grid> {
+/// Grids that leave an operand in place, grids of nearly as many ranks as `most` and the extents allow, and a single rank.
+fn candidates(Forecaster { task, survey, .. }: &Forecaster, most: usize) -> Vec<Grid> {
     let in_place = task.operands.iter().filter_map(|(value, labels)| Grid::of_layout(value.layout.as_ref()?, labels));
     let mut labels = task.labels();
     labels.sort_by_key(|&label| !task.extent(label));
     labels.truncate(MOST_LABELS);
-    let shapes = (2..=site.ranks).rev().map(|ranks| shapes(ranks, MOST_AXES, &labels, &|label| task.extent(label)));
+    let points = labels.iter().take(MOST_AXES).fold(1, |all: u64, &label| all.saturating_mul(task.extent(label)));
+    let counts = (2..=most.min(points.try_into().unwrap_or(most))).rev();
+    let shapes = counts.map(|ranks| shapes(ranks, MOST_AXES, &labels, &|label| task.extent(label)));
     let mut edges = HashMap::new();
     let mut cut = |(label, parts): (Label, usize)| {
         let edges =
             edges.entry((label, parts)).or_insert_with(|| survey.profile(label).cut(0..task.extent(label), parts));
         Cut { label, edges: edges.clone() }
     };
-    let largest = shapes.into_iter().find(|shapes| !shapes.is_empty()).unwrap_or_default();
-    let balanced = largest.into_iter().map(|shape| Grid(shape.into_iter().map(&mut cut).collect()));
+    // A power of two has the best factors already.
+    let tried = if most.is_power_of_two() { 1 } else { 1 + (most / 7).min(MOST_IDLE) };
+    let largest = shapes.filter(|shapes| !shapes.is_empty()).take(tried).flatten();
+    let balanced = largest.map(|shape| Grid(shape.into_iter().map(&mut cut).collect()));
     in_place.chain(balanced).chain([Grid::default()]).collect()
 }
 

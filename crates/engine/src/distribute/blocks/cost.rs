@@ -1,19 +1,24 @@
 //! The time, traffic and memory that a grid would take, from a survey.
 
+use goalc_planner::plan::Cluster;
 use goalc_schedule::model::{KernelCosts, Link};
 use goalc_tensor::storage::forms::coordinates::entry_bytes;
 use goalc_tensor::storage::forms::dense::volume;
 
 use super::grid::{Cut, Grid};
-use super::layout::part_between;
 use super::survey::{Kind, Survey, Task};
+use crate::distribute::layout::part_between;
 
 /// A parcel costs as many kernel calls as this: it is cut out, unpacked and multiplied.
 const CALLS_PER_PARCEL: f64 = 3.0;
+/// A rank is worth using only for work that takes as long as so many parcels.
+const PARCELS_TO_REPAY: f64 = 16.0;
+/// Nor is a tensor spread more thinly than so many entries a rank.
+const FEWEST_PLACED: f64 = 1024.0;
 /// Nanoseconds for an entry that is only to be placed: so many that nothing outweighs an even spread.
 const PLACED_ENTRY: f64 = 1e5;
 /// The bytes that the coordinates of an entry take in a message, typically.
-const CODED_INDEX_BYTES: f64 = 2.0;
+pub const CODED_INDEX_BYTES: f64 = 2.0;
 /// The most entries of a sample that are tried against one grid, beyond some for each rank.
 const TRIED: usize = 1024;
 const MOST_BANDS: usize = 32;
@@ -46,15 +51,18 @@ pub struct Forecast {
     pub loads: Vec<Load>,
     /// The nanoseconds of arithmetic on an average rank.
     pub computing: f64,
-    /// The bytes of what an average rank computes.
+    /// The entries of what an average rank computes, and their bytes.
+    pub results: f64,
     pub result_bytes: f64,
+    /// The work of the busiest rank over the mean.
+    pub imbalance: f64,
     pub nanoseconds: f64,
 }
 
 impl Forecast {
-    /// The nanoseconds of an average rank's kernels.
+    /// The nanoseconds of the busiest rank's kernels.
     pub fn kernels(&self) -> f64 {
-        self.computing + self.loads.iter().map(|load| load.reading).sum::<f64>()
+        self.computing * self.imbalance + self.loads.iter().map(|load| load.reading).sum::<f64>()
     }
 }
 
@@ -72,6 +80,29 @@ impl Site {
     /// Into a parcel and out of it.
     fn packing(&self, dense: bool) -> f64 {
         if dense { 3.0 * self.costs.dense_element } else { 2.0 * self.costs.sparse_entry }
+    }
+
+    /// What the planner needs to know of it.
+    pub fn cluster(&self) -> Option<Cluster> {
+        (self.ranks > 1).then(|| Cluster {
+            ranks: self.ranks as f64,
+            byte: self.moving(8) / 8.0,
+            latency: self.parcel(),
+        })
+    }
+
+    pub fn parcel(&self) -> f64 {
+        CALLS_PER_PARCEL * self.costs.call + self.link.latency
+    }
+
+    /// On the link, and at both of its ends.
+    pub fn byte(&self) -> f64 {
+        self.link.gap_per_byte + 2.0 * self.link.overhead_per_byte
+    }
+
+    /// An element's whole way from one rank's array to another's.
+    pub fn moving(&self, element_bytes: usize) -> f64 {
+        self.packing(true) + element_bytes as f64 * self.byte()
     }
 
     /// Adding a term to a result. Sparse terms are joined and sorted.
@@ -99,6 +130,7 @@ impl<'a> Forecaster<'a> {
     pub fn new(task: &'a Task, survey: &'a Survey, site: Site) -> Self {
         let shared = task.joins().then(|| task.shared_modes(0)).into_iter().flatten();
         let banded = shared.map(|mode| task.operands[0].1[mode]).max_by_key(|&label| task.extent(label));
+        let banded = banded.or(task.gathered_label());
         let edges = banded.map(|label| survey.profile(label).cut(0..task.extent(label), MOST_BANDS));
         let tried = survey.samples.iter().enumerate().map(|(operand, sample)| {
             let indices = banded.and_then(|label| task.mode(operand, label)).map(|mode| &sample.indices[mode]);
@@ -108,6 +140,39 @@ impl<'a> Forecaster<'a> {
             (0..sample.len()).step_by(step).map(|entry| (entry, band(entry))).collect()
         });
         Self { task, survey, site, tried: tried.collect() }
+    }
+
+    /// The most ranks that the work repays.
+    pub fn useful_ranks(&self) -> usize {
+        let reading = self.task.values().map(|value| value.size().stored as f64 * self.site.reading(value.is_dense()));
+        let useful = match self.task.kind {
+            Kind::Placement => self.survey.work / FEWEST_PLACED,
+            _ => {
+                (self.survey.work * self.multiply_add() + reading.sum::<f64>())
+                    / (PARCELS_TO_REPAY * self.site.parcel())
+            }
+        };
+        // Memory may need more ranks than time does.
+        if self.site.transit.is_some() { self.site.ranks } else { (useful as usize).clamp(1, self.site.ranks) }
+    }
+
+    fn multiply_add(&self) -> f64 {
+        match self.task.values().filter(|value| value.is_dense()).count() {
+            0 => self.site.costs.scalar_multiply_add,
+            some if some < self.task.operands.len() => self.site.costs.vector_multiply_add,
+            _ if self.task.kind == Kind::Product && self.task.operands.len() > 1 => self.site.costs.gemm_multiply_add,
+            _ => 0.0,
+        }
+    }
+
+    /// Whether the grid lets an operand's copies fetch only the positions that their entries meet.
+    pub fn allows_halo(&self, operand: usize, grid: &Grid) -> bool {
+        let (value, is_cut) = (self.task.operands[operand].0, !self.sides(operand, grid).0.is_empty());
+        self.task.gathered_label().is_some()
+            && value.is_dense()
+            && !is_cut
+            && !value.is_everywhere(self.site.ranks)
+            && grid.terms(self.task.out) == 1
     }
 
     fn cells(&self, operand: usize, cuts: &[&Cut]) -> Cells {
@@ -135,13 +200,11 @@ impl<'a> Forecaster<'a> {
 
     /// The entries of an operand that all ranks together hold, and those of them that they must be sent.
     fn traffic(&self, operand: usize, grid: &Grid) -> (f64, f64) {
-        let ((value, labels), (own, foreign)) = (self.task.operands[operand], self.sides(operand, grid));
-        let (stored, copies) = (value.totals.stored as f64, foreign.iter().map(|cut| cut.parts()).product::<usize>());
-        if value.is_everywhere(self.site.ranks) || value.layout == Some(grid.layout(labels)) {
-            return (stored * copies as f64, 0.0);
-        }
+        let (value, (own, foreign)) = (self.task.operands[operand].0, self.sides(operand, grid));
+        let (stored, copies) = (value.size().stored as f64, foreign.iter().map(|cut| cut.parts()).product::<usize>());
         // A band counts as empty only if the sample would hardly have missed it.
-        let partner = Some(1 - operand.min(1)).filter(|_| self.task.joins() && copies > 1);
+        let has_halo = copies > 1 && self.allows_halo(operand, grid);
+        let partner = Some(1 - operand.min(1)).filter(|_| self.task.joins() && copies > 1 || has_halo);
         let merged = partner.map_or(1, |partner| (8 * copies * MOST_BANDS).div_ceil(self.tried[partner].len().max(1)));
         let met = partner
             .filter(|_| merged < MOST_BANDS)
@@ -163,7 +226,12 @@ impl<'a> Forecaster<'a> {
             held += wanting[band];
             staying += usize::from(place.is_some_and(|&[own, copy]| own == cell && wants(copy, band)));
         }
-        let weight = stored / self.tried[operand].len().max(1) as f64;
+        let mut weight = stored / self.tried[operand].len().max(1) as f64;
+        if let Some(label) = self.task.gathered_label().filter(|_| has_halo) {
+            // Within its bands, a copy's entries are taken to fall at random.
+            let positions = self.task.extent(label) as f64 * held as f64 * weight / stored;
+            weight *= -(-(self.task.operands[1 - operand].0.size().stored as f64) / positions.max(1.0)).exp_m1();
+        }
         (held as f64 * weight, (held - staying) as f64 * weight)
     }
 
@@ -201,29 +269,28 @@ impl<'a> Forecaster<'a> {
         (largest(&joint) / total / largest(&expected) / (1.0 + noise)).max(1.0)
     }
 
-    /// Unless `sampled`, this takes every entry to move and the indices to be independent, which is much quicker.
+    /// Unless `sampled`, this takes every entry that is not in place to move and the indices to be independent, which is much quicker.
     pub fn forecast(&self, grid: &Grid, sampled: bool) -> Forecast {
-        let (task, ranks, link) = (self.task, grid.ranks() as f64, self.site.link);
-        let (site, costs) = (&self.site, &self.site.costs);
-        let (latency, per_byte) =
-            (CALLS_PER_PARCEL * costs.call + link.latency, link.gap_per_byte + 2.0 * link.overhead_per_byte);
-        let dense_operands = task.operands.iter().filter(|(value, _)| value.is_dense()).count();
-        let multiply_add = match dense_operands {
-            0 => costs.scalar_multiply_add,
-            some if some < task.operands.len() => costs.vector_multiply_add,
-            _ => costs.gemm_multiply_add,
-        };
+        let (task, ranks) = (self.task, grid.ranks() as f64);
+        let (site, costs, multiply_add) = (&self.site, &self.site.costs, self.multiply_add());
+        let (latency, per_byte) = (site.parcel(), site.byte());
+        let dense_operands = task.values().filter(|value| value.is_dense()).count();
         let dtype = task.operands[0].0.dtype;
         let coded = |dense: bool| dtype.size() as f64 + if dense { 0.0 } else { CODED_INDEX_BYTES };
         let moving = |dense: bool| site.packing(dense) + coded(dense) * per_byte;
         let bytes = |shape: &[u64], dense: bool| entry_bytes(if dense { &[] } else { shape }, dtype) as f64;
 
         let (mut loads, mut overhead) = (Vec::new(), 0.0);
-        for (operand, (value, _)) in task.operands.iter().enumerate() {
+        for (operand, (value, labels)) in task.operands.iter().enumerate() {
             let (dense, copies) =
                 (value.is_dense(), self.sides(operand, grid).1.iter().map(|cut| cut.parts() as f64).product::<f64>());
-            let all = value.totals.stored as f64 * copies;
-            let (held, moved) = if sampled { self.traffic(operand, grid) } else { (all, all) };
+            let all = value.size().stored as f64 * copies;
+            let is_in_place = || value.is_everywhere(site.ranks) || value.layout == Some(grid.layout(labels));
+            let (held, moved) = match sampled {
+                _ if is_in_place() => (all, 0.0),
+                true => self.traffic(operand, grid),
+                false => (all, all),
+            };
             // Each entry of a sparse product's first operand also looks up a row of the second, however short.
             let looking_up = if task.joins() && operand == 0 { 1.25 * costs.sparse_entry } else { 0.0 };
             let reading = held / ranks * (site.reading(dense) + looking_up);
@@ -259,6 +326,6 @@ impl<'a> Forecaster<'a> {
         let spare = self.site.transit.map_or(f64::INFINITY, |room| room as f64 / 2.0);
         let overflow = (result_bytes * (2.0 - 1.0 / terms) / spare.max(1.0) - 1.0).max(0.0);
         let nanoseconds = (computing * imbalance + overhead) * (1.0 + 4.0 * excess + 100.0 * overflow);
-        Forecast { loads, computing, result_bytes, nanoseconds }
+        Forecast { loads, computing, results, result_bytes, imbalance, nanoseconds }
     }
 }

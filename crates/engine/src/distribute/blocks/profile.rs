@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::layout::part_between;
+use crate::distribute::layout::part_between;
 
 /// The work in each of some consecutive ranges, taken to lie evenly within each.
 #[derive(Debug, Clone)]
@@ -17,13 +17,13 @@ impl Profile {
         Self { edges: vec![0, extent], before: vec![0.0, 1.0] }
     }
 
-    pub fn new(edges: Vec<u64>, work: &[f32]) -> Self {
-        let total: f64 = work.iter().copied().map(f64::from).sum();
+    pub fn new(edges: Vec<u64>, work: &[f64]) -> Self {
+        let total: f64 = work.iter().sum();
         if total == 0.0 {
             return Self::even(edges[edges.len() - 1]);
         }
         let mut before = vec![0.0];
-        work.iter().for_each(|&work| before.push(before[before.len() - 1] + f64::from(work) / total));
+        work.iter().for_each(|&work| before.push(before[before.len() - 1] + work / total));
         Self { edges, before }
     }
 
