@@ -53,6 +53,9 @@ int main(int argc, char** argv) {
                            nullptr, nullptr, nullptr, nullptr, nullptr);
     });
     report(seconds, c_dbcsr_frobenius_norm(c, nullptr));
+    c_dbcsr_release(&a);
+    c_dbcsr_release(&c);
+    c_dbcsr_distribution_release(&distribution);
     c_dbcsr_finalize_lib();
     MPI_Finalize();
 }

@@ -85,6 +85,7 @@ fn schedules_for_a_larger_machine_can_be_simulated() {
             serde_json::from_str::<Value>(&goalc(inputs.path(), &format!("simulate {name} --json")).1).unwrap()
         };
         let (names, mut seconds) = (schedules(inputs.path()), 0.0);
+        assert!(names.iter().any(|name| name.ends_with("/0001-multiply.goal")), "{names:?}");
         for simulated in names.iter().map(simulate) {
             assert_eq!(simulated["per_rank"].as_array().unwrap().len(), ranks);
             seconds += simulated["finish"].as_f64().unwrap() / 1e9;

@@ -17,7 +17,8 @@ pub struct Record {
     pub folder: Option<PathBuf>,
     /// The time of the schedules so far, one after another, and of the work between them. None if it is not wanted.
     pub nanoseconds: Option<f64>,
-    written: usize,
+    /// How many transfers and how many control collectives have been written.
+    written: [usize; 2],
     /// A failure to write, which the next round is to report.
     pub failure: Option<Error>,
 }
@@ -27,11 +28,16 @@ impl Record {
         Self { is_keeper, ..Self::default() }
     }
 
-    /// Takes a schedule that has been compiled, and returns its simulated time if that is wanted.
-    pub fn schedule(&mut self, name: &str, whole: &Schedule, machine: &Machine) -> Result<f64> {
+    /// Takes a transfer's schedule, and returns its simulated time if that is wanted.
+    pub fn transfer(&mut self, name: &str, whole: &Schedule, machine: &Machine) -> Result<f64> {
+        self.schedule(false, name, whole, machine)
+    }
+
+    fn schedule(&mut self, is_control: bool, name: &str, whole: &Schedule, machine: &Machine) -> Result<f64> {
         if let Some(folder) = &self.folder {
-            self.written += 1;
-            let path = folder.join(format!("{:04}-{name}.goal", self.written));
+            let (prefix, number) = (if is_control { "control-" } else { "" }, &mut self.written[usize::from(is_control)]);
+            *number += 1;
+            let path = folder.join(format!("{prefix}{number:04}-{name}.goal"));
             let made = std::fs::create_dir_all(folder)
                 .map_err(|cause| Error::failed(format!("cannot make {}: {cause}", folder.display())));
             let written = made.and_then(|()| files::write_atomically(&path, |out| write!(out, "{whole}")));
@@ -53,7 +59,7 @@ impl Record {
             Some(collectives) => collectives.whole_schedule(call)?,
             None => call.whole_schedule("circulant", machine.hosts.len())?,
         };
-        self.schedule(name, &whole, machine).map(|nanoseconds| self.spend(nanoseconds))
+        self.schedule(true, name, &whole, machine).map(|nanoseconds| self.spend(nanoseconds))
     }
 
     /// A sparse exchange of a few bytes, which takes about as long as the barrier that ends it.
@@ -63,6 +69,6 @@ impl Record {
         }
         let barrier = Template::from_library("barrier/dissemination")?;
         let whole = barrier.instantiate(&Instance::new().ranks(machine.hosts.len()))?;
-        self.schedule(name, &whole, machine).map(|nanoseconds| self.spend(nanoseconds))
+        self.schedule(true, name, &whole, machine).map(|nanoseconds| self.spend(nanoseconds))
     }
 }

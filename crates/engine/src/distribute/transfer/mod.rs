@@ -173,7 +173,7 @@ impl Ranks {
         let packed = sent.iter().zip(&read).map(|(sent, read)| sent.min(read)).max().copied().unwrap_or(0);
         let packing = packed as f64 * PACKING_SHARE * self.control.machine.cpu.dense_element;
         let Some(record) = &mut self.control.record else { return Ok(0.0) };
-        Ok(packing + record.schedule(flow.name(), &whole, &self.control.machine)?)
+        Ok(packing + record.transfer(flow.name(), &whole, &self.control.machine)?)
     }
 
     /// Makes the outbox empty, with room for so many bytes.
