@@ -173,3 +173,37 @@ fn a_sparse_vector_visits_only_its_own_rows() {
     let evaluation = Engine::new().eval(&Program::parse("y[j] = A[i,j] * f[i]").unwrap(), inputs).unwrap();
     assert_eq!(evaluation.multiply_adds() as f64, sum(|j| a[3 * SIZE + j]));
 }
+
+#[test]
+fn a_long_sparse_vector_times_a_matrix() {
+    for seed in [1, 3, 4] {
+        let (matrix, a) = random(seed, 2, small_integer);
+        let (places, x): (Vec<usize>, Vec<f64>) = (0..SIZE).step_by(2).map(|k| (k, (k % 7) as f64 - 2.0)).unzip();
+        let vector = Tensor::from_coordinates(&[SIZE as u64], &[&places], x.clone()).unwrap();
+        let wanted = |j: usize| places.iter().zip(&x).map(|(k, &x)| times(x, a[k * SIZE + j])).sum::<f64>();
+        let wide = |tensor: &Tensor, shape: &[u64]| tensor.embed(shape, &vec![0; shape.len()]).unwrap();
+        // In a longer vector these entries are too few to be made dense.
+        let (vector, matrix) = (wide(&vector, &[4000]), wide(&matrix, &[4000, SIZE as u64]));
+        check("y[j] = x[k] * A[k,j]", &Inputs::new().with("A", matrix).with("x", vector), 1, |_, j| wanted(j));
+    }
+}
+
+#[test]
+fn updates_of_a_dense_vector_leave_every_earlier_one_as_it_was() {
+    const LEN: usize = 10_000;
+    let (mut rng, mut wanted, mut held) = (Rng::with_seed(0), vec![1.0; LEN], Vec::new());
+    let mut vector = Tensor::from_dense(&[LEN as u64], wanted.clone()).unwrap();
+    for _ in 0..60 {
+        let places = Vec::from_iter((0..rng.usize(1..20)).map(|_| rng.usize(..LEN)));
+        let change = Tensor::from_coordinates(&[LEN as u64], &[&places], vec![2.0; places.len()]).unwrap();
+        // Some versions are kept, and some are gone back to.
+        held.extend((rng.f64() < 0.2).then(|| (vector.clone(), wanted.clone())));
+        vector = Context::new().add(&vector, &change).unwrap();
+        places.iter().for_each(|&place| wanted[place] += 2.0);
+        assert!(elements(&vector) == wanted);
+        if let Some(earlier) = held.last().filter(|_| rng.f64() < 0.1) {
+            (vector, wanted) = earlier.clone();
+        }
+    }
+    assert!(held.iter().all(|(vector, wanted)| elements(vector) == *wanted));
+}

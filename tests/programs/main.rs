@@ -1,5 +1,6 @@
 //! Tensor programs: the language, the planners, the engine and their commands.
 
+mod chains;
 mod command;
 mod corpus;
 #[path = "../support/corpus.rs"]

@@ -76,3 +76,51 @@ fn wrong_arrays_are_refused() {
     assert_eq!(message(&[&[0, 0], &[-1, 0]]), "the index of entry 0 in mode 1 is outside 0..3");
     assert!(message(&[&[0, 0], &[0]]).contains("not [2, 1]"));
 }
+
+#[test]
+fn compressed_rows_and_columns_in_any_order() {
+    for seed in 0..24u64 {
+        let (mut rng, mode) = (fastrand::Rng::with_seed(seed), usize::from(seed % 4 == 3));
+        let (major, minor) = (rng.usize(1..1500), rng.usize(1..300));
+        let (mut starts, mut indices) = (vec![0i32], Vec::<i32>::new());
+        for _ in 0..major {
+            let density = [0.0, 0.05, 0.9][rng.usize(..3)];
+            indices.extend((0..minor as i32).filter(|_| rng.f64() < density));
+            starts.push(indices.len() as i32);
+        }
+        // One duplicate, or one pair out of order.
+        if let Some(place) = (indices.len() > 1 && seed % 3 > 0).then(|| rng.usize(1..indices.len())) {
+            if seed % 3 == 1 { indices[place] = indices[place - 1] } else { indices.swap(place, place - 1) }
+        }
+        let values = Vec::from_iter(indices.iter().map(|_| f64::from(rng.i32(0..4))));
+        let (shape, strides) = if mode == 0 { ([major, minor], [minor, 1]) } else { ([minor, major], [1, major]) };
+        let mut wanted = vec![0.0; major * minor];
+        for (outer, span) in starts.windows(2).enumerate() {
+            for entry in span[0] as usize..span[1] as usize {
+                wanted[outer * strides[0] + indices[entry] as usize * strides[1]] += values[entry];
+            }
+        }
+        let entries = Entries::from_compressed(shape.map(|extent| extent as u64), mode, &starts, &indices, &values);
+        let matrix = entries.unwrap().assemble().unwrap();
+        assert!(matrix.to_dense::<f64>().unwrap() == wanted, "seed {seed}");
+        assert_eq!(matrix.nnz() as usize, wanted.iter().filter(|&&value| value != 0.0).count(), "seed {seed}");
+        let sums = goalc::tensor::Context::new().reduce((&matrix, &[0, 1]), &[0]).unwrap().to_dense::<f64>().unwrap();
+        assert!(sums.into_iter().eq(wanted.chunks(shape[1]).map(|row| row.iter().sum::<f64>())), "seed {seed}");
+    }
+}
+
+#[test]
+fn malformed_compressed_arrays_are_refused() {
+    for (starts, indices, cause) in [
+        (&[0, 1][..], [0, 1], "2 index pointers do not fit"),
+        (&[1, 1, 2], [0, 1], "must rise from 0"),
+        (&[0, 2, 1], [0, 1], "must rise from 0"),
+        (&[0, -1, 2], [0, 1], "must rise from 0"),
+        (&[0, 1, 3], [0, 1], "must rise from 0"),
+        (&[0, 1, 2], [0, -1], "entry 1 in mode 1 is outside 0..2"),
+        (&[0, 1, 2], [2, 1], "entry 0 in mode 1 is outside 0..2"),
+    ] {
+        let error = Entries::from_compressed([2, 2], 0, starts, &indices, &[1.0, 2.0]).err().unwrap();
+        assert!(error.message().contains(cause), "{error}");
+    }
+}

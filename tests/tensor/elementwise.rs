@@ -129,3 +129,16 @@ fn sums_and_norms() {
         );
     }
 }
+
+#[test]
+fn the_exponential_of_single_precision_is_within_an_ulp() {
+    let arguments =
+        Vec::from_iter((0..=u32::MAX).step_by(40_009).map(f32::from_bits).chain([88.72, -103.9, f32::INFINITY]));
+    let tensor = Tensor::from_dense(&[arguments.len() as u64], arguments.clone()).unwrap();
+    let results = Context::new().apply(Function::Exp, &tensor).unwrap().to_dense::<f32>().unwrap();
+    for (x, y) in arguments.into_iter().zip(results) {
+        let exact = f64::from(x).exp();
+        let is_close = f64::from(y.next_down()) <= exact && exact <= f64::from(y.next_up());
+        assert!(is_close || x.is_nan() && y.is_nan(), "exp({x}) is not {y}");
+    }
+}

@@ -7,6 +7,7 @@ use goalc_base::Result;
 use goalc_planner::ir::graph::{Graph, Node, NodeId};
 use goalc_planner::plan::stage::Stage;
 use goalc_planner::plan::{Observed, Steps};
+use goalc_planner::plan::fusion::Kernel;
 use goalc_tensor::kernel::sweep::Sweep;
 use goalc_tensor::kernel::{Comparison, Support};
 use goalc_tensor::storage::tiles::TileMap;
@@ -135,6 +136,10 @@ pub(crate) trait Backend {
         operands: &[Labelled<Self::Value>],
         shape: &[u64],
     ) -> Result<Option<Self::Value>>;
+    /// The results of several stages from one kernel, if the backend has it and the inputs suit it.
+    fn fused(&mut self, _kernel: &Kernel, _inputs: &[Self::Value]) -> Result<Option<Vec<Self::Value>>> {
+        Ok(None)
+    }
     fn scale(&mut self, value: &Self::Value, factor: f64) -> Result<Self::Value>;
     fn sum(&mut self, terms: &[Self::Value]) -> Result<Self::Value>;
     fn divide(&mut self, numerator: &Self::Value, denominator: &Self::Value) -> Result<Self::Value>;

@@ -6,6 +6,8 @@ use std::time::Instant;
 
 use goalc_base::{Error, ErrorKind, Result};
 use goalc_planner::ir::graph::{Graph, NodeId, Op};
+use goalc_planner::plan::fusion::Fusion;
+use goalc_planner::plan::stage::{Stage, Task};
 use goalc_planner::plan::{Observed, Plan, Settings, Steps, Tried};
 use goalc_tensor::Label;
 
@@ -28,6 +30,14 @@ const MAX_REPLANS: usize = 16;
 pub(crate) struct Finished<V> {
     pub outputs: Vec<(String, V)>,
     pub history: RunHistory,
+}
+
+/// What one or more stages have made.
+struct Advance<V> {
+    nodes: Vec<NodeId>,
+    results: Vec<V>,
+    /// One for each stage.
+    observed: Vec<Observed>,
 }
 
 /// Why a plan is left before its end.
@@ -142,7 +152,9 @@ impl<B: Backend> Run<'_, B> {
         arrived.iter().chain(reuse.values.keys()).for_each(|&id| charged[id] = self.own_bytes(id));
         let mut held = charged.iter().sum::<u64>();
         for (number, stage) in stages.iter().enumerate() {
-            if !is_needed[number] {
+            if number < self.observed.len() {
+                continue;
+            } else if !is_needed[number] {
                 let (tasks, remarks) = (vec![(0, 0); stage.tasks.len()], vec!["kept from the last call".to_owned()]);
                 self.observed.push(Observed { tasks, remarks, ..Observed::default() });
                 continue;
@@ -155,20 +167,19 @@ impl<B: Backend> Run<'_, B> {
             }
             let (start, done) = (Instant::now(), self.backend.multiply_adds()?);
             let room = Room { held, free: ceiling.map(|limit| limit.saturating_sub(self.given + held)) };
-            let slices = slices.filter(|_| self.steps.sliced_stage() == Some(number));
-            let outcome = self.backend.share_out_loops((self.steps, stage), &self.wholes, room, slices).transpose();
-            let in_turn = || StageRun::new(self.backend, self.steps, stage, &self.wholes).run(room, slices);
-            let (results, mut observed) = match outcome.unwrap_or_else(in_turn) {
+            let Advance { nodes, results, mut observed } = match self.advance(number, room, slices) {
                 Err(error) if error.kind() == ErrorKind::OutOfMemory => {
                     return Ok(Some(Interruption::OutOfMemory(error)));
                 }
                 outcome => outcome?,
             };
-            for node in stage.fetched().filter(|&node| last_reader[node] == Some(number) && !is_output[node]) {
+            let end = number + observed.len();
+            let is_done = |&node: &NodeId| last_reader[node].is_some_and(|last| last < end) && !is_output[node];
+            for node in stages[number..end].iter().flat_map(Stage::fetched).filter(is_done) {
                 held -= std::mem::take(&mut charged[node]);
                 self.wholes[node].take().into_iter().for_each(|value| self.backend.release(value));
             }
-            arrived = stage.results().collect();
+            arrived = nodes;
             for (&node, value) in arrived.iter().zip(results) {
                 self.wholes[node] = Some(if last_reader[node].is_some() { self.compacted(value)? } else { value });
                 held -= std::mem::replace(&mut charged[node], self.own_bytes(node));
@@ -176,13 +187,49 @@ impl<B: Backend> Run<'_, B> {
                 let kept = self.wholes[node].as_ref().filter(|_| reuse.wanted.binary_search(&node).is_ok());
                 reuse.values.extend(kept.map(|value| (node, value.clone())));
             }
-            observed.multiply_adds = self.backend.multiply_adds()? - done;
-            (observed.seconds, observed.remarks) = (start.elapsed().as_secs_f64(), self.backend.remarks());
-            tracing::debug!(stage = number, observed.multiply_adds, observed.seconds, "finished");
-            self.observed.push(observed);
+            let first = &mut observed[0];
+            (first.multiply_adds, first.seconds) =
+                (self.backend.multiply_adds()? - done, start.elapsed().as_secs_f64());
+            first.remarks.extend(self.backend.remarks());
+            tracing::debug!(stage = number, first.multiply_adds, first.seconds, "finished");
+            self.observed.extend(observed);
             self.backend.end_stage();
         }
         Ok(None)
+    }
+
+    /// Runs a stage, together with those after it that the backend can fuse with it.
+    fn advance(&mut self, number: usize, room: Room, slices: Option<&[Range<u64>]>) -> Result<Advance<B::Value>> {
+        let Steps { stages, fusions, .. } = self.steps;
+        if let Ok(place) = fusions.binary_search_by_key(&number, |fusion| fusion.stages.start)
+            && let Some(advance) = self.fused(&fusions[place], room)?
+        {
+            return Ok(advance);
+        }
+        let (stage, slices) = (&stages[number], slices.filter(|_| self.steps.sliced_stage() == Some(number)));
+        let (results, observed) = match self.backend.share_out_loops((self.steps, stage), &self.wholes, room, slices)? {
+            Some(shared) => shared,
+            None => StageRun::new(self.backend, self.steps, stage, &self.wholes).run(room, slices)?,
+        };
+        Ok(Advance { nodes: stage.results().collect(), results, observed: vec![observed] })
+    }
+
+    fn fused(&mut self, fusion: &Fusion, room: Room) -> Result<Option<Advance<B::Value>>> {
+        // An input may be gone if only stages that were kept from the last call read it.
+        let inputs: Option<Vec<_>> = fusion.inputs.iter().map(|&node| self.wholes[node].clone()).collect();
+        room.apply(self.backend, 0);
+        let results = inputs.map(|inputs| self.backend.fused(&fusion.kernel, &inputs)).transpose()?.flatten();
+        let Some(results) = results else { return Ok(None) };
+        let of_stage = |stage: &Stage| {
+            let of_task = |task: &Task| match fusion.results.iter().position(|&node| node == task.node) {
+                Some(place) => (self.backend.outline(&results[place]).stored, 1),
+                None => (0, 0),
+            };
+            Observed { tasks: stage.tasks.iter().map(of_task).collect(), ..Observed::default() }
+        };
+        let mut observed = Vec::from_iter(self.steps.stages[fusion.stages.clone()].iter().map(of_stage));
+        observed[0].remarks.push(format!("fused row by row with all up to stage {}", fusion.stages.end));
+        Ok(Some(Advance { nodes: fusion.results.clone(), results, observed }))
     }
 
     /// A value in the form that suits it or, if there is no room for that, as it is.

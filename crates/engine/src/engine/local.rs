@@ -6,6 +6,8 @@ use std::sync::Arc;
 use goalc_base::Result;
 use goalc_planner::ir::graph::{Graph, Node, NodeId, Op};
 use goalc_planner::plan::Steps;
+use goalc_planner::ir::number::Number;
+use goalc_planner::plan::fusion::Kernel;
 use goalc_tensor::kernel::sweep::Sweep;
 use goalc_tensor::kernel::{Comparison, Support};
 use goalc_tensor::storage::memory;
@@ -136,7 +138,7 @@ impl Backend for Local {
         if let Some(gpu) = &self.exact.gpu {
             return gpu.room();
         }
-        Ok(memory::available())
+        Ok(memory::recently_available())
     }
 
     fn multiply_adds(&mut self) -> Result<u64> {
@@ -221,6 +223,17 @@ impl Backend for Local {
 
     fn sweep(&mut self, sweep: &Sweep, operands: &[Labelled<Tensor>], out: &[Label]) -> Result<Tensor> {
         self.exact.sweep(sweep, operands, out)
+    }
+
+    fn fused(&mut self, kernel: &Kernel, inputs: &[Tensor]) -> Result<Option<Vec<Tensor>>> {
+        match kernel {
+            _ if inputs.iter().any(|input| input.device() != Device::Cpu) => Ok(None),
+            Kernel::Chain(chain) => self.exact.chain(chain, inputs),
+            Kernel::ProductOutside(labels, out) => {
+                let operands = std::array::from_fn(|operand| (&inputs[operand], &labels[operand][..]));
+                Ok(self.exact.product_outside(operands, out)?.map(|product| vec![product]))
+            }
+        }
     }
 
     fn scale(&mut self, value: &Tensor, factor: f64) -> Result<Tensor> {

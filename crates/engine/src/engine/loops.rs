@@ -32,6 +32,14 @@ pub(crate) struct Room {
     pub free: Option<u64>,
 }
 
+impl Room {
+    /// Limits the next operation to what is left once the stage holds so many bytes.
+    pub fn apply(self, backend: &mut impl Backend, held: u64) {
+        CallLimit::report_held(self.held + held);
+        backend.limit(self.free.map(|free| free.saturating_sub(held).max(ALWAYS_ALLOWED)));
+    }
+}
+
 /// A stage's run. Results that are planned dense, and prove so, are filled in place; the rest are joined as each loop ends.
 pub(super) struct StageRun<'a, B: Backend> {
     backend: &'a mut B,
@@ -112,9 +120,7 @@ impl<'a, B: Backend> StageRun<'a, B> {
 
     fn set_limit(&mut self) {
         let filled_bytes: u64 = self.filled.iter().flatten().map(|filled| filled.bytes(self.backend)).sum();
-        let held = self.held + filled_bytes;
-        CallLimit::report_held(self.room.held + held);
-        self.backend.limit(self.room.free.map(|free| free.saturating_sub(held).max(ALWAYS_ALLOWED)));
+        self.room.apply(self.backend, self.held + filled_bytes);
     }
 
     /// Where a task's piece lies in its node, given the loops that have been entered.

@@ -60,7 +60,7 @@ pub(super) fn plan<B: Backend>(
     let has_symmetry = graph.nodes.iter().any(is_symmetric);
     let first = (!has_symmetry).then(|| plain(backend));
     let fitting = first.iter().flatten().find(|plan| !plan.0.exceeds_budget());
-    let nanoseconds = fitting.map_or(f64::INFINITY, |plan| 1e9 * plan.seconds());
+    let nanoseconds = fitting.map_or(f64::INFINITY, |plan| plan.0.nanoseconds_outside_chains());
     let repays_search = |name: &str| {
         SEARCH_CALL_NS + outlines[name].stored as f64 * SEARCH_NS[usize::from(outlines[name].dense)] < nanoseconds
     };

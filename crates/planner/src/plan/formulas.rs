@@ -183,7 +183,7 @@ fn compared_type(graph: &Graph, node: &Node) -> Option<DType> {
 }
 
 /// A node's operation as a sweep of the same operands, if it can be one.
-fn as_sweep(graph: &Graph, node: &Node) -> Option<Sweep> {
+pub(super) fn as_sweep(graph: &Graph, node: &Node) -> Option<Sweep> {
     if node.operands.len() > MOST_NODES || node.operands.iter().any(|own| labels_of([own]).len() < own.labels.len()) {
         return None;
     }

@@ -11,6 +11,7 @@
 //! | `order` | Turns each product into pairwise steps and fused passes |
 //! | `sampling` | Corrects the `estimate` of large sparse results by samples, which the engine computes |
 //! | `sequence` | Groups the steps into stages, for each of which `cuts` finds the loops and `pieces` the tasks |
+//! | `fusion` | Finds the stages that one kernel can compute together, row by row |
 //!
 //! `cost` prices all of these, and `tiles` makes the estimates of tiled tensors exact. The result is a [`Plan`], in `steps`, whose orders of modes `layout` chooses.
 //! `saved` is the form in which it is kept.
@@ -23,6 +24,7 @@ mod cuts;
 pub mod estimate;
 mod explain;
 mod formulas;
+pub mod fusion;
 mod given;
 mod join;
 pub mod layout;

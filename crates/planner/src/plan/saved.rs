@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::cost::Prices;
 use super::estimate::Estimate;
+use super::fusion;
 use super::masks::needs;
 use super::pieces::Group;
 use super::settings::Settings;
@@ -124,8 +125,9 @@ impl Decisions {
             stage.results().for_each(|node| available[node] = true);
             Stage { nanoseconds, multiply_adds, bytes, ..stage }
         };
-        let stages = self.stages.into_iter().map(stage).collect();
-        Steps { graph, written, estimates, stages, reversed, peak_bytes, settings, source }
+        let stages: Vec<Stage> = self.stages.into_iter().map(stage).collect();
+        let fusions = fusion::find(&graph, &estimates, &stages);
+        Steps { graph, written, estimates, stages, fusions, reversed, peak_bytes, settings, source }
     }
 }
 

@@ -7,6 +7,7 @@ use goalc_tensor::FileFormat;
 use serde::{Deserialize, Serialize};
 
 use super::estimate::{self, Estimate};
+use super::fusion::{self, Fusion, Kernel};
 use super::sequence::StageSequence;
 use super::settings::Settings;
 use super::stage::Stage;
@@ -29,6 +30,8 @@ pub struct Steps {
     pub written: Option<Graph>,
     pub estimates: Vec<Estimate>,
     pub stages: Vec<Stage>,
+    #[serde(skip)]
+    pub fusions: Vec<Fusion>,
     /// The pairwise steps whose operands go to the kernel in reverse, which reverses the order of their result's modes.
     pub reversed: Vec<NodeId>,
     pub peak_bytes: f64,
@@ -46,6 +49,13 @@ impl Steps {
     /// plan is run in the hope that they are too high.
     pub fn exceeds_budget(&self) -> bool {
         self.peak_bytes > self.settings.budget()
+    }
+
+    /// The predicted time that tiles could shorten. A chain makes use of a pattern's blocks by itself.
+    pub fn nanoseconds_outside_chains(&self) -> f64 {
+        let of = |stages: &[Stage]| stages.iter().map(|stage| stage.nanoseconds).sum::<f64>();
+        let chains = self.fusions.iter().filter(|fusion| matches!(fusion.kernel, Kernel::Chain(_)));
+        of(&self.stages) - chains.map(|chain| of(&self.stages[chain.stages.clone()])).sum::<f64>()
     }
 
     /// The stage whose iterations are the plan's [slices](Plan::slices).
@@ -91,8 +101,9 @@ impl Plan {
         settings: Settings,
     ) -> Self {
         let StageSequence { stages, peak: peak_bytes, .. } = sequence;
+        let fusions = fusion::find(&graph, &estimates, &stages);
         let reversed = layout::reversed_steps(&graph, &estimates);
-        Self(Arc::new(Steps { graph, written, estimates, stages, reversed, peak_bytes, settings, source }))
+        Self(Arc::new(Steps { graph, written, estimates, stages, fusions, reversed, peak_bytes, settings, source }))
     }
 
     /// The same steps for a device that knows no tiles.

@@ -9,6 +9,7 @@ use goalc_base::Result;
 use goalc_base::costs::KernelCosts;
 
 use super::operand::{Operand, Roles, result_of};
+use super::semiring::frontier::picks_few_entries;
 use super::sweep::{Binary, Formula, Sweep};
 use super::{Context, Label, Labelled, Method, fused, gemm, loops, sparse};
 use crate::Tensor;
@@ -107,6 +108,9 @@ impl Context {
             if sparse_time < time(&dense) || size.entries < SPARSE_BELOW * batch * m * n {
                 dense = is_dense;
             }
+        }
+        if is_dense == [false; 2] && dense != is_dense && (picks_few_entries(&a, &b)? || picks_few_entries(&b, &a)?) {
+            dense = is_dense;
         }
         let convert = |x: Operand, dense: bool, free: &[Label]| match dense {
             true if x.tensor.is_dense() => Ok(x),

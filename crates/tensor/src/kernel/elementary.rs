@@ -42,6 +42,23 @@ pub fn exp(x: f64) -> f64 {
     (1.0 + (r + square * tail)) * power_of_two(half) * power_of_two(n - half)
 }
 
+/// The same method in single precision, to within an ulp. A vector holds twice as many, and the polynomial is shorter.
+#[inline(always)]
+pub fn single_exp(x: f32) -> f32 {
+    const LN_2_PARTS: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
+    const ROUNDER: f32 = (3u32 << 22) as f32;
+    let x = x.clamp(-105.0, 89.0);
+    let n = (x * std::f32::consts::LOG2_E + ROUNDER) - ROUNDER;
+    let (high, low) = (x - n * LN_2_PARTS[0], n * LN_2_PARTS[1]);
+    let r = high - low;
+    let square = r * r;
+    let last = (1.0 / 24.0 + r * (1.0 / 120.0)) + square * (1.0 / 720.0 + r * (1.0 / 5040.0));
+    let tail = (0.5 + r * (1.0 / 6.0)) + square * last;
+    let power_of_two = |n: f32| f32::from_bits((n + (ROUNDER + 127.0)).to_bits() << 23);
+    let half = (0.5 * n + ROUNDER) - ROUNDER;
+    (1.0 + (high + (square * tail - low))) * power_of_two(half) * power_of_two(n - half)
+}
+
 /// The exponential is taken of a negative number, so that it cannot overflow.
 #[inline(always)]
 pub fn sigmoid(x: f64) -> f64 {

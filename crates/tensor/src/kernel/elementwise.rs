@@ -74,6 +74,9 @@ impl Context {
                 Ok(sum)
             }
             [dense, sparse] | [sparse, dense] if dense.is_dense() => {
+                if let Some(sum) = with_type!(dtype, T => dense.updated::<T>(sparse, self.limit))? {
+                    return Ok(sum);
+                }
                 let mut sum = dense.clone();
                 self.add_block(&mut sum, &origin, sparse).map(|()| sum)
             }

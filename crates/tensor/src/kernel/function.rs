@@ -190,7 +190,9 @@ impl Function {
     pub(super) fn map<T: Scalar>(self, from: &[T], to: &mut [T]) {
         #[inline(always)]
         fn each<T: Scalar>(from: &[T], to: &mut [T], function: impl Fn(T) -> T) {
-            to.iter_mut().zip(from).for_each(|(to, &from)| *to = function(from));
+            for (to, &from) in to.iter_mut().zip(from) {
+                *to = function(from);
+            }
         }
         let of_real = |function: Self, x: T| T::from_complex(function.of_real(x.to_complex().re).into());
         // A loop is vectorised only if it is compiled for one function.
@@ -206,6 +208,10 @@ impl Function {
         }
         match T::DTYPE {
             DType::I64 => each(from, to, |x| bytemuck::cast(self.of_integer(bytemuck::cast(x)))),
+            DType::F32 if self == Self::Exp => simd::with_widest_arithmetic(
+                #[inline(always)]
+                |_| each::<f32>(bytemuck::cast_slice(from), bytemuck::cast_slice_mut(to), elementary::single_exp),
+            ),
             DType::F32 | DType::F64 => with_own_loops!(Abs Sqrt Rsqrt Exp Relu Nonzero Sigmoid),
             DType::C64 | DType::C128 => each(from, to, |z| T::from_complex(self.of_complex(z.to_complex()))),
         }

@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 
 use super::listed::{Listed, Pattern};
 use super::operand::{Operand, extent_in, result_of};
-use super::semiring::{Semiring, Term, masked, matvec};
+use super::semiring::{Semiring, Term, masked, matmat, matvec};
 use super::sweep::Constant;
 use super::vectors::{self, AHEAD, Factor, MOST_FACTORS, Segment};
 use super::{Context, Label, Labelled};
@@ -23,6 +23,7 @@ use crate::storage::forms::dense::{row_major, strides_for, volume};
 use crate::storage::memory::{self, pool};
 use crate::storage::simd;
 use crate::storage::sparsity::Runs;
+use crate::storage::summary::are_finite;
 use crate::storage::summation::{Compensated, FAN_IN, RUN, add_pairwise, partial_arrays};
 use crate::workers;
 
@@ -157,6 +158,11 @@ pub fn multiply(cx: &Context, sparse: &Operand, factors: &[Operand], out: &[Labe
     if let [vector] = factors
         && let Some(product) =
             matvec::multiply(cx, (Semiring::sum_of(Term::Times), Constant::ZERO), sparse, Some(vector), out)?
+    {
+        return Ok(product);
+    }
+    if let [dense] = factors
+        && let Some(product) = matmat::multiply(cx, sparse, dense, out)?
     {
         return Ok(product);
     }
@@ -364,10 +370,7 @@ impl FusedProduct<'_> {
     /// Recomputes, term by term, each result that is not finite. The vector loops multiply zeros by infinities, and
     /// take factors out of sums. Any result that this changes comes out infinite or NaN, so the finite ones are right.
     fn redo_nonfinite<T: Scalar>(&self, groups: Range<usize>, first_row: u64, data: &[&[T]], out: &mut [T]) {
-        if simd::vectorised(
-            #[inline(always)]
-            || out.iter().fold(true, |all, value| all & value.finite()),
-        ) {
+        if are_finite(out) {
             return;
         }
         let [kept, summed] = [true, false].map(|are_kept| self.nest.loops(self.nest.labels.len(), are_kept));

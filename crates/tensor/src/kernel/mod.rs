@@ -7,21 +7,24 @@
 //! - for one sparse operand, `fused`, whose inner loops are in `vectors`;
 //! - for two, `sparse`. It makes matrices of them (`numbering`, `rows`), sums each row (`accumulate`, `tiles`,
 //!   `carry`), and collects the result (`output`). `repeated` takes over where the patterns have met before;
-//! - for a matrix and a vector, or a masked product, `semiring`;
+//! - for a matrix and a vector or a dense matrix, or a masked product, `semiring`, on the loops of `features`;
 //! - for tiled operands, `tiled`, which has their other operations too.
 //!
-//! `elementwise`, `function`, `reduce` and `sweep` do the operations that are not products. In all kernels a zero, stored
-//! or not, annihilates an infinity or NaN, so that a result does not depend on the form of its operands.
+//! `elementwise`, `function`, `reduce` and `sweep` do the operations that are not products, and `chain` does several
+//! steps row by row. In all kernels a zero, stored or not, annihilates an infinity or NaN, so that a result does not
+//! depend on the form of its operands.
 
 mod accumulate;
 pub mod calibrate;
 mod carry;
+pub mod chain;
 mod comparison;
 mod contract;
 #[cfg(feature = "cuda")]
 pub mod cuda;
 mod elementary;
 mod elementwise;
+mod features;
 mod function;
 mod fused;
 mod gemm;

@@ -9,6 +9,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use goalc_base::Result;
 
+use super::listed::Matrix;
 use super::numbering::Decoder;
 use crate::storage::element::Scalar;
 use crate::storage::forms::coordinates::Coordinates;
@@ -47,6 +48,23 @@ impl<T: Scalar> Piece<T> {
         if count > 0 {
             self.rows.push((row as u32, start + count));
         }
+    }
+
+    /// Removes the entries at which a mask is not zero. `marks` has a place for each column, and is all false.
+    pub fn remove(&mut self, Matrix { csr, values }: &Matrix, marks: &mut [bool]) {
+        let (mut start, mut kept) = (0, 0);
+        self.rows.retain_mut(|(row, end)| {
+            let (span, first) = (csr.span(*row as usize), kept);
+            let masked = csr.columns.as_slice()[span.clone()].iter().zip(&T::view(values)[span]);
+            masked.clone().for_each(|(&column, value)| marks[column as usize] = !value.is_zero());
+            for place in std::mem::replace(&mut start, *end)..*end {
+                (self.columns[kept], self.values[kept]) = (self.columns[place], self.values[place]);
+                kept += usize::from(!marks[self.columns[place] as usize]);
+            }
+            masked.for_each(|(&column, _)| marks[column as usize] = false);
+            *end = kept;
+            kept > first
+        });
     }
 
     /// The bytes that the buffer has grown to.

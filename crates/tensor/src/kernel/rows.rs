@@ -33,7 +33,7 @@ impl<'a, T: Scalar> Rows<'a, T> {
     }
 
     pub(super) fn of(Matrix { csr, values }: &'a Matrix) -> Self {
-        let (starts, columns) = (Cow::from(&csr.starts), csr.columns.as_slice().into());
+        let (starts, columns) = (Cow::from(&**csr.starts), csr.columns.as_slice().into());
         Self { starts, columns, values: T::view(values).into(), kept: Some(csr) }
     }
 

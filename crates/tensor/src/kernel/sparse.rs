@@ -11,16 +11,16 @@ use goalc_base::{Error, Result};
 use rayon::prelude::*;
 
 use super::accumulate::Accumulators;
-use super::listed::Listed;
+use super::listed::{Listed, Matrix};
 use super::numbering::{self, Decoder, Numbering};
-use super::operand::{Operand, Roles};
+use super::operand::{Operand, Roles, result_of};
 use super::output::{Arrays, Piece};
 use super::rows::{Product, Rows};
 use super::semiring::minmax::Extremes;
-use super::semiring::{Semiring, Term};
+use super::semiring::{Semiring, Term, frontier, masked};
 use super::sweep::Reduction;
 use super::tiles::{PANEL_ROWS, TILE_ROWS, Tiles};
-use super::{Context, Label, Method, carry, repeated};
+use super::{Context, Function, Label, Labelled, Method, carry, repeated};
 use crate::Tensor;
 use crate::progress::Progress;
 use crate::storage::element::{Scalar, with_type};
@@ -48,10 +48,51 @@ pub fn multiply(cx: &Context, a: &Operand, b: &Operand, out: &[Label]) -> Result
     // With a vector on the left, only the rows that it picks are visited.
     let is_vector = |x: &Operand| x.labels.iter().all(|label| !out.contains(label));
     let (a, b) = if is_vector(b) && b.tensor.stored() < a.tensor.stored() { (b, a) } else { (a, b) };
-    // An entry that is not stored never meets an infinity or NaN, but a stored zero would.
+    if let Some(product) = frontier::multiply(cx, a, b, out)? {
+        return Ok(product);
+    }
+    let ([a, b], finite) = prepared(a, b)?;
+    run(cx, Semiring::sum_of(Term::Times), [&a, &b], out, finite)
+}
+
+/// The operands as a product needs them, and whether they are finite. An entry that is not stored never meets an
+/// infinity or NaN, but a stored zero would.
+fn prepared(a: &Operand, b: &Operand) -> Result<([Operand; 2], bool)> {
     let finite = a.tensor.is_finite() && b.tensor.is_finite();
-    let prepared = |x: &Operand| if finite { Ok(x.clone()) } else { x.without_zeros() };
-    run(cx, Semiring::sum_of(Term::Times), [&prepared(a)?, &prepared(b)?], out, finite)
+    Ok((if finite { [a.clone(), b.clone()] } else { [a.without_zeros()?, b.without_zeros()?] }, finite))
+}
+
+impl Context {
+    /// The product of matrices `(not M[i,j]) * A[i,k] * B[k,j]`. Each task removes the mask's entries from its rows, so
+    /// the product without the mask is never held. `None` unless all three are lists that suit compressed rows.
+    #[doc(hidden)]
+    pub fn product_outside(&self, operands: [Labelled; 3], out: &[Label]) -> Result<Option<Tensor>> {
+        let (_, dtype) = result_of(&operands[1..], out)?;
+        let [(mask, of_mask), (_, of_a), (_, of_b)] = operands;
+        let are_lists = operands.iter().all(|(tensor, _)| !tensor.is_dense() && !tensor.is_tiled());
+        let Some([i, j, _]) = masked::labels_of(of_mask, of_a, of_b, out).filter(|_| are_lists && out.len() == 2)
+        else {
+            return Ok(None);
+        };
+        // A conversion could round a small entry of the mask to zero.
+        let mask = if mask.dtype() == dtype { mask } else { &self.apply(Function::Nonzero, mask)? };
+        let operand = |(tensor, labels): Labelled| Operand::new((&tensor.cast(dtype)?, labels));
+        let ([a, b], finite) = prepared(&operand(operands[1])?, &operand(operands[2])?)?;
+        let (mask, entries) =
+            (Listed::new(&operand((mask, of_mask))?)?, (a.tensor.stored() + b.tensor.stored()) as usize);
+        let (left, right) = (Listed::new(&a)?, Listed::new(&b)?);
+        if ![&mask, &left, &right].iter().all(|own| own.is_small_matrix(entries)) {
+            return Ok(None);
+        }
+        let (mask, inner) = (mask.matrix(&[i], &[j])?, a.labels_where(|label| label != i));
+        let (left, right) = (left.matrix(&[i], &inner)?, right.matrix(&inner, &[j])?);
+        let modes = Modes::of_matrices([&left, &right], [a.extents(&[i]), b.extents(&[j])], vec![i, j]);
+        let product = with_type!(dtype, T => {
+            let product = Product::<T>::new(Rows::of(&left), Rows::of(&right), right.csr.width, self.least, finite)?;
+            Job { outside: Some(&mask), ..Job::new(product, self.method)? }.into_operand(self, modes)
+        })?;
+        product.arranged(out).map(Some)
+    }
 }
 
 /// A product in a semiring of maxima or minima, whose matrix is `b`. Neither operand may store zeros. The result stores
@@ -108,6 +149,15 @@ struct Modes<'a> {
     columns: Decoder<'a>,
 }
 
+impl Modes<'_> {
+    /// For operands whose positions are their numbers. Each side has the extent of one mode, or none.
+    fn of_matrices([a, b]: [&Matrix; 2], sides: [Vec<u64>; 2], labels: Vec<Label>) -> Self {
+        let rows = Decoder { count: a.csr.height(), tables: vec![None; sides[0].len()] };
+        let columns = Decoder { count: b.csr.width, tables: vec![None; sides[1].len()] };
+        Self { shape: sides.concat(), labels, rows, columns }
+    }
+}
+
 /// Turns both operands into matrices, and hands their product to `finish`.
 fn with_job<T: Scalar, R>(
     cx: &Context,
@@ -120,7 +170,7 @@ fn with_job<T: Scalar, R>(
     let roles = Roles::new(a, b, out);
     let row_labels = a.labels_where(|label| out.contains(&label));
     let inner_labels = a.labels_where(|label| b.has(label));
-    let shape = [a.extents(&row_labels), b.extents(&roles.right)].concat();
+    let sides = [a.extents(&row_labels), b.extents(&roles.right)];
     let labels = [&row_labels[..], &roles.right].concat();
 
     // Matrices and vectors need no numbering, and keep their compressed rows.
@@ -129,10 +179,8 @@ fn with_job<T: Scalar, R>(
         let (left, right) = (Listed::new(a)?, Listed::new(b)?);
         if left.is_small_matrix(entries) && right.is_small_matrix(entries) {
             let (a, b) = (left.matrix(&row_labels, &inner_labels)?, right.matrix(&inner_labels, &roles.right)?);
-            let rows = Decoder { count: a.csr.height(), tables: vec![None; row_labels.len()] };
-            let columns = Decoder { count: b.csr.width, tables: vec![None; roles.right.len()] };
-            let job = Job::new(Product::new(Rows::of(&a), Rows::of(&b), columns.count, cx.least, finite)?, cx.method)?;
-            return finish(job, Modes { shape, labels, rows, columns });
+            let job = Job::new(Product::new(Rows::of(&a), Rows::of(&b), b.csr.width, cx.least, finite)?, cx.method)?;
+            return finish(job, Modes::of_matrices([&a, &b], sides, labels));
         }
     }
 
@@ -147,7 +195,7 @@ fn with_job<T: Scalar, R>(
     let Numbering { numbers, decoder: columns } = Numbering::new(&in_b(&roles.right), right.len())?;
     let b = Rows::new(b_inner, depth, numbers, T::view(&right.values))?;
     let job = Job::new(Product::new(a, b, columns.count, cx.least, finite)?, cx.method)?;
-    finish(job, Modes { shape, labels, rows, columns })
+    finish(job, Modes { shape: sides.concat(), labels, rows, columns })
 }
 
 /// A product of two matrices, ready to run.
@@ -155,6 +203,8 @@ struct Job<'a, T: Clone> {
     product: Product<'a, T>,
     method: Method,
     semiring: Semiring,
+    /// The result has no entries where this is not zero.
+    outside: Option<&'a Matrix>,
     /// The multiply-adds of each row, which are at most the entries of the second operand.
     work: Vec<u32>,
 }
@@ -197,7 +247,7 @@ impl<'a, T: Scalar> Job<'a, T> {
         // For so few terms, as from the frontier of a search, an array of sums would cost more than they do.
         let is_brief = work.len() == 1 && work[0] as usize * COLUMNS_PER_HASHED_TERM < product.width;
         let method = if is_brief && method == Method::Automatic { Method::HashAccumulator } else { method };
-        Ok(Self { product, method, semiring: Semiring::sum_of(Term::Times), work })
+        Ok(Self { product, method, semiring: Semiring::sum_of(Term::Times), outside: None, work })
     }
 
     /// Cuts the rows into tasks, in a way that depends on the operands alone.
@@ -224,19 +274,24 @@ impl<'a, T: Scalar> Job<'a, T> {
     fn estimate(&self, most_entries: usize) -> Result<f64> {
         let _claim = budget::claim("the workspace of a product", self.accumulator_bytes())?;
         let (mut accumulators, mut piece) = (Accumulators::new(), Piece::new());
-        let step = (most_entries / SAMPLED_ROWS).max(1);
+        let (step, mut marks) = ((most_entries / SAMPLED_ROWS).max(1), self.marks());
         let (mut passed, mut estimate) = (step / 2, 0.0);
         for (row, &work) in self.work.iter().enumerate() {
             let most = self.product.width.min(work as usize);
             passed += most;
             if passed >= step {
                 accumulators.row(&self.product, row, work as usize, Method::Automatic, &mut piece);
+                self.outside.inspect(|mask| piece.remove(mask, &mut marks));
                 estimate += (passed - passed % step) as f64 * piece.len() as f64 / most as f64;
                 passed %= step;
                 piece.rows.clear();
             }
         }
         Ok(estimate)
+    }
+
+    fn marks(&self) -> Vec<bool> {
+        vec![false; self.outside.map_or(0, |_| self.product.width)]
     }
 
     /// The bytes of one thread's arrays that have a place for each column or inner index.
@@ -292,7 +347,7 @@ impl<'a, T: Scalar> Job<'a, T> {
             let _entered = limit.enter();
             let _claim = budget::claim("the workspace of a product", self.accumulator_bytes())?;
             let (mut accumulators, mut extremes) = (Accumulators::new(), Extremes::new());
-            let (mut tiles, mut spare) = (Tiles::new(&cx.costs.cpu), Some(Piece::new()));
+            let (mut tiles, mut spare, mut marks) = (Tiles::new(&cx.costs.cpu), Some(Piece::new()), self.marks());
             while let Some(mut piece) = spare {
                 let number = next.fetch_add(1, Ordering::Relaxed);
                 let Some(task) = tasks.get(number) else { break };
@@ -307,6 +362,7 @@ impl<'a, T: Scalar> Job<'a, T> {
                     let of_band = |band| self.band(band, &mut accumulators, &mut tiles, &mut piece) as u64;
                     cx.count(bands(task.rows.clone(), TILE_ROWS).map(of_band).sum());
                 }
+                self.outside.inspect(|mask| piece.remove(mask, &mut marks));
                 drop(claim);
                 spare = writer.submit(number, piece);
                 progress.advance(task.work as u64);

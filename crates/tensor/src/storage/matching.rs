@@ -127,17 +127,11 @@ fn united_by_rows(shape: &[u64], a: &Csr, b: &Csr) -> Result<Matched> {
         }
         starts[row + 1] = len as u32;
     }
-    let [columns, in_a, in_b] = [columns, in_a, in_b].map(|mut array| {
-        array.truncate(len);
-        array.shrink_to_fit();
-        array
-    });
+    let [columns, in_a, in_b] = [columns, in_a, in_b].map(|array| memory::shortened(array, len));
     let rows = Indices::counting(shape[0])?.spread(&starts)?;
-    let columns = match Indices::U32(columns) {
-        columns if columns.width() == Indices::width_for(shape[1]) => columns,
-        columns => columns.resized(shape[1], 0)?,
-    };
+    let columns = Indices::U32(columns).fitted(shape[1])?;
     let sparsity = Sparsity::new(shape.to_vec(), vec![Arc::new(rows), Arc::new(columns)], len)?;
+    sparsity.set_sorted_rows(Arc::new(starts));
     Ok(Matched { sparsity, positions: [in_a, in_b].map(Arc::new) })
 }
 

@@ -5,6 +5,7 @@
 //! - `sparsity` is where a sparse tensor has entries, which several tensors may share.
 //! - `assembly` turns unsorted entries with duplicates into a tensor, with the sorts of `ordering`.
 //! - `views`, `summary` and `foreign` rearrange a tensor, measure it, and share its arrays with other libraries.
+//! - `updates` adds a few entries to a dense tensor without copying it.
 //! - `memory`, `strided`, `summation` and `simd` are what these and the kernels build their loops from.
 
 pub mod assembly;
@@ -24,6 +25,7 @@ pub mod summary;
 pub mod summation;
 pub mod tensor;
 pub mod tiles;
+mod updates;
 pub mod views;
 
 pub use assembly::Assembly;

@@ -5,7 +5,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::forms::indices::Indices;
+use super::element::Scalar;
+use super::forms::indices::{Index, Indices};
 
 /// How many elements ahead an array that is read in order is prefetched. The processor alone stops at every page.
 pub const STREAM_AHEAD: usize = 512;
@@ -67,6 +68,22 @@ pub fn with_widest_arithmetic<R>(body: impl FnOnce(bool) -> R) -> R {
         );
     }
     with_fused_arithmetic(body)
+}
+
+/// Writes `array[place]` for each place, and zero for one that is past the end. It has no branch that depends on them.
+pub fn gather_or_zero<T: Scalar, I: Index>(array: &[T], places: &[I], to: &mut [T]) {
+    let Some(last) = array.len().checked_sub(1) else { return to.fill(T::ZERO) };
+    with_widest_arithmetic(
+        #[inline(always)]
+        |_| {
+            for (to, place) in to.iter_mut().zip(places) {
+                let place = place.wide() as usize;
+                // SAFETY: the array has an element at `last`, and so at every place before it.
+                let element = unsafe { *array.get_unchecked(place.min(last)) };
+                *to = std::hint::select_unpredictable(place <= last, element, T::ZERO);
+            }
+        },
+    );
 }
 
 /// A table of offsets, by which any array can be read after one bounds check.
@@ -141,6 +158,30 @@ impl<T: Copy> Gather<'_, T> {
                 std::array::from_fn(|lane| unsafe { *self.array.get_unchecked(indices[lane] as usize) })
             },
         )
+    }
+}
+
+/// An array from which `N` vectors can be read at any element, with a bounds check of one comparison.
+#[derive(Clone, Copy)]
+pub struct Unaligned<'a, T, V, const N: usize> {
+    array: &'a [T],
+    /// The number of places at which they fit.
+    places: usize,
+    read: std::marker::PhantomData<V>,
+}
+
+impl<'a, T: bytemuck::Pod, V: bytemuck::Pod, const N: usize> Unaligned<'a, T, V, N> {
+    #[inline(always)]
+    pub fn new(array: &'a [T]) -> Self {
+        let places = (array.len() + 1).saturating_sub(size_of::<[V; N]>().div_ceil(size_of::<T>()));
+        Self { array, places, read: std::marker::PhantomData }
+    }
+
+    #[inline(always)]
+    pub fn at(&self, start: usize) -> [V; N] {
+        assert!(start < self.places, "the vectors lie within the array");
+        // SAFETY: that many bytes follow each of those places, and any bytes are valid vectors.
+        unsafe { self.array.as_ptr().add(start).cast::<[V; N]>().read_unaligned() }
     }
 }
 

@@ -1,7 +1,7 @@
 //! Where a sparse tensor has entries, apart from their values. Tensors that are computed entry by entry from another
 //! share its sparsity, and with it all that has been found out about it: its order, its rows and its columns.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use goalc_base::Result;
 
@@ -30,6 +30,8 @@ pub(crate) struct Sparsity {
     pub shape: Vec<u64>,
     pub indices: Vec<Arc<Indices>>,
     pub len: usize,
+    /// Where each position of the first mode starts, if the entries were given in that order.
+    row_starts: OnceLock<Arc<Vec<u32>>>,
     orders: Kept<Vec<usize>, Order>,
     runs: Kept<Vec<usize>, Arc<Runs>>,
     /// By the shape of the dense modes that follow each entry, the indices of all elements.
@@ -52,7 +54,31 @@ impl Sparsity {
     pub fn new(shape: Vec<u64>, indices: Vec<Arc<Indices>>, len: usize) -> Result<Arc<Self>> {
         ensure_countable(len)?;
         let (orders, runs, expansions, sorted, matrices, numbered, matches) = Default::default();
-        Ok(Arc::new(Self { shape, indices, len, orders, runs, expansions, sorted, matrices, numbered, matches }))
+        let row_starts = OnceLock::new();
+        Ok(Arc::new(Self {
+            shape,
+            indices,
+            len,
+            row_starts,
+            orders,
+            runs,
+            expansions,
+            sorted,
+            matrices,
+            numbered,
+            matches,
+        }))
+    }
+
+    /// Says that the entries lie in the order of their first mode, and where each of its positions starts.
+    pub fn set_sorted_rows(&self, starts: Arc<Vec<u32>>) {
+        if may_keep(size_of_val(&**starts)) {
+            self.row_starts.get_or_init(|| starts);
+        }
+    }
+
+    fn starts_along(&self, modes: &[usize]) -> Option<Arc<Vec<u32>>> {
+        self.row_starts.get().filter(|_| modes == [0]).cloned()
     }
 
     /// Every point of a shape.
@@ -72,13 +98,19 @@ impl Sparsity {
 
     /// Whether the entries lie in the order of their coordinates in some modes.
     pub fn is_sorted_by(&self, modes: &[usize]) -> Result<bool> {
+        if self.starts_along(modes).is_some() {
+            return Ok(true);
+        }
         let order = self.orders.get_or(modes.to_vec(), || Ok((Keys::new(&self.modes(modes), self.len)?.order(), 0)))?;
         Ok(order != Order::Unsorted)
     }
 
     pub fn runs(&self, modes: &[usize]) -> Result<Arc<Runs>> {
         self.runs.get_or(modes.to_vec(), || {
-            let groups = Groups::of(&Keys::new(&self.modes(modes), self.len)?)?;
+            let groups = match self.starts_along(modes) {
+                Some(starts) => Groups::of_rows(&starts)?,
+                None => Groups::of(&Keys::new(&self.modes(modes), self.len)?)?,
+            };
             let firsts = groups.firsts()?;
             let heads = modes.iter().map(|&mode| self.indices[mode].gathered(&firsts).map(Arc::new));
             let heads = Self::new(picked(&self.shape, modes), heads.collect::<Result<_>>()?, groups.len())?;
@@ -100,7 +132,7 @@ impl Sparsity {
     /// The entries as a matrix with these modes for its rows and its columns. Each side's positions must fit 32 bits.
     pub fn csr(&self, sides: [&[usize]; 2]) -> Result<Arc<Csr>> {
         self.matrices.get_or(sides.map(Vec::from), || {
-            let csr = Csr::new(&self.shape, &self.indices, self.len, sides)?;
+            let csr = Csr::new(&self.shape, &self.indices, self.len, sides, self.starts_along(sides[0]))?;
             let bytes = csr.bytes();
             Ok((Arc::new(csr), bytes))
         })
@@ -180,6 +212,12 @@ impl Placement {
         Self { sparsity, modes: row_major(order), forms: Arc::default() }
     }
 
+    /// Where the entries at each position of one of the tensor's modes start, if that is known.
+    pub fn starts_along(&self, mode: usize) -> Option<Arc<Vec<u32>>> {
+        let is_plain = self.modes.len() == self.sparsity.shape.len() && self.modes.first() == Some(&mode);
+        self.sparsity.starts_along(&[0]).filter(|_| is_plain)
+    }
+
     /// That of other values at the same entries.
     pub(super) fn for_new_values(self) -> Self {
         Self { forms: Arc::default(), ..self }
@@ -239,7 +277,7 @@ impl Tensor {
     }
 
     /// The placement, if there is one already or it costs nothing to make.
-    pub(super) fn free_placement(&self) -> Option<Placement> {
+    pub(crate) fn free_placement(&self) -> Option<Placement> {
         match self.storage() {
             Storage::Coordinates(_) => self.placement().ok(),
             _ => self.0.placement.get().cloned(),

@@ -145,13 +145,10 @@ impl Tensor {
             return *self.0.properties.finite.get_or_init(|| !windows.contains(&false));
         }
         let chunks = with_type!(self.dtype(), T => {
-            let test = |values: &[T]| {
-                simd::vectorised(#[inline(always)] || values.iter().fold(true, |all, value| all & value.finite()))
-            };
             let stored = T::view(self.values());
             match self.is_tiled() {
-                true => memory::map_chunks(stored.len(), &|chunk| test(&stored[chunk])),
-                false => self.over_values::<T, _>(&test).0,
+                true => memory::map_chunks(stored.len(), &|chunk| are_finite(&stored[chunk])),
+                false => self.over_values::<T, _>(&are_finite).0,
             }
         });
         *self.0.properties.finite.get_or_init(|| chunks.into_iter().all(|finite| finite))
@@ -209,19 +206,23 @@ impl Tensor {
         if self.stored() == 0 || bins == 0 {
             return Ok(counts);
         }
+        let edge = |bin: usize| (bin as u128 * extent).div_ceil(bins as u128) as u64;
         if self.is_dense() {
-            let edge = |bin: usize| (bin as u128 * extent).div_ceil(bins as u128) as u64;
             return Ok((0..bins).map(|bin| (edge(bin + 1) - edge(bin)) * (self.stored() / extent as u64)).collect());
         }
         #[cfg(feature = "cuda")]
         if let Some(resident) = self.resident() {
             return resident.kernels().histogram(&resident.tensor, mode, bins);
         }
+        let spans = (1..=bins).scan(0, |start, end| Some(std::mem::replace(start, edge(end) as usize)..*start));
+        if let Some(starts) = self.free_placement().and_then(|placement| placement.starts_along(mode)) {
+            return Ok(spans.map(|span| u64::from(starts[span.end] - starts[span.start])).collect());
+        }
         each_width!(Indices, &*self.coordinates()?.indices[mode], indices => {
             if extent <= indices.len() as u128 {
                 let mut each = memory::zeroed::<u64>(extent as usize)?;
                 indices.iter().for_each(|index| each[index.wide() as usize] += 1);
-                (0..).zip(each).for_each(|(index, count)| counts[(index * bins as u128 / extent) as usize] += count);
+                counts.iter_mut().zip(spans).for_each(|(count, span)| *count = each[span].iter().sum());
             } else {
                 indices.iter().for_each(|index| counts[(u128::from(index.wide()) * bins as u128 / extent) as usize] += 1);
             }
@@ -236,6 +237,13 @@ impl Tensor {
         }
         Ok(self.coordinates()?.groups(self.shape(), modes)?.len() as u64)
     }
+}
+
+pub fn are_finite<T: Scalar>(values: &[T]) -> bool {
+    simd::with_widest_arithmetic(
+        #[inline(always)]
+        |_| values.iter().fold(true, |all, value| all & value.finite()),
+    )
 }
 
 /// The Euclidean length of the items' magnitudes. It rescales them if their squares overflow or underflow.

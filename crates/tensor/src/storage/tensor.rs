@@ -15,6 +15,7 @@ use super::memory;
 use super::memory::budget;
 use super::sparsity::Placement;
 use super::tiles::{TileMap, Tiled};
+use super::updates::History;
 use crate::symmetry::Symmetry;
 
 /// The most modes that a tensor may have, as in NumPy.
@@ -68,6 +69,7 @@ pub(super) struct Inner {
     pub placement: OnceLock<Placement>,
     /// The symmetries that it has been found to have, each with its tiled form if it has one.
     pub tilings: Mutex<Vec<(Symmetry, Option<Tensor>)>>,
+    pub history: History,
 }
 
 /// An immutable tensor of any order, sparse or dense. Clones share their memory.
@@ -88,8 +90,8 @@ impl Tensor {
     }
 
     pub(super) fn with_properties(shape: Vec<u64>, storage: Storage, properties: Properties) -> Self {
-        let (placement, tilings) = Default::default();
-        Self(Arc::new(Inner { shape, storage, properties, placement, tilings }))
+        let (placement, tilings, history) = Default::default();
+        Self(Arc::new(Inner { shape, storage, properties, placement, tilings, history }))
     }
 
     /// From entries that have no duplicates.
@@ -250,7 +252,7 @@ impl Tensor {
             *self = Self::new(self.shape().to_vec(), self.storage().clone());
         }
         let inner = Arc::get_mut(&mut self.0).expect("the tensor has just been made unique");
-        (inner.properties, inner.placement, inner.tilings) = Default::default();
+        (inner.properties, inner.placement, inner.tilings, inner.history) = Default::default();
         &mut inner.storage
     }
 
@@ -420,7 +422,11 @@ impl Tensor {
             };
         }
         with_type!(self.dtype(), T => with_type!(dtype, U => self.mapped::<T, U>(&|from, to| {
-            to.iter_mut().zip(from).for_each(|(to, from)| *to = U::from_complex(from.to_complex()));
+            super::simd::with_widest_arithmetic(#[inline(always)] |_| {
+                for (to, from) in to.iter_mut().zip(from) {
+                    *to = U::from_complex(from.to_complex());
+                }
+            });
         })))
     }
 

@@ -1,9 +1,11 @@
 //! Products of matrices and vectors in the semirings of graph algorithms, on the compressed rows that a sparsity keeps.
 //!
-//! `matvec` multiplies by a dense vector, `masked` computes a product only at the entries of a mask, and `minmax` has
-//! the rows of a product of two sparse operands whose terms are not summed.
+//! `matvec` multiplies by a dense vector, `frontier` by a sparse one, and `matmat` by a dense matrix. `masked` computes a
+//! product only at the entries of a mask, and `minmax` has the rows of a sparse product whose terms are not summed.
 
+pub(super) mod frontier;
 pub(super) mod masked;
+pub(super) mod matmat;
 pub(super) mod matvec;
 pub(super) mod minmax;
 

@@ -8,12 +8,12 @@ use std::ops::Range;
 use crate::kernel::Label;
 use crate::kernel::listed::Pattern;
 use crate::storage::element::Scalar;
-use crate::storage::forms::indices::{Index, Indices, each_width};
+use crate::storage::forms::indices::{Indices, each_width};
 use crate::storage::matching::{ABSENT, Positions};
 use crate::storage::simd;
 
 /// The points that are evaluated at a time. The steps of a usual formula then fit the first-level cache.
-pub(super) const BATCH: usize = 512;
+pub(in crate::kernel) const BATCH: usize = 512;
 
 /// Labels with their extents, the last fastest.
 pub(super) type Loops = Vec<(Label, u64)>;
@@ -100,8 +100,9 @@ pub(super) struct Access {
 
 /// Calls `body` with a width that is a constant if it is a usual number of heads or features.
 #[inline(always)]
-pub(super) fn with_width(width: usize, mut body: impl FnMut(usize)) {
+pub(in crate::kernel) fn with_width(width: usize, mut body: impl FnMut(usize)) {
     match width {
+        1 => body(1),
         4 => body(4),
         8 => body(8),
         _ => body(width),
@@ -179,7 +180,7 @@ impl Access {
         if let Some(pattern) = nest.pattern.filter(|_| nest.outer.is_empty() && nest.inner.is_empty()) {
             let strided = || pattern.sparsity.indices.iter().zip(&self.modes).filter(|(_, stride)| **stride != 0);
             match (&self.blocks, strided().next(), strided().count()) {
-                (Blocks::At(1, positions), None, _) if !data.is_empty() => {
+                (Blocks::At(1, positions), None, _) => {
                     let (next, len) = (batch.rows.end, to.len());
                     let furthest = positions[next - len..next]
                         .iter()
@@ -190,17 +191,11 @@ impl Access {
                         simd::prefetch(data, furthest + place);
                         simd::prefetch(positions, next + place);
                     });
-                    // Which entries are absent cannot be predicted, so a mask and not a branch makes those zero.
-                    for (to, &position) in to.iter_mut().zip(&positions[batch.rows.clone()]) {
-                        let pair = [T::ZERO, data[(position as usize).min(data.len() - 1)]];
-                        *to = pair[usize::from(position != ABSENT)];
-                    }
-                    return;
+                    return simd::gather_or_zero(data, &positions[batch.rows.clone()], to);
                 }
-                (Blocks::None, Some((indices, &stride)), 1) => {
+                (Blocks::None, Some((indices, 1)), 1) => {
                     return each_width!(Indices, &**indices, indices => {
-                        let pairs = to.iter_mut().zip(&indices[batch.rows.clone()]);
-                        pairs.for_each(|(to, index)| *to = at(index.wide() as usize * stride));
+                        simd::gather_or_zero(data, &indices[batch.rows.clone()], to)
                     });
                 }
                 _ => {}

@@ -68,12 +68,14 @@ impl Binary {
     fn map<T: Scalar>(self, left: &[T], right: &[T], to: &mut [T]) {
         #[inline(always)]
         fn each<T: Scalar>([left, right]: [&[T]; 2], to: &mut [T], combine: impl Fn(T, T) -> T) {
-            to.iter_mut().zip(left.iter().zip(right)).for_each(|(to, (&x, &y))| *to = combine(x, y));
+            for (to, (&x, &y)) in to.iter_mut().zip(left.iter().zip(right)) {
+                *to = combine(x, y);
+            }
         }
         let both = [left, right];
-        simd::vectorised(
+        simd::with_widest_arithmetic(
             #[inline(always)]
-            || match self {
+            |_| match self {
                 Self::Plus => each(both, to, T::plus),
                 Self::Minus => each(both, to, |x, y| x.plus(y.negated())),
                 Self::Times => each(both, to, T::annihilating_times),
@@ -207,7 +209,7 @@ impl Formula {
 }
 
 /// The values of a formula's steps at a batch of points.
-pub(super) struct Registers<'a, T> {
+pub(in crate::kernel) struct Registers<'a, T> {
     formula: &'a Formula,
     values: Vec<T>,
     batch: usize,

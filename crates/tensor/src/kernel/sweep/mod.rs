@@ -16,10 +16,13 @@ use goalc_base::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use access::{Access, Blocks, Loops, Nest, packed};
+pub(super) use access::{BATCH, with_width};
 use domain::Domain;
+pub(super) use formula::Registers;
 pub use formula::{Binary, Constant, Formula, Step};
 use pass::{Pass, Source};
 pub use reduction::Reduction;
+pub(super) use reduction::fold_rows;
 
 use super::listed::{Listed, Pattern};
 use super::operand::{Operand, extent_in, result_of};
@@ -132,10 +135,7 @@ impl Context {
                 .any(|list| domain.as_ref().is_some_and(|domain| !domain.is_within(&list.pattern)));
         let is_list =
             !result.tensor.is_dense() && result.labels.iter().all(|&label| pattern.is_some_and(|own| own.has(label)));
-        if is_list && may_have_zeros && (result.tensor.nnz() as f64) < PRUNED_BELOW * result.tensor.stored() as f64 {
-            return result.without_zeros();
-        }
-        Ok(result)
+        if is_list && may_have_zeros { thinned(result) } else { Ok(result) }
     }
 
     /// The entries outside which no point takes part, or the formula is zero. `None` if all points must be visited.
@@ -196,6 +196,15 @@ impl Context {
         let Dense { values, offset, strides } = operand.tensor.dense_within(self.limit)?;
         let strides = Vec::from_iter(operand.labels.iter().copied().zip(strides));
         Ok(Source { values, offset, access: Access::new(nest, Blocks::None, &strides) })
+    }
+}
+
+/// A list without its zeros, if it has many.
+pub(super) fn thinned(list: Operand) -> Result<Operand> {
+    if (list.tensor.nnz() as f64) < PRUNED_BELOW * list.tensor.stored() as f64 {
+        list.without_zeros()
+    } else {
+        Ok(list)
     }
 }
 

@@ -6,7 +6,7 @@ use super::access::with_width;
 use crate::DType;
 use crate::storage::element::Scalar;
 use crate::storage::simd;
-use crate::storage::summation::Compensated;
+use crate::storage::summation::{Compensated, RUN, add_pairwise};
 
 /// A long run is folded in this many lanes at once.
 const LANES: usize = 16;
@@ -125,6 +125,93 @@ impl<'a, T: Scalar> Totals<'a, T> {
             },
         );
     }
+}
+
+/// Reduces each row's terms, lane by lane. The rows start at `starts`, counted from the first, and each has as many
+/// lanes in `out` as each of its entries has in `terms`. An empty row gets `otherwise`.
+pub(in crate::kernel) fn fold_rows<T: Scalar>(
+    reduction: Reduction,
+    starts: &[u32],
+    terms: &[T],
+    otherwise: T,
+    out: &mut [T],
+) {
+    #[inline(always)]
+    fn by<T: Scalar>(reduction: Reduction, starts: &[u32], mut terms: &[T], otherwise: T, width: usize, out: &mut [T]) {
+        let is_flat = LANES.is_multiple_of(width);
+        for (out, span) in out.chunks_exact_mut(width).zip(starts.windows(2)) {
+            let (onwards, len) = (terms, (span[1] - span[0]) as usize * width);
+            let own = terms.split_off(..len).unwrap_or_default();
+            if reduction == Reduction::Sum && len > RUN * if is_flat { LANES } else { width } {
+                out.fill(T::ZERO);
+                add_pairwise(out, 0..len / width, RUN, &mut |entries, out| {
+                    let terms = &own[entries.start * width..entries.end * width];
+                    fold_rows(reduction, &[0, entries.len() as u32], terms, otherwise, out);
+                });
+            } else if is_flat {
+                let lanes = fold_flat(reduction, onwards, len, width);
+                for lane in 0..width {
+                    out[lane] = std::hint::select_unpredictable(len == 0, otherwise, lanes[lane]);
+                }
+            } else if len == 0 {
+                out.fill(otherwise);
+            } else {
+                out.copy_from_slice(&own[..width]);
+                for entry in own[width..].chunks_exact(width) {
+                    out.iter_mut().zip(entry).for_each(|(lane, &term)| *lane = reduction.combine(*lane, term));
+                }
+            }
+        }
+    }
+    simd::with_widest_arithmetic(
+        #[inline(always)]
+        |_| {
+            with_width(
+                out.len() / (starts.len() - 1),
+                #[inline(always)]
+                |width| match reduction {
+                    Reduction::Sum => by(Reduction::Sum, starts, terms, otherwise, width, out),
+                    Reduction::Max => by(Reduction::Max, starts, terms, otherwise, width, out),
+                    Reduction::Min => by(Reduction::Min, starts, terms, otherwise, width, out),
+                    Reduction::Prod => by(Reduction::Prod, starts, terms, otherwise, width, out),
+                },
+            );
+        },
+    );
+}
+
+/// Reduces the first `len` terms to the first `width` lanes. A short row takes no branch that depends on its length,
+/// since the terms after it are read too, and then left out.
+#[inline(always)]
+fn fold_flat<T: Scalar>(reduction: Reduction, terms: &[T], len: usize, width: usize) -> [T; LANES] {
+    let (mut lanes, whole) = ([reduction.identity::<T>(); LANES], len - len % LANES);
+    match terms[whole..].first_chunk::<LANES>() {
+        Some(last) => {
+            for lane in 0..LANES {
+                lanes[lane] =
+                    std::hint::select_unpredictable((lane as u32) < (len % LANES) as u32, last[lane], lanes[lane]);
+            }
+        }
+        None => lanes = padded(&terms[whole..len], reduction.identity()),
+    }
+    for chunk in terms[..whole].as_chunks::<LANES>().0 {
+        for lane in 0..LANES {
+            lanes[lane] = reduction.combine(lanes[lane], chunk[lane]);
+        }
+    }
+    // Otherwise the compiler follows single lanes from the halving back through the loops above.
+    lanes = std::hint::black_box(lanes);
+    for half in [8, 4, 2, 1] {
+        for lane in 0..if half >= width { half } else { 0 } {
+            lanes[lane] = reduction.combine(lanes[lane], lanes[lane + half]);
+        }
+    }
+    lanes
+}
+
+#[cold]
+fn padded<T: Scalar>(terms: &[T], padding: T) -> [T; LANES] {
+    std::array::from_fn(|lane| terms.get(lane).copied().unwrap_or(padding))
 }
 
 /// The reduction of at least one term.

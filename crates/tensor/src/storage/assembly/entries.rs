@@ -17,6 +17,8 @@ pub struct Entries {
     /// Unlike any other tensor, this one may have duplicate coordinates.
     raw: Tensor,
     shape_is_stated: bool,
+    /// Whether the list is known to be in increasing order, without duplicates.
+    is_sorted: bool,
 }
 
 impl Entries {
@@ -32,7 +34,11 @@ impl Entries {
 
     #[doc(hidden)]
     pub fn from_list(shape: Vec<u64>, list: Coordinates, shape_is_stated: bool) -> Self {
-        Self { raw: Tensor::sparse(shape, list), shape_is_stated }
+        Self { raw: Tensor::sparse(shape, list), shape_is_stated, is_sorted: false }
+    }
+
+    pub(super) fn from_sorted(raw: Tensor) -> Self {
+        Self { raw, shape_is_stated: true, is_sorted: true }
     }
 
     /// The extent of each mode.
@@ -74,7 +80,7 @@ impl Entries {
 
     /// Only a list can have duplicates.
     fn is_assembled(&self) -> bool {
-        self.raw.is_dense() || self.raw.is_tiled()
+        self.is_sorted || self.raw.is_dense() || self.raw.is_tiled()
     }
 
     pub(crate) fn values(&self) -> &Values {
@@ -106,7 +112,7 @@ impl Entries {
 
 impl From<Tensor> for Entries {
     fn from(tensor: Tensor) -> Self {
-        Self { raw: tensor, shape_is_stated: true }
+        Self { raw: tensor, shape_is_stated: true, is_sorted: false }
     }
 }
 

@@ -4,6 +4,7 @@
 //! goes to `runs`. Other entries are cut into buckets that fit the cache, and each bucket is either radix-sorted or, if
 //! its rows are short, merged row by row. All methods give the same bits: see `duplicates`.
 
+mod compressed;
 mod duplicates;
 pub mod entries;
 pub mod pattern;

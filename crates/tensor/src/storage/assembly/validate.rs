@@ -1,6 +1,7 @@
 //! Checks index arrays that come from users or their files, and narrows them.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use goalc_base::{Error, Result};
 
@@ -18,24 +19,33 @@ pub fn narrowed<I: Copy + Sync + TryInto<u64>>(shape: &[u64], indices: &[&[I]], 
             shape.len()
         )));
     }
-    let of_mode = |(mode, (indices, &extent)): (usize, (&&[I], &u64))| {
-        let (mut narrow, any_outside) = (Indices::zeroed(extent, len)?, AtomicBool::new(false));
-        let wide = |index: &I| (*index).try_into().unwrap_or(u64::MAX);
-        each_width!(Indices, &mut narrow, narrow => memory::for_chunks(narrow, &|start, chunk| {
-            let outside = simd::vectorised(#[inline(always)] || {
-                chunk.iter_mut().zip(&indices[start..]).fold(false, |outside, (slot, index)| {
-                    *slot = Index::narrowed(wide(index));
-                    outside | (wide(index) >= extent)
-                })
+    (0..shape.len()).map(|mode| narrowed_mode(indices[mode], mode, shape[mode], &|_| {})).collect()
+}
+
+/// The same for one mode. `inspect` is called with each range of entries while that is in the cache.
+pub fn narrowed_mode<I: Copy + Sync + TryInto<u64>>(
+    indices: &[I],
+    mode: usize,
+    extent: u64,
+    inspect: &(dyn Fn(Range<usize>) + Sync),
+) -> Result<Indices> {
+    let (wide, largest) = (|index: &I| (*index).try_into().unwrap_or(u64::MAX), AtomicU64::new(0));
+    let mut narrow = Indices::zeroed(extent, 0)?;
+    each_width!(Indices, &mut narrow, narrow => {
+        *narrow = memory::filled(indices.len(), |start, chunk| {
+            let own = simd::with_widest_arithmetic(#[inline(always)] |_| {
+                let mut largest = 0;
+                for (slot, index) in chunk.iter_mut().zip(&indices[start..]) {
+                    (*slot, largest) = (Index::narrowed(wide(index)), wide(index).max(largest));
+                }
+                largest
             });
-            any_outside.fetch_or(outside, Ordering::Relaxed);
-        }));
-        match any_outside.into_inner().then(|| indices.iter().position(|index| wide(index) >= extent)).flatten() {
-            None => Ok(narrow),
-            Some(entry) => {
-                Err(Error::usage(format!("the index of entry {entry} in mode {mode} is outside 0..{extent}")))
-            }
-        }
-    };
-    indices.iter().zip(shape).enumerate().map(of_mode).collect()
+            largest.fetch_max(own, Ordering::Relaxed);
+            inspect(start..start + chunk.len());
+        })?;
+    });
+    match (largest.into_inner() >= extent).then(|| indices.iter().position(|index| wide(index) >= extent)).flatten() {
+        None => Ok(narrow),
+        Some(entry) => Err(Error::usage(format!("the index of entry {entry} in mode {mode} is outside 0..{extent}"))),
+    }
 }

@@ -8,9 +8,9 @@ use goalc_base::Result;
 
 use super::indices::{Index, Indices, each_width};
 use crate::storage::element::{Scalar, Values, with_type};
-use crate::storage::memory;
 use crate::storage::ordering::groups::{self, Groups};
 use crate::storage::ordering::keys::{Keys, Mode};
+use crate::storage::{memory, simd};
 
 /// Entries in any order. In a tensor no two have the same coordinates, and each array has the width of its extent.
 #[derive(Debug, Clone)]
@@ -81,7 +81,11 @@ impl Coordinates {
         with_type!(self.values.dtype(), T => {
             let values = T::view(&self.values);
             self.filtered(&|start, keep| {
-                keep.iter_mut().zip(&values[start..]).for_each(|(keep, &value)| *keep = !is_negligible(value, least));
+                simd::with_widest_arithmetic(#[inline(always)] |_| {
+                    for (keep, &value) in keep.iter_mut().zip(&values[start..]) {
+                        *keep = !is_negligible(value, least);
+                    }
+                });
             })
         })
     }

@@ -1,7 +1,7 @@
 //! A sparsity as compressed sparse rows (CSR): some of its modes are flattened into rows, and the others into columns.
 
 use std::ops::Range;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use goalc_base::Result;
 
@@ -56,33 +56,46 @@ pub fn starts_if_sorted(rows: &[u32], count: usize) -> Result<Option<Vec<u32>>> 
 /// Within a row, entries keep the order that they have in the sparsity.
 pub struct Csr {
     /// Where each row starts, and then the number of entries.
-    pub starts: Vec<u32>,
+    pub starts: Arc<Vec<u32>>,
     pub columns: Bounded,
     /// The sparsity's entry at each place; `None` if its entries lie row after row already.
     pub order: Option<Vec<u32>>,
     pub width: usize,
+    /// An array with a place for each column, which one product leaves for the next.
+    pub spare_table: Mutex<Option<Vec<u32>>>,
     column_lengths: OnceLock<Vec<u8>>,
 }
 
 impl Csr {
-    /// Each side's positions must fit 32 bits. An array of that width is shared, and not copied.
-    pub fn new(shape: &[u64], indices: &[Arc<Indices>], len: usize, [rows, columns]: [&[usize]; 2]) -> Result<Self> {
+    /// Each side's positions must fit 32 bits. An array of that width is shared, and not copied. `known_starts` says
+    /// that the entries lie row after row, and where.
+    pub fn new(
+        shape: &[u64],
+        indices: &[Arc<Indices>],
+        len: usize,
+        [rows, columns]: [&[usize]; 2],
+        known_starts: Option<Arc<Vec<u32>>>,
+    ) -> Result<Self> {
         let modes = |side: &[usize]| Vec::from_iter(side.iter().map(|&mode| (&*indices[mode], shape[mode])));
         let positions = |side: &[usize]| match side {
             &[only] if matches!(*indices[only], Indices::U32(_)) => Ok(indices[only].clone()),
             _ => flattened(&modes(side), len).map(|positions| Arc::new(Indices::U32(positions))),
         };
         let [height, width] = [rows, columns].map(|side| volume(&extents(&modes(side))) as usize);
+        let with = |starts, columns, order| {
+            let (spare_table, column_lengths) = Default::default();
+            Ok(Self { starts, columns: Bounded::new(columns), order, width, spare_table, column_lengths })
+        };
+        if let Some(starts) = known_starts {
+            return with(starts, positions(columns)?, None);
+        }
         let (rows, columns) = (positions(rows)?, positions(columns)?);
         let [of_rows, of_columns] = [&rows, &columns].map(|positions| bytemuck::cast_slice(positions.as_bytes()));
-        let (starts, columns, order) = match starts_if_sorted(of_rows, height)? {
-            Some(starts) => (starts, columns.clone(), None),
-            None => {
-                let sorted = sort::by_small_keys(of_rows, height, of_columns, &memory::collected(0..len as u32)?)?;
-                (sorted.starts, Arc::new(Indices::U32(sorted.tags)), Some(sorted.values))
-            }
-        };
-        Ok(Self { starts, columns: Bounded::new(columns), order, width, column_lengths: OnceLock::new() })
+        if let Some(starts) = starts_if_sorted(of_rows, height)? {
+            return with(Arc::new(starts), columns.clone(), None);
+        }
+        let sorted = sort::by_small_keys(of_rows, height, of_columns, &memory::collected(0..len as u32)?)?;
+        with(Arc::new(sorted.starts), Arc::new(Indices::U32(sorted.tags)), Some(sorted.values))
     }
 
     pub fn height(&self) -> usize {
@@ -108,6 +121,21 @@ impl Csr {
     #[inline(always)]
     pub fn entry(&self, place: usize) -> usize {
         self.order.as_ref().map_or(place, |order| order[place] as usize)
+    }
+
+    pub fn filled_rows(&self) -> usize {
+        self.starts.iter().zip(&self.starts[1..]).map(|(start, end)| u32::from(start < end)).sum::<u32>() as usize
+    }
+
+    /// Cuts the rows into bands, each of which ends soon after it has so many entries or rows. Bands end at multiples
+    /// of 16 rows, so that they seldom cut through a block.
+    pub fn bands(&self, entries: usize, rows: usize) -> Vec<Range<usize>> {
+        let from = |first: usize| {
+            let later = &self.starts[first..self.height().min(first + rows)];
+            let count = later.partition_point(|&start| ((start - later[0]) as usize) < entries);
+            (first < self.height()).then(|| first..self.height().min(first + count.max(1).next_multiple_of(16)))
+        };
+        std::iter::successors(from(0), |band| from(band.end)).collect()
     }
 
     pub fn longest_row(&self) -> usize {

@@ -173,7 +173,13 @@ impl Dense {
 }
 
 pub fn count_nonzeros<T: Scalar>(values: &[T]) -> usize {
-    values.iter().map(|value| usize::from(!value.is_zero())).sum()
+    let of_chunk = |chunk: &[T]| {
+        crate::storage::simd::with_widest_arithmetic(
+            #[inline(always)]
+            |_| chunk.iter().map(|value| u32::from(!value.is_zero())).sum::<u32>() as usize,
+        )
+    };
+    values.chunks(memory::CHUNK).map(of_chunk).sum()
 }
 
 /// Writes one mode's index, `(base + place) / stride % extent`, for increasing places. It divides only where they jump.

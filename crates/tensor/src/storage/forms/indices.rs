@@ -137,6 +137,11 @@ impl Indices {
         Self::joined(extent, &[(self, offset)])
     }
 
+    /// The same indices, at the width of their extent.
+    pub fn fitted(self, extent: u64) -> Result<Self> {
+        if self.width() == Self::width_for(extent) { Ok(self) } else { self.resized(extent, 0) }
+    }
+
     pub fn len(&self) -> usize {
         each_width!(Indices, self, array => array.len())
     }
@@ -196,7 +201,12 @@ impl Indices {
             let (node, mut done) = (starts.partition_point(|&start| start as usize <= first) - 1, 0);
             for (&index, &end) in array[node..].iter().zip(&starts[node + 1..]) {
                 let end = (end as usize - first).min(chunk.len());
-                chunk[std::mem::replace(&mut done, end)..end].fill(index);
+                // A short run is written at a fixed length, without a branch. The next ones overwrite the excess.
+                match chunk[done..].first_chunk_mut::<16>().filter(|_| end - done <= 16) {
+                    Some(run) => *run = [index; 16],
+                    None => chunk[done..end].fill(index),
+                }
+                done = end;
                 if end == chunk.len() {
                     break;
                 }

@@ -25,9 +25,11 @@ impl Tensor {
             if !suits || elements.as_ptr().addr() % LINE == 0 {
                 return None;
             }
-            let mut copy = memory::zeroed::<T>(elements.len() + LINE / size_of::<T>()).ok()?;
+            let mut copy = Vec::<T>::new();
+            let _claim = memory::reserve(&mut copy, elements.len() + LINE / size_of::<T>()).ok()?;
             let offset = copy.as_ptr().addr().wrapping_neg() % LINE / size_of::<T>();
-            copy[offset..][..elements.len()].copy_from_slice(elements);
+            copy.resize(offset, T::ZERO);
+            copy.extend_from_slice(elements);
             let dense = Dense { values: Arc::new(T::wrap(copy)), offset, strides: vec![columns as usize, 1] };
             Some(Self::with_properties(self.shape().to_vec(), Storage::Dense(dense), self.0.properties.clone()))
         })

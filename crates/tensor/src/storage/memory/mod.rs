@@ -19,7 +19,7 @@ use indicatif::HumanBytes;
 use rayon::prelude::*;
 
 pub use self::budget::too_large;
-pub use self::system::available;
+pub use self::system::{available, recently_available};
 use super::simd::prefetch_address;
 use crate::workers;
 
@@ -31,8 +31,8 @@ const ALWAYS_FITS: u64 = 64 << 20;
 /// The bytes of a huge page, and of an ordinary one, on x86-64 and most other machines.
 pub const HUGE_PAGE: usize = 2 << 20;
 const PAGE: usize = 4096;
-/// From this size on, the allocator takes every array straight from the system.
-const ALWAYS_FRESH: usize = 32 << 20;
+/// From this size on, an array no longer fits a heap of the allocator's, and comes straight from the system.
+const ALWAYS_FRESH: usize = 64 << 20;
 
 /// The room there is for something of `bytes`: exact when it may not fit, and otherwise at least `bytes`.
 ///
@@ -217,6 +217,13 @@ pub fn collected<T>(items: impl ExactSizeIterator<Item = T>) -> Result<Vec<T>> {
     let _claim = reserve(&mut array, items.len())?;
     array.extend(items);
     Ok(array)
+}
+
+/// The first `len` elements. The rest of the memory is given back.
+pub fn shortened<T>(mut array: Vec<T>, len: usize) -> Vec<T> {
+    array.truncate(len);
+    array.shrink_to_fit();
+    array
 }
 
 /// The pieces end to end.

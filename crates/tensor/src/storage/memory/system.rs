@@ -5,6 +5,8 @@
 #![allow(unsafe_code)]
 
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
 use procfs_core::process::{Limit, LimitValue, Limits, MountInfo, MountInfos, StatM, Status};
 use procfs_core::{FromRead, Meminfo, ProcessCGroup, ProcessCGroups};
@@ -24,6 +26,16 @@ pub fn available() -> u64 {
     let machine = Meminfo::from_file("/proc/meminfo").ok().and_then(|memory| memory.mem_available);
     let bounds = [machine, room_in_cgroups(Path::new("/proc/self")), room_under_ulimit()];
     bounds.into_iter().flatten().min().unwrap_or(isize::MAX as u64)
+}
+
+/// As [`available`], for estimates. Reading it takes longer than planning a small program, so it may be a moment old.
+pub fn recently_available() -> u64 {
+    const OLDEST: Duration = Duration::from_millis(100);
+    static LAST: Mutex<Option<(Instant, u64)>> = Mutex::new(None);
+    // In a forked child the lock may be held for ever.
+    let Ok(mut last) = LAST.try_lock() else { return available() };
+    last.take_if(|(read, _)| read.elapsed() > OLDEST);
+    last.get_or_insert_with(|| (Instant::now(), available())).1
 }
 
 /// What `ulimit -v` and `ulimit -d` leave. Both count address space, whether or not it has been written.

@@ -41,6 +41,13 @@ impl Groups {
         Ok(Self { order: Some(order), starts })
     }
 
+    /// The rows that have entries, given where all rows start.
+    pub fn of_rows(starts: &[u32]) -> Result<Self> {
+        let mut starts = memory::joined(&[starts])?;
+        starts.dedup();
+        Ok(Self { order: None, starts })
+    }
+
     pub fn len(&self) -> usize {
         self.starts.len() - 1
     }

@@ -8,6 +8,7 @@
 //!
 //! A partition is only a guess. The tiles that it gives are found exactly, and are used only if they are worth it.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use goalc_base::Result;
@@ -21,6 +22,7 @@ use super::view::Tables;
 use crate::storage::element::{Scalar, with_type};
 use crate::storage::forms::coordinates::Coordinates;
 use crate::storage::forms::dense::{Dense, volume};
+use crate::storage::forms::indices::{BLOCK, Index, Indices, each_width};
 use crate::storage::memory;
 use crate::storage::tensor::{Storage, Tensor};
 use crate::symmetry::Symmetry;
@@ -263,14 +265,20 @@ pub fn add_patterns(entries: &Coordinates, origin: &[u64], patterns: &mut [&mut 
         let word = (word ^ word >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
         word ^ word >> 31
     };
-    let hash = |mode: usize, position: u64| mixed(position ^ (mode as u64 + 1) << 56);
-    for entry in 0..entries.len() {
-        let index =
-            || entries.indices.iter().zip(origin).map(|(indices, start)| start + indices.get(entry)).enumerate();
-        let all = index().fold(0, |all, (mode, position)| all ^ hash(mode, position));
-        for (mode, position) in index() {
-            let pattern = &mut patterns[mode][position as usize];
-            *pattern = pattern.wrapping_add(mixed(all ^ hash(mode, position)));
+    // A fibre is named by a random linear form of its other indices.
+    let strides = Vec::from_iter((1..=origin.len() as u64).map(|mode| mixed(mode) as usize | 1));
+    let times = |index: u64, stride: usize| index.wrapping_mul(stride as u64);
+    let first = origin.iter().zip(&strides).fold(0, |all: u64, (&start, &stride)| all.wrapping_add(times(start, stride)));
+    for start in (0..entries.len()).step_by(BLOCK) {
+        let points = &mut [0; BLOCK][..BLOCK.min(entries.len() - start)];
+        entries.add_offsets(start, &strides, points);
+        for (mode, (indices, patterns)) in entries.indices.iter().zip(&mut *patterns).enumerate() {
+            each_width!(Indices, &**indices, indices => for (index, point) in indices[start..].iter().zip(&*points) {
+                let position = origin[mode] + index.wide();
+                let fibre = point.wrapping_add(first).wrapping_sub(times(position, strides[mode]));
+                // The finaliser keeps 0, which would make an entry at the origin count for nothing.
+                patterns[position as usize] = patterns[position as usize].wrapping_add(mixed(!fibre));
+            });
         }
     }
 }
@@ -311,25 +319,29 @@ impl Tensor {
 }
 
 /// A quick test that rules out most unstructured tensors. In a sorted list of blocks, a row, which is a position of the
-/// mode that it is sorted by, usually ends at the same place as one of the next few. A list that is not sorted fails.
+/// mode that it is sorted by, usually has the length and the end of one of the next few. An unsorted list fails.
 fn may_have_blocks(entries: &Coordinates) -> bool {
     let probes = || (0..PROBES).map(|probe| probe * entries.len() / PROBES);
     let is_sorted = |mode: &usize| probes().map(|entry| entries.indices[*mode].get(entry)).is_sorted();
     let Some(sorted) = (0..entries.indices.len()).find(is_sorted) else { return false };
     let (rows, others) =
         (&entries.indices[sorted], [&entries.indices[..sorted], &entries.indices[sorted + 1..]].concat());
-    let end_of_row = |entry: usize| {
-        let (mut low, mut high) = (entry, entries.len());
-        while high - low > 1 {
-            let middle = low.midpoint(high);
-            (low, high) = if rows.get(middle) == rows.get(entry) { (middle, high) } else { (low, middle) };
-        }
-        low
+    let row_of = |entry: usize| {
+        let first_with = |test: &dyn Fn(u64) -> bool| {
+            let (mut low, mut high) = (0, entries.len());
+            while low < high {
+                let middle = low.midpoint(high);
+                (low, high) = if test(rows.get(middle)) { (low, middle) } else { (middle + 1, high) };
+            }
+            low
+        };
+        first_with(&|row| row >= rows.get(entry)).min(entry)..first_with(&|row| row > rows.get(entry)).max(entry + 1)
     };
     let has_twin = |entry: usize| {
-        let own = end_of_row(entry);
-        let later = std::iter::successors(Some(own), |&end| (end + 1 < entries.len()).then(|| end_of_row(end + 1)));
-        later.skip(1).take(TWIN_DISTANCE).any(|end| others.iter().all(|mode| mode.get(end) == mode.get(own)))
+        let own = row_of(entry);
+        let ends_alike = |row: &Range<usize>| others.iter().all(|mode| mode.get(row.end - 1) == mode.get(own.end - 1));
+        let later = std::iter::successors(Some(own.clone()), |row| (row.end < entries.len()).then(|| row_of(row.end)));
+        later.skip(1).take(TWIN_DISTANCE).any(|row| row.len() == own.len() && ends_alike(&row))
     };
     2 * probes().filter(|&entry| has_twin(entry)).count() >= PROBES
 }
