@@ -50,6 +50,10 @@ class Distributed(NamedTuple):
     def is_dense(self) -> bool:
         return self.share.is_dense
 
+    @property
+    def kind(self) -> tuple[Hashable, ...]:
+        return self.shape, self.dtype, self.is_dense
+
     def change(self, change: _native.Change) -> Distributed:
         return self.of(self.world, self.world.native.change(self.share, change))
 
@@ -134,11 +138,6 @@ def _cached_plan(plans: dict[Hashable, _native.Plan], key: Hashable, make: Calla
     return plan
 
 
-def _kind(value: Value) -> tuple[Hashable, ...]:
-    """What a plan is made for."""
-    return value.shape, value.dtype, value.is_dense, None if isinstance(value, Distributed) else value.structure
-
-
 def _local_plan(source: Source, engine: Engine, tensors: list[tuple[str, _native.Tensor]]) -> _native.Plan:
     """Inputs whose extents and entries have the same highest power of four as earlier ones take over their plan."""
 
@@ -148,7 +147,7 @@ def _local_plan(source: Source, engine: Engine, tensors: list[tuple[str, _native
     if source.family is None:
         return plan()
     sizes = [
-        (name, _kind(own)[1:], *[size.bit_length() // 2 for size in (0 if own.is_dense else own.stored, *own.shape)])
+        (name, own.kind[1:], *[size.bit_length() // 2 for size in (0 if own.is_dense else own.stored, *own.shape)])
         for name, own in tensors
     ]
     # A plan cannot tell apart two modes that happened to have one extent.
@@ -163,7 +162,7 @@ class Call:
     def __init__(self, source: Source, inputs: Mapping[str, Value], engine: Engine, world: World | None = None) -> None:
         # All ranks must take the inputs in one order.
         named = [(name, inputs[name]) for name in source.inputs if name in inputs]
-        key = (source.key, engine.options, *((name, _kind(value)) for name, value in named))
+        key = (source.key, engine.options, *((name, value.kind) for name, value in named))
         self._engine, self._threads = engine.native, engine.threads
         self._world = world = common_world(inputs.values(), world)
         if world is None:
@@ -181,10 +180,28 @@ class Call:
         shares, record = self._world.native.run(self._engine, self.plan, self._shares)
         return [Distributed.of(self._world, share, self._threads) for share in shares], record
 
+    def repeat(self) -> Repeat | None:
+        return Repeat(self) if self._world is None else None
+
     def run_to_arrays(self, wanted: Sequence[bool]) -> list[Any]:
         """The outputs of a call in one process. Those that are `wanted` as arrays are NumPy's, and writable."""
         outputs, _ = self._engine.run(self.plan, self._tensors, wanted)
         return [writable(output) if isinstance(output, _native.OwnedArray) else output for output in outputs]
+
+
+class Repeat:
+    """The plan of a call in one process, for further calls on tensors of the same kinds. It spares them the look-up."""
+
+    def __init__(self, call: Call) -> None:
+        self._engine, self._plan = call._engine, call.plan
+        self._names = [name for name, _ in call._tensors]
+        self._kinds = [tensor.kind for _, tensor in call._tensors]
+
+    def run(self, values: list[Any]) -> tuple[list[Value], _native.Record] | None:
+        """As `Call.run`, or `None` if the kinds differ."""
+        if [value.kind for value in values] != self._kinds:
+            return None
+        return self._engine.run(self._plan, list(zip(self._names, values)), ())
 
 
 def evaluate(text: str, inputs: Mapping[str, Value]) -> Value:

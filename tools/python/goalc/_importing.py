@@ -162,6 +162,11 @@ def type_name(operand: Any, unpacked: Array | Listed) -> str:
     return str(operand.dtype).removeprefix("torch.") if _is_torch(operand) else unpacked.dtype.name
 
 
+def are_plain(operands: Sequence[Any]) -> bool:
+    """Whether all are NumPy's own arrays, of types that tensors hold. They then need no conversion."""
+    return all(type(operand) is np.ndarray and operand.dtype in NAMES for operand in operands)
+
+
 def unpack(operand: Any) -> Array | Listed:
     """Any operand as NumPy arrays, which share its memory where they can."""
     if type(operand) is np.ndarray:
@@ -198,6 +203,8 @@ def entries_of(listed: Listed, dtype: np.dtype[Any] | None = None) -> _native.En
 
 def _is_in_file(array: Array) -> bool:
     """Whether it is a view of a shared mapping. One that is copied on writing would lose its changes with its pages."""
+    if array.base is None:
+        return False
     while isinstance(array.base, np.ndarray):
         array = array.base
     return isinstance(array, np.memmap) and isinstance(array.base, mmap.mmap) and array.mode != "c"

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from . import _native
-from ._engine import Call, Engine, Source, Value
+from ._engine import Call, Engine, Repeat, Source, Value
 from ._files import Path
 from ._importing import ensure_detached
 from ._tensor import Operand, Tensor, value_of, wrap
@@ -50,6 +50,7 @@ class Program:
         self._engine = Engine(memory, device, threads, drop)
         self._world = optional_world(comm)
         self._record: _native.Record | None = None
+        self._repeat: Repeat | None = None
 
     @classmethod
     def load(cls, path: Path, *, function: str | None = None, **options: Any) -> Program:
@@ -87,11 +88,23 @@ class Program:
 
         The inputs are keywords, or come from a mapping, which may hold other things too. A keyword takes precedence.
         """
-        operands = self._operands(inputs, named)
+        source, threads = self._source, self._engine.threads
+        operands = inputs if type(inputs) is dict and not named else named if inputs is None else {}
+        if tuple(operands) != source.inputs:
+            operands = self._operands(inputs, named)
+        values = []
         for name, operand in operands.items():
-            ensure_detached(operand, f"the input `{name}`")
-        results, self._record = Call(self._source, self._values(operands), self._engine, self._world).run()
-        return dict(zip(self.outputs, map(wrap, results), strict=True))
+            if type(operand) is Tensor:
+                values.append(operand._value)
+            else:
+                ensure_detached(operand, f"the input `{name}`")
+                values.append(value_of(operand, threads))
+        outcome = self._repeat.run(values) if self._repeat else None
+        if outcome is None:
+            call = Call(source, dict(zip(operands, values, strict=True)), self._engine, self._world)
+            outcome, self._repeat = call.run(), call.repeat()
+        results, self._record = outcome
+        return dict(zip(source.outputs, map(wrap, results)))
 
     def explain(self, inputs: Mapping[str, Operand] | None = None, /, **named: Operand) -> str:
         """The plan for these inputs, without running it. Without inputs, the last run's, with the actual sizes."""
@@ -126,7 +139,7 @@ class Program:
         native = self._source.native.gradient(wanted, {name: (kind.shape, kind.dtype) for name, kind in kinds.items()})
         result = object.__new__(type(self))
         result._source, result._engine = Source(native), Engine(*self._engine.options)
-        result._world, result._record = self._world, None
+        result._world, result._record, result._repeat = self._world, None, None
         return result
 
     def __getstate__(self) -> dict[str, Any]:

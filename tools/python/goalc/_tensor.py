@@ -542,6 +542,8 @@ def as_tensor(operand: Operand) -> Tensor:
 
 def value_of(operand: Operand, threads: int) -> Value:
     """It may read the operand in place, and so must not outlive the call."""
+    if type(operand) is float:
+        return _native.Tensor.scalar(operand, "f64")
     return operand._value if isinstance(operand, Tensor) else lend(unpack(operand), threads)
 
 
@@ -550,6 +552,9 @@ def values_of(operands: Sequence[Operand], threads: int) -> list[Value]:
     plain = [operand._value for operand in operands if type(operand) is Tensor and operand._given_type is None]
     if len(plain) == len(operands):
         return plain
+    if _importing.are_plain(operands):
+        lent = {id(array): lend(array, threads) for array in operands}
+        return [lent[id(operand)] for operand in operands]
     arrays = {id(operand): operand if isinstance(operand, Tensor) else unpack(operand) for operand in operands}
     types = [array._promotion_type if isinstance(array, Tensor) else array.dtype for array in arrays.values()]
     common = None

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from . import _einsum
-from ._importing import NAMES, Array, ensure_detached, unpack
+from ._importing import NAMES, Array, are_plain, ensure_detached, unpack
 from ._tensor import Operand, Tensor
 
 __all__ = ["einsum"]
@@ -38,6 +38,9 @@ def einsum(
     """
     if not isinstance(subscripts, str):
         subscripts, operands = _einsum.from_sublists((subscripts, *operands))
+    if len(operands) > 1 and dtype is None and out is None and order == "K" and are_plain(operands):
+        result = _einsum.to_array(subscripts, operands, threads)
+        return result if result.ndim else result[()]
     for operand in operands:
         ensure_detached(operand, "an operand")
     arrays = [operand if isinstance(operand, Tensor) else unpack(operand) for operand in operands]

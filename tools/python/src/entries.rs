@@ -22,20 +22,8 @@ pub struct Entries {
     compressed: Option<usize>,
 }
 
-trait Index: Element + TryInto<u64> + TryFrom<usize> {}
-impl<I: Element + TryInto<u64> + TryFrom<usize>> Index for I {}
-
-/// The index of each entry, from the positions at which each index's entries start.
-fn expanded<I: Index>(starts: &[I], most_entries: usize) -> Result<Vec<I>> {
-    let wrong = || usage("the index pointers must rise from 0 to at most the number of entries");
-    let mut indices = Vec::with_capacity(most_entries);
-    for (index, &end) in starts.iter().enumerate() {
-        let allowed = indices.len() as u64..=if index == 0 { 0 } else { most_entries as u64 };
-        let end = end.try_into().ok().filter(|end| allowed.contains(end)).ok_or_else(wrong)?;
-        indices.resize(end as usize, I::try_from(index.saturating_sub(1)).map_err(|_| wrong())?);
-    }
-    Ok(indices)
-}
+trait Index: Element + Ord + TryInto<u64> {}
+impl<I: Element + Ord + TryInto<u64>> Index for I {}
 
 impl Entries {
     fn index_type(&self) -> Option<ElementType> {
@@ -52,23 +40,21 @@ impl Entries {
 
     fn with_indices<I: Index>(&self) -> Result<core::Entries> {
         let spans = Vec::from_iter(self.indices.iter().filter_map(Array::packed::<I>));
-        let mut indices = Vec::from_iter(spans.iter().map(AsRef::as_ref));
-        let mut count = self.values.0.item_count();
-        let uncompressed;
-        if let Some(mode) = self.compressed {
-            uncompressed = expanded(indices[mode], count)?;
-            indices[mode] = &uncompressed;
-            // SciPy's arrays may have room to spare after the last entry.
-            count = uncompressed.len();
-            indices.iter_mut().for_each(|indices| *indices = &indices[..count.min(indices.len())]);
-        }
+        let indices = Vec::from_iter(spans.iter().map(AsRef::as_ref));
         let entries = self.values.element().and_then(|element| {
             with_type!(ElementType, element, {
-                let values = self.values.packed::<T>()?;
-                Some(zeroed_array(count).and_then(|mut copy: Vec<T>| {
-                    copy.copy_from_slice(&values.as_ref()[..count]);
-                    core::Entries::new(&self.shape, &indices, copy)
-                }))
+                let span = self.values.packed::<T>()?;
+                let values: &[T] = span.as_ref();
+                Some(match (self.compressed, &self.shape[..], &indices[..]) {
+                    (Some(mode @ 0..2), &[rows, columns], [_, _]) => {
+                        core::Entries::from_compressed([rows, columns], mode, indices[mode], indices[1 - mode], values)
+                    }
+                    (Some(_), ..) => Err(usage("only a matrix can be compressed")),
+                    (None, ..) => zeroed_array(values.len()).and_then(|mut copy: Vec<T>| {
+                        copy.copy_from_slice(values);
+                        core::Entries::new(&self.shape, &indices, copy)
+                    }),
+                })
             })
         });
         entries.expect("`of` has checked the layout")

@@ -21,9 +21,8 @@ const WORK_PER_ELEMENT: f64 = 0.25;
 /// The same for each entry of a sparse input, in case the plan was made for far fewer entries.
 const WORK_PER_ENTRY: f64 = 4.0;
 
-/// After a run this short, the next stays on the calling thread, unless its inputs have grown by this factor.
-const BRIEF_RUN: Duration = Duration::from_millis(1);
-const BRIEF_GROWTH: f64 = 2.0;
+/// A run is taken to be as long as the last, unless its inputs have grown by this factor.
+const LIKE_GROWTH: f64 = 2.0;
 
 type Extent = (i64, Option<(usize, usize)>);
 
@@ -115,9 +114,15 @@ impl Program {
     }
 }
 
-/// A plan and, if its last run was brief, how many values that run's inputs stored. Otherwise the number is zero.
+/// How many values the inputs of a plan's last run stored, and its time as work in the unit of [`threads::by_size`].
+#[derive(Default)]
+pub struct LastRun {
+    stored: AtomicU64,
+    work: AtomicU64,
+}
+
 #[pyclass(frozen, module = "goalc._native")]
-pub struct Plan(pub core::Plan, Arc<AtomicU64>);
+pub struct Plan(pub core::Plan, Arc<LastRun>);
 
 impl From<core::Plan> for Plan {
     fn from(plan: core::Plan) -> Self {
@@ -211,16 +216,18 @@ impl Engine {
             .max(plan.0.peak_bytes() as f64 / size_of::<f64>() as f64 * WORK_PER_ELEMENT)
             .max(inputs.iter().map(|(_, tensor)| of_input(&tensor.get().0)).sum());
         // Predictions count every entry of an input, of which a step of a search visits few. The last run knows better.
-        let (stored, brief) =
+        let (stored, last) =
             (inputs.iter().map(|(_, tensor)| tensor.get().0.stored() as f64).sum::<f64>(), plan.1.clone());
-        let size = if stored < BRIEF_GROWTH * brief.load(Ordering::Relaxed) as f64 { 0.0 } else { size };
+        let is_alike = stored < LIKE_GROWTH * last.stored.load(Ordering::Relaxed) as f64;
+        let size = if is_alike { size.min(last.work.load(Ordering::Relaxed) as f64) } else { size };
         // A GPU's first call compiles kernels.
         let size = if self.device == Device::Cpu { size } else { f64::INFINITY };
         let (engine, plan, inputs) = (self.engine.clone(), plan.0.clone(), deferred(&inputs));
         threads::by_size(py, size, self.threads, move || {
             let start = Instant::now();
             let (results, record) = Record::split(engine.run(&plan, inputs())?);
-            brief.store(if start.elapsed() < BRIEF_RUN { stored as u64 } else { 0 }, Ordering::Relaxed);
+            last.stored.store(stored as u64, Ordering::Relaxed);
+            last.work.store((start.elapsed().as_secs_f64() * threads::WORK_PER_SECOND) as u64, Ordering::Relaxed);
             let as_arrays = arrays.into_iter().chain(std::iter::repeat(false));
             let outputs = results.zip(as_arrays).map(|(tensor, as_array)| Output::new(tensor, as_array));
             Ok((outputs.collect::<Result<_>>()?, record))

@@ -79,6 +79,8 @@ fn listed(tensor: &core::Tensor) -> (Vec<(usize, &[u8])>, &[u8]) {
     (bytes.collect(), values)
 }
 
+type Kind<'py> = (Bound<'py, PyTuple>, u8, bool, bool, Option<String>);
+
 /// The keywords of `goalc.load`.
 #[derive(FromPyObject)]
 pub struct Reading {
@@ -168,10 +170,10 @@ impl Tensor {
             || self.symmetry_of_tiles().is_some_and(|own| !own.is_none() || self.0.stored() as f64 == elements)
     }
 
-    /// What a plan depends on beside the shape and the type.
+    /// All that a plan depends on: the shape, the type, whether it is dense or tiled, and the symmetry.
     #[getter]
-    fn structure(&self) -> (bool, Option<String>) {
-        (self.0.form() == Form::Tiled, self.symmetry())
+    fn kind<'py>(&self, py: Python<'py>) -> PyResult<Kind<'py>> {
+        Ok((self.shape(py)?, self.0.dtype() as u8, self.is_dense(), self.is_tiled(), self.symmetry()))
     }
 
     #[getter]

@@ -2,7 +2,7 @@
 //!
 //! rayon's global pool is never started, because a forked child would wait for its threads for ever.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex, PoisonError};
 
 use goalc::Result;
 use goalc::tensor::Workers;
@@ -12,7 +12,9 @@ use crate::error::exception;
 
 /// Up to this many multiply-adds or entries take about a millisecond at most, too little to hand to a pool.
 const MOST_INLINE_WORK: f64 = 65_536.0;
-/// That rate, for work whose time is predicted.
+/// Up to this many end about as soon as a pool would notice Ctrl-C.
+const MOST_UNINTERRUPTED_WORK: f64 = 100.0 * MOST_INLINE_WORK;
+/// The work of a second, for work whose time is predicted.
 pub const WORK_PER_SECOND: f64 = 1000.0 * MOST_INLINE_WORK;
 /// So many multiply-adds of dense operands take as long as one of those.
 pub const DENSE_SPEEDUP: f64 = 32.0;
@@ -77,5 +79,22 @@ pub fn by_size<T: Send + 'static>(
     threads: usize,
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> PyResult<T> {
-    if size <= MOST_INLINE_WORK { inline(work) } else { on_pool(py, threads, work) }
+    if size <= MOST_INLINE_WORK {
+        inline(work)
+    } else if size <= MOST_UNINTERRUPTED_WORK && is_one(threads) {
+        // Handing it to the one thread of a pool would only move the operands to another core's cache.
+        crate::warnings::forward();
+        py.detach(|| OWN_POOL.with(|_| work())).map_err(exception)
+    } else {
+        on_pool(py, threads, work)
+    }
+}
+
+/// Whether a pool would have one thread. For 0, rayon asks the environment and then the system.
+fn is_one(threads: usize) -> bool {
+    static DEFAULT: LazyLock<Option<usize>> = LazyLock::new(|| {
+        let chosen = std::env::var("RAYON_NUM_THREADS").ok().and_then(|count| count.parse().ok());
+        chosen.filter(|&count| count > 0).or_else(|| std::thread::available_parallelism().ok().map(usize::from))
+    });
+    threads == 1 || threads == 0 && *DEFAULT == Some(1)
 }

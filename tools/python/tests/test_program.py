@@ -141,3 +141,18 @@ def test_the_gradient_of_a_maximum_stays_sparse_beside_empty_rows() -> None:
     forward = goalc.Program("S[i,j] = A[i,j] * x[j]; y = sum(i: max(j: S[i,j] where A[i,j]))", memory="200MiB")
     found = forward.gradient(inputs, "x")(inputs, grad_y=1.0)["grad_x"]
     assert found.nnz == 2 and found[:6].tolist() == [0, 0, 7, 0, 0, -1]
+
+
+def test_a_program_follows_its_inputs_from_one_kind_to_another() -> None:
+    program = goalc.Program("y[i] = s * A[i,j] * x[j]")
+    for size, dtype, is_sparse in [
+        (3, "f8", False),
+        (3, "f8", False),
+        (3, "f8", True),
+        (3, "c16", True),
+        (5, "f8", True),
+    ]:
+        a, x = np.diag(np.arange(size)).astype(dtype), np.ones(size)
+        matrix = goalc.Tensor.from_coo(a.nonzero(), a[a.nonzero()], a.shape) if is_sparse else a
+        for inputs in ({"s": 2.0, "A": matrix, "x": x}, {"x": x, "A": matrix, "s": 2.0, "other": None}):
+            np.testing.assert_array_equal(program(inputs)["y"].to_numpy(), 2 * a @ x, strict=True)
