@@ -7,4 +7,6 @@
 //! # Ok::<(), goalc::Error>(())
 //! ```
 
+#[doc(hidden)]
+pub use goalc_device::ForeignStream;
 pub use goalc_device::{DeviceArray, Gpu};

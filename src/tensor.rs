@@ -19,7 +19,7 @@ pub use goalc_tensor::kernel::calibrate::calibrate_cpu;
 #[cfg(feature = "cuda")]
 pub use goalc_tensor::kernel::calibrate::calibrate_gpu;
 #[cfg(feature = "cuda")]
-pub use goalc_tensor::kernel::cuda::{GpuEntries, GpuMatrix, GpuPattern, Real};
+pub use goalc_tensor::kernel::cuda::{ForeignIndices, ForeignPattern, GpuEntries, GpuMatrix, GpuPattern, Real};
 pub use goalc_tensor::kernel::{Context, Einsum, Function, Label, Labelled, Method, Operator, Subscripts};
 pub use goalc_tensor::progress::show_progress;
 pub use goalc_tensor::storage::memory::zeroed as zeroed_array;

@@ -1,4 +1,4 @@
-"""Compares goalc's GPU kernels with CUB, cuSPARSE and PyTorch, checks every result, and prints tables in Markdown."""
+"""Compares goalc's GPU kernels with CUB, cuSPARSE, PyTorch and PyTorch Geometric, checks every result, and prints tables in Markdown."""
 
 import argparse
 import os
@@ -6,12 +6,16 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import assembly
+import ccsd
 import chemistry
 import cupy as cp
+import everyday
 import products
+import ranks
+import training
 from library import Goalc
 
-PARTS = ["assembly", "products", "chemistry"]
+PARTS = ["assembly", "products", "everyday", "calls", "attention", "ccsd", "ranks", "chemistry"]
 
 
 def table(titles: list[str], rows: Iterable[list[str | float]]) -> None:
@@ -31,6 +35,15 @@ def main() -> None:
         table(assembly.TITLES, assembly.rows(goalc))
     if "products" in arguments.only:
         table(products.TITLES, products.rows(goalc, command))
+    for part, titles, rows in [
+        ("everyday", everyday.TITLES, everyday.rows),
+        ("calls", training.CALL_TITLES, training.call_rows),
+        ("attention", training.ATTENTION_TITLES, training.attention_rows),
+        ("ccsd", ccsd.TITLES, ccsd.rows),
+        ("ranks", ranks.TITLES, lambda: ranks.rows(command)),
+    ]:
+        if part in arguments.only:
+            table(titles, rows())
     if "chemistry" in arguments.only and "GOALC_CORPUS" not in os.environ:
         print("\nchemistry was skipped: GOALC_CORPUS is not set")
     elif "chemistry" in arguments.only:

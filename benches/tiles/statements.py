@@ -1,13 +1,14 @@
-"""Runs the statements of a tensor program as a NumPy user would: one call of opt_einsum for each term.
+"""Runs the statements of a tensor program as a user of NumPy or PyTorch would: one call of opt_einsum for each term.
 
 It knows sums, products, brackets and quotients of elements, which is enough for the coupled-cluster examples.
 """
 
 import ast
+import math
+import operator
 import re
 from typing import Any, TypeAlias
 
-import numpy as np
 import opt_einsum
 from numpy.typing import NDArray
 
@@ -39,7 +40,9 @@ def _sum(node: ast.expr, out: str, arrays: dict[str, Array]) -> Labelled:
     """An expression whose terms are summed over the letters that `out` lacks. It has extent 1 along those that they lack."""
     if isinstance(node, ast.BinOp) and not isinstance(node.op, ast.Mult):
         left, right = (_sum(side, out, arrays)[0] for side in (node.left, node.right))
-        return {ast.Add: np.add, ast.Sub: np.subtract, ast.Div: np.divide}[type(node.op)](left, right), out
+        return {ast.Add: operator.add, ast.Sub: operator.sub, ast.Div: operator.truediv}[type(node.op)](
+            left, right
+        ), out
     coefficient, factors = 1.0, []
     for factor in _factors(node):
         if isinstance(factor, ast.Constant):
@@ -49,11 +52,11 @@ def _sum(node: ast.expr, out: str, arrays: dict[str, Array]) -> Labelled:
         else:
             factors.append(_sum(factor, _letters(factor), arrays))
     # The coefficient goes with the smallest factor.
-    factors.sort(key=lambda factor: factor[0].size)
+    factors.sort(key=lambda factor: math.prod(factor[0].shape))
     operands = [factors[0][0] if coefficient == 1 else coefficient * factors[0][0], *(own for own, _ in factors[1:])]
     kept = "".join(letter for letter in out if letter in _letters(node))
     product = opt_einsum.contract(",".join(letters for _, letters in factors) + "->" + kept, *operands)
-    return np.expand_dims(product, tuple(mode for mode, letter in enumerate(out) if letter not in kept)), out
+    return product[tuple(slice(None) if letter in kept else None for letter in out)], out
 
 
 def _factors(node: ast.expr) -> list[ast.expr]:

@@ -1,6 +1,7 @@
 //! Programs on a GPU. The corpus has its cases beside the CPU's.
 
 use goalc::tensor::{DType, Device, Engine, Form, Inputs, Program, Tensor};
+use rayon::prelude::*;
 
 use crate::command::{folder, goalc};
 use crate::random::{cases, check};
@@ -10,22 +11,17 @@ use crate::{elements, eval_on_ranks, random_tensor};
 #[ignore = "needs a GPU"]
 fn random_programs_agree_whole_in_pieces_and_on_ranks() {
     let engine = Engine::new().device(Device::Cuda);
-    for (seed, case, program) in cases() {
+    // Most of the time goes to compiling each formula's kernel.
+    Vec::from_iter(cases()).into_par_iter().for_each(|(seed, case, program)| {
         let explanation = check(seed, case, engine.eval(&program, &case.inputs));
-        // Only positions, and numbers that a program spells out, can be integers here.
-        assert!(
-            explanation
-                .lines()
-                .all(|line| !line.contains("on the CPU") || line.contains("integers") || line.contains("no kernel")),
-            "{explanation}"
-        );
+        assert!(!explanation.contains("on the CPU"), "{explanation}");
         check(seed, case, engine.clone().fuse(false).eval(&program, &case.inputs));
         let plans = [50, 400].map(|most| Engine::new().max_elements(most).plan(&program, &case.inputs));
         plans.iter().flatten().take(1).for_each(|plan| drop(check(seed, case, engine.run(plan, &case.inputs))));
         if seed % 10 == 0 {
             check(seed, case, eval_on_ranks(2 + seed as usize / 10 % 3, &engine, &program, &case.inputs));
         }
-    }
+    });
 }
 
 #[test]
@@ -41,7 +37,7 @@ fn types_and_dropping_are_as_on_the_cpu_and_its_steps_are_named() {
             .map(|on| Engine::new().device(on).drop_below(1.5).eval(&program, &inputs).unwrap());
         assert!(cpu["Q"].nnz() > 0 && cpu["Q"].dtype() == gpu["Q"].dtype());
         assert!(elements(&cpu["Q"]).iter().zip(elements(&gpu["Q"])).all(|(x, y)| (x - y).abs() < 1e-12), "{dtype}");
-        let remark = "P runs on the CPU, because the values are complex";
+        let remark = "runs on the CPU, because the GPU has no kernel for it";
         assert_eq!(gpu.explain().contains(remark), dtype == DType::C128, "{}", gpu.explain());
     }
 }

@@ -18,6 +18,8 @@ mod mlir;
 mod naive;
 mod networks;
 mod numbers;
+#[cfg(feature = "cuda")]
+mod on_gpu;
 mod plans;
 mod random;
 mod reuse;

@@ -18,8 +18,13 @@ fn verified(ranks: usize, name: &str, definitions: &[(&str, &str)]) {
         harness.run()?;
         harness.verify().and_then(|verdict| harness.time(2).map(|_| verdict))
     };
-    let verdicts = Communicator::threads(ranks, &on_hosts_of(2), on_rank);
-    assert_eq!(verdicts.unwrap_or_else(|error| panic!("{name}, {definitions:?}: {error}")), vec![true; ranks]);
+    // Messages go through mapped memory, through that and the host, and through the host alone.
+    let mut unshared = on_hosts_of(ranks);
+    unshared.shared_memory = false;
+    for options in [on_hosts_of(ranks), on_hosts_of(2), unshared] {
+        let verdicts = Communicator::threads(ranks, &options, on_rank);
+        assert_eq!(verdicts.unwrap_or_else(|error| panic!("{name}, {definitions:?}: {error}")), vec![true; ranks]);
+    }
 }
 
 #[test]

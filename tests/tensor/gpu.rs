@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use goalc::ErrorKind;
 use goalc::device::Gpu;
 use goalc::tensor::{Assembly, Context, DType, Form, GpuEntries, GpuMatrix, Method, Tensor};
+use rayon::prelude::*;
 
 use crate::contraction::{LARGER, labelled, random_einsum};
 use crate::oracle::*;
@@ -137,17 +138,19 @@ fn compressed_products_have_sorted_rows_in_every_bin() {
 fn random_products_agree_with_the_naive_einsum() {
     let gpu = goalc::device::Gpu::open(0).unwrap();
     let cases = std::env::var("GOALC_CASES").map_or(1500, |count| count.parse().unwrap());
-    for seed in 0..cases {
+    (0..cases).into_par_iter().for_each(|seed: u64| {
         let (mut operands, out) = random_einsum(&mut Random::new(seed), [2, 2, 1, 2, 3, 2, 6][seed as usize % 7]);
-        let dtype = if seed % 3 == 0 && operands.len() < 4 { DType::F32 } else { DType::F64 };
+        let types = [DType::F32, DType::F64, DType::I64, DType::C64, DType::C128];
+        let dtype = if operands.len() < 4 { types[seed as usize % 5] } else { DType::F64 };
         operands.iter_mut().for_each(|(tensor, _)| *tensor = tensor.cast(dtype).unwrap());
         let operands = labelled(&operands);
         let expected = naive_einsum(&operands, &out);
         for method in METHODS {
-            let result = Context::new().method(method).on_gpu(&gpu).fused(operands[0], &operands[1..], &out).unwrap();
+            let first = (&operands[0].0.to_gpu(&gpu).unwrap(), operands[0].1);
+            let result = Context::new().method(method).on_gpu(&gpu).fused(first, &operands[1..], &out).unwrap();
             assert_eq!(nonzeros(&result), expected, "seed {seed}, {method:?}: {operands:?} -> {out:?}");
         }
-    }
+    });
 }
 
 #[test]

@@ -82,11 +82,11 @@ impl Gpu {
         status.result().map_err(failure)
     }
 
-    /// `out[batch,m,n] = a[batch,m,k] * b[batch,k,n]`, in the full precision of reals of `size` bytes. `out` is packed.
+    /// `out[batch,m,n] = a[batch,m,k] * b[batch,k,n]`, in the full precision of the type. `out` is packed.
     #[doc(hidden)]
     pub fn gemm(
         &self,
-        size: usize,
+        element: ElementType,
         [batch, m, n, k]: [i32; 4],
         a: &Matrices,
         b: &Matrices,
@@ -102,7 +102,8 @@ impl Gpu {
         let of_b = if b.is_summed_fastest { CUBLAS_OP_T } else { CUBLAS_OP_N };
         let of_a = if a.is_summed_fastest { CUBLAS_OP_N } else { CUBLAS_OP_T };
         macro_rules! call {
-            ($routine:ident) => {
+            ($routine:ident, $scalar:expr) => {{
+                let [alpha, beta] = [1.0, f64::from(update == Update::Add)].map($scalar);
                 sys::$routine(
                     handle,
                     of_b,
@@ -110,24 +111,30 @@ impl Gpu {
                     n,
                     m,
                     k,
-                    &1.0,
+                    &alpha,
                     b.elements.as_ptr().cast(),
                     b.leading,
                     b.batch_stride,
                     a.elements.as_ptr().cast(),
                     a.leading,
                     a.batch_stride,
-                    &if update == Update::Add { 1.0 } else { 0.0 },
+                    &beta,
                     out.as_ptr().cast(),
                     n,
                     i64::from(m) * i64::from(n),
                     batch,
                 )
-            };
+            }};
         }
         // SAFETY: callers describe views that lie within their arrays, and the scalars are read before the call returns.
         let status = unsafe {
-            if size == size_of::<f32>() { call!(cublasSgemmStridedBatched) } else { call!(cublasDgemmStridedBatched) }
+            match element {
+                ElementType::F32 => call!(cublasSgemmStridedBatched, |x| x as f32),
+                ElementType::F64 => call!(cublasDgemmStridedBatched, |x| x),
+                ElementType::C64 => call!(cublasCgemmStridedBatched, |x| sys::float2 { x: x as f32, y: 0.0 }),
+                ElementType::C128 => call!(cublasZgemmStridedBatched, |x| sys::double2 { x, y: 0.0 }),
+                other => return Err(Error::failed(format!("cuBLAS does not multiply {other}"))),
+            }
         };
         status.result().map_err(failure)
     }

@@ -76,8 +76,8 @@ pub struct Context {
     pub device: sys::CUdevice,
     /// Such as 90 for compute capability 9.0.
     pub architecture: i32,
-    /// By name and element type.
-    pub modules: Mutex<HashMap<[&'static str; 2], LoadedModule>>,
+    /// By name and element type, and then by definitions.
+    pub modules: Mutex<HashMap<[&'static str; 2], HashMap<String, LoadedModule>>>,
 }
 
 // SAFETY: the driver's handles may be used from any thread.

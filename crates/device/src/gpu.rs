@@ -11,6 +11,11 @@ use goalc_base::Result;
 use crate::blas_handle::BlasHandle;
 use crate::driver::{self, Context, Entered, check, failure, fetch, lock};
 
+/// `cudaStreamLegacy`.
+pub(super) const DEFAULT_STREAM: usize = 1;
+/// The pool keeps freed memory while it holds less than the GPU's memory over this. The rest goes back at each wait.
+const KEPT_DIVISOR: u64 = 4;
+
 /// A stream of one GPU, and a memory pool. Work is queued in the order of the calls. Clones share both.
 #[derive(Clone)]
 pub struct Gpu {
@@ -52,7 +57,7 @@ impl Gpu {
         driver::start()
     }
 
-    /// goalc's own stream and pool on a GPU. Every call for one GPU gives the same.
+    /// A GPU's default stream, which PyTorch and CuPy use too, with a pool of goalc's own. Every call for one GPU gives the same.
     pub fn open(ordinal: usize) -> Result<Self> {
         static OPEN: Mutex<Vec<(usize, Gpu)>> = Mutex::new(Vec::new());
         let mut open = lock(&OPEN);
@@ -61,7 +66,7 @@ impl Gpu {
         }
         let context = Context::primary(ordinal)?;
         let _entered = context.enter()?;
-        let stream = result::stream::create(result::stream::StreamKind::NonBlocking).map_err(failure)?;
+        let mut kept = result::mem_get_info().map_err(failure)?.1 as u64 / KEPT_DIVISOR;
         // SAFETY: zeros are the default of every property, and the threshold is a 64-bit integer.
         let pool = unsafe {
             let mut properties: std::mem::MaybeUninit<sys::CUmemPoolProps> = std::mem::MaybeUninit::zeroed();
@@ -71,11 +76,11 @@ impl Gpu {
             (&raw mut (*fields).location.id).write(context.device);
             let pool = fetch(|pool| sys::cuMemPoolCreate(pool, fields))?;
             // Otherwise each wait would give freed memory back, and the next operation would have to map it again.
-            let (threshold, mut never) = (sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, u64::MAX);
-            check(sys::cuMemPoolSetAttribute(pool, threshold, (&raw mut never).cast()))?;
+            let threshold = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
+            check(sys::cuMemPoolSetAttribute(pool, threshold, (&raw mut kept).cast()))?;
             pool
         };
-        open.push((ordinal, Self::new(context, stream, pool)));
+        open.push((ordinal, Self::new(context, DEFAULT_STREAM as sys::CUstream, pool)));
         Ok(open[open.len() - 1].1.clone())
     }
 
@@ -103,6 +108,11 @@ impl Gpu {
     #[doc(hidden)]
     pub fn within(&self, bytes: u64) -> Self {
         Self { queue: self.queue.clone(), quota: Quota::new(bytes) }
+    }
+
+    /// Its number among the GPUs that the process can see.
+    pub fn ordinal(&self) -> usize {
+        self.queue.context.device as usize
     }
 
     /// The `cudaStream_t`, on which to launch kernels of one's own.

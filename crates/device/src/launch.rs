@@ -80,13 +80,20 @@ impl Gpu {
     fn kernel(&self, module: Module, name: &'static str) -> Result<sys::CUfunction> {
         let (context, key) = (self.queue.context, [module.name, module.element]);
         let mut loaded = lock(&context.modules);
-        if !loaded.contains_key(&key) {
+        if !loaded.get(&key).is_some_and(|variants| variants.contains_key(module.definitions)) {
+            // Other threads go on launching while this one compiles.
+            drop(loaded);
             let image = module.image(context.architecture)?;
             // SAFETY: the image is whole, as NVRTC made it.
             let handle = unsafe { fetch(|handle| sys::cuModuleLoadData(handle, image.as_ptr().cast())) }?;
-            loaded.insert(key, LoadedModule { handle, kernels: HashMap::new() });
+            loaded = lock(&context.modules);
+            loaded
+                .entry(key)
+                .or_default()
+                .insert(module.definitions.to_owned(), LoadedModule { handle, kernels: HashMap::new() });
         }
-        let LoadedModule { handle, kernels } = loaded.get_mut(&key).expect("the module has just been loaded");
+        let variant = loaded.get_mut(&key).and_then(|variants| variants.get_mut(module.definitions));
+        let LoadedModule { handle, kernels } = variant.expect("the module has just been loaded");
         if !kernels.contains_key(name) {
             let symbol = CString::new(name).expect("a kernel's name holds no NUL");
             // SAFETY: modules are never unloaded.

@@ -6,10 +6,13 @@ pub mod blas;
 mod blas_handle;
 pub mod compile;
 mod driver;
+mod exchange;
 mod gpu;
+pub mod ipc;
 pub mod launch;
 mod memory;
 pub mod stream;
 
+pub use exchange::ForeignStream;
 pub use gpu::Gpu;
 pub use memory::{DeviceArray, Pinned};

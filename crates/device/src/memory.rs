@@ -18,6 +18,17 @@ use crate::gpu::Gpu;
 /// More than any GPU can address. A larger request is refused without asking the driver.
 const MAX_ALLOCATION_BYTES: u64 = 1 << 48;
 
+/// A copy to the GPU of up to so many bytes of ordinary memory returns once the driver has taken them.
+const MAX_STAGED_BYTES: usize = 64 << 10;
+
+/// What keeps memory alive.
+#[derive(Clone)]
+enum Owner {
+    Pool(Arc<Allocation>),
+    /// The host program, perhaps until an object of its own is dropped.
+    Caller(#[expect(dead_code, reason = "it is only dropped")] Option<Arc<dyn Send + Sync>>),
+}
+
 struct Allocation {
     gpu: Gpu,
     address: u64,
@@ -41,7 +52,7 @@ impl Drop for Allocation {
 pub struct DeviceArray<T> {
     pub(super) address: u64,
     len: usize,
-    owner: Option<Arc<Allocation>>,
+    owner: Owner,
     element: PhantomData<T>,
 }
 
@@ -51,7 +62,16 @@ impl<T> DeviceArray<T> {
     /// # Safety
     /// It must be aligned device memory, valid until the last work that uses this array or a clone of it has finished.
     pub unsafe fn from_raw(start: *const T, len: usize) -> Self {
-        Self { address: start as u64, len, owner: None, element: PhantomData }
+        Self { address: start as u64, len, owner: Owner::Caller(None), element: PhantomData }
+    }
+
+    /// As [`DeviceArray::from_raw`], but `owner` is dropped with the last clone.
+    ///
+    /// # Safety
+    /// The memory must be valid until the work that was queued before that has finished.
+    #[doc(hidden)]
+    pub unsafe fn from_owner(start: *const T, len: usize, owner: Arc<dyn Send + Sync>) -> Self {
+        Self { address: start as u64, len, owner: Owner::Caller(Some(owner)), element: PhantomData }
     }
 
     /// The device pointer.
@@ -79,19 +99,19 @@ impl<T> DeviceArray<T> {
     /// Whether another array, or the host program, may name the same memory.
     #[doc(hidden)]
     pub fn is_shared(&self) -> bool {
-        self.owner.as_ref().is_none_or(|owner| Arc::strong_count(owner) > 1)
+        !matches!(&self.owner, Owner::Pool(owner) if Arc::strong_count(owner) == 1)
     }
 
     /// Whether the host program owns the memory.
     #[doc(hidden)]
     pub fn is_lent(&self) -> bool {
-        self.owner.is_none() && self.len > 0
+        matches!(self.owner, Owner::Caller(_)) && self.len > 0
     }
 
     /// No elements, at the address 0.
     #[doc(hidden)]
     pub fn null() -> Self {
-        Self { address: 0, len: 0, owner: None, element: PhantomData }
+        Self { address: 0, len: 0, owner: Owner::Caller(None), element: PhantomData }
     }
 
     #[doc(hidden)]
@@ -139,7 +159,7 @@ impl Gpu {
             status => check(status)?,
         }
         self.quota.held.fetch_add(bytes, Ordering::Relaxed);
-        let owner = Some(Arc::new(Allocation { gpu: self.clone(), address, bytes }));
+        let owner = Owner::Pool(Arc::new(Allocation { gpu: self.clone(), address, bytes }));
         Ok(DeviceArray { address, len, owner, element: PhantomData })
     }
 
@@ -159,6 +179,12 @@ impl Gpu {
     #[doc(hidden)]
     pub fn write<T: Pod>(&self, from: &[T], to: &DeviceArray<T>) -> Result<()> {
         assert_eq!(from.len(), to.len);
+        if to.bytes() <= MAX_STAGED_BYTES {
+            // The caller's memory may be pinned, and would then be read later.
+            let ordinary = from.to_vec();
+            // SAFETY: both have that many bytes, and the driver has read the first when it returns.
+            return unsafe { self.transfer(ordinary.as_ptr() as u64, to.address, to.bytes()) };
+        }
         // SAFETY: both have that many bytes, and the wait ends the copy before the borrow.
         unsafe { self.transfer(from.as_ptr() as u64, to.address, to.bytes()) }.and_then(|()| self.synchronize())
     }
@@ -166,7 +192,7 @@ impl Gpu {
     #[doc(hidden)]
     pub fn read<T: Pod>(&self, from: &DeviceArray<T>, to: &mut [T]) -> Result<()> {
         assert_eq!(from.len, to.len());
-        // SAFETY: as above.
+        // SAFETY: both have that many bytes, and the wait ends the copy before the borrow.
         unsafe { self.transfer(from.address, to.as_mut_ptr() as u64, from.bytes()) }.and_then(|()| self.synchronize())
     }
 
@@ -189,6 +215,24 @@ impl Gpu {
         let pooled =
             of_pool(CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT)?.saturating_sub(of_pool(CU_MEMPOOL_ATTR_USED_MEM_CURRENT)?);
         Ok(self.quota.bytes_left().min(result::mem_get_info().map_err(failure)?.0 as u64 + pooled))
+    }
+
+    /// Waits for the queued work, and gives the memory that lies unused in the pool back to the driver.
+    pub fn release_memory(&self) -> Result<()> {
+        self.synchronize()?;
+        let _entered = self.enter()?;
+        // SAFETY: the pool is alive.
+        check(unsafe { sys::cuMemPoolTrimTo(self.queue.pool, 0) })
+    }
+
+    /// The most bytes of the pool that have been in use at once since the last call.
+    pub fn take_peak_memory(&self) -> Result<u64> {
+        let (_entered, peak, mut zero) = (self.enter()?, sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_USED_MEM_HIGH, 0u64);
+        // SAFETY: the attribute is a 64-bit integer.
+        unsafe {
+            let bytes = fetch(|bytes: *mut u64| sys::cuMemPoolGetAttribute(self.queue.pool, peak, bytes.cast()))?;
+            check(sys::cuMemPoolSetAttribute(self.queue.pool, peak, (&raw mut zero).cast())).map(|()| bytes)
+        }
     }
 
     #[doc(hidden)]

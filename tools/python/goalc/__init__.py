@@ -12,6 +12,7 @@ from . import _builds as _builds
 # isort: split
 from . import _dispatch as _dispatch
 from . import _dtypes, _native
+from . import cuda as cuda
 from . import linalg as linalg
 from ._axes import broadcast_shapes as broadcast_shapes
 from ._creation import *

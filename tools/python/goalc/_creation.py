@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from . import _dtypes, _native
+from . import _devices, _dtypes, _native
 from ._axes import checked_shape
 from ._importing import NAMES, stored_type, unpack
 from ._manipulation import broadcast_arrays, broadcast_to, reshape
-from ._tensor import Operand, Tensor, as_tensor, ensure_on_cpu, wrap
+from ._tensor import Operand, Tensor, as_tensor, lent_on_gpu, placed, wrap
 
 __all__ = [
     "arange", "asarray", "empty", "empty_like", "eye", "from_dlpack", "full", "full_like", "linspace", "meshgrid",
@@ -25,7 +25,7 @@ def asarray(
     obj: Operand, /, dtype: DTypeLike | None = None, *, device: str | None = None, copy: bool | None = None
 ) -> Tensor:
     """A tensor of any operand. With `copy=False` it reads a dense array in place, which must then never change."""
-    ensure_on_cpu(device)
+    obj = lent_on_gpu(obj) if copy is False else obj
     if copy is False and not isinstance(obj, Tensor):
         array = unpack(obj)
         is_shared = isinstance(array, np.ndarray) and array.dtype in NAMES and hasattr(obj, "shape")
@@ -35,25 +35,29 @@ def asarray(
     tensor = as_tensor(obj)
     if copy is False and dtype is not None and tensor.dtype != dtype:
         raise ValueError(f"converting {tensor.dtype} to {np.dtype(dtype)} needs a copy")
+    if copy is False and device is not None and _devices.gpu_named(device) != tensor._gpu:
+        raise ValueError(f"moving a tensor from {tensor.device} to {device} needs a copy")
+    tensor = placed(tensor, device)
     if copy and not tensor.is_distributed:
         tensor = wrap(tensor._whole().owned(), tensor._given_type)
     return tensor if dtype is None else tensor.astype(dtype, copy=False)
 
 
 def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = None) -> Tensor:
-    """As `asarray`, for any library's dense array in the host's memory."""
+    """As `asarray`, for any library's dense array in the host's memory. One on a GPU is copied only on request."""
+    if _devices.is_on_gpu(x):
+        return asarray(lent_on_gpu(x), device=device, copy=copy)
     return asarray(np.from_dlpack(x), device=device, copy=copy)
 
 
 def zeros(shape: Extents, dtype: DTypeLike | None = None, *, device: str | None = None) -> Tensor:
-    ensure_on_cpu(device)
     dtype = _dtypes.checked(float if dtype is None else dtype)
-    return wrap(_native.Tensor.zeros(checked_shape(shape), NAMES[stored_type(dtype)]), dtype.name)
+    return placed(wrap(_native.Tensor.zeros(checked_shape(shape), NAMES[stored_type(dtype)]), dtype.name), device)
 
 
 def full(shape: Extents, fill_value: Any, dtype: DTypeLike | None = None, *, device: str | None = None) -> Tensor:
     value = asarray(fill_value, dtype, device=device)
-    return broadcast_to(value, shape) if value.nnz or value.ndim else zeros(shape, value.dtype)
+    return broadcast_to(value, shape) if value.nnz or value.ndim else zeros(shape, value.dtype, device=value.device)
 
 
 def ones(shape: Extents, dtype: DTypeLike | None = None, *, device: str | None = None) -> Tensor:
@@ -62,7 +66,7 @@ def ones(shape: Extents, dtype: DTypeLike | None = None, *, device: str | None =
 
 def full_like(x: Operand, /, fill_value: Any, dtype: DTypeLike | None = None, *, device: str | None = None) -> Tensor:
     x = as_tensor(x)
-    return full(x.shape, fill_value, x.dtype if dtype is None else dtype, device=device)
+    return full(x.shape, fill_value, x.dtype if dtype is None else dtype, device=device or x.device)
 
 
 def zeros_like(x: Operand, /, dtype: DTypeLike | None = None, *, device: str | None = None) -> Tensor:
@@ -79,10 +83,9 @@ empty, empty_like = zeros, zeros_like
 def eye(
     n_rows: int, n_cols: int | None = None, /, k: int = 0, dtype: DTypeLike | None = None, *, device: str | None = None
 ) -> Tensor:
-    ensure_on_cpu(device)
     shape, k = checked_shape((n_rows, n_rows if n_cols is None else n_cols)), operator.index(k)
     rows = np.arange(max(-k, 0), min(shape[0], shape[1] - k))
-    return Tensor.from_coo([rows, rows + k], np.ones(len(rows), _dtypes.checked(dtype or float)), shape)
+    return placed(Tensor.from_coo([rows, rows + k], np.ones(len(rows), _dtypes.checked(dtype or float)), shape), device)
 
 
 def arange(

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from . import _native
+from . import _devices, _native
 from ._elementwise import not_equal
 from ._importing import DTYPES, NAMES, stored_type
-from ._tensor import Operand, Tensor, as_tensor, ensure_on_cpu, wrap
+from ._tensor import Operand, Tensor, as_tensor, placed, wrap
 
 __all__ = ["astype", "can_cast", "finfo", "iinfo", "isdtype", "result_type"]
 
@@ -32,8 +32,7 @@ def checked(dtype: DTypeLike) -> np.dtype[Any]:
 
 def astype(x: Operand, dtype: DTypeLike, /, *, copy: bool = True, device: str | None = None) -> Tensor:
     """The values in another type. Real types drop imaginary parts, and integers round towards zero."""
-    ensure_on_cpu(device)
-    tensor, known = as_tensor(x), checked(dtype)
+    tensor, known = placed(as_tensor(x), device), checked(dtype)
     if known == tensor.dtype and tensor._given_type in (None, "bool"):
         return tensor.copy() if copy else tensor
     return not_equal(tensor, 0) if known.kind == "b" else wrap(tensor._value.change(_native.Change.cast(NAMES[known])))
@@ -81,13 +80,13 @@ class Info:
         return "cpu"
 
     def devices(self) -> list[str]:
-        return ["cpu"]
+        return ["cpu", *map(_devices.name_of, range(_native.count_gpus()))]
 
     def default_dtypes(self, *, device: str | None = None) -> dict[str, np.dtype[Any]]:
-        ensure_on_cpu(device)
+        _devices.gpu_named(device or "cpu")
         names = {"real floating": "f64", "complex floating": "c128", "integral": "i64", "indexing": "i64"}
         return {kind: DTYPES[name] for kind, name in names.items()}
 
     def dtypes(self, *, device: str | None = None, kind: Any = None) -> dict[str, np.dtype[Any]]:
-        ensure_on_cpu(device)
+        _devices.gpu_named(device or "cpu")
         return {name: dtype for name, dtype in ALL.items() if kind is None or isdtype(dtype, kind)}

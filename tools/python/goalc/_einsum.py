@@ -13,7 +13,7 @@ from . import _native
 from ._engine import Call, Distributed, Engine, Source, Value, parsed, shared_engine, thread_count
 from ._exporting import writable
 from ._importing import Array, Listed, needs_gradient, stored_type, unpack
-from ._tensor import Operand, Tensor, values_of, wrap
+from ._tensor import Operand, Tensor, lent_on_gpu, values_of, wrap
 from ._warnings import warn
 from ._world import Comm, World, optional_world
 
@@ -65,6 +65,7 @@ def program_of(product: _native.Einsum) -> Source:
 
 
 def _converted(operand: Operand, dtype: np.dtype[Any], casting: Casting) -> Operand:
+    operand = lent_on_gpu(operand)
     operand = operand if isinstance(operand, Tensor) else unpack(operand)
     if not np.can_cast(operand.dtype, dtype, casting):
         raise TypeError(f"cannot cast an operand from {operand.dtype} to {dtype} according to the rule '{casting}'")
@@ -88,13 +89,16 @@ def _needs_no_plan(values: list[Value], product: _native.Einsum) -> TypeGuard[li
     return (len(values) <= 2 or product.volume <= _TOO_SMALL_TO_PLAN) and Distributed not in map(type, values)
 
 
-def product(subscripts: str, operands: Sequence[Operand]) -> Tensor:
-    """`einsum` without its options."""
-    values = values_of(operands, 0)
+def of_values(subscripts: str, values: list[Value]) -> Value:
     labels = parsed_einsum(subscripts, tuple([value.shape for value in values]))
     if _needs_no_plan(values, labels):
-        return wrap(labels.contract(values, 0, False))
-    return wrap(_planned(labels, values, shared_engine()).run()[0][0])
+        return labels.contract(values, 0, False)
+    return _planned(labels, values, shared_engine()).run()[0][0]
+
+
+def product(subscripts: str, operands: Sequence[Operand]) -> Tensor:
+    """`einsum` without its options."""
+    return wrap(of_values(subscripts, values_of(operands, 0)))
 
 
 def to_array(subscripts: str, operands: Sequence[Operand], threads: int | None = None) -> Array:

@@ -202,12 +202,13 @@ def through_numpy(function: Callable[..., Any], *operands: Operand) -> Tensor:
         stored_type(dtype)
         return wrap(_mapped(varying[0], lambda values: on(lambda _: values)), dtype.name)
     shape, sparse = _axes.broadcast_shapes(*(x.shape for x in varying)), [x for x in varying if x.is_sparse]
+    device = max(x.device for x in tensors) if tensors else "cpu"
     if not sparse or on(lambda x: np.zeros(1, x.dtype) if x.is_sparse else x.to_numpy()).any():
-        return Tensor(on(Tensor.to_numpy))
+        return Tensor(on(Tensor.to_numpy)).to(device)
     pattern = functools.reduce(add, [broadcast_to(wrap(x._whole()) != 0, shape) for x in sparse])
     points, _ = _exporting.nonzeros(pattern._whole())
     values = on(lambda x: x[tuple(p if n > 1 else 0 * p for p, n in zip(points[-x.ndim :], x.shape))].to_numpy())
-    return Tensor.from_coo(points, values, shape)
+    return Tensor.from_coo(points, values, shape).to(device)
 
 
 def _standing_for(ufunc: np.ufunc, function: Callable[..., Tensor]) -> Any:

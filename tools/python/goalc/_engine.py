@@ -138,7 +138,9 @@ def _cached_plan(plans: dict[Hashable, _native.Plan], key: Hashable, make: Calla
     return plan
 
 
-def _local_plan(source: Source, engine: Engine, tensors: list[tuple[str, _native.Tensor]]) -> _native.Plan:
+def _local_plan(
+    source: Source, engine: Engine, tensors: list[tuple[str, _native.Tensor]], given: Iterable[Value]
+) -> _native.Plan:
     """Inputs whose extents and entries have the same highest power of four as earlier ones take over their plan."""
 
     def plan() -> _native.Plan:
@@ -152,7 +154,9 @@ def _local_plan(source: Source, engine: Engine, tensors: list[tuple[str, _native
     ]
     # A plan cannot tell apart two modes that happened to have one extent.
     extents = [extent for _, own in tensors for extent in own.shape]
-    key = (source.family, engine.options, *sizes, *map(extents.index, extents))
+    # A gradient states the extents of inputs that it does not read, and only those of the others are refitted.
+    places = [extents.index(extent) if extent in extents else (extent,) for own in given for extent in own.shape]
+    key = (source.family, engine.options, *sizes, *map(extents.index, extents), *places)
     return _cached_plan(_refitted_plans, key, plan).refitted(tensors) or plan()
 
 
@@ -167,7 +171,9 @@ class Call:
         self._world = world = common_world(inputs.values(), world)
         if world is None:
             self._tensors = [(name, value) for name, value in named if not isinstance(value, Distributed)]
-            self.plan = _cached_plan(_local_plans, key, lambda: _local_plan(source, engine, self._tensors))
+            self.plan = _cached_plan(
+                _local_plans, key, lambda: _local_plan(source, engine, self._tensors, inputs.values())
+            )
         else:
             native = world.native
             self._shares = [(name, share_of(value, world, engine.threads)) for name, value in named]

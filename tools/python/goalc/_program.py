@@ -27,7 +27,7 @@ class Program:
     Args:
         outputs: The results. By default they are the tensors that no later statement uses.
         memory: A limit, in bytes or as `"2GiB"`, that fusing and slicing meet. With `comm`, each rank's.
-        device: `"cpu"` or `"cuda"`.
+        device: With `"cuda"`, inputs on the host are sent to a GPU. Inputs that lie on one need no such option.
         threads: By default one for each core, which the ranks of a host share.
         drop: Entries of each statement's result that are smaller in magnitude are discarded.
         comm: An mpi4py communicator, all of whose ranks make the same calls. A plain array is then the whole tensor,

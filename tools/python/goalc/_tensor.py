@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 import goalc
 
-from . import _blocks, _exporting, _importing, _native
+from . import _blocks, _devices, _exporting, _importing, _native
 from ._engine import Distributed, Value
 from ._importing import DTYPES, NAMES, Array, Listed, lend, stored_type, unpack
 from ._world import Comm, world_of
@@ -35,7 +35,6 @@ _MOST_IMPLICIT_GROWTH = 10
 
 _STORED_NAMES = {dtype.name for dtype in NAMES}
 _BOOL = np.dtype(bool)
-_DLPACK_CPU = 1
 _API_VERSIONS = (None, "2021.12", "2022.12", "2023.12", "2024.12")
 
 
@@ -70,7 +69,7 @@ class Tensor:
     NaN, and that Booleans count as 0 and 1 in arithmetic. On a distributed tensor they are collective.
     """
 
-    __slots__ = ("_converted", "_given_type", "_value")
+    __slots__ = ("_converted", "_given_type", "_sent", "_value")
     # As in PyTorch, a tensor is a key by its identity, although `==` compares its elements.
     __hash__ = object.__hash__
 
@@ -79,16 +78,21 @@ class Tensor:
     """The name of the type that the values came in, if it is not the one that they are stored in."""
     _converted: Value | None
     """The values in the type to which they were last promoted. A mask often meets one type again and again."""
+    _sent: Tensor | None
+    """Its copy on the device where it last met PyTorch's tensors as a constant."""
 
     def __init__(self, array: Operand) -> None:
         if isinstance(array, Tensor):
             value, name = array._value, array._given_type
+        elif _devices.is_on_gpu(array):
+            value, name = _devices.lend(array).owned(), _devices.type_name(array)
         elif (tiled := _blocks.from_bsr(array)) is not None:
             value, name = tiled, array.dtype.name
         else:
             unpacked = unpack(array)
             value, name = lend(unpacked, 0).owned(), _importing.type_name(array, unpacked)
         self._value, self._given_type, self._converted = value, None if name in _STORED_NAMES else name, None
+        self._sent = None
 
     @staticmethod
     def from_coo(coords: ArrayLike, values: ArrayLike, shape: Iterable[int], *, comm: Comm | None = None) -> Tensor:
@@ -161,13 +165,18 @@ class Tensor:
         return _BOOL if self._given_type == "bool" else DTYPES[self._value.dtype]
 
     @property
-    def device(self) -> str:
-        """Where the values lie."""
-        return "cpu"
+    def _gpu(self) -> int | None:
+        return None if isinstance(self._value, Distributed) else self._value.gpu
 
-    def to_device(self, device: str, /, *, stream: None = None) -> Tensor:
-        ensure_on_cpu(device)
-        return self
+    @property
+    def device(self) -> str:
+        """Where the values lie: `"cpu"`, or a GPU such as `"cuda:0"`. Results lie where their operands do."""
+        return _devices.name_of(self._gpu)
+
+    def to_device(self, device: Any, /, *, stream: None = None) -> Tensor:
+        """The same tensor on `"cpu"`, `"cuda"` or a GPU such as `"cuda:1"`."""
+        gpu = _devices.gpu_named(device)
+        return self if gpu == self._gpu else wrap(self._whole().to(gpu), self._given_type)
 
     to = to_device
 
@@ -180,6 +189,14 @@ class Tensor:
         """Narrow floats promote as `float32`, in which they are held, but narrow integers not as `int64`."""
         stored = DTYPES[self._value.dtype]
         return np.dtype(self._given_type) if self._given_type and stored.kind == "i" else stored
+
+    def _beside(self, gpu: int | None) -> Tensor:
+        """This constant where PyTorch's tensors lie. A copy on a GPU is kept for the next call."""
+        if gpu == self._gpu:
+            return self
+        if self._sent is None or self._sent._gpu != gpu:
+            self._sent = self.to(_devices.name_of(gpu))
+        return self._sent
 
     def _promoted(self, dtype: np.dtype[Any] | None) -> Value:
         """The values in this type, if they came in one that goalc lacks."""
@@ -230,17 +247,31 @@ class Tensor:
         coords, values = _exporting.coordinates(self._whole())
         return coords, values.astype(self.dtype, copy=False)
 
+    def entries(self) -> tuple[Tensor, Tensor]:
+        """As `to_coo`, but as two dense tensors on this one's device, which DLPack can share. They may hold zeros."""
+        if self._gpu is None or not self.shape:
+            coords, values = map(Tensor, self.to_coo())
+            return coords.to(self.device), values.to(self.device)
+        indices, stored = self._whole().device_entries()
+        return wrap(indices), wrap(stored, self._given_type)
+
     def to_scipy(self) -> Any:
         """A `csr_array` for a matrix, unless it has very many empty rows, and otherwise a `coo_array`."""
         return _exporting.scipy_array(self._whole()).astype(self.dtype, copy=False)
 
     def to_torch(self) -> Any:
-        """A copy in PyTorch: a coalesced COO tensor if this one is sparse, and otherwise a dense one."""
+        """A copy in PyTorch, on the same device: a coalesced COO tensor if this one is sparse, or else a dense one."""
         import torch
 
-        if not self.is_sparse or not self.shape:
+        if self.is_sparse and self.shape:
+            entries = self.entries() if self._gpu is not None else None
+            coords, values = map(Tensor.to_torch, entries) if entries else map(torch.from_numpy, self.to_coo())
+        elif (gpu := self._gpu) is None:
             return torch.from_numpy(self.to_numpy().copy("K"))
-        coords, values = map(torch.from_numpy, self.to_coo())
+        else:
+            torch.cuda.init()
+            array = _devices.torch_of(self._whole(), gpu)
+            return array.bool() if self._is_boolean else array
         return torch.sparse_coo_tensor(coords, values, self.shape, check_invariants=False).coalesce()
 
     def item(self) -> Any:
@@ -279,18 +310,37 @@ class Tensor:
         return goalc._dispatch.array_function(function, types, arguments, options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return _DLPACK_CPU, 0
+        return (_devices.DLPACK_CPU, 0) if (gpu := self._gpu) is None else (_devices.DLPACK_CUDA, gpu)
 
     def __dlpack__(self, /, **options: Any) -> Any:
-        """Shares a dense tensor's memory as read-only. A consumer of before DLPack 1.0 cannot be told so, and gets a copy."""
+        """Shares a dense tensor's memory as read-only.
+
+        On the host, a consumer of before DLPack 1.0 cannot be told so, and gets a copy. On a GPU none is told, and none
+        may write to it. Booleans come as integers there.
+        """
         if self.is_distributed or self.is_sparse:
             raise BufferError("DLPack has only dense arrays in one process: call gather() or to_numpy() first")
+        if self._gpu is not None:
+            return self._shared_on_gpu(**options)
         is_shared = (options.get("max_version") or (0, 0)) >= (1, 0) and not (
             self._is_boolean or self._whole().is_tiled
         )
         if options.get("copy") is False and not is_shared:
             raise BufferError("a tiled or Boolean tensor must be copied, as must any before DLPack 1.0")
         return (self.to_numpy() if is_shared else self.to_numpy().copy("K")).__dlpack__(**options)
+
+    def _shared_on_gpu(
+        self,
+        stream: int | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+        **options: Any,
+    ) -> Any:
+        if dl_device in (None, self.__dlpack_device__()):
+            return self._whole().capsule(None if stream == -1 else stream or 0, bool(copy))
+        if copy is False or dl_device != (_devices.DLPACK_CPU, 0):
+            raise BufferError(f"a tensor on {self.device} is shared there, or copied to the host")
+        return self.to("cpu").__dlpack__(**options)
 
     def __reduce__(self) -> tuple[Any, ...]:
         whole, state = self._whole(), self._given_type
@@ -303,8 +353,9 @@ class Tensor:
 
     def __repr__(self) -> str:
         form = "distributed" if self.is_distributed else "sparse" if self.is_sparse else "dense"
-        head = f"<goalc.Tensor: shape={self.shape}, dtype={self.dtype}, nnz={self.nnz}, {form}>"
-        if self.is_distributed:
+        head = f"<goalc.Tensor: shape={self.shape}, dtype={self.dtype}, nnz={self.nnz}, {form}"
+        head += ">" if self._gpu is None else f", on {self.device}>"
+        if self.is_distributed or self._gpu is not None and self._whole().stored > _MOST_ELEMENTS_SHOWN:
             return head
         if not self.is_sparse:
             return f"{head}\n{np.array2string(self.to_numpy(), threshold=_MOST_ELEMENTS_SHOWN)}"
@@ -519,16 +570,16 @@ def _unless_spread(arguments: tuple[Any, ...]) -> Any:
     return arguments[0] if len(arguments) == 1 else arguments
 
 
-def ensure_on_cpu(device: str | None) -> None:
-    if device not in (None, "cpu"):
-        raise ValueError(f"tensors lie on the device 'cpu', not {device!r}: a Program or einsum can compute on 'cuda'")
+def placed(tensor: Tensor, device: Any) -> Tensor:
+    """The tensor where a `device=` asks for it, if that names any."""
+    return tensor if device is None else tensor.to(device)
 
 
 def wrap(value: Value, given_type: str | None = None) -> Tensor:
     tensor = object.__new__(Tensor)
     tensor._value = value
     tensor._given_type = None if given_type in _STORED_NAMES else given_type
-    tensor._converted = None
+    tensor._converted = tensor._sent = None
     return tensor
 
 
@@ -540,10 +591,18 @@ def as_tensor(operand: Operand) -> Tensor:
     return Tensor(operand)
 
 
+def lent_on_gpu(operand: Operand) -> Operand:
+    """Another library's array on a GPU as a tensor that reads it in place, and any other operand as it is."""
+    if type(operand) is Tensor or not _devices.is_on_gpu(operand):
+        return operand
+    return wrap(_devices.lend(operand), _devices.type_name(operand))
+
+
 def value_of(operand: Operand, threads: int) -> Value:
     """It may read the operand in place, and so must not outlive the call."""
     if type(operand) is float:
         return _native.Tensor.scalar(operand, "f64")
+    operand = lent_on_gpu(operand)
     return operand._value if isinstance(operand, Tensor) else lend(unpack(operand), threads)
 
 
@@ -555,7 +614,8 @@ def values_of(operands: Sequence[Operand], threads: int) -> list[Value]:
     if _importing.are_plain(operands):
         lent = {id(array): lend(array, threads) for array in operands}
         return [lent[id(operand)] for operand in operands]
-    arrays = {id(operand): operand if isinstance(operand, Tensor) else unpack(operand) for operand in operands}
+    lent = {key: lent_on_gpu(operand) for key, operand in {id(operand): operand for operand in operands}.items()}
+    arrays = {key: operand if isinstance(operand, Tensor) else unpack(operand) for key, operand in lent.items()}
     types = [array._promotion_type if isinstance(array, Tensor) else array.dtype for array in arrays.values()]
     common = None
     if lacking := [stored_type(dtype) for dtype in types if dtype not in NAMES]:

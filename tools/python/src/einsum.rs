@@ -58,8 +58,10 @@ impl Einsum {
             false => self.volume.min(stored().product()),
         };
         let work = if as_array { work.max(volume(&self.shape)) } else { work };
-        let subscripts = self.subscripts.clone();
-        threads::by_size(py, work, threads, move || Output::new(left_to_right(&subscripts, &operands)?, as_array))
+        let (subscripts, is_on_gpu) = (self.subscripts.clone(), operands.iter().any(|tensor| tensor.gpu().is_some()));
+        threads::by_place(py, is_on_gpu, work, threads, move || {
+            Output::new(left_to_right(&subscripts, &operands)?, as_array)
+        })
     }
 }
 

@@ -1,9 +1,11 @@
 //! `goalc._native`, the compiled part of the Python package. `goalc/_native.pyi` describes it, and the package's Python
 //! modules make it pleasant to use.
 
+mod dlpack;
 mod einsum;
 mod entries;
 mod error;
+mod gpu;
 mod memory;
 mod operators;
 mod program;
@@ -28,8 +30,10 @@ mod _native {
     use super::world::{Loaded, Share, World};
     #[pymodule_export]
     use super::{
+        dlpack::Foreign,
         einsum::Einsum,
         entries::Entries,
+        gpu::{Pattern, count_gpus, release_memory, synchronize, take_peak_memory},
         memory::{Memory, OwnedArray},
         operators::{apply, map_values, operate},
         program::{Engine, Plan, Program, Record, contraction_path},

@@ -14,7 +14,9 @@ pub fn operate(py: Python<'_>, symbol: &str, a: &Tensor, b: &Tensor) -> PyResult
     let order = a.order().max(b.order());
     let extent = |tensor: &core::Tensor, back| tensor.shape().iter().rev().nth(back).map_or(1.0, |&own| own as f64);
     let elements: f64 = (0..order).map(|back| extent(&a, back).max(extent(&b, back))).product();
-    threads::by_size(py, elements, 0, move || Context::new().operate(operator, &a, &b)?.into_owned()).map(Tensor)
+    let is_on_gpu = a.gpu().or(b.gpu()).is_some();
+    threads::by_place(py, is_on_gpu, elements, 0, move || Context::new().operate(operator, &a, &b)?.into_owned())
+        .map(Tensor)
 }
 
 /// A function of the tensor language by its name, or `-`.

@@ -24,6 +24,9 @@ const WORK_PER_ENTRY: f64 = 4.0;
 /// A run is taken to be as long as the last, unless its inputs have grown by this factor.
 const LIKE_GROWTH: f64 = 2.0;
 
+/// A run on a GPU's tensors stays on the calling thread, where Ctrl-C cannot stop it, up to so many multiply-adds.
+const MOST_QUEUED_WORK: f64 = 1e12;
+
 type Extent = (i64, Option<(usize, usize)>);
 
 #[pyclass(frozen, module = "goalc._native")]
@@ -222,8 +225,10 @@ impl Engine {
         let size = if is_alike { size.min(last.work.load(Ordering::Relaxed) as f64) } else { size };
         // A GPU's first call compiles kernels.
         let size = if self.device == Device::Cpu { size } else { f64::INFINITY };
+        let is_queued = plan.0.multiply_adds() < MOST_QUEUED_WORK
+            && inputs.iter().any(|(_, tensor)| tensor.get().0.gpu().is_some());
         let (engine, plan, inputs) = (self.engine.clone(), plan.0.clone(), deferred(&inputs));
-        threads::by_size(py, size, self.threads, move || {
+        threads::by_place(py, is_queued, size, self.threads, move || {
             let start = Instant::now();
             let (results, record) = Record::split(engine.run(&plan, inputs())?);
             last.stored.store(stored as u64, Ordering::Relaxed);

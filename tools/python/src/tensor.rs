@@ -4,12 +4,14 @@
 use std::path::PathBuf;
 
 use goalc::Result;
+use goalc::device::Gpu;
 use goalc::schedule::ElementType;
-use goalc::tensor::{self as core, DType, Form, IndexSlice, ReadAs, ReadOptions, Symmetry};
+use goalc::tensor::{self as core, DType, Device, Form, IndexSlice, ReadAs, ReadOptions, Symmetry};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
-use crate::error::exception;
+use crate::dlpack::capsule;
+use crate::error::{exception, usage};
 use crate::memory::{Array, Memory};
 use crate::shape::Change;
 use crate::threads;
@@ -36,7 +38,11 @@ pub struct Tensor(pub core::Tensor);
 
 impl Tensor {
     fn symmetry_of_tiles(&self) -> Option<Symmetry> {
-        (self.0.form() == Form::Tiled).then(|| self.0.symmetry())
+        (self.0.form() == Form::Tiled || self.0.is_dense() && self.0.gpu().is_some()).then(|| self.0.symmetry())
+    }
+
+    fn dense_on_gpu(&self) -> PyResult<&Gpu> {
+        self.0.gpu().filter(|_| self.0.is_dense()).ok_or_else(|| exception(usage("the tensor is not dense on a GPU")))
     }
 
     /// Runs work that visits so many entries of this tensor once.
@@ -47,7 +53,7 @@ impl Tensor {
         work: impl FnOnce(core::Tensor) -> Result<T> + Send + 'static,
     ) -> PyResult<T> {
         let tensor = self.0.clone();
-        threads::by_size(py, entries, 0, move || work(tensor))
+        threads::by_place(py, tensor.gpu().is_some(), entries, 0, move || work(tensor))
     }
 }
 
@@ -79,7 +85,7 @@ fn listed(tensor: &core::Tensor) -> (Vec<(usize, &[u8])>, &[u8]) {
     (bytes.collect(), values)
 }
 
-type Kind<'py> = (Bound<'py, PyTuple>, u8, bool, bool, Option<String>);
+type Kind<'py> = (Bound<'py, PyTuple>, u8, bool, bool, Option<String>, Option<usize>);
 
 /// The keywords of `goalc.load`.
 #[derive(FromPyObject)]
@@ -170,10 +176,41 @@ impl Tensor {
             || self.symmetry_of_tiles().is_some_and(|own| !own.is_none() || self.0.stored() as f64 == elements)
     }
 
-    /// All that a plan depends on: the shape, the type, whether it is dense or tiled, and the symmetry.
+    /// All that a plan depends on: the shape, the type, whether it is dense or tiled, the symmetry, and the GPU.
     #[getter]
     fn kind<'py>(&self, py: Python<'py>) -> PyResult<Kind<'py>> {
-        Ok((self.shape(py)?, self.0.dtype() as u8, self.is_dense(), self.is_tiled(), self.symmetry()))
+        Ok((self.shape(py)?, self.0.dtype() as u8, self.is_dense(), self.is_tiled(), self.symmetry(), self.gpu()))
+    }
+
+    #[getter]
+    fn gpu(&self) -> Option<usize> {
+        self.0.gpu().map(Gpu::ordinal)
+    }
+
+    fn to(&self, py: Python<'_>, gpu: Option<usize>) -> PyResult<Self> {
+        let moved = move |tensor: core::Tensor| {
+            gpu.map_or_else(|| tensor.to(Device::Cpu), |gpu| tensor.to_gpu(&Gpu::open(gpu)?))
+        };
+        self.visit(py, self.0.stored() as f64, moved).map(Self)
+    }
+
+    fn capsule<'py>(&self, py: Python<'py>, stream: Option<usize>, copies: bool) -> PyResult<Bound<'py, PyAny>> {
+        let bytes =
+            threads::queued(py, || if copies { self.0.writable_device_array(false) } else { self.0.device_array() })?;
+        capsule(py, (&self.0, self.dense_on_gpu()?), bytes, stream, false)
+    }
+
+    fn writable_capsule<'py>(&self, py: Python<'py>, stream: usize, is_last_use: bool) -> PyResult<Bound<'py, PyAny>> {
+        let bytes = threads::queued(py, || match self.0.is_dense() {
+            true => self.0.writable_device_array(is_last_use),
+            false => self.0.clone().into_form(Form::Dense)?.writable_device_array(true),
+        })?;
+        let gpu = self.0.gpu().expect("it has an array there");
+        capsule(py, (&self.0, gpu), bytes, Some(stream), true)
+    }
+
+    fn device_entries(&self, py: Python<'_>) -> PyResult<[Self; 2]> {
+        Ok(threads::queued(py, || self.0.device_entries())?.map(Self))
     }
 
     #[getter]
@@ -242,7 +279,7 @@ impl Tensor {
     fn dense(&self, py: Python<'_>) -> PyResult<(Vec<usize>, Memory)> {
         let is_array = self.0.form() == Form::Dense;
         let elements = if is_array { 0.0 } else { volume(self.0.shape()) };
-        let tensor = self.visit(py, elements, |tensor| tensor.into_form(Form::Dense))?;
+        let tensor = self.visit(py, elements, |tensor| tensor.to(Device::Cpu)?.into_form(Form::Dense))?;
         Ok((strided(&tensor).0.to_vec(), Memory::new(&tensor, |tensor| strided(tensor).1)))
     }
 
@@ -251,7 +288,8 @@ impl Tensor {
     }
 
     fn coordinates(&self, py: Python<'_>) -> PyResult<(Vec<(usize, Memory)>, Memory)> {
-        let tensor = self.visit(py, self.0.stored() as f64, |tensor| tensor.into_form(Form::Coordinates))?;
+        let tensor =
+            self.visit(py, self.0.stored() as f64, |tensor| tensor.to(Device::Cpu)?.into_form(Form::Coordinates))?;
         let of_mode = |(mode, (width, _))| (width, Memory::new(&tensor, move |tensor| listed(tensor).0.remove(mode).1));
         let indices = listed(&tensor).0.into_iter().enumerate().map(of_mode).collect();
         Ok((indices, Memory::new(&tensor, |tensor| listed(tensor).1)))

@@ -41,6 +41,11 @@ pub fn inline<T>(work: impl FnOnce() -> Result<T>) -> PyResult<T> {
     OWN_POOL.with(|_| work()).map_err(exception)
 }
 
+/// Runs work that only queues kernels on a GPU, or waits for them, on this thread without the GIL.
+pub fn queued<T: Send>(py: Python<'_>, work: impl FnOnce() -> Result<T> + Send) -> PyResult<T> {
+    py.detach(|| OWN_POOL.with(|_| work())).map_err(exception)
+}
+
 /// Runs work on so many threads, or for 0 on one for each core.
 pub fn on_pool<T: Send + 'static>(
     py: Python<'_>,
@@ -97,4 +102,15 @@ fn is_one(threads: usize) -> bool {
         chosen.filter(|&count| count > 0).or_else(|| std::thread::available_parallelism().ok().map(usize::from))
     });
     threads == 1 || threads == 0 && *DEFAULT == Some(1)
+}
+
+/// [`queued`] for work on tensors that lie on a GPU, and otherwise [`by_size`].
+pub fn by_place<T: Send + 'static>(
+    py: Python<'_>,
+    is_on_gpu: bool,
+    size: f64,
+    threads: usize,
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> PyResult<T> {
+    if is_on_gpu { queued(py, work) } else { by_size(py, size, threads, work) }
 }

@@ -36,6 +36,12 @@ def test_gradcheck(case: tuple[str, list[tuple[int, ...]]], data: st.DataObject)
         assert torch.autograd.gradgradcheck(function, leaves, fast_mode=True)
 
 
+def test_a_gradient_follows_the_extents_of_an_input_that_it_does_not_read() -> None:
+    for shape in (1, 1, 3), (2, 2, 3), (3, 2, 3):
+        x = torch.ones(shape, requires_grad=True)
+        assert torch.equal(torch.autograd.grad(einsum("kib->b", x).sum(), x)[0], x)
+
+
 @pytest.mark.parametrize("layout", ["sparse_coo", "sparse_csr", "sparse_csc"])
 def test_sparse_leaves_get_sparse_gradients(layout: str) -> None:
     dense = torch.from_numpy(random_array((5, 4), density=0.4))

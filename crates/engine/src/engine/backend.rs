@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use goalc_base::Result;
 use goalc_planner::ir::graph::{Graph, Node, NodeId};
+use goalc_planner::plan::fusion::Kernel;
 use goalc_planner::plan::stage::Stage;
 use goalc_planner::plan::{Observed, Steps};
-use goalc_planner::plan::fusion::Kernel;
 use goalc_tensor::kernel::sweep::Sweep;
 use goalc_tensor::kernel::{Comparison, Support};
 use goalc_tensor::storage::tiles::TileMap;

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use goalc_base::Result;
 use goalc_planner::ir::graph::{Graph, Node, NodeId, Op};
 use goalc_planner::plan::Steps;
-use goalc_planner::ir::number::Number;
 use goalc_planner::plan::fusion::Kernel;
 use goalc_tensor::kernel::sweep::Sweep;
 use goalc_tensor::kernel::{Comparison, Support};
@@ -88,6 +87,9 @@ impl Backend for Local {
     fn prepare(&mut self, name: &str, value: &Tensor, symmetry: Option<&Symmetry>, tiling: Tiling) -> Result<Tensor> {
         let checked = symmetry.map(|symmetry| value.named_with_symmetry(name, symmetry)).transpose()?;
         match (tiling, checked) {
+            // A GPU stores every element, but makes use of the symmetry.
+            #[cfg(feature = "cuda")]
+            (_, Some(checked)) if self.exact.gpu.is_some() && (value.is_dense() || value.is_tiled()) => Ok(checked),
             (Tiling::Undone, _) => value.untiled(),
             (_, Some(checked)) => Ok(checked),
             (Tiling::Kept, None) => Ok(value.clone()),

@@ -159,7 +159,7 @@ impl Backend for OnRanks<'_> {
         if self.device == Device::Cuda {
             let step = &graph[node];
             let is_product = step.op.is_product() && step.operands.len() > 1;
-            let obstacle = goalc_tensor::kernel::cuda::unsuitable(&step.extents, step.dtype)
+            let obstacle = goalc_tensor::kernel::cuda::unsuitable(&step.extents)
                 .or((!is_product).then_some("ranks send only products to their GPUs"));
             let remark = obstacle.map(|obstacle| format!("{} runs on the CPU, because {obstacle}", graph.name(node)));
             self.on_cpu.extend(remark.filter(|remark| !self.on_cpu.contains(remark)));

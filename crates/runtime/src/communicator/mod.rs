@@ -39,6 +39,9 @@ struct Inner {
     uniform_machine: Machine,
     progress_thread: Option<ProgressThread>,
     scheduler: Handle,
+    /// Whether the ranks of each host can read each other's memory on GPUs, once that is known.
+    #[cfg(feature = "cuda")]
+    maps_gpus: std::cell::Cell<Option<bool>>,
 }
 
 impl Communicator {
@@ -52,7 +55,16 @@ impl Communicator {
         };
         let machine = options.machine.clone().unwrap_or_default().placed(&hosts);
         let uniform_machine = machine.uniform();
-        Ok(Self(Rc::new(Inner { rank, hosts, machine, uniform_machine, progress_thread, scheduler })))
+        Ok(Self(Rc::new(Inner {
+            rank,
+            hosts,
+            machine,
+            uniform_machine,
+            progress_thread,
+            scheduler,
+            #[cfg(feature = "cuda")]
+            maps_gpus: (!options.shared_memory).then_some(false).into(),
+        })))
     }
 
     /// This rank's number.
@@ -109,6 +121,11 @@ impl Communicator {
     }
 
     #[inline]
+    #[cfg(feature = "cuda")]
+    pub(crate) fn maps_gpus(&self) -> &std::cell::Cell<Option<bool>> {
+        &self.0.maps_gpus
+    }
+
     pub(crate) fn scheduler(&self) -> Guard<'_> {
         self.0.scheduler.get()
     }

@@ -44,6 +44,9 @@ pub struct Executable {
     pub host_scratch_bytes: u64,
     #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
     pub gpu_scratch_bytes: u64,
+    /// The part of the host's scratch that holds tickets for other ranks' memory on a GPU.
+    #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
+    pub tickets: Range<usize>,
     /// Whether the bound buffers lie on a GPU.
     pub is_on_gpu: bool,
     /// What it was made from, to name operations in errors.

@@ -6,6 +6,7 @@
 use goalc_base::Result;
 pub use goalc_device::Gpu;
 use goalc_device::compile::{Module, module};
+use goalc_device::ipc::{Exported, Ticket};
 use goalc_device::launch::{Argument, Grid};
 use goalc_device::stream::Stream;
 use goalc_device::{DeviceArray, Pinned};
@@ -35,6 +36,9 @@ pub struct Streams {
     streams: [Stream; 3],
     pinned: Pinned,
     scratch: DeviceArray<u8>,
+    /// The memory of `scratch`, if other ranks read some of it.
+    exported: Option<Exported>,
+    tickets: std::ops::Range<usize>,
     /// The executable's patterns as `reduce.cu` reads them, and where each starts.
     patterns: DeviceArray<u64>,
     pattern_starts: Vec<usize>,
@@ -58,17 +62,28 @@ fn encode(pattern: &Pattern, words: &mut Vec<u64>) -> usize {
     start
 }
 
+fn is_ticket(tickets: &std::ops::Range<usize>, location: Location) -> bool {
+    location.buffer == Location::HOST_SCRATCH && tickets.contains(&location.offset)
+}
+
 impl Streams {
     pub fn new(gpu: &Gpu, executable: &Executable) -> Result<Box<Self>> {
         let mut words = Vec::new();
         let pattern_starts = executable.patterns.iter().map(|pattern| encode(pattern, &mut words)).collect();
+        let (tickets, bytes) = (executable.tickets.clone(), executable.gpu_scratch_bytes);
+        let writes_tickets = executable.tasks.iter().any(|task| is_ticket(&tickets, task.into));
+        let exported = writes_tickets.then(|| Exported::new(gpu, bytes)).transpose()?;
         Ok(Box::new(Self {
             gpu: gpu.clone(),
             patterns: if words.is_empty() { DeviceArray::null() } else { gpu.upload(&words)? },
             pattern_starts,
             streams: [Stream::of(gpu), Stream::beside(gpu)?, Stream::beside(gpu)?],
             pinned: Pinned::new(gpu, executable.host_scratch_bytes)?,
-            scratch: gpu.allocate(executable.gpu_scratch_bytes as usize)?,
+            scratch: exported
+                .as_ref()
+                .map_or_else(|| gpu.allocate(bytes as usize), |own| Ok(own.array(bytes as usize)))?,
+            exported,
+            tickets,
         }))
     }
 
@@ -95,16 +110,21 @@ impl Streams {
         if task.is_strided() {
             return self.queue_strided(bindings, task).map(|()| COMPUTE);
         }
-        let [left, right, into] =
-            [task.left, task.right, task.into].map(|location| bindings.span(location, task.bytes).as_ptr());
+        let (left, into) = (self.operand(bindings, task.left)?, bindings.span(task.into, task.bytes).as_ptr());
+        if let Some(exported) = self.exported.as_ref().filter(|_| is_ticket(&self.tickets, task.into)) {
+            // SAFETY: the task's region is one ticket in pinned memory, which no other step uses meanwhile.
+            unsafe { into.cast::<Ticket>().write_unaligned(exported.ticket(left)) };
+            return Ok(COMPUTE);
+        }
         if let Operator::Gpu(op, element) = task.operator {
-            let count = task.bytes / element.size();
+            let (right, count) = (self.operand(bindings, task.right)?, task.bytes / element.size());
             let [left, right, into] = [left, right, into].map(|start| start as u64);
             let module = REDUCE.of(element.name());
             self.gpu.launch(module, "reduce", Grid::each(count), &[&u64::from(op), &left, &right, &into, &count])?;
             return Ok(COMPUTE);
         }
-        let is_on_host = |location: Location| location.buffer == Location::HOST_SCRATCH;
+        let is_on_host =
+            |location: Location| location.buffer == Location::HOST_SCRATCH && !is_ticket(&self.tickets, location);
         let stream = match (is_on_host(task.left), is_on_host(task.into)) {
             (true, _) => UPLOAD,
             (_, true) => DOWNLOAD,
@@ -115,6 +135,16 @@ impl Streams {
             unsafe { self.streams[stream].copy(left, into, task.bytes) }?;
         }
         Ok(stream)
+    }
+
+    /// Where a task reads: at a location or, if that holds a ticket, in the memory of the rank that sent it.
+    fn operand(&self, bindings: &Bindings, location: Location) -> Result<*mut u8> {
+        if !is_ticket(&self.tickets, location) {
+            return Ok(bindings.span(location, 0).as_ptr());
+        }
+        // SAFETY: the task waits for the receive of this ticket, and any bytes are valid for its type.
+        let ticket = unsafe { bindings.span(location, size_of::<Ticket>()).as_ptr().cast::<Ticket>().read_unaligned() };
+        self.gpu.redeem(&ticket)
     }
 
     /// All three regions of such a task lie on the GPU.

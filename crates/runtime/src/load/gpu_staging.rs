@@ -6,12 +6,11 @@
 
 use goalc_base::Result;
 use goalc_schedule::ir::{Action, BufferId, Layouts, Op, Order, Region, Role, Schedule};
-use goalc_schedule::passes;
 use hashbrown::HashMap;
 use rangemap::RangeSet;
 
 /// Messages are cut to this size, so that one piece is copied while another travels.
-const SEGMENT_BYTES: u64 = 2 << 20;
+pub const SEGMENT_BYTES: u64 = 2 << 20;
 
 /// A buffer's copy in pinned host memory.
 struct Mirror {
@@ -27,10 +26,10 @@ struct NewPosition {
     last: u32,
 }
 
-/// The mirrors come after the part's own buffers. Its messages must be contiguous.
-pub fn staged(mut part: Schedule) -> Result<Schedule> {
-    passes::cut(&mut part, SEGMENT_BYTES)?;
-    let mut mirrors = add_mirrors(&mut part);
+/// The mirrors come after the part's own buffers. Its messages must be contiguous. Those of `tickets` lie on the host
+/// already.
+pub fn staged(mut part: Schedule, tickets: Option<BufferId>) -> Result<Schedule> {
+    let mut mirrors = add_mirrors(&mut part, tickets);
     let rank = &part.ranks[0];
     let mut ops = Vec::new();
     let positions: Vec<_> = rank.ops().map(|op| stage(op, &part.layouts, &mut mirrors, &mut ops)).collect();
@@ -45,10 +44,10 @@ pub fn staged(mut part: Schedule) -> Result<Schedule> {
 }
 
 /// Adds a mirror for each buffer that messages name, as long as they need it to be.
-fn add_mirrors(part: &mut Schedule) -> HashMap<BufferId, Mirror> {
+fn add_mirrors(part: &mut Schedule, tickets: Option<BufferId>) -> HashMap<BufferId, Mirror> {
     let mut mirrors = HashMap::new();
     let regions: Vec<Region> = part.ranks[0].ops().filter_map(|op| op.action.message()?.region()).collect();
-    for region in regions {
+    for region in regions.into_iter().filter(|region| Some(region.buffer) != tickets) {
         let mirror = mirrors.entry(region.buffer).or_insert_with(|| {
             let original = part.buffer(region.buffer);
             let buffer = part.add_buffer(format!("pinned_{}", original.name), Role::Scratch, original.element);
@@ -65,8 +64,9 @@ fn stage(op: &Op, layouts: &Layouts, mirrors: &mut HashMap<BufferId, Mirror>, op
     let copy = |from, to| Op { action: Action::Copy { from, to }, origin: op.origin };
     let mut staged_op = op.clone();
     let mut upload = None;
-    if let Some(region) = op.action.message().and_then(|message| message.region()) {
-        let mirror = mirrors.get_mut(&region.buffer).expect("every message has a mirror");
+    if let Some(region) = op.action.message().and_then(|message| message.region())
+        && let Some(mirror) = mirrors.get_mut(&region.buffer)
+    {
         let mirrored = Region { buffer: mirror.buffer, ..region };
         staged_op.action.map_regions(|_, _| mirrored);
         if op.action.is_send() {

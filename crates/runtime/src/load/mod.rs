@@ -7,6 +7,8 @@
 #[cfg(feature = "cuda")]
 mod gpu;
 #[cfg(feature = "cuda")]
+mod gpu_mapping;
+#[cfg(feature = "cuda")]
 mod gpu_packing;
 #[cfg(feature = "cuda")]
 mod gpu_staging;

@@ -62,7 +62,7 @@ impl Timed for super::cuda::Kernels {
     }
 
     fn apply(&self, function: Function, value: &Self::Value) -> Result<()> {
-        Self::apply(self, function, value, false)?;
+        Self::apply(self, function, value, super::Support::Everywhere)?;
         self.gpu.synchronize()
     }
 }

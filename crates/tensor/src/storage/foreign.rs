@@ -54,7 +54,8 @@ impl Tensor {
     pub fn into_owned(self) -> Result<Self> {
         #[cfg(feature = "cuda")]
         if let Some(resident) = self.resident().filter(|own| own.tensor.is_lent()) {
-            return resident.derived(|kernels, tensor| kernels.copied(tensor));
+            return resident
+                .derived(|kernels, tensor| Ok(kernels.copied(tensor, tensor.dtype)?.knowing(self.symmetry())));
         } else if self.resident().is_some() {
             return Ok(self);
         }

@@ -183,8 +183,12 @@ impl Tensor {
         }
     }
 
-    /// The symmetry that its storage makes use of. Only a tiled tensor has any.
+    /// The symmetry that its storage makes use of. Only a tiled tensor has any, or a dense one on a GPU.
     pub fn symmetry(&self) -> Symmetry {
+        #[cfg(feature = "cuda")]
+        if let Some(resident) = self.resident() {
+            return resident.tensor.known_symmetry();
+        }
         self.tile_map().map_or_else(|| Symmetry::none(self.order()), |map| map.symmetry.clone())
     }
 
@@ -416,10 +420,7 @@ impl Tensor {
         }
         #[cfg(feature = "cuda")]
         if let Some(resident) = self.resident() {
-            return match [dtype, self.dtype()].map(|dtype| crate::kernel::cuda::unsuitable(&[], dtype)) {
-                [None, None] => resident.derived(|kernels, tensor| kernels.cast(tensor, dtype)),
-                _ => resident.through_host(|tensor| tensor.cast(dtype)),
-            };
+            return resident.derived(|kernels, tensor| kernels.cast(tensor, dtype));
         }
         with_type!(self.dtype(), T => with_type!(dtype, U => self.mapped::<T, U>(&|from, to| {
             super::simd::with_widest_arithmetic(#[inline(always)] |_| {

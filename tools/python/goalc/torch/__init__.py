@@ -1,7 +1,8 @@
 """Einsums and programs on sparse and dense PyTorch tensors, for autograd, `torch.compile` and `torch.func`.
 
 This module takes the operands apart into dense tensors, in code that the compiler can trace. `_operator` is the custom
-operator that they go to, `_steps` writes the programs that it runs, and `_patterns` finds those of sparse results.
+operator that they go to, `_steps` writes the programs that it runs, `_places` hands it their memory, and `_patterns` finds
+those of sparse results. `_direct` is a short way for products that need none of that.
 """
 
 from __future__ import annotations
@@ -14,8 +15,8 @@ import torch
 from .. import _program
 from .._files import Path
 from .._importing import DTYPES
-from .._tensor import Operand, Tensor
-from . import _operator, _patterns
+from .._tensor import Operand, Tensor, lent_on_gpu
+from . import _direct, _operator, _patterns
 from ._patterns import Sparse
 from ._steps import CONSTANT, DENSE
 
@@ -24,10 +25,14 @@ __all__ = ["Program", "Sparse", "einsum"]
 _SHORT_FLOATS = (torch.float16, torch.bfloat16)
 
 
-def _taken(operand: Operand) -> Any:
+def _taken(operand: Operand, lends_pattern: bool) -> Any:
     """An operand as a dense tensor of PyTorch's, a `Sparse`, a number, or else a constant `goalc.Tensor`."""
     if isinstance(operand, torch.Tensor):
-        return operand if operand.layout == torch.strided else Sparse.of(operand)
+        if operand.layout == torch.strided:
+            return operand
+        # Taking a compressed tensor apart would convert it in every call.
+        is_constant = operand.is_cuda and not (lends_pattern or operand.is_sparse or operand.requires_grad)
+        return lent_on_gpu(operand) if is_constant else Sparse.of(operand)
     return operand if isinstance(operand, Sparse) or type(operand) in (bool, int, float, complex) else Tensor(operand)
 
 
@@ -49,6 +54,12 @@ def _promoted(operands: Sequence[Any]) -> Any:
     return torch.promote_types(common, torch.complex64) if isinstance(weak, complex) else common
 
 
+def _gpu_of(operands: Sequence[Any]) -> int | None:
+    """The first GPU that an operand of PyTorch's lies on."""
+    arrays = [operand.values if isinstance(operand, Sparse) else operand for operand in operands]
+    return next((array.get_device() for array in arrays if isinstance(array, torch.Tensor) and array.is_cuda), None)
+
+
 class _Call:
     """Operands as the operator takes them."""
 
@@ -62,6 +73,7 @@ class _Call:
         for operand in operands:
             if isinstance(operand, Tensor):
                 self.slots.append(CONSTANT)
+                operand = operand._beside(_gpu_of(operands))
                 is_mask = operand.dtype == bool and self.dtype is not None
                 self.constants.append(operand._promoted(DTYPES["f32"]) if is_mask else operand._whole())
             elif isinstance(operand, Sparse):
@@ -107,13 +119,18 @@ def einsum(
 
     A sparse operand's gradient is sparse, and is computed only at its stored entries. The result is dense, or with
     `layout=torch.sparse_coo` has the pattern that the sparse and the Boolean operands give it, zeros included. It is
-    then a `Sparse` if an operand is one. `device` is where goalc computes; the result lies with the first PyTorch operand.
+    then a `Sparse` if an operand is one.
+
+    Tensors on a GPU are read in place, in the order of the current stream. `device="cuda"` sends those on the host there.
     """
     if not isinstance(subscripts, str):
         subscripts, operands = _patterns.written_out(subscripts, *operands)
     if layout not in (torch.strided, torch.sparse_coo):
         raise ValueError(f"layout must be torch.strided or torch.sparse_coo, not {layout}")
-    taken = [_taken(operand) for operand in operands]
+    is_plain = layout == torch.strided and memory is None and device == "cpu" and _operator.is_eager()
+    if is_plain and (product := _direct.einsum(subscripts, operands, threads)) is not None:
+        return product
+    taken = [_taken(operand, layout != torch.strided) for operand in operands]
     call = _Call(taken)
     program = _operator.described(subscripts, None, (memory, device, threads, 0.0))
     dtype = torch.int64 if call.dtype is None else call.dtype
@@ -170,7 +187,7 @@ class Program:
             if name not in named and (inputs is None or name not in inputs):
                 raise ValueError(f"the program needs the input `{name}`")
             given[name] = named[name] if inputs is None or name in named else inputs[name]
-        taken = {name: _taken(operand) for name, operand in given.items()}
+        taken = {name: _taken(operand, name in self._sparse.values()) for name, operand in given.items()}
         for name in self._sparse.values():
             taken[name] = Sparse.of(taken[name])
         call = _Call(list(taken.values()))

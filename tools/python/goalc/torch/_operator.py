@@ -13,20 +13,22 @@ from __future__ import annotations
 import itertools
 import weakref
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 
-from .. import _einsum, _exporting, _native
+from .. import _einsum, _native
 from .._engine import Call, shared_engine
-from .._importing import DTYPES, Array, lend, listed_fibres, numpy_of_torch
-from . import _steps
+from .._importing import DTYPES
+from . import _places, _steps
 from ._patterns import alike, untraced
 from ._steps import DENSE
 
 _TYPES = {name: getattr(torch, dtype.name) for name, dtype in DTYPES.items()}
 _NAMES = {dtype: name for name, dtype in _TYPES.items()}
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+_is_batched = torch._C._functorch.is_legacy_batchedtensor
 
 
 class _Held(np.ndarray[Any, Any]):
@@ -46,6 +48,21 @@ def _handle(content: Any) -> Any:
 
 def _content(handle: Any) -> Any:
     return None if handle is None else getattr(_held.get(handle.item()), "content", None)
+
+
+def is_eager() -> bool:
+    """Whether no compiler, tracer or transformation is looking on, so that nothing needs to see the operator."""
+    return not (
+        torch.compiler.is_compiling()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._get_tracing_state()
+    )
+
+
+def are_plain(tensors: Sequence[Any]) -> bool:
+    """Whether none is of a subclass, on a device without memory, or batched by autograd, any of which needs the operator."""
+    return all(type(x) in _PLAIN and not x.is_meta and not _is_batched(x) for x in tensors)
 
 
 @untraced
@@ -69,62 +86,36 @@ def _shapes(extents: Sequence[int]) -> list[Sequence[int]]:
     return shapes
 
 
-class _Pattern(NamedTuple):
-    """Where the values of a sparse tensor lie."""
-
-    shape: Sequence[int]
-    indices: Array
-
-    def tensor(self, values: Array, threads: int, dtype: np.dtype[Any] | None = None) -> _native.Tensor:
-        shape, indices = self
-        if indices.ndim != 2 or indices.dtype.kind != "i" or values.shape != (indices.shape[1], *shape[len(indices) :]):
-            raise ValueError(
-                f"a sparse tensor of the shape {tuple(shape)} cannot have {indices.dtype} indices of the shape "
-                f"{indices.shape} and values of the shape {values.shape}"
-            )
-        return lend(listed_fibres(shape, indices, values), threads, dtype)
-
-    def values(self, tensor: _native.Tensor) -> Array:
-        if tensor.shape != tuple(self.shape):
-            raise ValueError(
-                f"a result of the shape {tensor.shape} cannot have a pattern of the shape {tuple(self.shape)}"
-            )
-        points = _native.Change.take(range(len(self.indices)), list(np.ascontiguousarray(self.indices, np.uint64)))
-        return _exporting.dense(tensor.change(points)).copy()
-
-
 def _result_type(recipe: _steps.Recipe, computed: Any) -> Any:
     is_chosen = recipe.outputs is None or computed == torch.float32 and recipe.dtype != "None"
     return getattr(torch, recipe.dtype.removeprefix("torch.")) if is_chosen else computed
 
 
 def _tensors(
-    slots: _steps.Slots,
-    arrays: list[Array],
-    patterns: list[_Pattern],
-    assembled: dict[int, _native.Tensor],
-    threads: int,
+    slots: _steps.Slots, values: Sequence[Any], place: _places.Host | _places.Gpu, assembled: dict[int, _native.Tensor]
 ) -> list[_native.Tensor]:
     """The values as goalc's tensors. Sparse ones come from `assembled`, or else are added to it."""
-    # A mask beside inexact values must not widen them, as integers would.
-    of_masks = DTYPES["f32"] if any(array.dtype.kind in "fc" for array in arrays) else None
     tensors = []
-    for position, (array, slot) in enumerate(zip(arrays, slots.values, strict=True)):
-        dtype = of_masks if array.dtype.kind == "b" else None
-        if slot != DENSE and position not in assembled:
-            assembled[position] = patterns[slot].tensor(array, threads, dtype)
-        tensors.append(lend(array, threads, dtype) if slot == DENSE else assembled[position])
+    for position, (value, slot) in enumerate(zip(values, slots.values, strict=True)):
+        if (tensor := assembled.get(position)) is None:
+            # A mask beside inexact values must not widen them, as integers would.
+            is_mask = value.dtype == torch.bool and any(x.is_floating_point() or x.is_complex() for x in values)
+            tensor = place.tensor(value, slot, is_mask)
+            if slot != DENSE:
+                assembled[position] = tensor
+        tensors.append(tensor)
     return tensors
 
 
 def _ensure_distinct(
-    slots: _steps.Slots, patterns: list[_Pattern], arrays: list[Array], tensors: list[_native.Tensor]
+    slots: _steps.Slots, values: Sequence[Any], place: _places.Host | _places.Gpu, tensors: list[_native.Tensor]
 ) -> None:
     """A result would be counted once for each duplicate in its pattern."""
-    for slot, array, tensor in zip(slots.values, arrays, tensors, strict=True):
-        if slot == DENSE or tensor.stored == array.size:
+    for slot, value, tensor in zip(slots.values, values, tensors, strict=True):
+        if slot == DENSE or not place.has_duplicates(slot, value, tensor):
             continue
-        if any(own != DENSE and np.array_equal(patterns[own].indices, patterns[slot].indices) for own in slots.results):
+        indices = place.indices[slot]
+        if any(own != DENSE and torch.equal(place.indices[own].to(indices), indices) for own in slots.results):
             raise ValueError("a sparse result cannot have a pattern with duplicates: coalesce the operand first")
 
 
@@ -142,27 +133,26 @@ def _run(
     slots = _steps.slots_of(recipe, wanted)
     memory, device, threads, drop = slots.recipe.options
     engine = shared_engine(memory, device, threads or torch.get_num_threads(), drop)
-    patterns = list(map(_Pattern, _shapes(extents), map(numpy_of_torch, indices)))
+    place = _places.of(values, indices, _shapes(extents), engine.threads)
     assembled, statements = _content(kept) or ({}, {})
-    assembled, arrays, fixed = dict(assembled), list(map(numpy_of_torch, values)), _content(constants) or ()
-    tensors = _tensors(slots, arrays, patterns, assembled, engine.threads)
+    assembled, fixed = dict(assembled), _content(constants) or ()
+    tensors = _tensors(slots, values, place, assembled)
     kinds = tuple([(tensor.shape, tensor.dtype) for tensor in tensors[: _steps.count_of_differentiated(wanted)]])
     step = _steps.step_of(recipe, wanted, kinds, tuple([(tensor.shape, tensor.dtype) for tensor in fixed]))
     inputs = dict(zip(step.variables + step.constants, (*tensors, *fixed), strict=True))
     for mask, position in step.masks.items():
-        ones = np.ones(arrays[position].shape, np.float32)
-        inputs[mask] = patterns[slots.values[position]].tensor(ones, engine.threads)
+        inputs[mask] = place.tensor(torch.ones_like(values[position], dtype=torch.float32), slots.values[position])
 
     source = step.source
     names: tuple[str, ...] = ()
     if not wanted:
-        _ensure_distinct(slots, patterns, arrays, tensors)
+        _ensure_distinct(slots, values, place, tensors)
         if keeps and memory is None and (names := _steps.worth_keeping(recipe, keeps, step, inputs, engine)):
             source = _steps.with_outputs(source, source.outputs + names)
     elif statements:
         source = _steps.taking(source, tuple(statements))
     slot_of = dict(zip(step.results, slots.results, strict=True))
-    as_arrays = [slot_of.get(name) == DENSE for name in source.outputs]
+    as_arrays = [place.gives_arrays and slot_of.get(name) == DENSE for name in source.outputs]
     found = Call(source, inputs | statements, engine).run_to_arrays(as_arrays) if any(step.results) else []
     outputs = dict(zip(source.outputs, found, strict=False))
 
@@ -172,14 +162,14 @@ def _run(
         if name is None:
             results.append(torch.zeros_like(like, memory_format=torch.contiguous_format))
             continue
-        # The compiler is promised row-major results.
-        result = torch.from_numpy(outputs[name] if slot == DENSE else patterns[slot].values(outputs[name])).contiguous()
+        result = place.result(outputs[name], slot)
         dtype = _result_type(slots.recipe, result.dtype) if like is None else like.dtype
-        results.append(
-            result
-            if dtype == result.dtype and (not values or values[0].is_cpu)
-            else result.to(values[0].device if values else None, dtype)
+        home = (
+            result.device
+            if like is None and (result.is_cuda or not values)
+            else (values[0] if like is None else like).device
         )
+        results.append(result if dtype == result.dtype and home == result.device else result.to(home, dtype))
     if keeps:
         own = {name: outputs[name] for name in names if name not in slot_of}
         results.append(_handle((assembled, own)))
@@ -260,7 +250,8 @@ class _Run(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(*arguments: Any) -> tuple[Any, ...]:
         (recipe, wanted, keeps, count, extents), constants, kept, *tensors = arguments
-        return tuple(_operator(recipe, wanted, keeps, tensors[:count], tensors[count:], extents, constants, kept))
+        run = _run if is_eager() and are_plain(tensors) else _operator
+        return tuple(run(recipe, wanted, keeps, tensors[:count], tensors[count:], extents, constants, kept))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Any, ...]) -> None:
@@ -284,6 +275,19 @@ class _Run(torch.autograd.Function):  # type: ignore[misc]
         return None, None, None, *[next(found) if is_needed else None for is_needed in needed]
 
 
+class _EagerRun(_Run):
+    """The same in the older style of function, which `torch.func` refuses. PyTorch calls it several times faster."""
+
+    generate_vmap_rule = False
+    setup_context = staticmethod(torch.autograd.Function.setup_context)
+
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> tuple[Any, ...]:
+        results = _Run.forward(*arguments)
+        _Run.setup_context(ctx, arguments, results)
+        return results
+
+
 def _flags(needed: Sequence[bool]) -> str:
     return "/" + "".join(["1" if is_needed else "0" for is_needed in needed])
 
@@ -300,5 +304,6 @@ def apply(
     needed = [value.requires_grad for value in values]
     keeps = _flags(needed) if any(needed) and torch.is_grad_enabled() else ""
     call = (recipe, "", keeps, len(values), tuple(extents))
-    results: Sequence[Any] = _Run.apply(call, _handle(constants) if constants else None, None, *values, *indices)
+    run = _EagerRun.apply if is_eager() else _Run.apply
+    results: Sequence[Any] = run(call, _handle(constants) if constants else None, None, *values, *indices)
     return results[:-1] if keeps else results

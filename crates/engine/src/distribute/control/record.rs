@@ -35,7 +35,8 @@ impl Record {
 
     fn schedule(&mut self, is_control: bool, name: &str, whole: &Schedule, machine: &Machine) -> Result<f64> {
         if let Some(folder) = &self.folder {
-            let (prefix, number) = (if is_control { "control-" } else { "" }, &mut self.written[usize::from(is_control)]);
+            let (prefix, number) =
+                (if is_control { "control-" } else { "" }, &mut self.written[usize::from(is_control)]);
             *number += 1;
             let path = folder.join(format!("{prefix}{number:04}-{name}.goal"));
             let made = std::fs::create_dir_all(folder)

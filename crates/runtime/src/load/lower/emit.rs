@@ -89,6 +89,12 @@ impl<'a> Emitter<'a> {
         }
     }
 
+    /// Where a buffer lies in its scratch memory.
+    pub fn offsets_of(&self, buffer: usize) -> std::ops::Range<usize> {
+        let (start, id) = (self.buffer_starts[buffer].offset, self.part.buffer_ids().nth(buffer));
+        start..start + id.map_or(0, |id| self.part.bytes(id.region(0..self.rank.length(id))) as usize)
+    }
+
     fn allocate_scratch(&mut self, bytes: u64, on_gpu: bool) -> Location {
         let (buffer, used) = if on_gpu {
             let bound = self.part.buffers.iter().filter(|buffer| buffer.role != Role::Scratch).count();

@@ -19,6 +19,8 @@ use crate::execute::executable::{Executable, Step, Successors};
 use crate::execute::in_order;
 use crate::execute::kernels::{GEMM, misfit_for_gemm};
 use emit::{Emitter, LARGEST_MESSAGE_BYTES, Reducer};
+#[cfg(feature = "cuda")]
+pub(super) use grouping::sole_reducers;
 use grouping::{Dependency, Group, Grouping};
 
 /// What lowering cannot tell from one rank's part.
@@ -32,6 +34,8 @@ pub struct Hints {
     pub is_traced: bool,
     /// How many of the buffers, from the first on, lie on a GPU, if the plan is for one.
     pub gpu_buffers: Option<usize>,
+    /// Whether the buffer after those holds the tickets of `gpu_mapping`.
+    pub has_tickets: bool,
 }
 
 /// The part must have passed the local checks.
@@ -73,6 +77,7 @@ pub fn lower(mut part: Schedule, hints: &Hints) -> Result<Executable> {
     let with_queue = |step: u32| (step, steps[step as usize].work.queue());
     let initial_steps = (0..steps.len() as u32).filter(|&step| groups[step as usize].dependencies.is_empty());
     let chunks = emitter.allocate_chunks();
+    let tickets = hints.gpu_buffers.filter(|_| hints.has_tickets).map_or(0..0, |buffer| emitter.offsets_of(buffer));
     let Emitter {
         tasks,
         patterns,
@@ -102,6 +107,7 @@ pub fn lower(mut part: Schedule, hints: &Hints) -> Result<Executable> {
         reductions,
         host_scratch_bytes,
         gpu_scratch_bytes,
+        tickets,
         is_on_gpu: hints.gpu_buffers.is_some(),
         part,
     };

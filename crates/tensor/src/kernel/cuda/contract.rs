@@ -3,103 +3,112 @@
 
 use goalc_base::Result;
 
-use super::fused::MOST_FACTORS;
-use super::kernels::{Kernels, LISTS};
+use super::domain::Domain;
+use super::kernels::Kernels;
 use super::operand::{Operand, Roles};
-use super::tensor::{Form, GpuTensor};
+use super::symmetry::of_product;
+use super::tensor::GpuTensor;
+use crate::kernel::masked_labels;
 use crate::kernel::operand::result_shape;
+use crate::kernel::sweep::{Binary, Constant, Formula, Step, Sweep};
 use crate::storage::forms::dense::{row_major, volume};
-use crate::storage::views::picked;
-use crate::{DType, Function, Label, Method, Tensor};
+use crate::{DType, Label, Method, Tensor};
 
+/// The most operands of one kernel. More would not fit its registers and arguments.
+const MOST_FACTORS: usize = 6;
 /// Up to this many bytes are taken to fit, since asking how much memory is free takes longer than working on them.
 const ALWAYS_FITS: f64 = 64e3;
 
+/// The sum of the products of so many operands.
+pub fn sum_of_products(operands: usize, dtype: DType) -> Sweep {
+    let mut steps = vec![Step::Operand(0)];
+    for operand in 1..operands {
+        steps.extend([Step::Operand(operand), Step::Binary(Binary::Times, steps.len() - 1, steps.len())]);
+    }
+    Sweep::of(Formula { steps }, dtype)
+}
+
+/// Whether a product has one term for each stored value of an operand, or for each point of its blocks, and gains nothing
+/// by treating the operands as matrices.
+fn is_entry_by_entry(a: &Operand, b: &Operand) -> bool {
+    let is_within = |x: &Operand, y: &Operand| x.labels.iter().all(|&label| y.has(label));
+    is_within(a, b) || is_within(b, a) || Domain::of(a).zip(Domain::of(b)).is_some_and(|(x, y)| x.is_same(&y))
+}
+
 impl Kernels {
-    /// An einsum of one operand, of two, or of more in one pass over the entries of the first. All have one type.
+    /// An einsum of one operand, of two, or of more in one pass over the entries of the first.
     pub fn product(&self, operands: &[(&GpuTensor, &[Label])], out: &[Label]) -> Result<GpuTensor> {
-        let shape =
-            result_shape(&Vec::from_iter(operands.iter().map(|(tensor, labels)| (&tensor.shape[..], *labels))), out)?;
+        let dtype = operands.iter().fold(operands[0].0.dtype, |dtype, (tensor, _)| dtype.promote(tensor.dtype));
         if operands.iter().any(|(tensor, _)| tensor.stored() == 0) {
-            return Ok(GpuTensor::zeros(&shape, operands[0].0.dtype));
+            let shapes = Vec::from_iter(operands.iter().map(|(tensor, labels)| (&tensor.shape[..], *labels)));
+            return self.filled(&result_shape(&shapes, out)?, dtype, Constant::ZERO);
         }
-        let mut operands =
-            operands.iter().map(|&(tensor, labels)| self.diagonal(tensor, labels)).collect::<Result<Vec<_>>>()?;
-        while operands.len() > 1 + MOST_FACTORS {
+        let operand = |&(tensor, labels)| self.diagonal(&self.cast(tensor, dtype)?, labels);
+        let mut operands = operands.iter().map(operand).collect::<Result<Vec<_>>>()?;
+        if operands.len() > 2 && operands[0].tensor.is_dense() {
+            operands[0].tensor = self.sparsified(&operands[0].tensor)?;
+        }
+        while operands.len() > MOST_FACTORS {
             let factor = operands.remove(1);
-            operands[0] = self.pair(&operands[0], &factor, &[&operands[0].labels[..], &factor.labels].concat())?;
+            let added = factor.labels_where(|label| !operands[0].has(label));
+            operands[0] = self.pair(&operands[0], &factor, &[&operands[0].labels[..], &added].concat())?;
         }
-        let product = match &operands[..] {
-            [only] => self.sum_to(only, |label| out.contains(&label))?,
-            [a, b] => self.pair(a, b, out)?,
-            _ => self.fused(&operands[0], &operands[1..], out)?,
+        let masked = match &operands[..] {
+            [mask, a, b] => {
+                masked_labels(&mask.labels, &a.labels, &b.labels, out).map(|labels| self.masked([mask, a, b], labels))
+            }
+            _ => None,
         };
-        Ok(product.tensor.with_modes(&product.modes(out)))
+        let product = match (masked.transpose()?.flatten().as_ref(), &operands[..]) {
+            (Some(only), _) | (_, [only]) => self.sum_to(only, |label| out.contains(&label))?,
+            (_, [a, b]) => of_product(self.pair(a, b, out)?, a, b),
+            _ => self.term_by_term(&operands, out)?,
+        };
+        Ok(product.arranged(out))
     }
 
     /// Repeats a tensor along the labels of `out` that it lacks. A dense tensor is not copied.
     pub fn broadcast(&self, tensor: &GpuTensor, labels: &[Label], out: &[Label], shape: &[u64]) -> Result<GpuTensor> {
-        let operand = Operand { tensor: tensor.clone(), labels: labels.to_vec() };
+        let operand = self.diagonal(tensor, labels)?;
         let (added, extents): (Vec<Label>, Vec<u64>) =
             out.iter().zip(shape).filter(|(label, _)| !operand.has(**label)).unzip();
         if added.is_empty() {
-            Ok(tensor.with_modes(&operand.modes(out)))
+            Ok(operand.arranged(out))
         } else if tensor.is_dense() {
-            Ok(tensor.view(shape, 0, out.iter().map(|&label| operand.stride(label)).collect()))
+            Ok(operand.tensor.view(shape, 0, out.iter().map(|&label| operand.stride(label)).collect()))
         } else {
             let ones = self.upload(&Tensor::filled(&extents, 1.0).cast(tensor.dtype)?)?;
-            self.product(&[(tensor, labels), (&ones, &added)], out)
+            Ok(self.term_by_term(&[operand, Operand { tensor: ones, labels: added }], out)?.arranged(out))
         }
-    }
-
-    /// Takes the diagonal of modes that share a label.
-    fn diagonal(&self, tensor: &GpuTensor, labels: &[Label]) -> Result<Operand> {
-        let first = |mode: usize| labels.iter().position(|&label| label == labels[mode]).unwrap_or(mode);
-        let (kept, repeats): (Vec<usize>, Vec<usize>) = (0..labels.len()).partition(|&mode| first(mode) == mode);
-        let mut tensor = tensor.clone();
-        for &mode in &repeats {
-            tensor = match &tensor.form {
-                Form::Dense { strides } => {
-                    let mut strides = strides.clone();
-                    strides[first(mode)] += strides[mode];
-                    tensor.view(&tensor.shape, 0, strides)
-                }
-                Form::Sparse { indices } => {
-                    let (a, b) = (&indices[mode], &indices[first(mode)]);
-                    self.filtered(&tensor, &self.mark(LISTS, "mark_equal", a.len(), &[a, b])?)?
-                }
-            };
-        }
-        Ok(Operand { tensor: tensor.with_modes(&kept), labels: picked(labels, &kept) })
     }
 
     pub(super) fn sum_to(&self, operand: &Operand, is_kept: impl Fn(Label) -> bool) -> Result<Operand> {
         match operand.labels_where(is_kept) {
             kept if kept.len() == operand.labels.len() => Ok(operand.clone()),
-            kept if operand.tensor.is_dense() => self.sum_products(operand, None, &kept),
-            kept => self.fused(operand, &[], &kept),
+            kept => self.term_by_term(std::slice::from_ref(operand), &kept),
         }
     }
 
+    /// A product as one sweep.
+    pub(super) fn term_by_term(&self, operands: &[Operand], out: &[Label]) -> Result<Operand> {
+        self.sweep(&sum_of_products(operands.len(), operands[0].tensor.dtype), operands, out)
+    }
+
     /// The result has those labels of the operands that are in `out`, in any order.
-    pub(super) fn pair(&self, a: &Operand, b: &Operand, out: &[Label]) -> Result<Operand> {
+    fn pair(&self, a: &Operand, b: &Operand, out: &[Label]) -> Result<Operand> {
+        if is_entry_by_entry(a, b) {
+            return self.term_by_term(&[a.clone(), b.clone()], out);
+        }
         for (x, other) in [(a, b), (b, a)] {
             let is_needed = |label| other.has(label) || out.contains(&label);
             if x.labels.iter().all(|&label| is_needed(label)) {
                 continue;
             }
-            if self.is_finite(&other.tensor)? {
-                return self.pair(&self.sum_to(x, is_needed)?, other, out);
-            }
-            // Summing an operand first would hide that `inf * 1 + inf * -1` is NaN, unless each sign is summed by itself.
-            let [positive, negative] = [1.0, -1.0].map(|sign| {
-                let part = x.with(self.apply(Function::Relu, &self.scale(&x.tensor, sign)?, true)?);
-                let sum = self.sum_to(&part, is_needed)?;
-                self.pair(&sum.with(self.scale(&sum.tensor, sign)?), other, out)
-            });
-            let (positive, negative) = (positive?, negative?);
-            let aligned = negative.tensor.with_modes(&negative.modes(&positive.labels));
-            return Ok(positive.with(self.sum(&[&positive.tensor, &aligned])?));
+            // Summing an operand first would hide that `inf * 1 + inf * -1` is NaN.
+            return match self.is_finite(&other.tensor)? {
+                true => self.pair(&self.sum_to(x, is_needed)?, other, out),
+                false => self.term_by_term(&[a.clone(), b.clone()], out),
+            };
         }
         let larger = if a.tensor.stored() >= b.tensor.stored() { a } else { b };
         let shared = |is_kept: bool| larger.labels_where(|l| a.has(l) && b.has(l) && out.contains(&l) == is_kept);
@@ -113,24 +122,21 @@ impl Kernels {
             true => self
                 .densified(&x.tensor, &x.modes(&[&roles.batch, &roles.summed, free].concat()))
                 .map(|dense| x.with(dense)),
-            false => self.sparsified(&x.tensor).map(|sparse| x.with(sparse)),
+            false if x.tensor.is_dense() => self.sparsified(&x.tensor).map(|sparse| x.with(sparse)),
+            false => Ok(x.clone()),
         };
         let (x, y) = (convert(a, dense[0], &roles.left)?, convert(b, dense[1], &roles.right)?);
         let suits_gemm = m.min(n).min(k) > 1.0 && sizes.iter().all(|&size| size <= f64::from(i32::MAX));
-        let product = match dense {
-            [true, true] if suits_gemm => self.annihilating_gemm(&x, &y, &roles, sizes.map(|size| size as i32))?,
-            [true, true] => self.sum_products(&x, Some(&y), out)?,
-            [false, true] => return self.fused(&x, &[y], out),
-            [true, false] => return self.fused(&y, &[x], out),
-            [false, false] => return self.multiply_sparse(&x, &y, &roles),
+        let product = match (dense, a.tensor.dtype) {
+            ([false, false], DType::F32 | DType::F64) => return self.multiply_sparse(&x, &y, &roles),
+            ([true, true], dtype) if suits_gemm && dtype != DType::I64 => {
+                self.gemm_of_triangles(&x, &y, &roles)?.map_or_else(|| self.gemm(&x, &y, &roles), Ok)?
+            }
+            ([true, true], _) => self.term_by_term(&[x, y], out)?,
+            _ => return self.term_by_term(&[x, y], out),
         };
         let was_dense = a.tensor.is_dense() && b.tensor.is_dense();
-        Ok(if was_dense { product } else { product.with(self.compact(&product.tensor)?) })
-    }
-
-    /// Forms all products before any sum.
-    pub(super) fn term_by_term(&self, a: &Operand, b: &Operand, out: &[Label]) -> Result<Operand> {
-        self.sum_to(&self.pair(a, b, &[&a.labels[..], &b.labels].concat())?, |label| out.contains(&label))
+        Ok(if was_dense { product } else { product.with(self.thinned(&product.tensor)?) })
     }
 
     /// Whether so many elements take at most half of the free memory.

@@ -6,8 +6,12 @@
 use goalc_base::{Error, Result};
 use goalc_device::Gpu;
 
+use super::elementwise::function_of;
 use super::kernels::Kernels;
-use super::tensor::{GpuTensor, unsuitable};
+use super::source::has_kernel;
+use super::tensor::GpuTensor;
+use super::transfer::unsuitable;
+use crate::kernel::operand::common_type;
 use crate::kernel::sweep::Sweep;
 use crate::kernel::{Comparison, Support};
 use crate::{Context, DType, Function, Label, Labelled, Tensor};
@@ -55,26 +59,32 @@ impl Operation<'_> {
 
     /// Why a GPU cannot do it, if it cannot.
     fn obstacle(self, operands: &[Labelled]) -> Option<&'static str> {
-        operands.iter().find_map(|(tensor, _)| unsuitable(tensor.shape(), tensor.dtype())).or(match self {
-            Self::Broadcast(_, shape) => unsuitable(shape, DType::F64),
-            Self::Apply(function, _) if !Kernels::has(function) => Some(NO_KERNEL),
-            Self::Sweep(..) => Some(NO_KERNEL),
+        operands.iter().find_map(|(tensor, _)| unsuitable(tensor.shape())).or(match self {
+            Self::Broadcast(_, shape) => unsuitable(shape),
+            Self::Apply(function, support) => {
+                let dtype = operands[0].0.dtype().promote(function.result_type(operands[0].0.dtype()));
+                (!has_kernel(&function_of(function, support), dtype)).then_some(NO_KERNEL)
+            }
+            Self::Sweep(sweep, _) => (!has_kernel(&sweep.formula, sweep.dtype)).then_some(NO_KERNEL),
             _ => None,
         })
     }
 
-    fn on_gpu(self, kernels: &Kernels, operands: &[(&GpuTensor, &[Label])]) -> Result<GpuTensor> {
+    fn on_gpu(self, kernels: &Kernels, operands: &[(&GpuTensor, &[Label])], dtype: DType) -> Result<GpuTensor> {
         let ((first, labels), last, least) = (operands[0], operands[operands.len() - 1].0, kernels.context.least);
         match self {
-            Self::Product(out) => kernels.prune(&kernels.product(operands, out)?, least),
-            Self::Sweep(..) => unreachable!("it is an obstacle"),
+            Self::Product(out) => kernels.prune(kernels.product(operands, out)?, least),
+            Self::Sweep(sweep, out) => {
+                let operands = operands.iter().map(|(tensor, labels)| kernels.diagonal(tensor, labels));
+                Ok(kernels.sweep(sweep, &operands.collect::<Result<Vec<_>>>()?, out)?.arranged(out))
+            }
             Self::Broadcast(out, shape) => kernels.broadcast(first, labels, out, shape),
-            Self::Sum => kernels.sum(&Vec::from_iter(operands.iter().map(|operand| operand.0))),
+            Self::Sum => kernels.sum(&Vec::from_iter(operands.iter().map(|operand| operand.0)), dtype),
             Self::Divide => kernels.divide(first, last),
             Self::Compare(comparison, support) => kernels.compare(comparison, first, last, support),
             Self::Scale(factor) => kernels.scale(first, factor),
-            Self::Prune => kernels.prune(first, least),
-            Self::Apply(function, support) => kernels.apply(function, first, support == Support::Nonzeros),
+            Self::Prune => kernels.prune(first.clone(), least),
+            Self::Apply(function, support) => kernels.apply(function, first, support),
         }
     }
 }
@@ -132,10 +142,9 @@ impl Context {
     fn run_on(&self, gpu: &Gpu, operation: Operation, operands: &[Labelled]) -> Result<Tensor> {
         let labels = || operands.iter().map(|(_, labels)| *labels);
         let Some(obstacle) = operation.obstacle(operands) else {
-            let (kernels, dtype) = (self.kernels(gpu), crate::kernel::operand::common_type(operands));
-            let placed = |(tensor, _): &Labelled| kernels.cast(&self.placed(gpu, tensor)?, dtype);
-            let tensors = operands.iter().map(placed).collect::<Result<Vec<_>>>()?;
-            return Ok(operation.on_gpu(&kernels, &Vec::from_iter(tensors.iter().zip(labels())))?.on(gpu));
+            let tensors = operands.iter().map(|(tensor, _)| self.placed(gpu, tensor)).collect::<Result<Vec<_>>>()?;
+            let placed = Vec::from_iter(tensors.iter().zip(labels()));
+            return Ok(operation.on_gpu(&self.kernels(gpu), &placed, common_type(operands))?.on(gpu));
         };
         operands.iter().try_for_each(|(tensor, _)| self.ensure_may_use(gpu, tensor))?;
         self.remark(obstacle);
@@ -145,15 +154,29 @@ impl Context {
         if Tensor::fits_gpu(result.shape()) { result.to_gpu(gpu) } else { Ok(result) }
     }
 
+    /// A sum with coefficients in one pass, if all terms are dense and lie on a GPU. Each label of `out` must be in one.
+    pub(crate) fn combine_on_device(
+        &self,
+        terms: &[(f64, Labelled)],
+        out: &[Label],
+        dtype: DType,
+    ) -> Option<Result<Tensor>> {
+        let gpu = terms.first()?.1.0.gpu()?;
+        let suits = |(_, (tensor, _)): &(f64, Labelled)| tensor.gpu() == Some(gpu) && tensor.is_dense();
+        let sum = || {
+            let kernels = self.kernels(gpu);
+            let term = |&(coefficient, (tensor, labels)): &(f64, Labelled)| {
+                Ok((coefficient, kernels.diagonal(&self.placed(gpu, tensor)?, labels)?))
+            };
+            Ok(kernels.combine(&terms.iter().map(term).collect::<Result<Vec<_>>>()?, out, dtype)?.arranged(out).on(gpu))
+        };
+        terms.iter().all(suits).then(sum)
+    }
+
     /// [`Context::add_block`] for a dense sum on a GPU.
     pub(crate) fn add_block_on(&self, gpu: &Gpu, sum: &mut Tensor, origin: &[u64], block: &Tensor) -> Result<()> {
         let (kernels, dtype) = (self.kernels(gpu), sum.dtype().promote(block.dtype()));
-        if unsuitable(&[], dtype).is_some() {
-            let mut fetched = sum.to(crate::Device::Cpu)?;
-            Self::new().add_block(&mut fetched, origin, &block.to(crate::Device::Cpu)?)?;
-            return fetched.to_gpu(gpu).map(|added| *sum = added);
-        }
-        let block = kernels.cast(&self.placed(gpu, block)?, dtype)?;
+        let block = self.placed(gpu, block)?;
         let is_shared = sum.has_clones() || sum.resident().is_none_or(|own| own.tensor.values.is_shared());
         let whole = kernels.writable(&self.placed(gpu, sum)?, dtype, is_shared)?;
         kernels.add_block(&whole, origin, &block)?;

@@ -2,14 +2,15 @@
 //! read its strides.
 
 use goalc_base::Result;
+use goalc_base::element::ElementType;
 use goalc_device::blas::{Matrices, Update};
 
-use super::axes::merged;
-use super::dense::Map;
+use super::axes::{Axis, merged};
+use super::contract::sum_of_products;
 use super::kernels::Kernels;
 use super::operand::{Operand, Roles};
-use super::tensor::{Form, GpuTensor};
-use crate::storage::forms::dense::{row_major, strides_for};
+use super::tensor::GpuTensor;
+use crate::storage::forms::dense::{row_major, strides_for, volume};
 use crate::{DType, Label};
 
 /// The most elements of the partial products that one call of cuBLAS leaves to be summed, which bounds their memory.
@@ -20,6 +21,16 @@ const MAX_PARTIAL_ELEMENTS: usize = 1 << 24;
 const DEPTH: i32 = 512;
 /// Up to this many calls add into one result in turn, which needs no pass over memory of its own.
 const CALLS_IN_TURN: i32 = 8;
+
+fn element(dtype: DType) -> ElementType {
+    match dtype {
+        DType::I64 => ElementType::I64,
+        DType::F32 => ElementType::F32,
+        DType::F64 => ElementType::F64,
+        DType::C64 => ElementType::C64,
+        DType::C128 => ElementType::C128,
+    }
+}
 
 /// The operands without their first `terms` summed positions.
 fn after_terms(operands: [&Matrices; 2], terms: i32, dtype: DType) -> [Matrices; 2] {
@@ -37,11 +48,15 @@ fn term_stride(matrices: &Matrices) -> usize {
 /// An operand as cuBLAS can read it, if its strides allow.
 fn matrices(operand: &Operand, [batch, free, summed]: [&[Label]; 3]) -> Option<Matrices> {
     let one_loop = |labels: &[Label]| match merged(
-        labels.iter().rev().map(|&label| (operand.extent(label), [operand.stride(label)])),
-    )[..]
+        labels
+            .iter()
+            .rev()
+            .map(|&label| Axis { len: operand.extent(label), strides: [operand.stride(label)][..].into() }),
+    )
+    .as_slice()
     {
         [] => Some((1, 0)),
-        [(len, [stride])] => Some((len as usize, stride)),
+        [only] => Some((only.len as usize, only.strides[0])),
         _ => None,
     };
     let (batch, free, summed) = (one_loop(batch)?, one_loop(free)?, one_loop(summed)?);
@@ -52,8 +67,11 @@ fn matrices(operand: &Operand, [batch, free, summed]: [&[Label]; 3]) -> Option<M
 }
 
 impl Kernels {
-    /// `sizes` are those of the batch, left, right and summed labels. All but the first are above 1.
-    pub(super) fn gemm(&self, a: &Operand, b: &Operand, roles: &Roles, sizes: [i32; 4]) -> Result<Operand> {
+    /// The left, right and summed labels must each have more than one point, and every role fewer than 2^31.
+    pub(super) fn gemm(&self, a: &Operand, b: &Operand, roles: &Roles) -> Result<Operand> {
+        let shapes =
+            [a.extents(&roles.batch), a.extents(&roles.left), b.extents(&roles.right), a.extents(&roles.summed)];
+        let sizes = shapes.each_ref().map(|shape| volume(shape) as i32);
         let readable = |operand: &Operand, free: &[Label]| -> Result<Matrices> {
             let groups = [&roles.batch[..], free, &roles.summed];
             if let Some(matrices) = matrices(operand, groups) {
@@ -66,12 +84,17 @@ impl Kernels {
             Ok(matrices(&packed, groups).expect("a packed operand is a batch of matrices"))
         };
         let (left, right, dtype) = (readable(a, &roles.left)?, readable(b, &roles.right)?, a.tensor.dtype);
-        let shape = [a.extents(&roles.batch), a.extents(&roles.left), b.extents(&roles.right)].concat();
+        let shape = shapes[..3].concat();
         let values = self.pairwise_gemm(sizes, [&left, &right], dtype)?.values;
         let strides = strides_for(&shape, &row_major(shape.len()));
-        let tensor = GpuTensor::new(&shape, dtype, values, Form::Dense { strides });
+        let tensor = GpuTensor::strided(&shape, dtype, values, strides);
         self.context.count(sizes.iter().map(|&size| size as u64).product());
-        Ok(Operand { tensor, labels: [&roles.batch[..], &roles.left, &roles.right].concat() })
+        let product = Operand { tensor, labels: [&roles.batch[..], &roles.left, &roles.right].concat() };
+        // Where a zero has met an infinity or NaN, cuBLAS has given NaN.
+        if [a, b].iter().any(|operand| operand.tensor.properties.finite.get() != Some(&true)) {
+            self.repair(&product, &sum_of_products(2, dtype), &[a.clone(), b.clone()])?;
+        }
+        Ok(product)
     }
 
     /// The packed product as a vector. A long sum is split: into halves that are added pairwise or, where the result is
@@ -84,7 +107,7 @@ impl Kernels {
             for first in (0..k).step_by(DEPTH as usize) {
                 let ([left, right], sizes) = (after_terms(operands, first, dtype), [batch, m, n, DEPTH.min(k - first)]);
                 let update = if first == 0 { Update::Replace } else { Update::Add };
-                self.gpu.gemm(dtype.size(), sizes, &left, &right, &product.values, update)?;
+                self.gpu.gemm(element(dtype), sizes, &left, &right, &product.values, update)?;
             }
             return Ok(product);
         }
@@ -95,38 +118,13 @@ impl Kernels {
                 Matrices { batch_stride, elements: matrices.elements.clone(), ..*matrices }
             });
             let tensor = self.dense(&[layers as u64, len as u64], dtype, &[0, 1], false)?;
-            self.gpu.gemm(dtype.size(), [layers, m, n, DEPTH], &left, &right, &tensor.values, Update::Replace)?;
-            return Ok(self.sum_products(&Operand { tensor, labels: vec![0, 1] }, None, &[1])?.tensor);
+            self.gpu.gemm(element(dtype), [layers, m, n, DEPTH], &left, &right, &tensor.values, Update::Replace)?;
+            return Ok(self.sum_to(&Operand::numbered(&tensor), |label| label == 1)?.tensor);
         }
         let first = DEPTH * if fits_in_layers { layers } else { (layers + 1) / 2 };
         let later = after_terms(operands, first, dtype);
         let sum = self.pairwise_gemm([batch, m, n, first], operands, dtype)?;
         let rest = self.pairwise_gemm([batch, m, n, k - first], later.each_ref(), dtype)?;
-        self.map_into(&sum, (Map::Add, 0.0), &sum, Some(&rest)).map(|()| sum)
-    }
-
-    /// As [`Kernels::gemm`], with zero annihilating. The finite elements go through cuBLAS, and each other element is
-    /// multiplied as a sparse entry. A term of two such elements is added twice, which changes neither infinity nor NaN.
-    pub(super) fn annihilating_gemm(
-        &self,
-        a: &Operand,
-        b: &Operand,
-        roles: &Roles,
-        sizes: [i32; 4],
-    ) -> Result<Operand> {
-        let finite_part = |x: &Operand| match self.is_finite(&x.tensor)? {
-            true => Ok(x.clone()),
-            false => self.map((Map::Finite, 0.0), &x.tensor, None).map(|tensor| x.with(tensor)),
-        };
-        let product = self.gemm(&finite_part(a)?, &finite_part(b)?, roles, sizes)?;
-        for (x, other) in [(a, b), (b, a)] {
-            if !self.is_finite(&x.tensor)? {
-                let nonfinite = x.with(self.significant(&x.tensor, f64::INFINITY)?);
-                let terms = self.fused(&nonfinite, std::slice::from_ref(other), &product.labels)?;
-                let terms = terms.tensor.with_modes(&terms.modes(&product.labels));
-                self.add_block(&product.tensor, &vec![0; product.labels.len()], &terms)?;
-            }
-        }
-        Ok(product)
+        self.add_block(&sum, &[0], &rest).map(|()| sum)
     }
 }

@@ -1,4 +1,4 @@
-// The parallel primitives on lists, launched from `lists.rs`. `T` is an integer as wide as the items that are moved.
+// The parallel primitives on lists, launched from `lists.rs`. `T` is the integer type of a sorted list.
 
 constexpr int ITEMS = 8, TILE = ITEMS * THREADS;
 
@@ -38,10 +38,6 @@ KERNEL mark_equal(u64 count, u32* bits, const u32* a, const u32* b) {
     mark_where(count, bits, [&](u64 at) { return a[at] == b[at]; });
 }
 
-KERNEL keep_marked(Marks marks, u64 count, const T* items, T* kept) {
-    EACH(at, count) if (marks.has(at)) kept[marks.rank(at)] = items[at];
-}
-
 KERNEL marked_digits(Marks marks, u64 words, u64 stride, u64 extent, u32* digits) {
     EACH(word, words) {
         u32 next = marks.before[word];
@@ -49,10 +45,6 @@ KERNEL marked_digits(Marks marks, u64 words, u64 stride, u64 extent, u32* digits
             digits[next++] = (32 * word + __ffs(bits) - 1) / stride % extent;
         }
     }
-}
-
-KERNEL gather(u64 count, const T* items, const u32* positions, T* gathered) {
-    EACH(at, count) gathered[at] = items[positions[at]];
 }
 
 // Repeats each of `cycle` items `each` times, over and over. Without `items`, an item is its position.
@@ -71,13 +63,13 @@ KERNEL lower_bounds(u64 count, const T* sorted, u64 len, u64 step, u32* bounds) 
     EACH(at, count) bounds[at] = lower_bound(sorted, 0, len, at * step);
 }
 
-// Expands CSR row offsets into the row of each entry.
+// Expands CSR row offsets into the row of each entry. A block first finds the rows of its tile, to search only those.
 KERNEL rows_of_entries(u64 count, const u32* offsets, u64 rows, u32* row) {
-    EACH(at, count) row[at] = lower_bound(offsets, 0, rows, at + 1) - 1;
-}
-
-KERNEL add_offsets(u64 count, const u32* indices, u64 stride, u64 is_first, u64* offsets) {
-    EACH(at, count) offsets[at] = (is_first ? 0 : offsets[at]) + indices[at] * stride;
+    __shared__ u32 bounds[2];
+    u32 first = blockIdx.x * TILE, end = min(count, (u64)first + TILE);
+    if (threadIdx.x < 2) bounds[threadIdx.x] = lower_bound(offsets, 0, rows, threadIdx.x ? end : first + 1);
+    __syncthreads();
+    for (u32 at = first + threadIdx.x; at < end; at += THREADS) row[at] = lower_bound(offsets, bounds[0], bounds[1], at + 1) - 1;
 }
 
 KERNEL histogram(u64 count, const u32* indices, u64 extent, u64 bins, u64* counts) {

@@ -5,7 +5,7 @@ use goalc_device::DeviceArray;
 use goalc_device::compile::Module;
 use goalc_device::launch::{Argument, Grid};
 
-use super::kernels::{Kernels, LISTS, TILE, for_item_size};
+use super::kernels::{Kernels, LISTS, TILE, VALUES, for_item_size};
 
 pub type Indices = DeviceArray<u32>;
 
@@ -31,6 +31,15 @@ impl Argument for Marks {
     fn parameter(&self) -> *const std::ffi::c_void {
         self.addresses.as_ptr().cast()
     }
+}
+
+/// The module that moves items of `size` bytes, whatever they are.
+fn mover(size: usize) -> Module<'static> {
+    VALUES.of(match size {
+        4 => "f32",
+        8 => "f64",
+        _ => "c128",
+    })
 }
 
 impl Kernels {
@@ -90,7 +99,7 @@ impl Kernels {
     pub(super) fn keep<T>(&self, marks: &Marks, items: &DeviceArray<T>, size: usize) -> Result<DeviceArray<T>> {
         let kept = self.gpu.allocate::<u8>(marks.marked * size)?;
         self.gpu.launch(
-            for_item_size(LISTS, size),
+            mover(size),
             "keep_marked",
             Grid::each(marks.positions),
             &[marks, &marks.positions, items, &kept],
@@ -108,7 +117,7 @@ impl Kernels {
     /// The items of `size` bytes at some positions.
     pub(super) fn gather<T>(&self, items: &DeviceArray<T>, size: usize, positions: &Indices) -> Result<DeviceArray<T>> {
         let (len, gathered) = (positions.len(), self.gpu.allocate::<u8>(positions.len() * size)?);
-        self.gpu.launch(for_item_size(LISTS, size), "gather", Grid::each(len), &[&len, items, positions, &gathered])?;
+        self.gpu.launch(mover(size), "gather", Grid::each(len), &[&len, items, positions, &gathered])?;
         Ok(gathered.cast())
     }
 
@@ -128,18 +137,10 @@ impl Kernels {
         Ok(whole)
     }
 
-    /// Where each of `count` entries lies in a dense array, given its indices and their strides.
-    pub(super) fn offsets(&self, count: usize, terms: &[(&Indices, usize)]) -> Result<DeviceArray<u64>> {
-        let offsets = if terms.is_empty() { self.gpu.zeroed(count)? } else { self.gpu.allocate(count)? };
-        for (number, (indices, stride)) in terms.iter().enumerate() {
-            let is_first = usize::from(number == 0);
-            self.gpu.launch(
-                LISTS,
-                "add_offsets",
-                Grid::each(count),
-                &[&count, *indices, stride, &is_first, &offsets],
-            )?;
-        }
-        Ok(offsets)
+    /// For each of `count` positions, the run that it lies in, given where each run starts.
+    pub(super) fn owners(&self, offsets: &Indices, count: usize) -> Result<Indices> {
+        let (owners, runs) = (self.gpu.allocate(count)?, offsets.len() - 1);
+        self.gpu.launch(LISTS, "rows_of_entries", Grid::tiles(count, TILE), &[&count, offsets, &runs, &owners])?;
+        Ok(owners)
     }
 }

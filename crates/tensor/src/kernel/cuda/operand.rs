@@ -12,6 +12,16 @@ pub struct Operand {
 }
 
 impl Operand {
+    /// With the numbers of its modes as labels.
+    pub fn numbered(tensor: &GpuTensor) -> Self {
+        Self { tensor: tensor.clone(), labels: (0..tensor.shape.len() as Label).collect() }
+    }
+
+    /// The tensor, with its modes in the order of `out`.
+    pub fn arranged(&self, out: &[Label]) -> GpuTensor {
+        self.tensor.with_modes(&self.modes(out))
+    }
+
     pub fn with(&self, tensor: GpuTensor) -> Self {
         Self { tensor, labels: self.labels.clone() }
     }
@@ -30,12 +40,12 @@ impl Operand {
     }
 
     pub fn extent(&self, label: Label) -> u64 {
-        self.extents(&[label])[0]
+        self.labels.iter().position(|&own| own == label).map_or(1, |mode| self.tensor.shape[mode])
     }
 
-    /// The stride of a label in a dense operand: 0 if it lacks the label.
+    /// The stride of a label within dense elements: 0 if it lacks or lists the label.
     pub fn stride(&self, label: Label) -> usize {
-        self.modes(&[label]).first().map_or(0, |&mode| self.tensor.strides()[mode])
+        self.labels.iter().position(|&own| own == label).map_or(0, |mode| self.tensor.strides[mode])
     }
 
     /// Its labels that pass a test, in the order in which they lie in memory.

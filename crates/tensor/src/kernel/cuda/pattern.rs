@@ -6,9 +6,9 @@ use goalc_device::{DeviceArray, Gpu};
 use super::groups::{Groups, Runs};
 use super::kernels::{Kernels, Real, entry_count};
 use super::lists::Mode;
-use super::tensor::unsuitable;
+use super::transfer::unsuitable;
 use crate::storage::tensor::ensure_order;
-use crate::{Assembly, Context, DType, Form};
+use crate::{Assembly, Context, Form};
 
 /// The coordinates of entries on a GPU, in any order and with duplicates. What is made of them stays there.
 ///
@@ -51,7 +51,7 @@ impl GpuEntries {
         ensure_order(shape.len())?;
         let count = entry_count(indices.first().map_or(0, DeviceArray::len) as f64)?;
         indices.iter().try_for_each(|indices| ensure_length("indices in every mode", indices, count))?;
-        let fault = match unsuitable(shape, DType::F64) {
+        let fault = match unsuitable(shape) {
             _ if shape.is_empty() || indices.len() != shape.len() => {
                 Some("it needs modes, and an array of indices for each")
             }

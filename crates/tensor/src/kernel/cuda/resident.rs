@@ -4,10 +4,11 @@ use goalc_base::{Error, Result};
 use goalc_device::{DeviceArray, Gpu};
 
 use super::kernels::Kernels;
-use super::tensor::{GpuTensor, ensure_extents};
+use super::tensor::GpuTensor;
+use super::transfer::ensure_extents;
 use crate::storage::forms::dense::row_major;
 use crate::storage::tensor::{Storage, ensure_order};
-use crate::{Context, DType, Form, Tensor};
+use crate::{Context, DType, Form, Symmetry, Tensor};
 
 /// A tensor's storage on a GPU, and the stream on which its values are written.
 #[derive(Clone)]
@@ -41,6 +42,20 @@ impl Resident {
         operation(self.download()?)?.to_gpu(&self.gpu)
     }
 
+    /// [`Tensor::with_symmetry`] for the tensor that this is the storage of.
+    pub(crate) fn with_symmetry(&self, tensor: &Tensor, name: &str, symmetry: &Symmetry) -> Result<Tensor> {
+        let symmetry = symmetry.for_type(tensor.dtype());
+        let checked = || {
+            // The host has the last word, and names the entry that is furthest from its image.
+            if !self.kernels().shows_symmetry(&self.tensor, &symmetry)? {
+                self.download()?.named_with_symmetry(name, &symmetry)?;
+            }
+            Ok(Some(self.tensor.clone().knowing(symmetry.clone()).on(&self.gpu)))
+        };
+        let known = if tensor.symmetry().implies(&symmetry) { None } else { tensor.remembered(&symmetry, checked)? };
+        Ok(known.unwrap_or_else(|| tensor.clone()))
+    }
+
     pub(crate) fn in_form(&self, form: Form) -> Result<Tensor> {
         self.derived(|kernels, tensor| match form {
             Form::Dense => kernels.densified(tensor, &row_major(tensor.shape.len())),
@@ -59,14 +74,14 @@ impl GpuTensor {
 /// [`Tensor::from_placed`] for blocks of which some lie on a GPU. If that cannot hold the result, the host does.
 pub(crate) fn joined_on(gpu: &Gpu, shape: &[u64], dtype: DType, blocks: &[(&Tensor, &[u64])]) -> Result<Tensor> {
     let origins = || blocks.iter().map(|(_, origin)| *origin);
-    if super::unsuitable(shape, dtype).is_some() {
+    if !Tensor::fits_gpu(shape) {
         let fetched = blocks.iter().map(|(block, _)| block.to(crate::Device::Cpu)).collect::<Result<Vec<_>>>()?;
         return Tensor::from_placed(shape, &Vec::from_iter(fetched.iter().zip(origins())));
     }
     let kernels = Kernels::new(gpu, &Context::new());
     let placed = |(block, _): &(&Tensor, _)| kernels.cast(&Context::new().placed(gpu, block)?, dtype);
     let tensors = blocks.iter().map(placed).collect::<Result<Vec<_>>>()?;
-    Ok(kernels.join_blocks(shape, &Vec::from_iter(tensors.iter().zip(origins().map(<[u64]>::to_vec))))?.on(gpu))
+    Ok(kernels.join_blocks(shape, &Vec::from_iter(tensors.iter().zip(origins())))?.on(gpu))
 }
 
 impl Tensor {
@@ -129,6 +144,20 @@ impl Tensor {
             kernels.sparsified(tensor)
         }?;
         Ok(packed.values.slice(0..self.stored() as usize * self.dtype().size()))
+    }
+
+    /// As [`Tensor::device_array`] for a dense tensor, but the bytes may be written. They are its own if the caller says
+    /// that it `is_last_use` and nothing else shares them.
+    #[doc(hidden)]
+    pub fn writable_device_array(&self, is_last_use: bool) -> Result<DeviceArray<u8>> {
+        let resident = self.resident().ok_or_else(|| Error::usage("the tensor is not on a GPU"))?;
+        let is_shared = !is_last_use || self.has_clones() || resident.tensor.values.is_shared();
+        let array = self.device_array()?;
+        if !is_shared || !array.is_shared() {
+            return Ok(array);
+        }
+        let copy = resident.gpu.allocate(array.len())?;
+        resident.gpu.copy(&array, &copy).map(|()| copy)
     }
 
     /// A tensor on a GPU with other values, which lie as [`Tensor::device_array`] gives them.

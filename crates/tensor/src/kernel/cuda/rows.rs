@@ -19,8 +19,9 @@ struct Bin {
     threads: usize,
 }
 
+/// The rows of the first are sorted by warps, and the others summed by blocks.
 const BINS: [Bin; 5] = [
-    Bin { most_products: 128, threads: 32 },
+    Bin { most_products: 256, threads: 32 },
     Bin { most_products: 512, threads: 64 },
     Bin { most_products: 1536, threads: 128 },
     Bin { most_products: 1 << 14, threads: 256 },
@@ -32,6 +33,10 @@ const SHARED_BYTES: usize = (48 << 10) - 256;
 const BYTES_PER_THREAD: usize = 16;
 /// The most 32-bit words of a bitmap in shared memory. A wider row is done in windows of columns.
 const MOST_WORDS: usize = 2048;
+/// The most blocks that share the windows of a row in the last bin. Each of them reads the whole row of the left matrix.
+const MOST_PARTS: usize = 16;
+/// The threads that add up the rows' counts.
+const COUNTING_THREADS: usize = 1 << 16;
 
 /// A matrix in CSR form, on a GPU.
 #[derive(Debug, Clone)]
@@ -61,13 +66,17 @@ impl<T: Real> GpuMatrix<T> {
 
 /// `Csr` in `rows.cu`.
 #[repr(C)]
-struct Addresses([u64; 3]);
+pub struct Addresses([u64; 3]);
 /// `Limits` in `rows.cu`.
 #[repr(C)]
 struct Limits([usize; BINS.len()]);
+/// `Parts` in `rows.cu`.
+#[repr(C)]
+struct Parts([usize; 3]);
 
 impl Argument for Addresses {}
 impl Argument for Limits {}
+impl Argument for Parts {}
 
 impl<T> GpuMatrix<T> {
     fn cast<U>(&self) -> GpuMatrix<U> {
@@ -79,7 +88,7 @@ impl<T> GpuMatrix<T> {
         }
     }
 
-    fn addresses(&self) -> Addresses {
+    pub(super) fn addresses(&self) -> Addresses {
         Addresses([self.offsets.as_ptr() as u64, self.columns.as_ptr() as u64, self.values.as_ptr() as u64])
     }
 }
@@ -92,8 +101,6 @@ pub struct Binned {
     bins: Vec<Indices>,
     /// The entries of each row that is in no bin.
     counts: Indices,
-    /// `Totals` in `rows.cu`.
-    totals: DeviceArray<u64>,
 }
 
 /// The accumulator of a bin: the words of its bitmap, or 0 for a hash table; the sums that it holds; and the bytes of
@@ -114,9 +121,9 @@ impl Kernels {
     /// Counts the products of each row of `a` times `b`, and bins the rows. This waits for the GPU.
     pub(super) fn bin_rows(&self, a: &GpuMatrix<u8>, b: &GpuMatrix<u8>, dtype: DType) -> Result<Binned> {
         let rows = a.offsets.len() - 1;
-        let lanes = (a.columns.len() / rows.max(1)).next_power_of_two().min(32);
+        let lanes = (a.columns.len() / rows.max(1) / 4).next_power_of_two().min(32);
         let (counts, listed) = (self.gpu.allocate(rows + 1)?, self.gpu.allocate(BINS.len() * rows)?);
-        let totals = self.gpu.zeroed::<u64>(3 + BINS.len())?;
+        let totals = self.gpu.zeroed::<u64>(2 + BINS.len())?;
         let limits = Limits(BINS.map(|bin| bin.most_products));
         self.gpu.launch(
             ROWS.of(dtype.name()),
@@ -125,8 +132,8 @@ impl Kernels {
             &[&a.addresses(), &b.addresses(), &rows, &lanes, &limits, &counts, &listed, &totals],
         )?;
         let known = self.gpu.download(&totals)?;
-        let bins = known[3..].iter().enumerate().map(|(bin, &len)| listed.slice(bin * rows..bin * rows + len as usize));
-        Ok(Binned { products: known[0], has_long_rows: known[2] != 0, bins: bins.collect(), counts, totals })
+        let bins = known[2..].iter().enumerate().map(|(bin, &len)| listed.slice(bin * rows..bin * rows + len as usize));
+        Ok(Binned { products: known[0], has_long_rows: known[1] != 0, bins: bins.collect(), counts })
     }
 
     /// The symbolic and the numeric pass. The matrices hold their values as bytes.
@@ -137,27 +144,37 @@ impl Kernels {
         dtype: DType,
         binned: Binned,
     ) -> Result<GpuMatrix<u8>> {
-        let Binned { products, has_long_rows, bins, counts, totals } = binned;
+        let Binned { products, has_long_rows, bins, counts } = binned;
         let module = ROWS.of(dtype.name());
         let (rows, width) = (counts.len() - 1, b.width as usize);
         let (left, right) = (a.addresses(), b.addresses());
+        let most_parts = width.div_ceil(32 * MOST_WORDS).clamp(1, MOST_PARTS);
+        let of_parts: Indices =
+            self.gpu.allocate(if most_parts > 1 { most_parts * bins[BINS.len() - 1].len() } else { 0 })?;
         let each_bin = |name, c: &GpuMatrix<u8>, has_values, errors: &DeviceArray<f64>| {
-            bins.iter().zip(BINS).rev().try_for_each(|(listed, bin)| {
+            let result = c.addresses();
+            for (listed, bin) in bins.iter().zip(BINS).skip(1).rev() {
                 let [words, capacity, shared_bytes] = accumulators(bin, width, dtype.size(), has_values);
-                let grid = Grid { blocks: listed.len(), threads: bin.threads, shared_bytes };
+                let count = if bin.most_products == usize::MAX { most_parts } else { 1 };
+                let parts = Parts([count, width.div_ceil(count), of_parts.as_ptr().addr()]);
+                let grid = Grid { blocks: listed.len() * count, threads: bin.threads, shared_bytes };
                 self.gpu.launch(
                     module,
                     name,
                     grid,
-                    &[&left, &right, &c.addresses(), listed, &words, &capacity, &width, &totals, errors],
-                )
-            })
+                    &[&left, &right, &result, listed, &words, &capacity, &parts, errors],
+                )?;
+            }
+            let grid = Grid::tiles(bins[0].len() * BINS[0].threads, THREADS);
+            self.gpu.launch(module, "sort_rows", grid, &[&left, &right, &result, &bins[0], &bins[0].len()])
         };
         let mut c =
             GpuMatrix { width: b.width, offsets: counts, columns: Indices::null(), values: DeviceArray::null() };
         each_bin("count_rows", &c, false, &DeviceArray::null())?;
+        let total = self.gpu.zeroed::<u64>(1)?;
+        self.gpu.launch(module, "add_counts", Grid::each(rows.min(COUNTING_THREADS)), &[&rows, &c.offsets, &total])?;
         self.scan(&c.offsets)?;
-        let entries = entry_count(self.gpu.download(&totals.slice(1..2))?[0] as f64)?;
+        let entries = entry_count(self.gpu.download(&total)?[0] as f64)?;
         (c.columns, c.values) = (self.gpu.allocate(entries)?, self.gpu.allocate(entries * dtype.size())?);
         let errors = if has_long_rows { self.gpu.allocate(entries)? } else { DeviceArray::null() };
         each_bin("fill_rows", &c, true, &errors)?;

@@ -1,14 +1,17 @@
-//! Sparse times sparse. The row, column and summed coordinates that occur are given consecutive numbers, which turns
-//! any einsum into a product of two compact matrices. That goes to `rows`, or to cuBLAS if it is dense enough.
+//! Sparse times sparse. Matrices are multiplied in the CSR forms that they keep. Otherwise the row, column and summed
+//! coordinates that occur are given consecutive numbers, which turns any einsum into a product of two compact matrices. That goes to `rows`, or to cuBLAS if it is dense enough.
 
 use goalc_base::Result;
 
+use super::domain::Domain;
 use super::groups::Groups;
-use super::kernels::{Kernels, LISTS};
+use super::kernels::Kernels;
 use super::lists::{Indices, Mode};
 use super::operand::{Operand, Roles};
 use super::rows::GpuMatrix;
-use super::tensor::{Form, GpuTensor};
+use super::tensor::GpuTensor;
+use crate::kernel::sweep::Constant;
+use crate::storage::forms::dense::volume;
 use crate::{Label, Method};
 
 /// A product with fewer rows times columns than this is formed term by term. As a matrix product it would leave most of
@@ -22,15 +25,25 @@ impl Kernels {
         let shape = [a.extents(&outer), b.extents(&roles.right)].concat();
         let [a_len, b_len] = [a, b].map(|x| x.tensor.stored() as usize);
         if a_len == 0 || b_len == 0 {
-            return Ok(Operand { tensor: GpuTensor::zeros(&shape, dtype), labels });
+            return Ok(Operand { tensor: self.filled(&shape, dtype, Constant::ZERO)?, labels });
         }
+        if let ([], &[i], &[k], &[j]) = (&roles.batch[..], &roles.left[..], &roles.summed[..], &roles.right[..])
+            && volume(&shape) >= FEWEST_RESULTS as f64
+            && self.context.method != Method::Tiles
+            && let (Some(left), Some(right)) = (self.matrix(a, [i, k])?, self.matrix(b, [k, j])?)
+        {
+            let product = self.multiply_rows(&left, &right, dtype, self.bin_rows(&left, &right, dtype)?)?;
+            let indices = vec![self.owners(&product.offsets, product.columns.len())?, product.columns];
+            return Ok(Operand { tensor: GpuTensor::listed(&shape, dtype, product.values, indices, true), labels });
+        }
+        let (a, b) = (&a.with(self.without_blocks(&a.tensor)?), &b.with(self.without_blocks(&b.tensor)?));
         let modes = |x: &Operand, labels: &[Label]| x.tensor.modes(&x.modes(labels));
         let (rows, columns) = (self.groups(&modes(a, &outer), a_len)?, self.groups(&modes(b, &roles.right), b_len)?);
         if self.context.method == Method::Automatic
             && !roles.summed.is_empty()
             && rows.len() * columns.len() < FEWEST_RESULTS
         {
-            return self.term_by_term(a, b, &labels);
+            return self.term_by_term(&[a.clone(), b.clone()], &labels);
         }
         let [a_inner, b_inner] = self.joint_numbers((&modes(a, &inner), a_len), (&modes(b, &inner), b_len))?;
         let b_modes = [b_inner, self.numbers(&columns)?];
@@ -47,16 +60,33 @@ impl Kernels {
             if self.prefers_gemm([rows.len(), columns.len(), left.width as usize], binned.products, &a.tensor)? {
                 let product =
                     self.multiply_as_dense([([self.numbers(&rows)?, a_inner], &a.tensor), (b_modes, &b.tensor)])?;
-                (product.indices()[0].clone(), product.indices()[1].clone(), product.values)
+                let modes = product.modes(&[0, 1]);
+                (modes[0].indices.clone(), modes[1].indices.clone(), product.values)
             } else {
                 let product = self.multiply_rows(&left, &right, dtype, binned)?;
-                let row_of =
-                    self.fill(LISTS, "rows_of_entries", product.columns.len(), &[&product.offsets, &rows.len()])?;
-                (row_of, product.columns, product.values)
+                (self.owners(&product.offsets, product.columns.len())?, product.columns, product.values)
             };
         let mut indices = self.coordinates(&rows, outer.len(), row_of)?;
         indices.extend(self.coordinates(&columns, roles.right.len(), column_of)?);
-        Ok(Operand { tensor: GpuTensor::new(&shape, dtype, values, Form::Sparse { indices }), labels })
+        Ok(Operand { tensor: GpuTensor::listed(&shape, dtype, values, indices, false), labels })
+    }
+
+    /// The CSR form that an operand keeps, if it is a list with just these two labels and few empty rows.
+    pub(super) fn matrix(&self, operand: &Operand, labels: [Label; 2]) -> Result<Option<GpuMatrix<u8>>> {
+        let Some(domain) = Domain::of(operand).filter(|_| operand.labels.len() == 2) else { return Ok(None) };
+        let [Some(row), Some(column)] = labels.map(|label| domain.mode_of(label)) else { return Ok(None) };
+        if !domain.sparsity.has_dense_rows(&[row]) {
+            return Ok(None);
+        }
+        let rows = self.rows(&domain.sparsity, &[row])?;
+        let (Mode { indices, extent }, values) =
+            (&rows.sorted.modes[column], self.values_in(&operand.tensor, &rows.sorted.order)?);
+        Ok(Some(GpuMatrix {
+            width: *extent as u32,
+            offsets: rows.spans.starts.clone(),
+            columns: indices.clone(),
+            values,
+        }))
     }
 
     /// A tensor as a sorted CSR matrix, given each entry's row and column.
@@ -87,8 +117,11 @@ impl Kernels {
 
     fn multiply_as_dense(&self, matrices: [([Mode; 2], &GpuTensor); 2]) -> Result<GpuTensor> {
         let [a, b] = matrices.map(|(modes, GpuTensor { dtype, values, .. })| {
-            let form = Form::Sparse { indices: modes.iter().map(|mode| mode.indices.clone()).collect() };
-            self.densified(&GpuTensor::new(&modes.map(|mode| mode.extent), *dtype, values.clone(), form), &[0, 1])
+            let indices = modes.iter().map(|mode| mode.indices.clone()).collect();
+            self.densified(
+                &GpuTensor::listed(&modes.map(|mode| mode.extent), *dtype, values.clone(), indices, false),
+                &[0, 1],
+            )
         });
         let dense = Self::new(&self.gpu, &self.context.clone().method(Method::AsStored));
         self.sparsified(&dense.product(&[(&a?, &[0, 1]), (&b?, &[1, 2])], &[0, 2])?)

@@ -117,6 +117,10 @@ impl Context {
         if terms.len() > RUN || !out.iter().all(has_label) {
             return Ok(None);
         }
+        #[cfg(feature = "cuda")]
+        if let Some(sum) = self.combine_on_device(terms, out, dtype) {
+            return sum.map(Some);
+        }
         let Some(operands) = self.tiles_of(&given, dtype)? else { return Ok(None) };
         let mapped = Vec::from_iter(terms.iter().zip(&operands).map(|(term, operand)| (term.0, operand.mapped())));
         let map = cover::sum(&mapped, out, dtype)?.filter(|map| any_is_tiled(&given) || !map.symmetry.is_none());

@@ -40,8 +40,7 @@ impl Tensor {
         symmetry.ensure_fits(self.shape())?;
         #[cfg(feature = "cuda")]
         if let Some(resident) = self.resident() {
-            let check = || resident.download()?.named_with_symmetry(name, symmetry).map(|_| None);
-            return self.remembered(symmetry, check).map(|_| self.clone());
+            return resident.with_symmetry(self, name, symmetry);
         }
         let symmetry = symmetry.for_type(self.dtype());
         let tiled = self.remembered(&symmetry, || {

@@ -268,7 +268,8 @@ pub fn add_patterns(entries: &Coordinates, origin: &[u64], patterns: &mut [&mut 
     // A fibre is named by a random linear form of its other indices.
     let strides = Vec::from_iter((1..=origin.len() as u64).map(|mode| mixed(mode) as usize | 1));
     let times = |index: u64, stride: usize| index.wrapping_mul(stride as u64);
-    let first = origin.iter().zip(&strides).fold(0, |all: u64, (&start, &stride)| all.wrapping_add(times(start, stride)));
+    let first =
+        origin.iter().zip(&strides).fold(0, |all: u64, (&start, &stride)| all.wrapping_add(times(start, stride)));
     for start in (0..entries.len()).step_by(BLOCK) {
         let points = &mut [0; BLOCK][..BLOCK.min(entries.len() - start)];
         entries.add_offsets(start, &strides, points);

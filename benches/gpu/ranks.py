@@ -1,0 +1,30 @@
+"""An allreduce between processes that share the GPU: through mapped memory, through the host, and a local sum's time."""
+
+import json
+import os
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+import cupy as cp
+from library import ROUNDS, milliseconds
+
+TITLES = ["Ranks", "MiB", "Mapped, ms", "Through the host, ms", "One sum in one process, ms"]
+MAY_RUN = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+
+
+def allreduce(command: Path, ranks: int, count: int, *options: str) -> float:
+    line = f"run allreduce/ring -D n={count} --device cuda --repeat {ROUNDS} --json"
+    launched = ["mpirun", "--oversubscribe", "-n", str(ranks), str(command), *line.split(), *options]
+    report = json.loads(subprocess.check_output(launched, env=os.environ | MAY_RUN))
+    if not report["verified"]:
+        raise SystemExit("the allreduce gave wrong data")
+    return 1e3 * float(report["seconds"])
+
+
+def rows(command: Path) -> Iterator[list[str | float]]:
+    for ranks, mebibytes in (2, 128), (2, 1), (4, 128):
+        count = mebibytes << 17
+        x, y = cp.random.random((2, count))
+        mapped, staged = (allreduce(command, ranks, count, *options) for options in ([], ["--no-shared-memory"]))
+        yield [str(ranks), str(mebibytes), mapped, staged, milliseconds(lambda x=x, y=y: x + y)]  # type: ignore[misc]
