@@ -12,7 +12,10 @@ fn prove(name: &str, schedule: &Schedule, case: &str) -> Report {
     let report = check(schedule).unwrap_or_else(|error| panic!("{name}, {case}: {error}"));
     assert_eq!(report.warnings, [""; 0], "{name}, {case}");
     assert_eq!(report.implements.is_none(), name.starts_with("neighbour/") || name.starts_with("tensor/"), "{name}");
-    assert!(!name.starts_with("tensor/") || report.ensures > 0 || case.ends_with("n 0"), "{name}, {case}");
+    let has_no_parcels =
+        schedule.num_ranks() == 1 && ["tensor/multiply", "tensor/redistribute", "tensor/sum"].contains(&name);
+    let claims_nothing = has_no_parcels || case.ends_with("n 0");
+    assert!(!name.starts_with("tensor/") || report.ensures > 0 || claims_nothing, "{name}, {case}");
     report
 }
 

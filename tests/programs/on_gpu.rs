@@ -2,7 +2,8 @@
 //! rows that are empty, short and long enough to be cut twice.
 
 use goalc::ErrorKind;
-use goalc::tensor::{Context, DType, Device, Engine, Form, Inputs, Norm, Program, Tensor};
+use goalc::runtime::{Communicator, Options};
+use goalc::tensor::{Context, DType, Device, Engine, Evaluation, Form, Inputs, Norm, Program, Ranks, Tensor};
 use rayon::prelude::*;
 
 const NODES: u64 = 6000;
@@ -103,6 +104,58 @@ fn results_stay_on_the_gpu_equal_those_of_the_cpu_and_repeat_bit_for_bit() {
             let found = error(&first["r"], &expected["r"]);
             assert!(found <= tolerance, "{text} in {dtype} is off by {found}");
             assert_eq!(error(&again["r"], &first["r"].to(Device::Cpu).unwrap()), 0.0, "{text} in {dtype}");
+        });
+    }
+}
+
+/// Three runs on ranks: the first, one with what that has kept, and one in which ranks keep nothing.
+fn runs_on_ranks(
+    world: &Communicator,
+    engine: &Engine,
+    program: &Program,
+    inputs: &Inputs,
+) -> goalc::Result<Vec<Evaluation>> {
+    let mut all = Vec::new();
+    for (mut ranks, runs) in [(Ranks::new(world), 2), (Ranks::new(world).reuse(false), 1)] {
+        let mut engine = engine.on(&mut ranks);
+        let inputs = engine.share_out(inputs)?;
+        let plan = engine.plan(program, &inputs)?;
+        for _ in 0..runs {
+            let results = engine.run(&plan, inputs.clone())?;
+            all.push(engine.gather(results)?);
+        }
+    }
+    Ok(all)
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn ranks_compute_every_step_on_their_gpus_and_repeat_bit_for_bit() {
+    let gpu = Engine::new().device(Device::Cuda);
+    let cases = [
+        (2, DType::F64, gpu.clone(), true),
+        (4, DType::F32, gpu.clone(), true),
+        (3, DType::C128, gpu.clone(), false),
+        (3, DType::F64, gpu.memory(48 << 20), true),
+    ];
+    for (count, dtype, engine, shared_memory) in cases {
+        let (tensors, sweeps) = (inputs(dtype), if dtype.is_complex() { &[] } else { SWEEPS });
+        let mut options = Options::default();
+        options.shared_memory = shared_memory;
+        // Products of `A` with itself or `B` have too many entries for the limit.
+        let texts = [PRODUCTS, sweeps].concat().into_iter().filter(|text| count != 3 || !text.contains("[i,k]"));
+        texts.for_each(|text| {
+            let program = Program::parse(text).unwrap();
+            let inputs = on(Device::Cpu, &tensors, &program);
+            let expected = Engine::new().eval(&program, &inputs).unwrap();
+            let all = Communicator::threads(count, &options, |world| runs_on_ranks(world, &engine, &program, &inputs));
+            let runs = &all.unwrap_or_else(|error| panic!("{text} on {count} ranks: {error}"))[0];
+            for run in runs {
+                assert!(!run.explain().contains("on the CPU"), "{}", run.explain());
+                let found = error(&run["r"], &expected["r"]);
+                assert!(found <= if dtype == DType::F32 { 2e-5 } else { 1e-13 }, "{text} on {count} is off by {found}");
+            }
+            assert_eq!(error(&runs[1]["r"], &runs[0]["r"]), 0.0, "{text} on {count} ranks");
         });
     }
 }

@@ -32,10 +32,11 @@ const TEXTS: [(&str, &str); 9] = [
     ("triangles.ein", "t = A[i,j] * A[j,k] * A[k,i]"),
 ];
 
-const COPIES: [(&str, &str); 9] = [
+const COPIES: [(&str, &str); 10] = [
     ("circuit.json", "tests/programs/samples/chain.json"),
     ("mine.goal", "examples/schedules/halo.goal"),
     ("mp2.ein", "examples/mp2/mp2.ein"),
+    ("ring.goal", "schedules/tensor/multiply.goal"),
     ("topology.conf", "examples/topologies/topology.conf"),
     ("torus.toml", "examples/topologies/torus.toml"),
     ("water/B.npy", "examples/mp2/B.npy"),

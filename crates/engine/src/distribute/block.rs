@@ -9,7 +9,7 @@ use goalc_tensor::storage::forms::dense::{row_major, strides_for, volume};
 use goalc_tensor::storage::memory;
 use goalc_tensor::storage::summation::RUN;
 use goalc_tensor::storage::views::picked;
-use goalc_tensor::{DType, Entries, Label, Tensor};
+use goalc_tensor::{Context, DType, Device, Entries, Label, Tensor};
 
 use super::layout::{self, GOLDEN, Window};
 
@@ -33,6 +33,15 @@ impl Block {
         self.origin.iter().zip(self.tensor.shape()).map(|(&start, &extent)| start..start + extent).collect()
     }
 
+    /// What to add to its indices so that they count from the start of a window. The sum may wrap.
+    pub fn shift_into(&self, window: &[Range<u64>]) -> Vec<u64> {
+        self.origin.iter().zip(window).map(|(own, range)| own.wrapping_sub(range.start)).collect()
+    }
+
+    pub fn is_on_gpu(&self) -> bool {
+        self.tensor.device() == Device::Cuda
+    }
+
     /// The part within a window, unless that is empty.
     pub fn cropped(&self, window: &[Range<u64>]) -> Result<Option<Self>> {
         let Some(common) = layout::overlap(&self.window(), window) else { return Ok(None) };
@@ -40,6 +49,7 @@ impl Block {
             .iter()
             .zip(&self.origin)
             .enumerate()
+            .filter(|(mode, (range, _))| range.end - range.start < self.tensor.shape()[*mode])
             .try_fold(self.tensor.clone(), |tensor, (mode, (range, origin))| {
                 tensor.slice(mode, range.start - origin..range.end - origin)
             })?;
@@ -119,9 +129,11 @@ pub fn joined(mut blocks: Vec<Block>, window: &[Range<u64>], dtype: DType, adds:
         let halves = vec![joined(blocks, window, dtype, true)?, joined(later, window, dtype, true)?];
         return joined(halves, window, dtype, true);
     }
+    if let Some(lead) = blocks.iter().find(|block| block.is_on_gpu()) {
+        return joined_beside(&lead.tensor, &blocks, window, adds);
+    }
     let (shape, origin) = (layout::extents(window), layout::origin(window));
-    let shift =
-        |block: &Block| Vec::from_iter(block.origin.iter().zip(&origin).map(|(own, new)| own.wrapping_sub(*new)));
+    let shift = |block: &Block| block.shift_into(window);
     let (dense, sparse): (Vec<_>, Vec<_>) =
         blocks.into_iter().filter(|block| block.tensor.stored() > 0).partition(|block| block.tensor.is_dense());
     let adds = adds && dense.len() + sparse.len() > 1;
@@ -149,4 +161,24 @@ pub fn joined(mut blocks: Vec<Block>, window: &[Range<u64>], dtype: DType, adds:
         list
     };
     Ok(Block { origin, tensor })
+}
+
+/// The same on the GPU that `lead` lies on.
+fn joined_beside(lead: &Tensor, blocks: &[Block], window: &[Range<u64>], adds: bool) -> Result<Block> {
+    let (shape, mut parts) = (layout::extents(window), Vec::new());
+    for block in blocks {
+        if let Some(part) = block.cropped(window)? {
+            parts.push((part.tensor.beside(lead)?, part.shift_into(window)));
+        }
+    }
+    let placed = Vec::from_iter(parts.iter().map(|(tensor, origin)| (tensor, &origin[..])));
+    let tensor = match placed.len() {
+        0 => Tensor::zeros(&shape, lead.dtype()),
+        2.. if adds => {
+            let terms = placed.iter().map(|term| Tensor::from_placed(&shape, &[*term]));
+            Context::new().sum(&terms.collect::<Result<Vec<_>>>()?)?
+        }
+        _ => Tensor::from_placed(&shape, &placed)?,
+    };
+    Ok(Block { origin: layout::origin(window), tensor })
 }

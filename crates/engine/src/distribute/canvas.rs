@@ -7,7 +7,7 @@ use goalc_base::Result;
 use goalc_tensor::storage::boxes;
 use goalc_tensor::storage::element::{Scalar, Values, with_type};
 use goalc_tensor::storage::forms::dense::{self, row_major, strides_for};
-use goalc_tensor::{DType, Tensor};
+use goalc_tensor::{Context, DType, Form, Tensor};
 
 use super::block::Block;
 use super::layout::{self, Window};
@@ -15,12 +15,18 @@ use super::layout::{self, Window};
 /// Parcels have a multiple of so many bytes, which keeps the elements of the next one aligned.
 pub const ALIGNMENT: usize = 8;
 
-/// Its last index is fastest.
 pub struct Canvas {
     window: Window,
-    values: Values,
+    elements: Elements,
     /// Whether pieces are terms of a sum.
     adds: bool,
+}
+
+enum Elements {
+    /// The last index is fastest.
+    OnHost(Values),
+    /// These start as zeros, and every piece is added.
+    OnGpu(Tensor),
 }
 
 impl Canvas {
@@ -28,13 +34,22 @@ impl Canvas {
     pub fn to_cover(window: Window, dtype: DType) -> Result<Self> {
         let values =
             with_type!(dtype, T => T::wrap(dense::allocate_to_overwrite::<T>(&layout::extents(&window), None)?));
-        Ok(Self { window, values, adds: false })
+        Ok(Self { window, elements: Elements::OnHost(values), adds: false })
     }
 
     /// Zeros, to which pieces will be added.
     pub fn of_zeros(window: Window, dtype: DType) -> Result<Self> {
         let values = with_type!(dtype, T => T::wrap(dense::allocate::<T>(&layout::extents(&window), None)?));
-        Ok(Self { window, values, adds: true })
+        Ok(Self { window, elements: Elements::OnHost(values), adds: true })
+    }
+
+    /// Either of those, on the device that a block lies on.
+    pub fn beside(block: &Block, window: Window, dtype: DType, adds: bool) -> Result<Self> {
+        if !block.is_on_gpu() {
+            return if adds { Self::of_zeros(window, dtype) } else { Self::to_cover(window, dtype) };
+        }
+        let zeros = Tensor::zeros(&layout::extents(&window), dtype).beside(&block.tensor)?.into_form(Form::Dense)?;
+        Ok(Self { window, elements: Elements::OnGpu(zeros), adds: true })
     }
 
     /// The sum of some blocks as one dense block. A block that is so already is not copied.
@@ -45,7 +60,10 @@ impl Canvas {
         {
             return Ok(blocks.swap_remove(0));
         }
-        let mut canvas = Self::of_zeros(window, dtype)?;
+        let mut canvas = match blocks.iter().find(|block| block.is_on_gpu()) {
+            Some(lead) => Self::beside(lead, window, dtype, true),
+            None => Self::of_zeros(window, dtype),
+        }?;
         blocks.iter().try_for_each(|block| canvas.put(block))?;
         Ok(canvas.finish())
     }
@@ -57,22 +75,37 @@ impl Canvas {
 
     /// Only one that adds takes a sparse block.
     pub fn put(&mut self, block: &Block) -> Result<()> {
-        let (tensor, window) = (block.tensor.cast(self.values.dtype())?, block.window());
+        let (tensor, window) = (block.tensor.cast(self.dtype())?, block.window());
         if tensor.stored() == 0 {
             return Ok(());
+        } else if let Elements::OnGpu(sum) = &mut self.elements {
+            let term = tensor.beside(sum)?;
+            return Context::new().add_block(sum, &block.shift_into(&self.window), &term);
         }
         let (start, strides) = self.place(&window);
-        with_type!(self.values.dtype(), T => match tensor.is_dense() {
+        with_type!(self.dtype(), T => match tensor.is_dense() {
             true => tensor.dense().map(|source| self.update::<T>(&window, (source.data(), &source.strides))),
             false => (tensor.coordinates())
-                .map(|entries| dense::add_entries(&mut T::view_mut(&mut self.values)[start..], &strides, &entries)),
+                .map(|entries| dense::add_entries(&mut self.on_host::<T>()[start..], &strides, &entries)),
         })
     }
 
     /// Takes the elements of a window, as [`pack`] writes them.
     pub fn put_packed(&mut self, window: &[Range<u64>], bytes: &[u8]) {
         let strides = strides_for(&layout::extents(window), &row_major(window.len()));
-        with_type!(self.values.dtype(), T => self.update::<T>(window, (&elements(bytes), &strides)));
+        with_type!(self.dtype(), T => self.update::<T>(window, (&elements(bytes), &strides)));
+    }
+
+    fn dtype(&self) -> DType {
+        match &self.elements {
+            Elements::OnHost(values) => values.dtype(),
+            Elements::OnGpu(tensor) => tensor.dtype(),
+        }
+    }
+
+    fn on_host<T: Scalar>(&mut self) -> &mut [T] {
+        let Elements::OnHost(values) = &mut self.elements else { unreachable!("a GPU's canvas takes only blocks") };
+        T::view_mut(values)
     }
 
     /// Where a window starts among its elements, and their strides.
@@ -83,13 +116,17 @@ impl Canvas {
     }
 
     fn update<T: Scalar>(&mut self, window: &[Range<u64>], source: boxes::Strided<&[T]>) {
-        let ((start, strides), shape) = (self.place(window), layout::extents(window));
-        let target = (&mut T::view_mut(&mut self.values)[start..], &strides[..]);
-        if self.adds { boxes::add(target, source, &shape) } else { boxes::copy(target, source, &shape) }
+        let ((start, strides), shape, adds) = (self.place(window), layout::extents(window), self.adds);
+        let target = (&mut self.on_host::<T>()[start..], &strides[..]);
+        if adds { boxes::add(target, source, &shape) } else { boxes::copy(target, source, &shape) }
     }
 
     pub fn finish(self) -> Block {
-        let tensor = Tensor::packed(layout::extents(&self.window), &row_major(self.window.len()), self.values);
+        let shape = layout::extents(&self.window);
+        let tensor = match self.elements {
+            Elements::OnHost(values) => Tensor::packed(shape, &row_major(self.window.len()), values),
+            Elements::OnGpu(tensor) => tensor,
+        };
         Block { origin: layout::origin(&self.window), tensor }
     }
 }

@@ -74,10 +74,11 @@ pub fn pattern_of(rank: usize, blocks: &[Block]) -> Digest {
     let of_block = |Block { origin, tensor }: &Block| {
         let indices = match tensor.storage() {
             Storage::Dense(_) => Vec::new(),
+            #[cfg(feature = "cuda")]
+            Storage::Device(_) => vec![digest(&tensor.device_pattern().ok())],
             // A rank that cannot list its entries cannot send them either, and then says so.
-            _ => tensor.coordinates().map_or(Vec::new(), |entries| entries.indices),
+            _ => tensor.coordinates().iter().flat_map(|all| &all.indices).map(|own| xxh3_128(own.as_bytes())).collect(),
         };
-        let indices = Vec::from_iter(indices.iter().map(|indices| xxh3_128(indices.as_bytes())));
         digest(&(origin, tensor.shape(), tensor.stored(), tensor.is_dense(), indices))
     };
     digest(&(rank, Vec::from_iter(blocks.iter().map(of_block))))

@@ -11,7 +11,7 @@ use goalc_tensor::{Context, DType, Form, Function, Label, Tensor};
 use super::block::Block;
 use super::blocks::product::{Local, Operation};
 use super::blocks::survey::{Kind, Task};
-use super::layout::Layout;
+use super::layout::{Layout, Window, extents, origin};
 use super::ranks::Ranks;
 use super::value::{self, Distributed, Size};
 
@@ -197,7 +197,11 @@ impl Ranks {
     /// Dense zeros, spread evenly along one mode, or several if none is long enough.
     pub(crate) fn dense_zeros(&mut self, shape: &[u64], dtype: DType) -> Result<Distributed> {
         let layout = self.even_layout(&self.ones(shape, dtype))?;
-        self.fill(Distributed::array(shape, dtype, layout), None, |_| Ok(Vec::new()))
+        let window = layout.window(self.rank(), shape);
+        self.fill(Distributed::array(shape, dtype, layout), None, |cx| {
+            let zeros = |own: &Window| cx.on_own_device(&Tensor::zeros(&extents(own), dtype));
+            window.iter().map(|own| Ok(Block { origin: origin(own), tensor: zeros(own)? })).collect()
+        })
     }
 
     /// A tensor of which every rank has the whole, and which is not tiled.

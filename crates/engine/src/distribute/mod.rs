@@ -21,6 +21,7 @@ mod layout;
 mod pieces;
 mod placement;
 mod ranks;
+mod residence;
 mod shape;
 mod statistics;
 mod sweep;

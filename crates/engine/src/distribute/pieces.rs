@@ -91,7 +91,8 @@ impl Ranks {
             {
                 let within =
                     Vec::from_iter((0..origin.len()).map(|mode| origin[mode] + block.origin[mode] - own.origin[mode]));
-                cx.add_block(&mut own.tensor, &within, &block.tensor)?;
+                let term = block.tensor.beside(&own.tensor)?;
+                cx.add_block(&mut own.tensor, &within, &term)?;
             }
             Ok(blocks)
         })?;

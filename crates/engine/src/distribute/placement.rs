@@ -139,6 +139,7 @@ impl Ranks {
     pub fn gather(&mut self, value: &Distributed) -> Result<Tensor> {
         self.call(|ranks| {
             let whole = ranks.whole(value)?;
+            let whole = ranks.control.attempt(|| whole.to(Device::Cpu)).unwrap_or(whole);
             // Callers decide by what it holds, so none may go on without it.
             ranks.control.round(&[]).map(|_| whole)
         })

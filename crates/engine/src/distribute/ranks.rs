@@ -28,7 +28,6 @@ use super::control::{Control, Traffic};
 use super::kept::{self, Digest, Kept};
 use super::transfer::schedules::Schedules;
 use super::value::Distributed;
-use crate::Device;
 
 /// The most that a rank holds on to of arrays that may serve again.
 const POOL_BYTES: usize = 256 << 20;
@@ -55,13 +54,16 @@ pub struct Ranks {
     pub(super) control: Control,
     pub(super) schedules: Schedules,
     pub(super) context: Context,
+    /// This rank's, once all ranks have opened theirs. The context has it only during a run there.
+    #[cfg(feature = "cuda")]
+    pub(super) gpu: Option<goalc_device::Gpu>,
     pub(super) wishes: Wishes,
     /// The bytes that one operation may take on a rank.
     limit: Option<u64>,
     /// The bytes that messages and copies of operands may take on a rank.
     pub(super) transit: Option<u64>,
     /// Whether results are tiled where they have a symmetry, as plans with tiles expect.
-    pub(super) seeks_symmetry: bool,
+    pub(crate) seeks_symmetry: bool,
     kept: Option<Kept>,
     /// This rank's parcels, end to end, and those of a redistribution that have come. They keep their pages.
     pub(super) outbox: Vec<u8>,
@@ -92,6 +94,8 @@ impl Ranks {
     fn with_control(control: Control) -> Self {
         Self {
             context: Context::new().costs(control.machine.device_costs()),
+            #[cfg(feature = "cuda")]
+            gpu: None,
             control,
             schedules: Schedules::default(),
             wishes: Wishes::default(),
@@ -239,16 +243,9 @@ impl Ranks {
         self.limit(self.limit);
     }
 
-    /// Until further notice, each rank multiplies its blocks there.
-    pub(crate) fn compute_on(&mut self, device: Device, seeks_symmetry: bool) -> Result<()> {
-        self.seeks_symmetry = seeks_symmetry;
-        #[cfg(feature = "cuda")]
-        match self.control.communicator().filter(|_| device == Device::Cuda) {
-            Some(_) if self.context.gpu.is_some() => {}
-            Some(world) => self.context.gpu = Some(self.control.agree(world.gpu())?),
-            None => self.context.gpu = None,
-        }
-        device.ensure_usable()
+    /// Why operations on GPUs have run on this rank's CPU since the last call.
+    pub(crate) fn take_obstacles(&self) -> Vec<&'static str> {
+        self.context.take_obstacles()
     }
 
     /// The costs of the kernels, which are the same on all ranks.

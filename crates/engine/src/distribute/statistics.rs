@@ -98,7 +98,10 @@ impl Ranks {
         }
         let hosts = &self.control.hosts;
         let neighbours = (0..self.size()).filter(|&rank| hosts.host(rank) == hosts.host(self.rank())).count();
-        let own = (memory::available() / neighbours as u64).min(PLENTY);
+        let free = memory::available();
+        #[cfg(feature = "cuda")]
+        let free = self.context.gpu.as_ref().and_then(|gpu| gpu.room().ok()).unwrap_or(free);
+        let own = (free / neighbours as u64).min(PLENTY);
         Ok(PLENTY - self.control.round(&[Word::Max(PLENTY - own)])?[0])
     }
 

@@ -75,6 +75,7 @@ pub enum Wanted {
     Checked(Symmetry),
     Tiles(Symmetry),
     WithoutTiles,
+    OnGpu,
 }
 
 /// The forms of one tensor that are kept. The oldest makes way.
@@ -128,6 +129,14 @@ impl Distributed {
         let Size { stored, most_bytes } = self.size();
         let most_bytes = most_bytes.saturating_mul(dtype.size().div_ceil(self.dtype.size()) as u64);
         Self::new(&self.shape, dtype, self.layout.clone(), self.kind.clone(), Size { stored, most_bytes })
+    }
+
+    /// One that is to have the same entries in the same order, in other memory. This rank has no block of it yet.
+    pub(super) fn with_same_facts(&self) -> Self {
+        let Facts { census, pattern, sample, is_finite, .. } = &*self.facts;
+        let (census, pattern, sample, is_finite) = (census.clone(), pattern.clone(), sample.clone(), is_finite.clone());
+        let facts = Arc::new(Facts { census, pattern, sample, is_finite, forms: Mutex::default() });
+        Self { facts, ..Self::new(&self.shape, self.dtype, self.layout.clone(), self.kind.clone(), self.estimate) }
     }
 
     /// The same as a list, whose blocks may become sparse.

@@ -160,22 +160,32 @@ impl DistributedEngine<'_> {
     ) -> Result<Evaluation<Distributed>> {
         let device = self.backend.device;
         let plan = self.engine.limited(&if device == Device::Cpu { plan.clone() } else { plan.without_tiles() })?;
-        let mut finished = self.call(|Self { backend, .. }| {
-            backend.ranks.compute_on(device, plan.0.settings.tiles)?;
+        let finished = self.call(|Self { backend, .. }| {
+            backend.ranks.seeks_symmetry = plan.0.settings.tiles;
             backend.ranks.accounts();
             let inputs: Named<Distributed> = inputs.into_iter().collect();
             let _limit = Engine::enter_limit(backend, plan.0.settings, &inputs);
             let were_arrays = inputs.values().all(Distributed::is_dense);
-            let (plan, inputs) = structure::ready(backend, &plan, inputs, slices.is_none())?;
+            let (plan, mut inputs) = structure::ready(backend, &plan, inputs, slices.is_none())?;
+            backend.ranks.compute_on(device)?;
+            // All ranks must take the inputs in one order.
+            let mut sorted = Vec::from_iter(&mut inputs);
+            sorted.sort_by_key(|(name, _)| *name);
+            backend.ranks.resident(&mut Vec::from_iter(sorted.into_iter().map(|(_, value)| value)))?;
             let is_symmetric = inputs.values().any(|input| input.tile_map().is_some_and(|map| !map.symmetry.is_none()));
             let mut finished = execute(backend, &plan, inputs, slices, &mut Default::default())?;
+            for (_, result) in &mut finished.outputs {
+                *result = backend.ranks.fetched(result)?;
+            }
             // A caller who gives plain arrays, and declares nothing, gets plain results.
             for (_, result) in finished.outputs.iter_mut().filter(|_| were_arrays && !is_symmetric) {
                 *result = backend.ranks.untiled(result)?;
             }
             // This round also tells of any failure.
             backend.ranks.count(finished.outputs.iter().map(|output| &output.1)).map(|()| finished)
-        })?;
+        });
+        self.backend.ranks.compute_on(Device::Cpu)?;
+        let mut finished = finished?;
         let stages = finished.history.0.iter_mut().flat_map(|attempt| &mut attempt.observed);
         for (observed, account) in stages.zip(self.backend.ranks.accounts()) {
             observed.multiply_adds = account.multiply_adds;

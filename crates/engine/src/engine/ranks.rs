@@ -32,7 +32,8 @@ pub(super) struct OnRanks<'a> {
     pub device: Device,
     /// The steps that were meant for a GPU and did not run there.
     on_cpu: Vec<String>,
-    /// The node that is being computed, in a trace.
+    /// The node that is being computed: its name on a GPU, and its span in a trace.
+    step_name: String,
     step: Option<Span>,
 }
 
@@ -41,7 +42,30 @@ impl<'a> OnRanks<'a> {
     pub fn new(ranks: &'a mut Ranks, drop_below: f64, transit: Option<u64>, device: Device) -> Self {
         ranks.limit_transit(transit);
         let (reserve, is_limited) = (transit.unwrap_or(0) / 2, transit.is_some());
-        Self { ranks, drop_below, reserve, is_limited, unwanted: Vec::new(), device, on_cpu: Vec::new(), step: None }
+        Self {
+            ranks,
+            drop_below,
+            reserve,
+            is_limited,
+            unwanted: Vec::new(),
+            device,
+            on_cpu: Vec::new(),
+            step_name: String::new(),
+            step: None,
+        }
+    }
+
+    fn close_step(&mut self) {
+        self.remark(self.ranks.take_obstacles());
+    }
+
+    fn remark(&mut self, obstacles: impl IntoIterator<Item = &'static str>) {
+        for obstacle in obstacles {
+            let remark = format!("{} runs on the CPU, because {obstacle}", self.step_name);
+            if !self.on_cpu.contains(&remark) {
+                self.on_cpu.push(remark);
+            }
+        }
     }
 }
 
@@ -134,6 +158,7 @@ impl Backend for OnRanks<'_> {
     }
 
     fn remarks(&mut self) -> Vec<String> {
+        self.close_step();
         std::mem::take(&mut self.on_cpu)
     }
 
@@ -155,14 +180,11 @@ impl Backend for OnRanks<'_> {
     fn anticipate(&mut self, graph: &Graph, node: NodeId) {
         self.step = None;
         self.step = self.ranks.span(|| graph.name(node));
-        #[cfg(feature = "cuda")]
         if self.device == Device::Cuda {
-            let step = &graph[node];
-            let is_product = step.op.is_product() && step.operands.len() > 1;
-            let obstacle = goalc_tensor::kernel::cuda::unsuitable(&step.extents)
-                .or((!is_product).then_some("ranks send only products to their GPUs"));
-            let remark = obstacle.map(|obstacle| format!("{} runs on the CPU, because {obstacle}", graph.name(node)));
-            self.on_cpu.extend(remark.filter(|remark| !self.on_cpu.contains(remark)));
+            self.close_step();
+            self.step_name = graph.name(node);
+            #[cfg(feature = "cuda")]
+            self.remark(goalc_tensor::kernel::cuda::unsuitable(&graph[node].extents));
         }
         let modes = if graph[node].op.is_product() { graph[node].order } else { 0 };
         let lifetimes: Vec<usize> = (0..modes).map(|mode| lifetime(graph, node, mode, FORESIGHT)).collect();

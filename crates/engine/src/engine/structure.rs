@@ -46,7 +46,14 @@ pub(super) fn plan<B: Backend>(
     settings: Settings,
 ) -> Result<Plan> {
     let settings = Settings { sweeps: B::JOINS_SWEEPS, ..settings };
-    let plain = |backend: &mut B| planning::plan(backend, graph, inputs, settings, |request| request.plan());
+    let with = |backend: &mut B, settings| planning::plan(backend, graph, inputs, settings, |request| request.plan());
+    let plain = |backend: &mut B| match with(backend, settings) {
+        // Sweeps have fewer intermediates, which may be the only way to meet a bound on their size.
+        Err(error) if error.kind() == ErrorKind::Rejected && !settings.sweeps => {
+            with(backend, Settings { sweeps: true, ..settings })
+        }
+        outcome => outcome,
+    };
     if settings.for_gpu {
         return plain(backend);
     }

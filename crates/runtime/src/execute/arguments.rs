@@ -145,6 +145,19 @@ impl<'a> Arguments<'a> {
         Ok(ArrayMut(unsafe { Array::new(start.cast(), &region.shape, strides) }, PhantomData))
     }
 
+    /// A copy of the bytes of a region that lies on a GPU.
+    #[cfg(feature = "cuda")]
+    #[doc(hidden)]
+    pub fn copy_on_gpu(&self, position: usize) -> Result<goalc_device::DeviceArray<u8>> {
+        let (Some(gpu), Some(Parameter::Region(region))) = (&self.gpu, self.call.parameters.get(position)) else {
+            return Err(Error::failed(format!("argument {position} is not a region on a GPU")));
+        };
+        let (start, copy) = (self.operands[position].packed.as_ptr(), gpu.allocate(region.bytes)?);
+        // SAFETY: on a GPU regions are packed, and the kernel's operation lasts until the copy that it queues has finished.
+        let bytes = unsafe { goalc_device::DeviceArray::from_raw(start, region.bytes) };
+        gpu.copy(&bytes, &copy).map(|()| copy)
+    }
+
     /// The number of positions along each axis of a region.
     pub fn shape(&self, position: usize) -> Result<&'a [usize]> {
         match self.call.parameters.get(position) {

@@ -34,7 +34,8 @@ impl Communicator {
     }
 
     /// Whether every rank can read the GPU memory of all others of its host. The first call tries it, on all ranks.
-    fn can_map(&self, gpu: &Gpu) -> Result<bool> {
+    #[doc(hidden)]
+    pub fn probe_gpu_mapping(&self, gpu: &Gpu) -> Result<bool> {
         if let Some(known) = self.maps_gpus().get() {
             return Ok(known);
         }
@@ -75,8 +76,14 @@ impl Plan {
         let (world, part) = (self.communicator(), self.packed_for_gpu());
         let fits =
             part.as_ref().map(|part| slots_fit(part, &|peer| world.is_near(peer as usize))).map_err(Error::clone);
-        let maps = world.holds_on_all(fits)? && world.can_map(gpu)?;
+        let maps = world.holds_on_all(fits)? && world.probe_gpu_mapping(gpu)?;
         world.agree(self.lower_for_gpu(part?, gpu, maps))
+    }
+
+    /// The same without talking, for a schedule that some ranks take no part in. All must have probed the mapping.
+    #[doc(hidden)]
+    pub fn on_gpu_alone(&self, gpu: &Gpu) -> Result<Self> {
+        self.lower_for_gpu(self.packed_for_gpu()?, gpu, self.communicator().maps_gpus().get() == Some(true))
     }
 
     fn packed_for_gpu(&self) -> Result<Schedule> {

@@ -162,6 +162,26 @@ impl Context {
         self.account.multiply_adds.load(Ordering::Relaxed)
     }
 
+    /// Where it computes.
+    #[doc(hidden)]
+    pub fn device(&self) -> crate::Device {
+        #[cfg(feature = "cuda")]
+        if self.gpu.is_some() {
+            return crate::Device::Cuda;
+        }
+        crate::Device::Cpu
+    }
+
+    /// The same tensor there, if it fits.
+    #[doc(hidden)]
+    pub fn on_own_device(&self, tensor: &Tensor) -> goalc_base::Result<Tensor> {
+        #[cfg(feature = "cuda")]
+        if let Some(gpu) = self.gpu.as_ref().filter(|_| Tensor::fits_gpu(tensor.shape())) {
+            return tensor.to_gpu(gpu);
+        }
+        Ok(tensor.clone())
+    }
+
     /// Why operations on a GPU's tensors have run on the CPU since the last call, as in "the GPU has no kernel for it".
     pub fn take_obstacles(&self) -> Vec<&'static str> {
         std::mem::take(&mut self.account.obstacles.lock().unwrap_or_else(PoisonError::into_inner))

@@ -85,6 +85,22 @@ impl Tensor {
         Ok(self.clone())
     }
 
+    /// Whether a GPU can hold a tensor of this shape.
+    #[doc(hidden)]
+    pub fn fits_gpu(shape: &[u64]) -> bool {
+        shape.iter().all(|&extent| extent <= u64::from(u32::MAX))
+    }
+
+    /// The same tensor where another lies.
+    #[doc(hidden)]
+    pub fn beside(&self, other: &Self) -> Result<Self> {
+        #[cfg(feature = "cuda")]
+        if let Some(gpu) = other.gpu() {
+            return self.to_gpu(gpu);
+        }
+        self.to(other.device())
+    }
+
     /// Whether it may meet tensors of any device: it is on the host, and is one number or none, perhaps repeated.
     #[doc(hidden)]
     pub fn goes_anywhere(&self) -> bool {

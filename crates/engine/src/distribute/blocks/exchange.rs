@@ -48,18 +48,30 @@ struct Round {
 pub type Filters<'a> = &'a dyn Fn(&mut Ranks) -> Result<Vec<Option<Filter>>>;
 
 impl Exchange<'_> {
-    fn stages(&self) -> usize {
+    pub fn stages(&self) -> usize {
         self.shipments.iter().map(|shipment| shipment.target.stage_count()).max().unwrap_or(1)
     }
 
-    fn stages_by_round(&self) -> impl Iterator<Item = Range<usize>> {
+    pub fn stages_by_round(&self) -> impl Iterator<Item = Range<usize>> {
         let edge = |round: usize| round * self.stages() / self.rounds;
         (0..self.rounds).map(move |round| edge(round)..edge(round + 1))
     }
 
     /// The shipments of which anything may leave a rank, with their numbers.
-    fn moving(&self, ranks: usize) -> impl Iterator<Item = (usize, &Shipment<'_>)> {
+    pub fn moving(&self, ranks: usize) -> impl Iterator<Item = (usize, &Shipment<'_>)> {
         self.shipments.iter().enumerate().filter(move |(_, shipment)| !shipment.stays(ranks))
+    }
+
+    /// The parcels of its arrays: all, or those that `only` one rank handles.
+    pub fn parcels_of_arrays(&self, only: Option<usize>, ranks: usize) -> Vec<Parcel> {
+        let arrays = self.moving(ranks).filter(|(_, shipment)| shipment.is_of_array());
+        arrays.flat_map(|(operand, own)| own.parcels_of_array(operand, only, ranks)).collect()
+    }
+
+    /// The manifest of a round, from that of its parcels.
+    pub fn manifest(&self, parcels: Manifest, stages: &Range<usize>) -> Manifest {
+        let nanoseconds = self.nanoseconds / self.stages() as f64;
+        Manifest { first_stage: stages.start, stages: stages.len(), nanoseconds, ..parcels }
     }
 
     /// About the bytes that a rank is sent.
@@ -93,6 +105,13 @@ impl Ranks {
         kernel: Kernel,
     ) -> Result<()> {
         let key = self.key_of(exchange, request);
+        #[cfg(feature = "cuda")]
+        if let Some(gpu) = self.context.gpu.clone().filter(|_| exchange.suits_gpus()) {
+            return self.exchange_on_gpu(&gpu, exchange, key, kernel);
+        }
+        let on_host = exchange.shipments.iter().map(|own| self.fetched(own.value)).collect::<Result<Vec<_>>>()?;
+        let shipments = exchange.shipments.iter().zip(&on_host).map(|(own, value)| Shipment { value, ..*own });
+        let exchange = &Exchange { shipments: &Vec::from_iter(shipments), ..*exchange };
         if let Some(routes) = self.find::<Routes>(key) {
             return self.exchange_again(exchange, &routes, Some(kernel));
         }
@@ -126,10 +145,7 @@ impl Ranks {
         }
         drop(filters);
         let is_whole = self.wants_whole(exchange.flow);
-        let arrays = exchange.moving(size).filter(|(_, shipment)| shipment.is_of_array());
-        let mut known = Vec::from_iter(
-            arrays.flat_map(|(operand, own)| own.parcels_of_array(operand, (!is_whole).then_some(rank), size)),
-        );
+        let mut known = exchange.parcels_of_arrays((!is_whole).then_some(rank), size);
         let lists = Vec::from_iter(exchange.moving(size).filter(|(_, shipment)| !shipment.is_of_array()));
         for &(operand, shipment) in lists.iter().filter(|_| self.is_forecast()) {
             known.extend(shipment.parcels_of_sample(operand, &Sample::foreseen(shipment.value, size))?);
@@ -163,8 +179,7 @@ impl Ranks {
                 let own = Vec::from_iter(manifest.parcels.iter().filter(|parcel| is_own_list(parcel)).cloned());
                 manifest = Manifest::new([self.announce(&own, is_whole)?, manifest.parcels].concat(), is_whole);
             }
-            let nanoseconds = exchange.nanoseconds / exchange.stages() as f64;
-            let mut manifest = Manifest { first_stage: stages.start, stages: stages.len(), nanoseconds, ..manifest };
+            let mut manifest = exchange.manifest(manifest, &stages);
             let transfer = self.compile(exchange.flow, manifest.clone(), exchange.bytes(size))?;
             self.transfer(&transfer, Some(&mut landing))?;
             if learns {
@@ -216,9 +231,7 @@ impl Ranks {
                 let (shipment, start) = (&exchange.shipments[parcel.operand], outbox.len());
                 let sources = shipment.sources(rank, size);
                 if shipment.is_of_array() {
-                    let window = shipment.window(rank, parcel.readers[0], parcel.stage).unwrap_or_default();
-                    let part = shipment.value.blocks[0].cropped(&window)?.expect("a parcel is not empty");
-                    canvas::pack(outbox, &part.tensor)?;
+                    canvas::pack(outbox, &shipment.part_of_array(parcel)?.tensor)?;
                 } else if know {
                     pieces[parcel.operand][parcel.number].pack_values(sources, parcel.entries as usize, outbox)?;
                     outbox.resize(outbox.len().next_multiple_of(ALIGNMENT), 0);

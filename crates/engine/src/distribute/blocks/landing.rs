@@ -77,11 +77,6 @@ impl<'a> Landing<'a> {
         Self { shipments, pieces, rank, ranks, memory, kernel, trace, arrived, blocks: vec![None; shipments.len()] }
     }
 
-    fn window(&self, operand: usize, stage: usize) -> Option<Window> {
-        let Shipment { value, target, .. } = self.shipments[operand];
-        target.window(self.rank, stage, &value.shape).filter(|window| window.iter().all(|range| !range.is_empty()))
-    }
-
     /// What this rank holds itself of a window of an array.
     fn own_part(&self, operand: usize, window: &Window) -> Result<Option<Block>> {
         self.shipments[operand].value.blocks.first().map_or(Ok(None), |block| block.cropped(window))
@@ -90,7 +85,7 @@ impl<'a> Landing<'a> {
     /// A canvas for a stage of an array, with this rank's own part on it.
     fn canvas(&self, operand: usize, stage: usize) -> Result<Canvas> {
         let Shipment { value, adds, .. } = self.shipments[operand];
-        let window = self.window(operand, stage).unwrap_or_default();
+        let window = self.shipments[operand].wanted(self.rank, stage).unwrap_or_default();
         let own = self.own_part(operand, &window)?;
         let is_covered = !adds || own.as_ref().is_some_and(|own| own.window() == window);
         let mut canvas =
@@ -191,8 +186,10 @@ impl Reader for Landing<'_> {
         for operand in 0..self.shipments.len() {
             if stage == 0 || self.shipments[operand].target.stages.is_some() {
                 self.blocks[operand] = None;
-                self.blocks[operand] =
-                    self.window(operand, stage).map(|window| self.block(operand, stage, window)).transpose()?;
+                self.blocks[operand] = self.shipments[operand]
+                    .wanted(self.rank, stage)
+                    .map(|window| self.block(operand, stage, window))
+                    .transpose()?;
             }
         }
         drop(span);

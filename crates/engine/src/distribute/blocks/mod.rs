@@ -13,6 +13,8 @@ pub mod grid;
 mod halo;
 mod landing;
 pub mod moving;
+#[cfg(feature = "cuda")]
+mod on_gpu;
 pub mod product;
 mod profile;
 mod route;

@@ -4,7 +4,7 @@ use goalc_base::Result;
 use goalc_schedule::ir::ReduceOp;
 use goalc_tensor::storage::element::{Scalar, with_type};
 use goalc_tensor::storage::forms::dense::volume;
-use goalc_tensor::{Context, DType, Form, Tensor};
+use goalc_tensor::{Context, DType, Device, Form, Tensor};
 
 use super::exchange::{Exchange, Routes};
 use super::landing::Kernel;
@@ -41,7 +41,7 @@ impl Window {
         match (&mut self.canvas, &self.window) {
             (Some(canvas), _) => canvas.put(&block),
             (None, Some(window)) if self.is_array && block.window() != *window => {
-                self.canvas.insert(Canvas::to_cover(window.clone(), self.dtype)?).put(&block)
+                self.canvas.insert(Canvas::beside(&block, window.clone(), self.dtype, false)?).put(&block)
             }
             _ => {
                 self.blocks.push(block);
@@ -116,7 +116,7 @@ impl Ranks {
         key: Option<Digest>,
         what: Option<String>,
     ) -> Result<Distributed> {
-        if terms.is_dense() {
+        if terms.is_dense() || self.computes_on_gpu() {
             return self.deliver(terms, layout, Some(least), what, |ranks, exchange, kernel| {
                 ranks.exchange(exchange, &(), &|_| Ok(Vec::new()), kernel)
             });
@@ -189,12 +189,14 @@ impl Ranks {
         what: Option<String>,
     ) -> Result<Distributed> {
         let sum = with_type!(dtype, T => {
-            let own = self.control.attempt(|| Canvas::of_blocks(blocks.to_vec(), layout::whole(shape), dtype)?.tensor.to_dense::<T>());
+            let own = self.control.attempt(|| Canvas::of_blocks(blocks.to_vec(), layout::whole(shape), dtype)?.tensor.to(Device::Cpu)?.to_dense::<T>());
             let mut elements = own.unwrap_or_else(|| vec![T::ZERO; volume(shape) as usize]);
             self.control.combine_entries(ReduceOp::Sum, &mut elements)?;
             Tensor::from_dense(shape, elements)?
         });
         let everywhere = Distributed::array(shape, dtype, Layout::new().replicated(self.size()));
-        self.fill(everywhere, what, |cx| Ok(vec![Block::whole(cx.clone().drop_below(least).prune(&sum)?)]))
+        self.fill(everywhere, what, |cx| {
+            Ok(vec![Block::whole(cx.on_own_device(&cx.clone().drop_below(least).prune(&sum)?)?)])
+        })
     }
 }

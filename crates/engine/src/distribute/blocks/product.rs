@@ -202,7 +202,7 @@ impl Ranks {
             match (&mut canvas, &window) {
                 (Some(canvas), _) => canvas.put(&block),
                 (None, Some(window)) if is_put_together => {
-                    canvas.insert(Canvas::of_zeros(window.clone(), dtype)?).put(&block)
+                    canvas.insert(Canvas::beside(&block, window.clone(), dtype, true)?).put(&block)
                 }
                 _ => {
                     blocks.push(block);
@@ -269,7 +269,8 @@ impl Ranks {
     fn placed_operands(&mut self, task: &Task, division: &Division) -> Result<(Vec<Distributed>, bool)> {
         let lists = Vec::from_iter(task.values().filter(|value| value.is_list()));
         let is_sparse = |value: &&Distributed| value.facts.census.get().is_some_and(|census| census.dense == 0);
-        let has_halo = division.halo.is_some() && lists.iter().all(is_sparse) && !self.is_forecast();
+        let has_halo =
+            division.halo.is_some() && lists.iter().all(is_sparse) && !self.is_forecast() && !self.computes_on_gpu();
         let may_keep = self.reuses() && self.transit.is_none();
         let place = |(value, target): (&Distributed, &super::route::Target)| {
             let changes_hands =

@@ -45,10 +45,20 @@ impl Sample {
         let mut places = (0..).map(|stretch: u64| ((stretch as f64 + random.f64()) * step) as u64).peekable();
         let mut first = 0;
         for Block { origin, tensor } in blocks {
-            let (stored, entries) = (tensor.stored(), (!tensor.is_dense()).then(|| tensor.coordinates()).transpose()?);
+            let stored = tensor.stored();
             let within = std::iter::from_fn(|| places.next_if(|&place| place < first + stored));
             let mut drawn = Vec::from_iter(within.map(|place| place.saturating_sub(first)));
             sample.holders.resize(sample.len() + drawn.len(), rank);
+            first += stored;
+            #[cfg(feature = "cuda")]
+            if tensor.gpu().is_some() && !tensor.is_dense() {
+                let found = tensor.device_indices_at(&Vec::from_iter(drawn.iter().map(|&entry| entry as u32)))?;
+                for ((indices, own), origin) in sample.indices.iter_mut().zip(found).zip(origin) {
+                    indices.extend(own.into_iter().map(|index| origin + u64::from(index)));
+                }
+                continue;
+            }
+            let entries = (!tensor.is_dense()).then(|| tensor.coordinates()).transpose()?;
             // Mode by mode, the loads do not wait for one another.
             for (mode, &extent) in tensor.shape().iter().enumerate().rev() {
                 let (indices, origin) = (&mut sample.indices[mode], origin[mode]);
@@ -61,7 +71,6 @@ impl Sample {
                     ),
                 }
             }
-            first += stored;
         }
         Ok(sample)
     }

@@ -62,6 +62,18 @@ impl Shipment<'_> {
         overlap(&self.value.layout.as_ref()?.window(owner, shape)?, &self.target.window(reader, stage, shape)?)
     }
 
+    /// The elements that the owner of a parcel of an array puts in it.
+    pub fn part_of_array(&self, parcel: &Parcel) -> Result<Block> {
+        let window = self.window(parcel.owner, parcel.readers[0], parcel.stage).unwrap_or_default();
+        Ok(self.value.blocks[0].cropped(&window)?.expect("a parcel is not empty"))
+    }
+
+    /// The window that a rank wants in a stage, unless that is empty.
+    pub fn wanted(&self, rank: usize, stage: usize) -> Option<Window> {
+        let window = self.target.window(rank, stage, &self.value.shape);
+        window.filter(|window| window.iter().all(|range| !range.is_empty()))
+    }
+
     /// The parcels of an array: all, or in time that follows their number, those that `only` one rank handles.
     pub fn parcels_of_array(&self, operand: usize, only: Option<usize>, ranks: usize) -> Vec<Parcel> {
         let (Some(from), to, shape) = (&self.value.layout, &self.target.layout, &self.value.shape) else {

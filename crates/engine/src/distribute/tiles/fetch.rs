@@ -59,11 +59,12 @@ impl Ranks {
         lists.sort_by_key(|((owner, readers), _)| {
             (*owner, readers.iter().map(|&reader| distance(*owner, reader, size)).min())
         });
-        let parcel = |(number, ((owner, readers), list)): (usize, &(&(usize, Vec<usize>), &Vec<u32>))| {
+        let parcel = |number: usize| {
+            let ((owner, readers), list) = &lists[number];
             let bytes = list.iter().map(|&tile| tiles.volume(tile as usize)).sum::<u64>() * dtype.size() as u64;
             Parcel { owner: *owner, stage: 0, operand: 0, number, bytes, entries: 0, readers: readers.clone() }
         };
-        let manifest = Manifest::new(lists.iter().enumerate().map(parcel).collect(), true);
+        let manifest = Manifest::new((0..lists.len()).map(parcel).collect(), true);
         let sent = tiles.map.subset(manifest.sent_by(rank).flat_map(|parcel| lists[parcel.number].1).copied())?;
         let [_, read] = manifest.volumes(size);
         let transfer = self.compile(flow, manifest, read.into_iter().max().unwrap_or(0))?;

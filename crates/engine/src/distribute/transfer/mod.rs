@@ -4,6 +4,8 @@
 //! operation then packs its parcels into the outbox, and runs the [`Transfer`] with a [`Reader`] for what arrives.
 
 pub mod manifest;
+#[cfg(feature = "cuda")]
+pub mod on_gpu;
 pub mod schedules;
 
 use std::collections::BTreeMap;
@@ -21,6 +23,7 @@ use goalc_tensor::storage::memory::budget::{self, CallLimit};
 use rayon::ThreadPool;
 
 use super::canvas;
+use super::control::trace::Span;
 use super::ranks::Ranks;
 pub use manifest::{Manifest, Parcel};
 pub use schedules::Flow;
@@ -210,18 +213,13 @@ impl Ranks {
                 attending(arguments, workers.as_ref().filter(|_| is_attended), || {
                     outcome = std::mem::replace(&mut outcome, Ok(())).and_then(|()| match flow {
                         Flow::Sum => reader.read(&coming[number], bytes),
-                        _ => {
-                            let [start, end] =
-                                [0, 1].map(|later| coming.partition_point(|p| p.stage < first_stage + number + later));
-                            read_all(reader, &coming[start..end], bytes)
-                                .and_then(|()| reader.end_stage(first_stage + number))
-                        }
+                        _ => read_all(reader, of_stage(coming, first_stage + number), bytes)
+                            .and_then(|()| reader.end_stage(first_stage + number)),
                     });
                 })
             };
-            let name = if *flow == Flow::Sum { "add" } else { "multiply" };
             let is_needed = transfer.plan.as_ref().is_some_and(|plan| plan.needed_kernels().next().is_some());
-            self.run(transfer, is_needed.then(|| Bind::kernel(name, &mut kernel)))?;
+            self.run(transfer, is_needed.then(|| Bind::kernel(flow.kernel(), &mut kernel)))?;
             self.workers = workers;
         }
         let ended = if *flow == Flow::Multiply && transfer.plan.is_some() { *stages } else { 0 };
@@ -261,14 +259,19 @@ impl Ranks {
         let mut outbox = std::mem::take(&mut self.outbox);
         // A rank that has failed sends zeros.
         self.resize(&mut outbox, transfer.held_bytes)?;
-        let _span = self.control.trace.span(transfer.flow.name());
-        self.control.record.iter_mut().for_each(|record| record.spend(transfer.nanoseconds));
-        (self.control.own.bytes, self.control.has_news) = (self.control.own.bytes + transfer.sent_bytes, true);
+        let _span = self.start_running(transfer);
         if let Some(plan) = &transfer.plan {
             plan.run([Some(Bind::input("held", &outbox)), more].into_iter().flatten())?;
         }
         self.outbox = if self.transit.is_some() { Vec::new() } else { outbox };
         Ok(())
+    }
+
+    /// Counts a transfer's bytes and its simulated time.
+    fn start_running(&mut self, transfer: &Transfer) -> Span {
+        self.control.record.iter_mut().for_each(|record| record.spend(transfer.nanoseconds));
+        (self.control.own.bytes, self.control.has_news) = (self.control.own.bytes + transfer.sent_bytes, true);
+        self.control.trace.span(transfer.flow.name())
     }
 
     /// A failure ends the job, because other ranks count on this one's part in a transfer.
@@ -278,6 +281,12 @@ impl Ranks {
         buffer.resize(len, 0);
         Ok(())
     }
+}
+
+/// Those of some parcels, which are in the order of their stages, that belong to one.
+fn of_stage(parcels: &[Parcel], stage: usize) -> &[Parcel] {
+    let start = |stage: usize| parcels.partition_point(|parcel| parcel.stage < stage);
+    &parcels[start(stage)..start(stage + 1)]
 }
 
 fn read_all(reader: &mut dyn Reader, parcels: &[Parcel], mut bytes: &[u8]) -> Result<()> {

@@ -31,6 +31,11 @@ pub enum Flow {
 }
 
 impl Flow {
+    /// The kernel that reads its parcels, if it has one.
+    pub fn kernel(self) -> &'static str {
+        if self == Self::Sum { "add" } else { "multiply" }
+    }
+
     const ALL: [Self; 3] = [Self::Redistribute, Self::Multiply, Self::Sum];
 
     pub fn name(self) -> &'static str {

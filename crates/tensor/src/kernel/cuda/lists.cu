@@ -75,3 +75,22 @@ KERNEL rows_of_entries(u64 count, const u32* offsets, u64 rows, u32* row) {
 KERNEL histogram(u64 count, const u32* indices, u64 extent, u64 bins, u64* counts) {
     EACH(at, count) atomicAdd(counts + indices[at] * bins / extent, 1ull);
 }
+
+// The finaliser of SplitMix64, which maps words one to one.
+INLINE u64 mixed(u64 word) {
+    word = (word ^ word >> 30) * 0xbf58476d1ce4e5b9ull;
+    word = (word ^ word >> 27) * 0x94d049bb133111ebull;
+    return word ^ word >> 31;
+}
+
+// Two sums over the pairs of a position and its index.
+KERNEL hash(u64 count, const u32* indices, u64* sums) {
+    u64 first = 0, second = 0;
+    EACH(at, count) {
+        u64 word = mixed((at + 1) << 32 | indices[at]);
+        first += word;
+        second += mixed(word);
+    }
+    atomicAdd(sums, first);
+    atomicAdd(sums + 1, second);
+}

@@ -2,7 +2,8 @@
 //!
 //! - `resident` is a `Tensor` on a GPU, and `dispatch` sends the operations on such tensors here.
 //! - `tensor` and `operand` are the data, which `transfer` moves and `forms` converts. `sparsity` is where entries lie,
-//!   with the compressed forms that are kept for them. `foreign` takes those from other libraries.
+//!   with the compressed forms that are kept for them. `foreign` takes those from other libraries, and `parcels` gives
+//!   them to other ranks.
 //! - `sweep` does every operation that visits one set of entries, which `domain` finds, or dense loops alone. Each is a
 //!   `pass`, whose kernel `source` writes and `teams` and `spans` balance. `elementwise` has the formulas of sums and
 //!   functions.
@@ -31,6 +32,7 @@ mod lists;
 mod masked;
 mod operand;
 mod pairs;
+mod parcels;
 mod pass;
 mod pattern;
 mod radix;
@@ -49,6 +51,7 @@ mod transfer;
 pub(crate) use dispatch::Operation;
 pub use foreign::{ForeignIndices, ForeignPattern};
 pub use kernels::{Kernels, Real, modules};
+pub use parcels::PARCEL_ALIGNMENT;
 pub use pattern::{GpuEntries, GpuPattern};
 pub use resident::Resident;
 pub(crate) use resident::joined_on;

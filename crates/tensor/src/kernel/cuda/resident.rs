@@ -85,12 +85,6 @@ pub(crate) fn joined_on(gpu: &Gpu, shape: &[u64], dtype: DType, blocks: &[(&Tens
 }
 
 impl Tensor {
-    /// Whether a GPU can hold a tensor of this shape.
-    #[doc(hidden)]
-    pub fn fits_gpu(shape: &[u64]) -> bool {
-        shape.iter().all(|&extent| extent <= u64::from(u32::MAX))
-    }
-
     pub(crate) fn resident(&self) -> Option<&Resident> {
         if let Storage::Device(resident) = self.storage() { Some(resident) } else { None }
     }

@@ -1,7 +1,7 @@
 //! Where sparse tensors on a GPU have entries, apart from their values. A sparsity keeps the orders and the rows that
 //! kernels have asked for, so a matrix is compressed, or transposed, only once.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use goalc_base::Result;
 use goalc_device::launch::{Argument, Grid};
@@ -22,6 +22,8 @@ pub struct Sparsity {
     orders: Kept<Vec<usize>, Arc<Sorted>>,
     /// By the modes that name a row.
     rows: Kept<Vec<usize>, Arc<Rows>>,
+    /// Of each mode's indices, in their order.
+    pub hash: OnceLock<Vec<u64>>,
 }
 
 /// The entries in another order.
@@ -59,7 +61,7 @@ impl Modes {
 
 impl Sparsity {
     pub fn new(len: usize, modes: Vec<Mode>, is_sorted: bool) -> Arc<Self> {
-        Arc::new(Self { len, modes, is_sorted, orders: Kept::default(), rows: Kept::default() })
+        Arc::new(Self { len, modes, is_sorted, orders: Kept::default(), rows: Kept::default(), hash: OnceLock::new() })
     }
 
     pub fn is_sorted(&self) -> bool {
