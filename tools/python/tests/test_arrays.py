@@ -75,7 +75,7 @@ def test_creation_and_types() -> None:
     assert [10, 20][goalc.asarray(1)] == 20
     for attempt, error in [
         (lambda: x.astype(np.int32), TypeError),
-        (lambda: x.to("cuda"), ValueError),
+        (lambda: x.to("tpu"), ValueError),
         (lambda: goalc.zeros(-1), ValueError),
         (lambda: goalc.zeros([1] * 65), ValueError),
         (lambda: goalc.asarray([1.0], copy=False), ValueError),

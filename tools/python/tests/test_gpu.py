@@ -1,17 +1,18 @@
 """Tensors on a GPU, and the arrays of PyTorch, CuPy and JAX there. Without a GPU only the refusals are tested."""
 
 import gc
+import operator
 from typing import Any
 
 import numpy as np
 import pytest
 import scipy.sparse
-import torch
 from support import random_array
 
 import goalc
-from goalc.torch import Program, Sparse, einsum
 
+torch = pytest.importorskip("torch")
+einsum, Program, Sparse = operator.attrgetter("einsum", "Program", "Sparse")(pytest.importorskip("goalc.torch"))
 needs_gpu = pytest.mark.skipif(not (goalc.cuda.device_count() and torch.cuda.is_available()), reason="there is no GPU")
 
 A, X = random_array((40, 30), density=0.1), random_array((30, 6), seed=1)

@@ -100,7 +100,7 @@ fn every_ensure_of_the_library_holds_on_data() {
         let instance =
             instance.offer("n", 5).offer("m", 3).offer("rows", 19).offer("reach", 3).offer("size", vec![2, 3]);
         let verified = Communicator::threads(8, &options(), |world| {
-            let mut harness = Harness::new(&world.load(&template, &instance, Pass::ALL)?)?;
+            let mut harness = Harness::with_stand_ins(&world.load(&template, &instance, Pass::ALL)?)?;
             harness.run()?;
             Ok(harness.verify()? | harness.verify_ensures_on_the_way(&template, &instance, Pass::ALL)?)
         });

@@ -107,7 +107,7 @@ fn validation_catches_broken_passes() {
     assert!(is_wrong(verdict(&kernel, |rank| keep(rank, |action| !action.is_effect())), "has lost `exec log"));
     assert!(is_wrong(
         verdict(&kernel, |rank| keep(rank, |action| !matches!(action, Action::Reduce(_)))),
-        "kernel is given other data"
+        "kernel of rank 0 is given other data"
     ));
     assert!(is_wrong(
         verdict(&kernel, |rank| rank.ops().last().cloned().into_iter().for_each(|op| _ = rank.push(op))),
