@@ -18,7 +18,7 @@ enum { goalc_has_persistent_extension };
 void *const goalc_in_place = MPI_IN_PLACE;
 const MPI_Datatype goalc_packed = MPI_PACKED;
 
-/* These two are repeated in buffer.rs. */
+/* These two are repeated in buffer/mod.rs. */
 enum kind { OTHER, SIGNED, UNSIGNED, REAL, COMPLEX, BYTE, LOGICAL, PAIR };
 struct layout {
     int64_t size, extent, true_lower_bound;

@@ -3,15 +3,22 @@
 //! A buffer is one block of elements, or a block for each rank. Where its memory cannot be used as it is, because it
 //! has irregular gaps, is misaligned or is on a GPU, its data is staged: copied to or from plain memory.
 
-use std::ffi::{c_int, c_void};
+mod copying;
+mod lists;
+mod retained;
+
+use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use goalc::{Error, ErrorKind, schedule};
+use goalc::schedule;
 use mpi::ffi::*;
 
-use crate::log::{self, Reason};
+use crate::log::Reason;
 use crate::{gpu, strides};
+pub use copying::{Staging, staging};
+pub use lists::{List, TypeList, sum_of_counts};
+pub use retained::Retained;
 
 /// What MPI's reductions take a type for. It is repeated in `shim.c`.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -62,134 +69,6 @@ pub fn in_place() -> *const c_void {
     goalc_in_place
 }
 
-/// One of the arrays of counts or displacements that MPI takes.
-#[derive(Clone, Copy)]
-pub struct List {
-    start: *const u8,
-    has_64_bits: bool,
-}
-
-impl List {
-    /// # Safety
-    /// While the list is used, the pointer must be null or lead to a signed integer of 32 or 64 bits for each rank.
-    #[inline]
-    pub unsafe fn new<T>(start: *const T) -> Self {
-        Self { start: start.cast(), has_64_bits: size_of::<T>() == 8 }
-    }
-
-    /// A missing array reads as negative numbers, which are invalid counts.
-    ///
-    /// # Safety
-    /// There must be such a rank.
-    #[inline]
-    pub unsafe fn get(self, rank: usize) -> i64 {
-        // SAFETY: `new` was promised an integer of this width for each rank.
-        unsafe {
-            match self.has_64_bits {
-                _ if self.start.is_null() => -1,
-                true => *self.start.cast::<i64>().add(rank),
-                false => (*self.start.cast::<i32>().add(rank)).into(),
-            }
-        }
-    }
-}
-
-/// One of the arrays of datatypes that the `w` forms take.
-#[derive(Clone, Copy)]
-pub enum TypeList {
-    C(*const MPI_Datatype),
-    #[cfg(open_mpi)]
-    Fortran(*const c_int),
-}
-
-impl From<*const MPI_Datatype> for TypeList {
-    fn from(start: *const MPI_Datatype) -> Self {
-        Self::C(start)
-    }
-}
-
-impl TypeList {
-    /// # Safety
-    /// The array must be null, or have such an entry.
-    unsafe fn get(self, block: usize) -> Result<MPI_Datatype, Reason> {
-        // SAFETY: the caller promises it.
-        unsafe {
-            match self {
-                Self::C(start) if start.is_null() => Err(Reason::Invalid),
-                Self::C(start) => Ok(*start.add(block)),
-                #[cfg(open_mpi)]
-                Self::Fortran(start) => Ok(RSMPI_Type_f2c(*start.add(block))),
-            }
-        }
-    }
-}
-
-/// Copies of the datatypes and lists of some buffers, which a program may free while a nonblocking call goes on.
-#[derive(Default)]
-pub struct Retained {
-    /// Each of the program's, with a type of one element of it.
-    datatypes: Vec<(MPI_Datatype, MPI_Datatype)>,
-    lists: Vec<Box<[i64]>>,
-}
-
-// SAFETY: handles are plain values. Another thread uses them only where MPI allows multiple threads.
-unsafe impl Send for Retained {}
-// SAFETY: as above.
-unsafe impl Sync for Retained {}
-
-impl Retained {
-    #[inline(always)]
-    pub fn is_empty(&self) -> bool {
-        self.datatypes.is_empty() && self.lists.is_empty()
-    }
-
-    /// Makes a buffer refer to copies, which live as long as this does.
-    #[inline(always)]
-    pub fn keep(&mut self, buffer: &mut Buffer) {
-        if buffer.bytes > 0 && (!buffer.layout.is_dense || buffer.is_on_gpu) {
-            buffer.datatype = self.keep_type(buffer.datatype);
-        }
-        if let Placement::Listed { counts, displacements, first } = buffer.placement {
-            let [counts, displacements] =
-                [counts, displacements].map(|list| self.keep_list(list, first..first + buffer.num_blocks));
-            buffer.placement = Placement::Listed { counts, displacements, first: 0 };
-        }
-    }
-
-    /// Unlike a duplicate, a derived type does not run the program's attribute callbacks.
-    #[cold]
-    fn keep_type(&mut self, datatype: MPI_Datatype) -> MPI_Datatype {
-        if let Some(&(_, copy)) = self.datatypes.last().filter(|last| last.0 == datatype) {
-            return copy;
-        }
-        let mut copy = datatype;
-        // SAFETY: the type is that of a buffer in use.
-        unsafe {
-            PMPI_Type_contiguous(1, datatype, &mut copy);
-            PMPI_Type_commit(&mut copy);
-        }
-        self.datatypes.push((datatype, copy));
-        copy
-    }
-
-    fn keep_list(&mut self, list: List, entries: Range<usize>) -> List {
-        // SAFETY: a buffer's lists have an entry for each of its blocks, and so has the copy.
-        unsafe {
-            self.lists.push(entries.map(|entry| list.get(entry)).collect());
-            List::new(self.lists[self.lists.len() - 1].as_ptr())
-        }
-    }
-}
-
-impl Drop for Retained {
-    fn drop(&mut self) {
-        for (_, copy) in &mut self.datatypes {
-            // SAFETY: the type was made here, and no buffer that refers to it is used any more.
-            unsafe { PMPI_Type_free(copy) };
-        }
-    }
-}
-
 /// Where a buffer's blocks lie, in elements.
 #[derive(Clone, Copy)]
 enum Placement {
@@ -219,19 +98,6 @@ const PADDED_PAIR_BYTES: usize = 12;
 
 /// Bytes from which a buffer with regular gaps is worth a plan for its own strides. Fewer are staged within the cache.
 const STRIDED_BYTES: usize = 32 << 10;
-
-/// Plain memory that stands in for a buffer, aligned for every type that goalc reduces.
-pub type Staging = Vec<u64>;
-
-pub fn staging(bytes: usize) -> Staging {
-    vec![0; bytes.div_ceil(size_of::<u64>())]
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Direction {
-    Pack,
-    Unpack,
-}
 
 impl Buffer {
     /// A block of `count` elements.
@@ -481,169 +347,5 @@ impl Buffer {
             next = next.wrapping_add(self.block_bytes(block));
         }
         Some(start)
-    }
-
-    /// A copy of its data.
-    #[cold]
-    pub fn stage(&self) -> Staging {
-        let mut staged = staging(self.bytes);
-        let mut rest: &mut [u8] = bytemuck::cast_slice_mut(&mut staged);
-        for block in 0..self.num_blocks {
-            self.read_block(block, rest);
-            rest = &mut rest[self.block_bytes(block)..];
-        }
-        staged
-    }
-
-    /// Fills it with staged data.
-    #[cold]
-    pub fn unstage(&self, staged: &[u64]) {
-        let mut rest: &[u8] = bytemuck::cast_slice(staged);
-        for block in 0..self.num_blocks {
-            let (data, after) = rest.split_at(self.block_bytes(block));
-            self.write_block(block, data);
-            rest = after;
-        }
-    }
-
-    /// Copies a block's data to the start of `into`.
-    #[inline(always)]
-    pub fn read_block(&self, block: usize, into: &mut [u8]) {
-        let (start, into) = (self.block_start(block), &mut into[..self.block_bytes(block)]);
-        // SAFETY: the block is valid, as the constructor was promised, and is as long as the slice.
-        unsafe {
-            if self.layout.is_dense && !self.is_on_gpu {
-                copy_bytes(start, into.as_mut_ptr(), into.len());
-            } else {
-                self.convert(start, into.as_mut_ptr(), into.len(), Direction::Pack);
-            }
-        }
-    }
-
-    /// Copies data to the start of a block, as a receive does, and says whether there was room for all of it.
-    #[inline(always)]
-    pub fn write_block(&self, block: usize, data: &[u8]) -> bool {
-        let (start, room) = (self.block_start(block), self.block_bytes(block));
-        let fitting = &data[..data.len().min(room)];
-        // SAFETY: the block is valid, as the constructor was promised, and is at least as long as the slice.
-        unsafe {
-            if self.layout.is_dense && !self.is_on_gpu {
-                copy_bytes(fitting.as_ptr(), start, fitting.len());
-            } else {
-                self.unpack_prefix(start, fitting);
-            }
-        }
-        data.len() <= room
-    }
-
-    /// Unpacks data that may end inside an element, whose other bytes then stay as they are.
-    ///
-    /// # Safety
-    /// There must be enough elements at `start`.
-    #[cold]
-    unsafe fn unpack_prefix(self, start: *mut u8, data: &[u8]) {
-        if data.is_empty() {
-            return;
-        }
-        let size = self.layout.size as usize;
-        let (whole, rest) = data.split_at(data.len() / size * size);
-        // SAFETY: the caller promises it, and unpacking only reads the plain bytes.
-        unsafe {
-            self.convert(start, whole.as_ptr().cast_mut(), whole.len(), Direction::Unpack);
-            if !rest.is_empty() {
-                let last = start.wrapping_offset((whole.len() / size) as isize * self.layout.extent as isize);
-                let mut element = vec![0_u8; size];
-                self.convert(last, element.as_mut_ptr(), size, Direction::Pack);
-                element[..rest.len()].copy_from_slice(rest);
-                self.convert(last, element.as_mut_ptr(), size, Direction::Unpack);
-            }
-        }
-    }
-
-    /// Has MPI copy between whole elements at `start` and plain bytes.
-    ///
-    /// # Safety
-    /// Both must be valid for that many bytes of data.
-    #[cold]
-    unsafe fn convert(self, start: *mut u8, packed: *mut u8, bytes: usize, direction: Direction) {
-        if bytes == 0 {
-            return;
-        }
-        let Layout { size, extent, .. } = self.layout;
-        // MPI packs at most as many bytes as an `int` counts.
-        let per_call = i64::from(c_int::MAX) / size;
-        if per_call == 0 {
-            let message = "one element of a datatype has 2 GiB or more and must be packed; set GOALC_PRELOAD=off";
-            log::fail(Error::new(ErrorKind::Failed, message));
-        }
-        let total = bytes as i64 / size;
-        for first in (0..total).step_by(per_call as usize) {
-            let count = per_call.min(total - first);
-            let elements = (start.wrapping_offset((first * extent) as isize), count as c_int, self.datatype);
-            let (packed, bytes) = (packed.wrapping_add((first * size) as usize), (count * size) as c_int);
-            // SAFETY: the caller promises it.
-            unsafe {
-                match (self.is_on_gpu, direction) {
-                    (true, Direction::Pack) if self.is_padded => {
-                        gpu::copy(elements, (packed, elements.1, self.datatype))
-                    }
-                    (true, Direction::Unpack) if self.is_padded => {
-                        gpu::copy((packed, elements.1, self.datatype), elements)
-                    }
-                    (false, _) if self.is_padded => {
-                        let (from, to) =
-                            if direction == Direction::Pack { (elements.0, packed) } else { (packed, elements.0) };
-                        for offset in (0..bytes as usize).step_by(size as usize) {
-                            copy_bytes(from.add(offset), to.add(offset), PADDED_PAIR_BYTES);
-                        }
-                    }
-                    (true, Direction::Pack) => gpu::copy(elements, (packed, bytes, goalc_packed)),
-                    (true, Direction::Unpack) => gpu::copy((packed, bytes, goalc_packed), elements),
-                    (false, _) => pack(elements, packed, bytes, direction),
-                }
-            }
-        }
-    }
-}
-
-/// The sum of a list's counts, unless one is negative or it overflows.
-///
-/// # Safety
-/// The list must be one of that many ranks.
-pub unsafe fn sum_of_counts(counts: List, ranks: usize) -> Option<i64> {
-    // SAFETY: the caller promises it.
-    let mut counts = (0..ranks).map(|rank| unsafe { counts.get(rank) });
-    counts.try_fold(0_i64, |sum, count| sum.checked_add(count).filter(|_| count >= 0))
-}
-
-/// # Safety
-/// Both must be valid for that many bytes and apart. For no bytes they may be null.
-#[inline(always)]
-unsafe fn copy_bytes(from: *const u8, to: *mut u8, bytes: usize) {
-    if bytes > 0 {
-        // SAFETY: the caller promises it.
-        unsafe { from.copy_to_nonoverlapping(to, bytes) };
-    }
-}
-
-/// Packs or unpacks elements in the host's memory.
-///
-/// # Safety
-/// The elements must be valid, and have as many bytes of data as `packed` has.
-unsafe fn pack((start, count, datatype): gpu::Elements, packed: *mut u8, bytes: c_int, direction: Direction) {
-    // SAFETY: the caller promises it, and the shifted type names the same addresses.
-    unsafe {
-        if start.is_null() {
-            // MPICH refuses `MPI_BOTTOM` here, so the addresses are counted from somewhere else.
-            let (mut shifted, displacement) = (datatype, -(packed.addr() as MPI_Aint));
-            PMPI_Type_create_hindexed(1, &count, &displacement, datatype, &mut shifted);
-            PMPI_Type_commit(&mut shifted);
-            pack((packed, 1, shifted), packed, bytes, direction);
-            PMPI_Type_free(&mut shifted);
-        } else if direction == Direction::Pack {
-            PMPI_Pack(start.cast(), count, datatype, packed.cast(), bytes, &mut 0, RSMPI_COMM_SELF);
-        } else {
-            PMPI_Unpack(packed.cast(), bytes, &mut 0, start.cast(), count, datatype, RSMPI_COMM_SELF);
-        }
     }
 }
