@@ -41,6 +41,7 @@ def main() -> None:
         ("attention", training.ATTENTION_TITLES, training.attention_rows),
         ("ccsd", ccsd.TITLES, ccsd.rows),
         ("ranks", ranks.TITLES, lambda: ranks.rows(command)),
+        ("ranks", ranks.COPY_TITLES, ranks.copy_rows),
     ]:
         if part in arguments.only:
             table(titles, rows())

@@ -1,8 +1,9 @@
-"""An allreduce between processes that share the GPU: through mapped memory, through the host, and a local sum's time."""
+"""Processes that share the GPU: the time of an allreduce, and what distributed programs copy."""
 
 import json
 import os
 import subprocess
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import cupy as cp
 from library import ROUNDS, milliseconds
 
 TITLES = ["Ranks", "MiB", "Mapped, ms", "Through the host, ms", "One sum in one process, ms"]
+COPY_TITLES = ["Program", "Run", "To the GPU, MB", "From it, MB", "Between its buffers, MB"]
 MAY_RUN = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
 
 
@@ -28,3 +30,8 @@ def rows(command: Path) -> Iterator[list[str | float]]:
         x, y = cp.random.random((2, count))
         mapped, staged = (allreduce(command, ranks, count, *options) for options in ([], ["--no-shared-memory"]))
         yield [str(ranks), str(mebibytes), mapped, staged, milliseconds(lambda x=x, y=y: x + y)]  # type: ignore[misc]
+
+
+def copy_rows() -> list[list[str | float]]:
+    launched = ["mpirun", "--oversubscribe", "-n", "2", sys.executable, str(Path(__file__).with_name("copies.py"))]
+    return list(json.loads(subprocess.check_output(launched, env=os.environ | MAY_RUN).splitlines()[-1]))

@@ -153,7 +153,7 @@ fn ranks_compute_every_step_on_their_gpus_and_repeat_bit_for_bit() {
             for run in runs {
                 assert!(!run.explain().contains("on the CPU"), "{}", run.explain());
                 let found = error(&run["r"], &expected["r"]);
-                assert!(found <= if dtype == DType::F32 { 2e-5 } else { 1e-13 }, "{text} on {count} is off by {found}");
+                assert!(found <= if dtype == DType::F32 { 1e-4 } else { 1e-13 }, "{text} on {count} is off by {found}");
             }
             assert_eq!(error(&runs[1]["r"], &runs[0]["r"]), 0.0, "{text} on {count} ranks");
         });

@@ -48,9 +48,9 @@ pub(super) fn plan<B: Backend>(
     let settings = Settings { sweeps: B::JOINS_SWEEPS, ..settings };
     let with = |backend: &mut B, settings| planning::plan(backend, graph, inputs, settings, |request| request.plan());
     let plain = |backend: &mut B| match with(backend, settings) {
-        // Sweeps have fewer intermediates, which may be the only way to meet a bound on their size.
+        // Ranks prefer orders that send little, and few sweeps. A bound on intermediates may need the plan of one process.
         Err(error) if error.kind() == ErrorKind::Rejected && !settings.sweeps => {
-            with(backend, Settings { sweeps: true, ..settings })
+            with(backend, Settings { sweeps: true, cluster: None, ..settings })
         }
         outcome => outcome,
     };
