@@ -5,7 +5,8 @@ use goalc_tensor::kernel::operand::result_shape;
 use goalc_tensor::storage::forms::dense::volume;
 use goalc_tensor::storage::tensor::DENSE_FROM;
 use goalc_tensor::storage::views::picked;
-use goalc_tensor::{DType, Label};
+use goalc_tensor::symmetry::infer;
+use goalc_tensor::{DType, Label, Symmetry};
 
 use super::block::first_modes;
 use super::blocks::product::Operation;
@@ -30,6 +31,27 @@ impl Ranks {
 
     /// An einsum of any number of operands, without results below `least`. Cutting `unwanted` labels will cost later.
     pub(crate) fn product(
+        &mut self,
+        operands: &[(&Distributed, &[Label])],
+        out: &[Label],
+        unwanted: &[Label],
+        least: f64,
+    ) -> Result<Distributed> {
+        let result = self.product_of_parts(operands, out, unwanted, least)?;
+        // A rank's parts of one tensor differ, so its kernel cannot see the symmetry of that tensor's square.
+        let &[(value, first), (other, second)] = operands else { return Ok(result) };
+        let is_plain = |labels: &[Label]| first_modes(labels).len() == labels.len();
+        if !self.seeks_symmetry || !value.is_same(other) || !is_plain(first) || !is_plain(second) {
+            return Ok(result);
+        }
+        let symmetry = value.tile_map().map_or_else(|| Symmetry::none(first.len()), |map| map.symmetry.clone());
+        let all = [first, second].concat();
+        let summed = Vec::from_iter(picked(&all, &first_modes(&all)).into_iter().filter(|label| !out.contains(label)));
+        let uses = [first, second].map(|labels| infer::Use { tensor: 0, symmetry: &symmetry, labels });
+        self.knowing(result, &infer::product(uses, out, &summed).result)
+    }
+
+    fn product_of_parts(
         &mut self,
         operands: &[(&Distributed, &[Label])],
         out: &[Label],

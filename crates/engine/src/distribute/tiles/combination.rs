@@ -1,4 +1,5 @@
-//! Sums and quotients of tiled tensors on ranks. Each tile of the result is computed where most of its terms lie.
+//! Sums and quotients of tiled tensors on ranks. Each tile of the result is computed where most of its terms lie,
+//! unless it sends less for each rank to add the terms that it has, and for their sums to be collected.
 
 use std::sync::Arc;
 
@@ -11,6 +12,7 @@ use goalc_tensor::symmetry::infer;
 use goalc_tensor::{Label, Symmetry};
 use hashbrown::HashMap;
 
+use super::collect::Collection;
 use super::fetch::{Fetch, reads_foreign};
 use super::{Group, Tiles, join};
 use crate::distribute::block::Block;
@@ -20,11 +22,17 @@ use crate::distribute::value::Distributed;
 /// A rank takes tiles whose terms it has until it has this many times its share.
 const TOLERATED_IMBALANCE: f64 = 1.15;
 
+/// An element that is collected costs this many that are fetched, because it is also written and added.
+const COST_OF_COLLECTING: f64 = 1.5;
+
 type Operands<'a> = [(&'a Distributed, &'a [Label])];
 
 struct Combination {
     result: Arc<Tiles>,
+    /// The tiles that this rank computes.
     own: TileMap,
+    /// If ranks add their own terms, and fetch none.
+    collection: Option<Collection>,
     /// For the first use of each tensor of which any tile moves, and whether this rank's own tiles are among those it gets.
     fetches: Vec<Option<(Fetch, bool)>>,
 }
@@ -72,7 +80,7 @@ impl Ranks {
                 self.keep(key, combination, values.iter().map(|value| value.size().most_bytes / 16).sum())
             }
         };
-        let Some(Combination { result, own, fetches }) = &*combination else { return Ok(None) };
+        let Some(Combination { result, own, collection, fetches }) = &*combination else { return Ok(None) };
 
         // The parts of each tensor that this rank has, which add up to all that it needs.
         let (mut parts, rank) = (vec![Vec::<Tiled>::new(); values.len()], self.rank());
@@ -84,10 +92,12 @@ impl Ranks {
                 parts[operand].extend(self.fetch_tiles(value, fetch)?);
             }
         }
-        let what = fetches.iter().any(Option::is_some).then(|| "elementwise on tiles".to_owned());
+        let what =
+            (collection.is_some() || fetches.iter().any(Option::is_some)).then(|| "elementwise on tiles".to_owned());
         let (result, span) = (result.tensor(dtype), self.control.trace.span("kernel"));
         self.foresee_passes(&result, operands.len());
-        let result = self.fill(result, what, |cx| {
+        let cx = self.context.clone();
+        let block = self.control.attempt(|| {
             let uses = |operand: usize| parts[firsts[operand]].iter().zip(std::iter::repeat(labels[operand]));
             let tensor = match coefficients {
                 _ if own.len() == 0 => None,
@@ -104,11 +114,15 @@ impl Ranks {
                     uses(0).next().map(|numerator| cx.divide_within([numerator, denominator], out, own.clone()))
                 }
             };
-            Ok(Vec::from_iter(tensor.transpose()?.map(Block::whole)))
+            Ok(tensor.transpose()?.map(Block::whole))
         });
         drop(span);
         parts.into_iter().flatten().for_each(|part| self.recycle_array(part.values));
-        result.map(Some)
+        let block = match collection {
+            Some(collection) => self.collect(collection, dtype, block.flatten(), true)?,
+            None => block.flatten(),
+        };
+        self.fill(result, what, |_| Ok(Vec::from_iter(block))).map(Some)
     }
 
     fn plan_combination(
@@ -169,6 +183,22 @@ impl Ranks {
             sources.iter().for_each(|&(operand, tile)| join(&mut readers[operand][tile], owner));
         }
 
+        let mut holders = vec![Group::new(); map.len()];
+        for (group, sources) in holders.iter_mut().zip(&sources) {
+            sources.iter().for_each(|&(operand, tile)| join(group, tiles_of(operand).owners[tile]));
+        }
+        let result = Tiles::new(map, owners);
+        let fetched =
+            values.iter().zip(&readers).filter_map(|(value, readers)| Some(crossing(value.tiles()?, readers)));
+        let may_collect = coefficients.is_some() && values.iter().all(|value| value.tiles().is_some());
+        if may_collect && COST_OF_COLLECTING * crossing(&result, &holders) < fetched.sum() {
+            let held = (0..).zip(&holders).filter(|(_, group)| group.contains(&(self.rank() as u32)));
+            let (own, fetches) =
+                (result.map.subset(held.map(|(tile, _)| tile))?, values.iter().map(|_| None).collect());
+            let collection = Some(self.plan_collection(result.clone(), dtype, &holders)?);
+            return Ok(Some(Combination { result, own, collection, fetches }));
+        }
+
         let mut fetches = Vec::new();
         for (value, readers) in values.iter().zip(&readers) {
             let moves = |tiles: &&Arc<Tiles>| {
@@ -181,9 +211,15 @@ impl Ranks {
             });
             fetches.push(fetch.transpose()?);
         }
-        let result = Tiles::new(map, owners);
-        Ok(Some(Combination { own: result.map.subset(result.owned_by(self.rank()))?, result, fetches }))
+        let own = result.map.subset(result.owned_by(self.rank()))?;
+        Ok(Some(Combination { result, own, collection: None, fetches }))
     }
+}
+
+/// The elements that pass between each tile's owner and the other ranks of its group.
+fn crossing(tiles: &Tiles, groups: &[Group]) -> f64 {
+    let others = |tile: usize| groups[tile].iter().filter(|&&rank| rank != tiles.owners[tile]).count();
+    (0..groups.len()).map(|tile| others(tile) as f64 * tiles.volume(tile) as f64).sum()
 }
 
 /// What a rank holds of a tensor, on the grid that all ranks know.

@@ -13,6 +13,7 @@ use goalc_tensor::{Form, Label, Symmetry, Tensor};
 
 use super::{Group, Tiles, join};
 use crate::distribute::block::Block;
+use crate::distribute::blocks::moving::FEW_ELEMENTS;
 use crate::distribute::blocks::product::REPEATED_POINTS;
 use crate::distribute::layout::{Layout, Rule, even_edges, part_between};
 use crate::distribute::ranks::Ranks;
@@ -23,6 +24,12 @@ const DENSE_ENOUGH: f64 = 0.02;
 
 fn can_be_tiled(shape: &[u64]) -> bool {
     shape.iter().all(|extent| (1..=LONGEST_MODE).contains(extent))
+}
+
+/// The same blocks, cut into tiles that a symmetry maps onto each other.
+fn refined(blocks: TileMap, symmetry: &Symmetry) -> Result<TileMap> {
+    let mut grid = blocks.grid.clone();
+    cut_for(&mut grid, symmetry).and_then(|()| blocks.refined(grid, symmetry.clone()))
 }
 
 impl Ranks {
@@ -52,11 +59,7 @@ impl Ranks {
                 blocks = Some(self.all_or_abort(TileMap::whole(&value.shape))?);
             }
         }
-        let refined = |blocks: TileMap| {
-            let mut grid = blocks.grid.clone();
-            cut_for(&mut grid, &symmetry).and_then(|()| blocks.refined(grid, symmetry.clone()))
-        };
-        let tiled = match self.all_or_abort(blocks.map(refined).transpose())? {
+        let tiled = match self.all_or_abort(blocks.map(|blocks| refined(blocks, &symmetry)).transpose())? {
             Some(map) => self.cut_into(&plain, Tiles::spread(map, self.size()))?,
             None => value.clone(),
         };
@@ -65,6 +68,19 @@ impl Ranks {
             value.keep_form(wanted, &tiled, self.control.validity());
         }
         Ok(tiled)
+    }
+
+    /// A full tensor as tiles of a symmetry that it is known to have. Any other stays as it is.
+    pub(in crate::distribute) fn knowing(&mut self, value: Distributed, symmetry: &Symmetry) -> Result<Distributed> {
+        let (elements, map) = (volume(&value.shape), value.tile_map());
+        let is_full = map.map_or(value.is_dense(), |map| map.covered() == elements);
+        let is_known = map.map_or(symmetry.is_none(), |map| map.symmetry.implies(symmetry));
+        if is_known || !is_full || elements <= FEW_ELEMENTS || !can_be_tiled(&value.shape) {
+            return Ok(value);
+        }
+        let map = self.all_or_abort(TileMap::whole(&value.shape).and_then(|whole| refined(whole, symmetry)))?;
+        let plain = self.untiled(&value)?;
+        self.cut_into(&plain, Tiles::spread(map, self.size()))
     }
 
     /// Takes tiles from the windows in which their parts lie.
@@ -88,8 +104,15 @@ impl Ranks {
                     .collect(),
             }
         };
-        let holders = Vec::from_iter(tiles.map.tiles().zip(&tiles.owners).map(holders));
-        let (collection, rank) = (self.plan_collection(tiles, value.dtype, &holders)?, self.rank());
+        let (key, rank) = (self.key(&tiles.digest(), [&value]), self.rank());
+        let collection = match self.find(key) {
+            Some(collection) => collection,
+            None => {
+                let holders = Vec::from_iter(tiles.map.tiles().zip(&tiles.owners).map(holders));
+                let collection = self.plan_collection(tiles.clone(), value.dtype, &holders)?;
+                self.keep(key, collection, 0)
+            }
+        };
         let is_original = is_everywhere || layout.copy_offset(rank) == 0;
         let own = self.control.attempt(|| value.own_block(rank)).flatten().filter(|_| is_original);
         let block = self.collect(&collection, value.dtype, own, false)?;
