@@ -11,6 +11,8 @@ pub const YIELD_AFTER: Duration = Duration::from_micros(200);
 pub const SLEEP_AFTER: Duration = Duration::from_millis(20);
 /// About the shortest sleep that Linux grants by default.
 const SLEEP: Duration = Duration::from_micros(50);
+/// A rank that others wake looks this often for what they do not wake it for, such as a deadline.
+const PARK: Duration = Duration::from_millis(100);
 
 pub struct Stall {
     /// Whether other ranks need this rank's processor, so that it must not spin.
@@ -54,9 +56,12 @@ impl Stall {
         self.since.get_or_insert_with(Instant::now).elapsed()
     }
 
-    /// Gives up the processor for as long as suits a stall of that duration.
-    pub fn back_off(&self, duration: Duration, may_sleep: bool) {
-        if may_sleep && duration >= SLEEP_AFTER {
+    /// Gives up the processor for as long as suits a stall of that duration. A rank `is_woken` if its peers ring its
+    /// bell for all that it waits for.
+    pub fn back_off(&self, duration: Duration, may_sleep: bool, is_woken: bool) {
+        if is_woken && duration > YIELD_AFTER {
+            std::thread::park_timeout(PARK);
+        } else if may_sleep && duration >= SLEEP_AFTER {
             std::thread::sleep(SLEEP);
         } else if self.is_oversubscribed || duration > YIELD_AFTER {
             std::thread::yield_now();

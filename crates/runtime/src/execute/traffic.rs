@@ -95,7 +95,7 @@ impl Traffic {
         if let Route::Unknown = route {
             *route = match self.transport.rings(peer) {
                 Some([outward, inward]) => {
-                    let mut channel = Channel::new(outward, inward);
+                    let mut channel = Channel::new(outward, inward, self.transport.bell(peer));
                     if self.transport.has_processes() {
                         channel.allow_single_copy(self.eager_limit, !self.transport.is_oversubscribed());
                     }

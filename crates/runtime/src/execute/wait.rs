@@ -148,9 +148,17 @@ impl Scheduler {
         } else {
             let stalled = self.check_stall()?;
             let others_have_moved = advance_others();
-            self.stall.back_off(stalled, !others_have_moved);
+            self.stall.back_off(stalled, !others_have_moved, self.waits_only_for_bell());
         }
         Ok(())
+    }
+
+    /// Neither a GPU nor another communicator rings it, and a limit on messages is raised by time.
+    fn waits_only_for_bell(&self) -> bool {
+        self.traffic.transport.bell(self.rank).is_some()
+            && !self.traffic.is_at_limit()
+            && self.live_runs().all(|run| run.streams.is_none())
+            && STARTED.try_with(|started| started.borrow().is_empty()) == Ok(true)
     }
 }
 

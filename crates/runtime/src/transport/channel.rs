@@ -11,6 +11,7 @@
 use std::collections::VecDeque;
 use std::time::Instant;
 
+use super::bell::Bell;
 use super::ring::{Fragment, Kind, Ring};
 use super::route_choice::Route;
 use super::single_copy::{Answer, SingleCopy};
@@ -82,10 +83,10 @@ pub struct Channel {
 }
 
 impl Channel {
-    pub fn new(outward: Span, inward: Span) -> Self {
+    pub fn new(outward: Span, inward: Span, bell: Option<Bell>) -> Self {
         Self {
-            outward: Ring::new(outward),
-            inward: Ring::new(inward),
+            outward: Ring::new(outward, bell.clone()),
+            inward: Ring::new(inward, bell),
             sending: VecDeque::new(),
             offered: Vec::new(),
             offers: None,

@@ -4,6 +4,7 @@
 //! carries the messages of schedules, and the control messages by which the ranks load them. For a peer that shares
 //! memory it hands out two `ring`s instead, and the scheduler sends through a `channel` on them without calling it.
 
+pub mod bell;
 pub mod channel;
 #[cfg(feature = "mpi")]
 pub mod mpi;
@@ -22,6 +23,7 @@ pub mod threads;
 use goalc_base::{Error, Result};
 
 use crate::memory::Span;
+use bell::Bell;
 
 /// Which end of a message this rank is. It also indexes what is kept for each.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,6 +55,11 @@ pub type ControlMessage = (usize, Vec<u8>);
 pub trait Transport: Send {
     /// The outward and the inward ring, if messages to that peer go through shared memory.
     fn rings(&self, peer: u32) -> Option<[Span; 2]>;
+
+    /// What wakes a rank, if ranks park while they wait. The transport rings it for all that does not go through rings.
+    fn bell(&self, _rank: u32) -> Option<Bell> {
+        None
+    }
 
     /// Whether ranks are processes. A failed thread returns its buffers, so no other thread may be copying from them.
     fn has_processes(&self) -> bool {

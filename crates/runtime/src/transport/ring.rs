@@ -14,6 +14,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use super::bell::Bell;
 use super::single_copy::TABLE_BYTES;
 use crate::memory::{Arena, Span};
 
@@ -95,13 +96,15 @@ pub struct Ring {
     position: Position,
     /// How far the writer knows the reader to have come.
     credit: Position,
+    /// Wakes the other end, if that may be parked.
+    bell: Option<Bell>,
 }
 
 impl Ring {
     /// The memory must start zeroed, on a cache line, and be [`ring_bytes`] long.
-    pub fn new(memory: Span) -> Self {
+    pub fn new(memory: Span, bell: Option<Bell>) -> Self {
         assert!(memory.as_ptr().addr().is_multiple_of(Arena::LINE) && (memory.len() - DATA_START).is_power_of_two());
-        Self { memory, position: Position::default(), credit: Position::default() }
+        Self { memory, position: Position::default(), credit: Position::default(), bell }
     }
 
     /// The bytes of the data circle.
@@ -188,6 +191,7 @@ impl Ring {
             | u64::from(self.lap());
         self.word(self.slot_offset()).store(header, Ordering::Release);
         self.position = next;
+        self.bell.iter().for_each(Bell::ring);
         // A store that has to fetch its line holds up all later ones. The reader polls only the very next slot.
         if next.slot.wrapping_sub(self.credit.slot) + SLOTS_AHEAD < SLOTS {
             let ahead = SLOTS_START + (next.slot.wrapping_add(SLOTS_AHEAD) % SLOTS) as usize * SLOT_BYTES;
@@ -219,6 +223,7 @@ impl Ring {
         {
             self.credit = self.position;
             self.published_credit().store(self.position.to_word(), Ordering::Release);
+            self.bell.iter().for_each(Bell::ring);
         }
     }
 }

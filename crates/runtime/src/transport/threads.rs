@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use goalc_base::{Error, Result};
 use hashbrown::HashMap;
 
+use super::bell::Bell;
 use super::ring::ring_bytes;
 use super::{ControlMessage, Direction, Token, Transfer, Transport};
 use crate::memory::{Arena, Span};
@@ -23,7 +24,8 @@ pub struct Job {
     has_exited: Vec<AtomicBool>,
     /// Whether `state` has a failure, which can be asked without the lock.
     has_failed: AtomicBool,
-    is_oversubscribed: bool,
+    /// Each rank's, if ranks outnumber processors.
+    bells: Vec<Bell>,
     state: Mutex<JobState>,
 }
 
@@ -44,6 +46,7 @@ struct JobState {
 impl Job {
     pub fn new(ranks: usize, has_rings: bool) -> Result<Arc<Self>> {
         let inward_rings = |_| Arena::new((ranks * ring_bytes(ranks)) as u64, "shared memory");
+        let is_oversubscribed = ranks > std::thread::available_parallelism().map_or(1, usize::from);
         let state = JobState {
             finished: vec![Vec::new(); ranks],
             inboxes: vec![Default::default(); ranks],
@@ -53,7 +56,7 @@ impl Job {
             rings: if has_rings { (0..ranks).map(inward_rings).collect::<Result<_>>()? } else { Vec::new() },
             has_exited: (0..ranks).map(|_| AtomicBool::new(false)).collect(),
             has_failed: AtomicBool::new(false),
-            is_oversubscribed: ranks > std::thread::available_parallelism().map_or(1, usize::from),
+            bells: (0..ranks).filter(|_| is_oversubscribed).map(|_| Bell::default()).collect(),
             state: Mutex::new(state),
         }))
     }
@@ -79,6 +82,7 @@ impl Job {
     pub fn fail(&self, error: Error, add_waiting: &dyn Fn(Error) -> Error) -> Error {
         let mut state = self.state();
         self.has_failed.store(true, Ordering::Release);
+        self.bells.iter().for_each(Bell::ring);
         state.unmatched.clear();
         state.failed_ranks += 1;
         let first = state.failure.take().unwrap_or(error);
@@ -95,7 +99,9 @@ pub struct Threads {
 }
 
 impl Threads {
+    /// The rank's own thread must call this.
     pub fn new(job: Arc<Job>, rank: usize) -> Self {
+        job.bells.get(rank).into_iter().for_each(Bell::take_up);
         Self { job, rank: rank as u32, exchanges_started: 0 }
     }
 
@@ -113,13 +119,17 @@ impl Transport for Threads {
         Some([ring(self.rank, peer)?, ring(peer, self.rank)?])
     }
 
+    fn bell(&self, rank: u32) -> Option<Bell> {
+        self.job.bells.get(rank as usize).cloned()
+    }
+
     /// Rings compare ids by their signed difference, so this leaves two bits spare.
     fn id_space(&self) -> u32 {
         1 << 30
     }
 
     fn is_oversubscribed(&self) -> bool {
-        self.job.is_oversubscribed
+        !self.job.bells.is_empty()
     }
 
     fn reserve(&mut self, transfers: usize) {
@@ -148,6 +158,7 @@ impl Transport for Threads {
         target.copy_from(source);
         state.finished[peer as usize].push(other_end.token);
         state.finished[self.rank as usize].push(transfer.token);
+        self.job.bells.get(peer as usize).into_iter().for_each(Bell::ring);
     }
 
     fn poll(&mut self, done: &mut Vec<Token>) -> Result<()> {
@@ -170,6 +181,9 @@ impl Transport for Threads {
             state.inboxes[to][self.inbox()].push((self.rank as usize, bytes));
         }
         state.exchanges_started += 1;
+        if state.exchanges_started == self.exchanges_started * self.job.ranks() as u64 {
+            self.job.bells.iter().for_each(Bell::ring);
+        }
     }
 
     fn poll_exchange(&mut self) -> Result<Option<Vec<ControlMessage>>> {

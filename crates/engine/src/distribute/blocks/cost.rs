@@ -136,7 +136,7 @@ impl<'a> Forecaster<'a> {
             let indices = banded.and_then(|label| task.mode(operand, label)).map(|mode| &sample.indices[mode]);
             let band =
                 |entry: usize| indices.zip(edges.as_ref()).map_or(0, |(all, edges)| part_between(edges, all[entry]));
-            let step = (sample.len() / (TRIED + 16 * site.ranks)).max(1);
+            let step = (sample.len() / (TRIED + 4 * site.ranks)).max(1);
             (0..sample.len()).step_by(step).map(|entry| (entry, band(entry))).collect()
         });
         Self { task, survey, site, tried: tried.collect() }
