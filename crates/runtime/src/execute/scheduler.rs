@@ -9,7 +9,6 @@ use std::time::{Duration, Instant};
 
 use goalc_base::{Error, Result};
 use goalc_schedule::ir::Hosts;
-use goalc_schedule::model::Machine;
 
 use super::arguments::{Arguments, Operand, Progress};
 use super::executable::{Executable, KernelCall, Parameter, Queue, Work};
@@ -55,15 +54,13 @@ pub struct Scheduler {
 impl Scheduler {
     pub fn new(rank: usize, hosts: &Hosts, transport: Box<dyn Transport>, options: &Options) -> Self {
         let usual_limit = options.in_flight.max(1);
-        let eager_limit =
-            options.machine.as_ref().map_or_else(|| Machine::default().local, |machine| machine.local).eager_limit;
         let id_space = transport.id_space().min(options.id_space).into();
         // Whichever rank stalls, one of the first two comes to wait for it, so the others need not warn.
         let warns = rank < 2 && options.timeout.is_none();
         Self {
             rank: rank as u32,
             stall: Stall::new(transport.is_oversubscribed(), warns.then_some(options.warn_after)),
-            traffic: Traffic::new(transport, hosts, usual_limit, eager_limit),
+            traffic: Traffic::new(transport, hosts, usual_limit),
             failure: None,
             timeout: options.timeout,
             usual_limit,
@@ -85,9 +82,9 @@ impl Scheduler {
         self.shutdown = Some(guard);
     }
 
-    /// Changes the bytes above which messages within a host are copied once, and returns what they were.
-    pub fn replace_eager_limit(&mut self, bytes: u64) -> u64 {
-        self.traffic.replace_eager_limit(bytes)
+    /// Says whether messages within a host may be copied once, as they may at first.
+    pub fn switch_single_copy(&mut self, is_on: bool) {
+        self.traffic.switch_single_copy(is_on);
     }
 
     /// Must be called once for an executable before its first run.

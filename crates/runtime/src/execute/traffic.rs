@@ -27,8 +27,7 @@ pub struct Traffic {
     /// How many of those in flight the transport has.
     in_transport: usize,
     spans_hosts: bool,
-    /// The bytes above which a message within a host is copied once, if the transport allows that.
-    eager_limit: u64,
+    offers_single_copies: bool,
     /// What the last poll found finished.
     finished: Vec<Token>,
 }
@@ -62,7 +61,7 @@ pub enum MessageError {
 }
 
 impl Traffic {
-    pub fn new(transport: Box<dyn Transport>, hosts: &Hosts, limit: usize, eager_limit: u64) -> Self {
+    pub fn new(transport: Box<dyn Transport>, hosts: &Hosts, limit: usize) -> Self {
         Self {
             transport,
             peers: vec![Peer::default(); hosts.num_ranks()],
@@ -72,7 +71,7 @@ impl Traffic {
             limit,
             in_transport: 0,
             spans_hosts: hosts.num_hosts() > 1,
-            eager_limit,
+            offers_single_copies: true,
             finished: Vec::new(),
         }
     }
@@ -97,7 +96,7 @@ impl Traffic {
                 Some([outward, inward]) => {
                     let mut channel = Channel::new(outward, inward, self.transport.bell(peer));
                     if self.transport.has_processes() {
-                        channel.allow_single_copy(self.eager_limit, !self.transport.is_oversubscribed());
+                        channel.allow_single_copy(self.offers_single_copies, !self.transport.is_oversubscribed());
                     }
                     self.channels.push(OpenChannel { channel, is_busy: false });
                     Route::Channel(self.channels.len() as u32 - 1)
@@ -115,10 +114,10 @@ impl Traffic {
         Some(&mut self.channels[index as usize].channel)
     }
 
-    /// Changes the bytes above which this rank's messages within a host are copied once. Receivers need not know.
-    pub fn replace_eager_limit(&mut self, bytes: u64) -> u64 {
-        self.channels.iter_mut().for_each(|open| open.channel.set_eager_limit(bytes));
-        std::mem::replace(&mut self.eager_limit, bytes)
+    /// Says whether this rank's messages within a host may be copied once. Receivers need not know.
+    pub fn switch_single_copy(&mut self, is_on: bool) {
+        self.channels.iter_mut().for_each(|open| open.channel.switch_single_copy(is_on));
+        self.offers_single_copies = is_on;
     }
 
     /// Gives a new run the next ids in each of its lanes.

@@ -19,10 +19,6 @@ const KIB: u64 = 1 << 10;
 const LARGEST_EAGER: u64 = 1024 * KIB;
 /// A stream grows until it takes this many nanoseconds, or has this many bytes.
 const STREAM: (f64, u64) = (40e6, 16 << 20);
-/// The sizes at which a single copy is tried, as powers of two.
-const SINGLE_COPY_SIZES: std::ops::RangeInclusive<u32> = 12..=20;
-/// It must take less than this share of the ring's time, so that noise does not decide where it is not even possible.
-const SINGLE_COPY_GAIN: f64 = 0.95;
 const REPEATS: usize = 5;
 const LARGEST_RING: usize = 8;
 
@@ -52,11 +48,7 @@ impl Communicator {
         let mut machine = Machine::default().placed(hosts);
         machine.compute = among(&[0, 0]).compute()?;
         if let Some(ranks) = members.iter().find(|ranks| ranks.len() > 1) {
-            let probe = among(&ranks[..2]);
-            machine.local = probe.with_eager_limit(u64::MAX, || probe.link())?;
-            if let Some(limit) = probe.single_copy_limit()? {
-                machine.local.eager_limit = limit;
-            }
+            machine.local = among(&ranks[..2]).link_of_rings()?;
             // The processors move the bytes themselves, and nothing shapes the traffic.
             machine.local.overhead_per_byte = machine.local.gap_per_byte;
             machine.local.gap = 0.0;
@@ -193,25 +185,12 @@ impl Probe<'_> {
         Ok(link)
     }
 
-    /// Measures with all ranks copying messages above that size once, where they share a host.
-    fn with_eager_limit<T>(&self, bytes: u64, measure: impl FnOnce() -> T) -> T {
-        let usual = self.world.scheduler().replace_eager_limit(bytes);
-        let measured = measure();
-        self.world.scheduler().replace_eager_limit(usual);
-        measured
-    }
-
-    /// The bytes above which two ranks exchange faster by a single copy than through the ring, if there are such.
-    fn single_copy_limit(&self) -> Result<Option<u64>> {
-        let mut limit = None;
-        for bytes in SINGLE_COPY_SIZES.rev().map(|power| 1 << power) {
-            let time = |limit| self.with_eager_limit(limit, || self.each(Pattern::Ring, 8, bytes));
-            if time(0)? > SINGLE_COPY_GAIN * time(u64::MAX)? {
-                break;
-            }
-            limit = Some(bytes / 4 * 3);
-        }
-        Ok(limit)
+    /// A link within a host as its rings are. A single copy replaces them only where it turns out to be faster.
+    fn link_of_rings(&self) -> Result<Link> {
+        self.world.scheduler().switch_single_copy(false);
+        let link = self.link();
+        self.world.scheduler().switch_single_copy(true);
+        link
     }
 
     /// The largest send, in whole KiB, that finishes while its receiver sleeps.

@@ -9,11 +9,11 @@
 //! a chunk of other memory, since a fragment holds too few of its rows.
 
 use std::collections::VecDeque;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::bell::Bell;
 use super::ring::{Fragment, Kind, Ring};
-use super::route_choice::Route;
+use super::route_choice::{Route, Use};
 use super::single_copy::{Answer, SingleCopy};
 use super::{Direction, Token, Transfer};
 use crate::memory::{Arena, BuiltInReduction, Span, Strided};
@@ -25,12 +25,28 @@ pub const SMALLEST_FRAGMENT: usize = 8 << 10;
 /// Bytes up to which a fragment fits a first-level cache, and the receiver soon has one to start on.
 const LARGEST_FRAGMENT: usize = 16 << 10;
 
+/// A receive that starts within this time of a send is taken to be the other half of an exchange.
+const AT_ONCE: Duration = Duration::from_micros(2);
+
 /// Makes a receive reduce each fragment straight out of the ring, and not copy it first.
 #[derive(Clone, Copy)]
 pub struct ReduceOnArrival {
     pub reduction: BuiltInReduction,
     pub other_operand: Span,
     pub arrives_on_left: bool,
+}
+
+impl ReduceOnArrival {
+    /// Reduces the data that has come for some of the result.
+    #[inline]
+    fn apply(&self, result: Span, offset: usize, data: Span) {
+        let [other, into] = [self.other_operand, result].map(|whole| whole.slice(offset, data.len()));
+        if self.arrives_on_left {
+            self.reduction.apply(data, other, into)
+        } else {
+            self.reduction.apply(other, data, into)
+        }
+    }
 }
 
 /// What a receive does with each fragment.
@@ -58,8 +74,11 @@ struct Incoming {
     transfer: Transfer,
     on_arrival: OnArrival,
     received_bytes: usize,
-    /// When its first fragment was taken, if it is timed.
+    /// The bytes that a single copy had reduced before it failed. They come again through the ring.
+    reduced_bytes: usize,
+    /// If it is timed, when it started, or the send just before it.
     started: Option<Instant>,
+    purpose: Use,
 }
 
 /// What has arrived of a message whose receive has not started.
@@ -76,6 +95,8 @@ pub struct Channel {
     /// The sends whose offers are in the ring, or beyond it.
     offered: Vec<Outgoing>,
     offers: Option<SingleCopy>,
+    /// When the last timed send started, and when it left this rank free to go on.
+    last_send: Option<[Instant; 2]>,
     receiving: SortedById<Incoming>,
     unexpected: SortedById<Unexpected>,
     /// The emptied buffers of unexpected messages, for use again.
@@ -90,20 +111,21 @@ impl Channel {
             sending: VecDeque::new(),
             offered: Vec::new(),
             offers: None,
+            last_send: None,
             receiving: SortedById(VecDeque::new()),
             unexpected: SortedById(VecDeque::new()),
             spare_buffers: Vec::new(),
         }
     }
 
-    /// Offers messages above the limit for a single copy. The peer must call this too, with any limit.
-    pub fn allow_single_copy(&mut self, eager_limit: u64, shares_work: bool) {
+    /// Lets large messages come by a single copy, and offers its own if that `is_on`. The peer must call this too.
+    pub fn allow_single_copy(&mut self, is_on: bool, shares_work: bool) {
         let tables = [&self.outward, &self.inward].map(Ring::table_of_offers);
-        self.offers = Some(SingleCopy::new(tables, eager_limit, shares_work));
+        self.offers = Some(SingleCopy::new(tables, is_on, shares_work));
     }
 
-    pub fn set_eager_limit(&mut self, bytes: u64) {
-        self.offers.iter_mut().for_each(|offers| offers.set_eager_limit(bytes));
+    pub fn switch_single_copy(&mut self, is_on: bool) {
+        self.offers.iter_mut().for_each(|offers| offers.switch(is_on));
     }
 
     /// Makes room for that many messages at once, so that no later run has to.
@@ -124,6 +146,17 @@ impl Channel {
     /// Starts a send, and says whether it has already finished. With `strided`, its data is only room for packing.
     #[inline]
     pub fn send(&mut self, transfer: Transfer, strided: Option<Strided>) -> bool {
+        let started = self.offers.as_ref().and_then(|_| SingleCopy::start_timing(transfer.data.len()));
+        let has_finished = self.start_send(transfer, strided);
+        if let Some(started) = started {
+            self.last_send = Some([started, Instant::now()]);
+            self.receiving.0.iter_mut().take(1).for_each(|(_, incoming)| incoming.purpose.sends = true);
+        }
+        has_finished
+    }
+
+    #[inline(always)]
+    fn start_send(&mut self, transfer: Transfer, strided: Option<Strided>) -> bool {
         let offers = self.offers.as_mut().filter(|_| strided.is_none());
         let offer = offers.and_then(|offers| offers.offer(transfer.data));
         let mut outgoing = Outgoing { transfer, strided, sent_bytes: 0, offer };
@@ -141,7 +174,18 @@ impl Channel {
     #[inline]
     pub fn receive(&mut self, transfer: Transfer, on_arrival: OnArrival) -> Result<bool, SizeMismatch> {
         let id = transfer.id;
-        let mut incoming = Incoming { transfer, on_arrival, received_bytes: 0, started: None };
+        let purpose = Use { reduces: matches!(on_arrival, OnArrival::Reduce(_)), sends: false };
+        let mut incoming =
+            Incoming { transfer, on_arrival, received_bytes: 0, reduced_bytes: 0, started: None, purpose };
+        if self.offers.is_some()
+            && !matches!(on_arrival, OnArrival::Unpack(_))
+            && let Some(now) = SingleCopy::start_timing(transfer.data.len())
+        {
+            // Copying into the ring is part of what that route costs, if the same rank has to.
+            let send = self.last_send.take().filter(|[_, ended]| now - *ended < AT_ONCE);
+            incoming.purpose.sends = send.is_some() || !self.sending.is_empty() || !self.offered.is_empty();
+            incoming.started = Some(send.map_or(now, |[started, _]| started));
+        }
         if let Ok(position) = self.unexpected.find(id) {
             let Unexpected { mut bytes, kind } = self.unexpected.remove(position);
             let is_whole = Span::lend(&bytes, |data| incoming.take(Fragment { id, kind, data }, &mut self.offers))?;
@@ -307,13 +351,8 @@ impl Incoming {
         Fragment { kind, data, .. }: Fragment,
         offers: &mut Option<SingleCopy>,
     ) -> Result<bool, SizeMismatch> {
-        match (kind, offers.as_mut()) {
-            (Kind::Offer, Some(offers)) => return self.take_offer(data.first_byte(), offers),
-            (Kind::Part, Some(offers)) if self.received_bytes == 0 && data.len() <= LARGEST_FRAGMENT => {
-                let has_choice = matches!(self.on_arrival, OnArrival::Copy);
-                self.started = offers.start_timing(self.transfer.data.len()).filter(|_| has_choice);
-            }
-            _ => {}
+        if let (Kind::Offer, Some(offers)) = (kind, offers.as_mut()) {
+            return self.take_offer(data.first_byte(), offers);
         }
         let (remaining, is_last) = (self.transfer.data.len() - self.received_bytes, kind == Kind::Last);
         if data.len() > remaining || is_last != (data.len() == remaining) {
@@ -327,25 +366,44 @@ impl Incoming {
             }
             OnArrival::Unpack(strided) if strided.pattern().transposes() => self.unpack_in_chunks(strided, data),
             OnArrival::Unpack(strided) => strided.unpack(self.received_bytes, data),
-            OnArrival::Reduce(ReduceOnArrival { reduction, other_operand, arrives_on_left }) => {
-                let other = other_operand.slice(self.received_bytes, data.len());
-                if arrives_on_left { reduction.apply(data, other, into) } else { reduction.apply(other, data, into) }
+            OnArrival::Reduce(reduce) => {
+                let skipped = self.reduced_bytes.saturating_sub(self.received_bytes).min(data.len());
+                reduce.apply(
+                    self.transfer.data,
+                    self.received_bytes + skipped,
+                    data.slice(skipped, data.len() - skipped),
+                );
             }
         }
         self.received_bytes += data.len();
         if let (true, Some(started), Some(offers)) = (is_last, self.started, offers) {
-            offers.finish_timing(self.received_bytes, Route::Ring, started);
+            offers.finish_timing(self.received_bytes, self.purpose, Route::Ring, started);
         }
         Ok(is_last)
     }
 
-    /// A reduction or a strided region stays with the ring, where the sender's copy overlaps with the receiver's work.
+    /// A strided region stays with the ring, where the sender's copy overlaps with the receiver's work.
     #[inline(never)]
-    fn take_offer(&self, number: u8, offers: &mut SingleCopy) -> Result<bool, SizeMismatch> {
-        if offers.offered_bytes(number) != self.transfer.data.len() {
+    fn take_offer(&mut self, number: u8, offers: &mut SingleCopy) -> Result<bool, SizeMismatch> {
+        let target = self.transfer.data;
+        if offers.offered_bytes(number) != target.len() {
             return Err(SizeMismatch(self.transfer.token));
         }
-        Ok(offers.answer(number, matches!(self.on_arrival, OnArrival::Copy).then_some(self.transfer.data)))
+        let Some(started) = self.started.filter(|_| offers.suits(target.len(), self.purpose)) else {
+            offers.decline(number);
+            return Ok(false);
+        };
+        let is_whole = match self.on_arrival {
+            OnArrival::Reduce(reduce) => offers.read_in_pieces(number, |offset, piece| {
+                reduce.apply(target, offset, piece);
+                self.reduced_bytes = offset + piece.len();
+            }),
+            _ => offers.read(number, target, self.purpose),
+        };
+        if is_whole {
+            offers.finish_timing(target.len(), self.purpose, Route::SingleCopy, started);
+        }
+        Ok(is_whole)
     }
 
     /// Collects a fragment, and unpacks each chunk that it completes.

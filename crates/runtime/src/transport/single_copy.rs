@@ -13,14 +13,17 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::time::Instant;
 
-use super::route_choice::{Route, RouteChoice, size_class};
-use crate::memory::Span;
+use super::channel::SMALLEST_FRAGMENT;
+use super::route_choice::{Route, RouteChoice, Use, size_class};
+use crate::memory::{Arena, Span};
 
 /// Offers that one sender can have open to one receiver. Further messages go through the ring.
 const OFFERS: usize = 15;
 /// The fewest bytes that are worth a system call on a second processor, and the most of one call. Large chunks keep
 /// the calls few, and small ones let both ends finish together.
 const CHUNK_BYTES: (usize, usize) = (16 << 10, 512 << 10);
+/// What a reduction reads at a time, which stays in a second-level cache until it has been reduced.
+const REDUCED_BYTES: usize = 128 << 10;
 const PAGE_BYTES: usize = 4096;
 
 /// The bytes of a [`Table`].
@@ -79,8 +82,8 @@ pub enum Answer {
 pub struct SingleCopy {
     own: Span,
     peers: Span,
-    /// Only larger messages are offered.
-    eager_limit: u64,
+    /// Whether offers are made at all.
+    is_on: bool,
     /// A bit for each of the own offers that is in use.
     used: u32,
     /// Whether the peer's memory can be reached, once that has been tried.
@@ -89,6 +92,8 @@ pub struct SingleCopy {
     shares_work: bool,
     token: Box<u64>,
     choice: Box<RouteChoice>,
+    /// Room for what a reduction reads. It is made at the first.
+    operand: Option<Arena>,
 }
 
 fn table<'a>(memory: Span) -> &'a Table {
@@ -103,7 +108,7 @@ fn chunk_bytes(message_bytes: usize) -> usize {
 
 impl SingleCopy {
     /// Takes the tables of the outward and of the inward ring.
-    pub fn new([own, peers]: [Span; 2], eager_limit: u64, shares_work: bool) -> Self {
+    pub fn new([own, peers]: [Span; 2], is_on: bool, shares_work: bool) -> Self {
         let token = Box::new(RandomState::new().hash_one(std::process::id()));
         let process = &table(own).process;
         process.token.store(*token, Relaxed);
@@ -112,29 +117,30 @@ impl SingleCopy {
         Self {
             own,
             peers,
-            eager_limit,
+            is_on,
             used: 0,
             reaches_peer: None,
             shares_work,
             token,
             choice: Box::new(RouteChoice::new()),
+            operand: None,
         }
     }
 
-    pub fn set_eager_limit(&mut self, bytes: u64) {
-        self.eager_limit = bytes;
+    pub fn switch(&mut self, is_on: bool) {
+        self.is_on = is_on;
     }
 
     /// The time, if a message of this size could come by either route.
     #[inline]
-    pub fn start_timing(&self, bytes: usize) -> Option<Instant> {
-        (bytes as u64 > self.eager_limit).then(Instant::now)
+    pub fn start_timing(bytes: usize) -> Option<Instant> {
+        (bytes > SMALLEST_FRAGMENT).then(Instant::now)
     }
 
     /// Takes note of a message that has come whole, and tells the peer how to send the next ones of its size.
-    pub fn finish_timing(&mut self, bytes: usize, route: Route, started: Instant) {
+    pub fn finish_timing(&mut self, bytes: usize, purpose: Use, route: Route, started: Instant) {
         let (wanted, class) = (&table(self.own).process.wanted, size_class(bytes));
-        let wants_offers = self.choice.after(bytes, route, started.elapsed()) == Route::SingleCopy;
+        let wants_offers = self.choice.after(bytes, purpose, route, started.elapsed());
         if wants_offers != (wanted.load(Relaxed) >> class & 1 == 1) {
             wanted.fetch_xor(1 << class, Relaxed);
         }
@@ -145,7 +151,7 @@ impl SingleCopy {
     pub fn offer(&mut self, data: Span) -> Option<u8> {
         let number = self.used.trailing_ones() as usize;
         let is_wanted = || table(self.peers).process.wanted.load(Relaxed) >> size_class(data.len()) & 1 == 1;
-        if data.len() as u64 <= self.eager_limit || number == OFFERS || !is_wanted() {
+        if data.len() <= SMALLEST_FRAGMENT || !self.is_on || number == OFFERS || !is_wanted() {
             return None;
         }
         self.used |= 1 << number;
@@ -168,7 +174,7 @@ impl SingleCopy {
             SHARED => return Answer::Pending { has_helped: self.reaches_peer() && self.write_chunk(offer, data) },
             TAKEN => Answer::Taken,
             state => {
-                self.eager_limit = if state == FORBIDDEN { u64::MAX } else { self.eager_limit };
+                self.is_on &= state != FORBIDDEN;
                 Answer::Declined
             }
         };
@@ -191,28 +197,58 @@ impl SingleCopy {
         table(self.peers).offers[usize::from(number)].bytes.load(Relaxed) as usize
     }
 
-    /// Reads one of the peer's offers into the target and says so, or else declines it.
-    pub fn answer(&mut self, number: u8, target: Option<Span>) -> bool {
+    /// Whether a message is faster by a single copy, or is to be tried so.
+    pub fn suits(&self, bytes: usize, purpose: Use) -> bool {
+        self.choice.route(bytes, purpose) == Route::SingleCopy
+    }
+
+    /// Has `read` take one of the peer's offers. It is declined unless that succeeds.
+    fn answer(&mut self, number: u8, read: impl FnOnce(&mut Self, &Offer) -> bool) -> bool {
         let offer = &table(self.peers).offers[usize::from(number)];
-        assert!(target.is_none_or(|target| target.len() == self.offered_bytes(number)));
-        let started = Instant::now();
-        let state = match target {
-            _ if !self.reaches_peer() => FORBIDDEN,
-            Some(target) if self.read_with_help(offer, target) => {
-                self.finish_timing(target.len(), Route::SingleCopy, started);
-                TAKEN
-            }
-            _ => DECLINED,
+        let state = match self.reaches_peer() {
+            false => FORBIDDEN,
+            true if read(self, offer) => TAKEN,
+            true => DECLINED,
         };
         offer.state.store(state, Release);
         state == TAKEN
+    }
+
+    /// Has the data of one of the peer's offers come through the ring.
+    pub fn decline(&mut self, number: u8) {
+        self.answer(number, |_, _| false);
+    }
+
+    /// Reads one of the peer's offers into the target and says so, or else declines it. In an exchange the sender has
+    /// its own reading to do, and its help would only take the target out of this processor's cache.
+    pub fn read(&mut self, number: u8, target: Span, purpose: Use) -> bool {
+        assert_eq!(target.len(), self.offered_bytes(number));
+        self.answer(number, |this, offer| match this.shares_work && !purpose.sends {
+            true => this.read_with_help(offer, target),
+            false => this.copy(target, offer.source.load(Relaxed), Way::FromPeer),
+        })
+    }
+
+    /// The same for a reader that gets the data in pieces, each with its offset. It may have got some if this declines.
+    pub fn read_in_pieces(&mut self, number: u8, mut take: impl FnMut(usize, Span)) -> bool {
+        let bytes = self.offered_bytes(number);
+        self.answer(number, |this, offer| {
+            this.operand = this.operand.take().or_else(|| Arena::new(REDUCED_BYTES as u64, "a reduction").ok());
+            let (Some(room), source) = (this.operand.as_ref().map(Arena::span), offer.source.load(Relaxed)) else {
+                return false;
+            };
+            (0..bytes).step_by(REDUCED_BYTES).all(|offset| {
+                let piece = room.slice(0, REDUCED_BYTES.min(bytes - offset));
+                this.copy(piece, source + offset as u64, Way::FromPeer).then(|| take(offset, piece)).is_some()
+            })
+        })
     }
 
     /// Says whether all of the data has come. Either way the sender no longer writes to the target.
     fn read_with_help(&self, offer: &Offer, target: Span) -> bool {
         let source = offer.source.load(Relaxed);
         let chunks = target.len().div_ceil(chunk_bytes(target.len())) as u64;
-        if !self.shares_work || chunks == 1 {
+        if chunks == 1 {
             return self.copy(target, source, Way::FromPeer);
         }
         offer.target.store(target.as_ptr().expose_provenance() as u64, Relaxed);
