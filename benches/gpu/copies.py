@@ -17,7 +17,7 @@ NODES = 200_000
 PROGRAMS = {
     "Sparse times dense": "Y[i,f] = tanh(A[i,j] * X[j,f])\nZ[j,f] = tanh(A[i,j] * Y[i,f])\nr[f] = Z[j,f]",
     "Sparse times sparse": "P[i,k] = tanh(A[i,j] * A[j,k])\nr[] = P[i,k] * P[k,i]",
-    "Dense times dense": "P[i,k] = tanh(D[i,j] * D[j,k] / 4000)\nr[] = P[i,k] * P[k,i]",
+    "Dense times dense": "P[i,k] = tanh(D[i,j] * D[j,k] / 2000)\nr[] = P[i,k] * P[k,i]",
 }
 
 
@@ -42,7 +42,7 @@ def main() -> None:
         inputs = {
             "A": goalc.Tensor.from_coo(edges, np.full(edges.shape[1], 0.1), (NODES, NODES), comm=comm),
             "X": spread(W=rng.random((NODES, 32)))["S"],
-            "D": spread(W=rng.random((4000, 4000)))["S"],
+            "D": spread(W=rng.random((2000, 2000)))["S"],
         }
         program = goalc.Program(text, outputs=["r"], comm=comm, device="cuda")
         for run in "first", "repeat":

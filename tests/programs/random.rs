@@ -121,9 +121,14 @@ fn large_operands_travel_in_stages_at_the_least_memory_that_ranks_name() {
 
 #[test]
 fn agree_on_1_to_9_ranks_whole_and_in_pieces() {
+    let mut runs_in_pieces = 0;
     for (seed, case, program) in cases().step_by(5) {
-        let engines = [Engine::new().max_elements(200), Engine::new()];
-        let engine = engines.iter().skip(seed as usize % 2).find(|engine| engine.plan(&program, &case.inputs).is_ok());
-        check(seed, case, eval_on_ranks(1 + seed as usize / 10 % 9, engine.unwrap(), &program, &case.inputs));
+        let run = |engine: &Engine| eval_on_ranks(1 + seed as usize / 10 % 9, engine, &program, &case.inputs);
+        let is_planned =
+            |outcome: &goalc::Result<_>| !outcome.as_ref().is_err_and(|e| e.message().starts_with("no plan"));
+        let in_pieces = (seed % 2 == 0).then(|| run(&Engine::new().max_elements(200))).filter(is_planned);
+        runs_in_pieces += usize::from(in_pieces.is_some());
+        check(seed, case, in_pieces.unwrap_or_else(|| run(&Engine::new())));
     }
+    assert!(4 * runs_in_pieces >= cases().step_by(5).count(), "only {runs_in_pieces} ran in pieces");
 }

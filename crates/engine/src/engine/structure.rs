@@ -46,14 +46,7 @@ pub(super) fn plan<B: Backend>(
     settings: Settings,
 ) -> Result<Plan> {
     let settings = Settings { sweeps: B::JOINS_SWEEPS, ..settings };
-    let with = |backend: &mut B, settings| planning::plan(backend, graph, inputs, settings, |request| request.plan());
-    let plain = |backend: &mut B| match with(backend, settings) {
-        // Ranks prefer orders that send little, and few sweeps. A bound on intermediates may need the plan of one process.
-        Err(error) if error.kind() == ErrorKind::Rejected && !settings.sweeps => {
-            with(backend, Settings { sweeps: true, cluster: None, ..settings })
-        }
-        outcome => outcome,
-    };
+    let plain = |backend: &mut B| planning::plan(backend, graph, inputs, settings, |request| request.plan());
     if settings.for_gpu {
         return plain(backend);
     }
