@@ -64,8 +64,9 @@ pub unsafe fn copy((src, sent, from): Elements, (dst, count, to): Elements) {
     // SAFETY: the caller promises it, and both requests are complete at the end.
     unsafe {
         let (mut requests, mut is_done) = ([RSMPI_REQUEST_NULL; 2], 0);
-        PMPI_Irecv(dst.cast(), count, to, 0, tag, native::own_process(), &mut requests[0]);
-        PMPI_Isend(src.cast(), sent, from, 0, tag, native::own_process(), &mut requests[1]);
+        let (comm, rank) = native::own_process();
+        PMPI_Irecv(dst.cast(), count, to, rank, tag, comm, &mut requests[0]);
+        PMPI_Isend(src.cast(), sent, from, rank, tag, comm, &mut requests[1]);
         // This may run inside MPI's progress engine, where a blocking call would wait for its own thread.
         while is_done == 0 {
             PMPI_Testall(2, requests.as_mut_ptr(), &mut is_done, RSMPI_STATUSES_IGNORE);

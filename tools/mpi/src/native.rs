@@ -131,7 +131,7 @@ pub fn take_passing_on() -> bool {
     IS_PASSING_ON.replace(false)
 }
 
-struct OwnProcess(MPI_Comm);
+struct OwnProcess(MPI_Comm, c_int);
 
 // SAFETY: a handle is a plain value. The program's level of thread support says which threads may call MPI with it.
 unsafe impl Send for OwnProcess {}
@@ -143,25 +143,31 @@ static OWN_PROCESS: OnceLock<OwnProcess> = OnceLock::new();
 /// Makes the communicator of [`own_process`].
 ///
 /// # Safety
-/// MPI must have just been initialised.
+/// All ranks must have just initialised MPI.
 pub unsafe fn start() {
     // SAFETY: the caller promises it.
     OWN_PROCESS.get_or_init(|| unsafe {
-        let mut comm = RSMPI_COMM_NULL;
-        PMPI_Comm_split(RSMPI_COMM_SELF, 0, 0, &mut comm);
-        OwnProcess(comm)
+        let (mut comm, mut rank) = (RSMPI_COMM_NULL, 0);
+        PMPI_Comm_rank(RSMPI_COMM_WORLD, &mut rank);
+        call_mpi!(PMPI_Comm_dup(RSMPI_COMM_WORLD, &raw mut comm));
+        OwnProcess(comm, rank)
     });
 }
 
-/// A private duplicate of `MPI_COMM_SELF`.
-pub fn own_process() -> MPI_Comm {
-    OWN_PROCESS.get().expect("MPI has been initialised").0
+/// A private communicator for a process's messages to itself, and its rank there.
+///
+/// It has all ranks, because MPICH 4.0 handles one of a single rank outside its progress engine. A message on that does not
+/// end another thread's wait.
+pub fn own_process() -> (MPI_Comm, c_int) {
+    let &OwnProcess(comm, rank) = OWN_PROCESS.get().expect("MPI has been initialised");
+    (comm, rank)
 }
 
 /// Lets MPI advance the program's own messages, by probing for one that is never sent.
 pub fn probe() {
+    let (comm, rank) = own_process();
     // SAFETY: it only looks.
-    unsafe { PMPI_Iprobe(0, 0, own_process(), &mut 0, RSMPI_STATUS_IGNORE) };
+    unsafe { PMPI_Iprobe(rank, 0, comm, &mut 0, RSMPI_STATUS_IGNORE) };
 }
 
 /// The rank in `MPI_COMM_WORLD` of each rank of a communicator's own or remote group, unless some have none.

@@ -48,7 +48,8 @@ pub unsafe fn create(work: Work, queue: Arc<SharedQueue>, tag: c_int, request: *
     HAS_BEEN_USED.store(true, Ordering::Relaxed);
     // SAFETY: the caller promises it, and the message is empty.
     let request = unsafe {
-        PMPI_Recv_init(std::ptr::null_mut(), 0, RSMPI_UINT8_T, 0, tag, native::own_process(), request);
+        let (comm, rank) = native::own_process();
+        PMPI_Recv_init(std::ptr::null_mut(), 0, RSMPI_UINT8_T, rank, tag, comm, request);
         *request
     };
     all().insert(key(request), Persistent { work, queue, tag });

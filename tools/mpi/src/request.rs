@@ -93,7 +93,7 @@ impl Waiter {
             // MPI has a request at hand for a message to no one, which is much cheaper than a generalized one.
             // SAFETY: `request` was promised the place, and the message is empty.
             Self::Starting(Place(request, _)) => unsafe {
-                let (nothing, comm) = (ptr::null::<c_void>(), native::own_process());
+                let (nothing, comm) = (ptr::null::<c_void>(), native::own_process().0);
                 call_mpi!(PMPI_Isend(nothing, 0, RSMPI_UINT8_T, RSMPI_PROC_NULL, 0, comm, request));
             },
             Self::Caller(outcome) => outcome.0.store(state, Ordering::Release),
@@ -109,8 +109,8 @@ impl Waiter {
             // A blocking send would wait inside MPI's progress engine.
             // SAFETY: the message is empty.
             Self::Receive(tag) => unsafe {
-                let mut send = RSMPI_REQUEST_NULL;
-                PMPI_Isend(ptr::null(), 0, RSMPI_UINT8_T, 0, tag, native::own_process(), &mut send);
+                let (mut send, (comm, rank)) = (RSMPI_REQUEST_NULL, native::own_process());
+                PMPI_Isend(ptr::null(), 0, RSMPI_UINT8_T, rank, tag, comm, &mut send);
                 call_mpi!(PMPI_Request_free(&raw mut send));
             },
         }

@@ -223,7 +223,7 @@ static int (*_Atomic advance_queues)(void);
 static int poll_request(void *state, MPI_Status *status) {
     (void)state, (void)status;
     /* MPICH polls such a request in a loop of its own, in which the program's messages would stall. */
-    if (!advance_queues()) PMPI_Iprobe(0, 0, MPI_COMM_SELF, &(int){0}, MPI_STATUS_IGNORE);
+    if (!advance_queues()) PMPI_Iprobe(0, 0, MPI_COMM_WORLD, &(int){0}, MPI_STATUS_IGNORE);
     return MPI_SUCCESS;
 }
 
