@@ -15,9 +15,9 @@ import goalc
 NODES = 200_000
 # The results are small, so whatever else passes through the host shows.
 PROGRAMS = {
-    "Sparse times dense": "Y[i,f] = tanh(A[i,j] * X[j,f])\nZ[j,f] = tanh(A[i,j] * Y[i,f])\nr[f] = Z[j,f]",
-    "Sparse times sparse": "P[i,k] = tanh(A[i,j] * A[j,k])\nr[] = P[i,k] * P[k,i]",
-    "Dense times dense": "P[i,k] = tanh(D[i,j] * D[j,k] / 2000)\nr[] = P[i,k] * P[k,i]",
+    "Sparse times dense": "Y[i,f] = A[i,j] * X[j,f]\nZ[j,f] = A[i,j] * tanh(Y[i,f])\nr[f] = tanh(Z[j,f])",
+    "Sparse times sparse": "P[i,k] = A[i,j] * A[j,k]\nr[] = tanh(P[i,k]) * P[k,i]",
+    "Dense times dense": "P[i,k] = D[i,j] * D[j,k] / 2000\nr[] = tanh(P[i,k]) * P[k,i]",
 }
 
 
