@@ -71,6 +71,14 @@ fn a_product_is_written_and_its_schedules_pass_the_checks() {
 }
 
 #[test]
+fn a_forecast_on_one_thread_ends_although_its_ranks_share_out_work() {
+    let inputs = tempfile::tempdir().unwrap();
+    Tensor::from_dense(&[1000, 600], vec![1.0; 600_000]).unwrap().write(inputs.path().join("a.npy")).unwrap();
+    let (status, printed) = goalc(inputs.path(), "contract ij,ij->i a.npy a.npy --plan-ranks 2 --threads 1 --json");
+    assert!(status == 0 && printed.contains("forecast"), "{printed}");
+}
+
+#[test]
 fn schedules_for_a_larger_machine_can_be_simulated() {
     let (inputs, _) = matrix();
     // Few ranks really run as threads, and many are only foreseen.

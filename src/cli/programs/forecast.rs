@@ -8,6 +8,7 @@ use goalc::tensor::{Inputs, Ranks};
 
 use super::evaluate::read_all;
 use super::options::{ProgramFor, RunArgs};
+use super::ranks::start_threads;
 
 /// Up to so many ranks really run the program, as threads, so that their schedules have the true sizes.
 const MOST_RUN: usize = 64;
@@ -34,6 +35,8 @@ impl RunArgs {
         let mut options = options.clone();
         options.machine = Some(machine);
         let on_rank = |world: &Communicator| {
+            // The process's own pool may have no thread but the one that waits here.
+            let _pool = start_threads(world, None)?;
             let mut ranks = self.rank_args.configured(Ranks::new(world))?;
             let (program, shares) = self.read_shares(&mut ranks, program_for, files)?;
             let (plan, inputs) = self.planned(&mut ranks, &program, shares)?;

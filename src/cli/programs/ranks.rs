@@ -17,7 +17,7 @@ use crate::cli::process::{job, launcher};
 type Named = Vec<(String, Distributed)>;
 
 /// Gives this rank a pool of its own, by default with its share of the host's cores.
-fn start_threads(world: &Communicator, wanted: Option<NonZeroUsize>) -> Result<rayon::ThreadPool> {
+pub fn start_threads(world: &Communicator, wanted: Option<NonZeroUsize>) -> Result<rayon::ThreadPool> {
     let hosts = world.hosts();
     let is_neighbour = |rank: &usize| launcher::rank().is_none() || hosts.host(*rank) == hosts.host(world.rank());
     let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);

@@ -92,7 +92,7 @@ impl Ranks {
 
     /// The least free memory that any rank has, once those of a host have shared it. A forecast assumes plenty.
     pub(crate) fn free_memory(&mut self) -> Result<u64> {
-        const PLENTY: u64 = 1 << 42;
+        const PLENTY: u64 = 1 << 46;
         if self.is_forecast() {
             return Ok(PLENTY);
         }

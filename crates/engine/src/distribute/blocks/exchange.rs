@@ -15,6 +15,7 @@ use super::wire;
 use crate::distribute::canvas::{self, ALIGNMENT, packed_bytes};
 use crate::distribute::kept::Digest;
 use crate::distribute::ranks::Ranks;
+use crate::distribute::transfer::manifest::MOST_SIMULATED;
 use crate::distribute::transfer::{Flow, Manifest, Parcel, Reader, Transfer};
 
 /// Routes take about this many times the bytes that a rank holds after the exchange: in scratch, positions and patterns.
@@ -66,6 +67,16 @@ impl Exchange<'_> {
     pub fn parcels_of_arrays(&self, only: Option<usize>, ranks: usize) -> Vec<Parcel> {
         let arrays = self.moving(ranks).filter(|(_, shipment)| shipment.is_of_array());
         arrays.flat_map(|(operand, own)| own.parcels_of_array(operand, only, ranks)).collect()
+    }
+
+    /// Those of the busiest of a few ranks, if all ranks together would have too many to simulate.
+    fn typical_parcels(&self, ranks: usize) -> Option<Vec<Parcel>> {
+        let tried = [0, ranks / 3, 2 * ranks / 3].map(|rank| self.parcels_of_arrays(Some(rank), ranks));
+        let bytes = |all: &Vec<Parcel>| all.iter().map(|own| own.bytes as f64 * own.readers.len() as f64).sum::<f64>();
+        let busiest = tried.into_iter().max_by(|a, b| bytes(a).total_cmp(&bytes(b)))?;
+        // Each message has two ends.
+        (busiest.iter().map(|parcel| parcel.readers.len()).sum::<usize>() * ranks > 2 * MOST_SIMULATED)
+            .then_some(busiest)
     }
 
     /// The manifest of a round, from that of its parcels.
@@ -144,8 +155,9 @@ impl Ranks {
             routes.pieces.push(pieces.flatten().unwrap_or_default());
         }
         drop(filters);
-        let is_whole = self.wants_whole(exchange.flow);
-        let mut known = exchange.parcels_of_arrays((!is_whole).then_some(rank), size);
+        let typical = self.only_predicts().then(|| exchange.typical_parcels(size)).flatten();
+        let is_whole = typical.is_none() && self.wants_whole(exchange.flow);
+        let mut known = typical.unwrap_or_else(|| exchange.parcels_of_arrays((!is_whole).then_some(rank), size));
         let lists = Vec::from_iter(exchange.moving(size).filter(|(_, shipment)| !shipment.is_of_array()));
         for &(operand, shipment) in lists.iter().filter(|_| self.is_forecast()) {
             known.extend(shipment.parcels_of_sample(operand, &Sample::foreseen(shipment.value, size))?);

@@ -2,7 +2,11 @@
 
 use goalc_schedule::ir::Hosts;
 use goalc_schedule::lang::Instance;
+use goalc_schedule::model::Link;
 use serde::{Deserialize, Serialize};
+
+/// A forecast simulates a transfer of up to so many messages, and takes [a bound](Manifest::bound) for a larger one.
+pub const MOST_SIMULATED: usize = 1 << 14;
 
 /// Some bytes that one rank has and others need. An owner holds its parcels end to end, in the order in which they sort.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -68,6 +72,19 @@ impl Manifest {
 
     pub fn messages(&self) -> usize {
         self.parcels.iter().map(|parcel| parcel.readers.len()).sum()
+    }
+
+    /// The nanoseconds of the busiest rank, if it never had to wait for a peer. Stages overlap messages with kernels.
+    pub fn bound(&self, ranks: usize, link: &Link) -> f64 {
+        let [mut sending, mut reading] = [vec![0.0; ranks], vec![0.0; ranks]];
+        for Parcel { owner, bytes, readers, .. } in &self.parcels {
+            let each = link.overhead.max(link.gap) + *bytes as f64 * link.gap_per_byte;
+            sending[*owner] += each * readers.len() as f64;
+            readers.iter().for_each(|&reader| reading[reader] += each);
+        }
+        let moving = link.latency + sending.into_iter().chain(reading).fold(0.0, f64::max);
+        let computing = self.stages as f64 * self.nanoseconds;
+        moving.max(computing) + moving.min(computing) / self.stages as f64
     }
 
     /// The parameters for every rank's part or, in time that follows its own parcels, for `only` one's.

@@ -149,6 +149,9 @@ impl Ranks {
         part: Option<&Schedule>,
         largest: u64,
     ) -> Result<f64> {
+        if self.only_predicts() && (!manifest.is_whole || manifest.messages() > manifest::MOST_SIMULATED) {
+            return Ok(self.packing(manifest) + manifest.bound(self.size(), &self.site().link));
+        }
         let is_idle = manifest.is_whole && manifest.parcels.is_empty() && flow != Flow::Multiply;
         if is_idle || self.control.record.is_none() && (self.size() == 1 || !cfg!(debug_assertions)) {
             return Ok(0.0);
@@ -172,11 +175,22 @@ impl Ranks {
             let bytes = |part: &Schedule| part.totals().bytes;
             assert!(part.is_none_or(|part| whole.part(0).as_ref().map(bytes) == Some(bytes(part))));
         }
-        let [sent, read] = manifest.volumes(self.size());
-        let packed = sent.iter().zip(&read).map(|(sent, read)| sent.min(read)).max().copied().unwrap_or(0);
-        let packing = packed as f64 * PACKING_SHARE * self.control.machine.cpu.dense_element;
+        let packing = self.packing(&manifest);
         let Some(record) = &mut self.control.record else { return Ok(0.0) };
         Ok(packing + record.transfer(flow.name(), &whole, &self.control.machine)?)
+    }
+
+    /// The nanoseconds that the busiest rank takes to pack and unpack.
+    fn packing(&self, manifest: &Manifest) -> f64 {
+        let [sent, read] = manifest.volumes(self.size());
+        let packed = sent.iter().zip(&read).map(|(sent, read)| sent.min(read)).max().copied().unwrap_or(0);
+        packed as f64 * PACKING_SHARE * self.control.machine.cpu.dense_element
+    }
+
+    /// Whether this is a forecast whose schedules are neither written out nor a user's.
+    pub(super) fn only_predicts(&self) -> bool {
+        let is_written = self.control.record.as_ref().is_some_and(|record| record.folder.is_some());
+        self.is_forecast() && !is_written && !Flow::ALL.into_iter().any(|flow| self.schedules.is_users(flow))
     }
 
     /// Makes the outbox empty, with room for so many bytes.

@@ -36,7 +36,7 @@ impl Flow {
         if self == Self::Sum { "add" } else { "multiply" }
     }
 
-    const ALL: [Self; 3] = [Self::Redistribute, Self::Multiply, Self::Sum];
+    pub const ALL: [Self; 3] = [Self::Redistribute, Self::Multiply, Self::Sum];
 
     pub fn name(self) -> &'static str {
         ["redistribute", "multiply", "sum"][self as usize]
@@ -173,6 +173,25 @@ fn trial(flow: Flow, ranks: usize) -> Manifest {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_bound_of_a_forecast_is_near_the_simulated_time() {
+        let (ranks, machine) = (24, Machine::default());
+        for (stages, bytes, nanoseconds) in [(1, 100, 0.0), (1, 1 << 20, 1e6), (4, 1 << 16, 3e6), (4, 1 << 20, 1e6)] {
+            let parcel = |number: usize| {
+                let (owner, stage) = (number % ranks, number / ranks);
+                let readers = (0..ranks).filter(|&reader| reader != owner).collect();
+                Parcel { owner, stage, operand: 0, number, bytes, entries: 0, readers }
+            };
+            let manifest = Manifest::new((0..stages * ranks).map(parcel).collect(), true);
+            let manifest = Manifest { stages, nanoseconds, ..manifest };
+            let whole = of_library(Flow::Multiply, &manifest, &Hosts::blocks(ranks, 1), None).unwrap();
+            let whole = Schedules::default().finished(whole, 0, Some(&machine), false).unwrap();
+            let simulated = goalc_schedule::model::simulate(&whole, &machine).unwrap().finish() as f64;
+            let ratio = manifest.bound(ranks, &machine.network) / simulated;
+            assert!((0.75..1.1).contains(&ratio), "{ratio} in {stages} stages of {bytes} bytes");
+        }
+    }
 
     /// SUMMA on 128 by 128 ranks. A rank knows only its own parcels.
     #[test]
