@@ -35,19 +35,19 @@ def network(site: Site) -> Rows:
 
 
 def scaling(site: Site) -> Rows:
-    counts, (occupied, virtual) = [1, 16, 256, 4096], (100, 800)
+    counts = [1, 16, 256, 4096]
     yield ["Simulated seconds on ranks", *map(str, counts), "Efficiency"]
     # Every rank visits every pair of tiles, which would take this forecast hours, so the symmetries are not declared.
     text, program = (ROOT / "examples/coupled_cluster/rccsd.ein").read_text(), site.folder / "rccsd.ein"
     program.write_text("".join(line for line in text.splitlines(True) if not line.startswith("symmetry")))
-    extents = {"o": str(occupied), "v": str(virtual)}
-    shapes = [f"--shape={name}={','.join(extents[mode] for mode in modes)}" for name, (modes, _) in INTEGRALS.items()]
+    workloads: dict[str, Words] = {}
+    for extents in {"o": "100", "v": "800"}, {"o": "160", "v": "1280"}:
+        shapes = [f"--shape={name}={','.join(extents[own] for own in modes)}" for name, (modes, _) in INTEGRALS.items()]
+        name = f"CCSD step, {extents['o']} and {extents['v']} orbitals"
+        workloads[name] = [program, *shapes, "--output=t1new", "--output=t2new"]
     edges, square = site.file("large", graph(scale=20, degree=16)), site.folder / "square.ein"
     square.write_text("C[i,k] = A[i,j] * A[j,k]\n")
-    workloads: dict[str, Words] = {
-        f"CCSD step, {occupied} and {virtual} orbitals": [program, *shapes, "--output=t1new", "--output=t2new"],
-        "rmat of 2²⁰ vertices, squared": [square, f"A={edges}"],
-    }
+    workloads["rmat of 2²⁰ vertices, squared"] = [square, f"A={edges}"]
     figure = Figure(figsize=(6.5, 4.2), layout="constrained")
     axes = figure.subplots()
     for name, words in workloads.items():
