@@ -32,7 +32,15 @@ thread_local! {
     static LEFT_AT: Cell<Option<Instant>> = const { Cell::new(None) };
     /// Its nanoseconds outside MPI that are still to be written. A poll that finds nothing writes no event.
     static COMPUTED: Cell<u64> = const { Cell::new(0) };
+    /// Its polls since then that were not timed, and the nanoseconds of the last one that was.
+    static UNTIMED_POLLS: Cell<u64> = const { Cell::new(0) };
+    static POLL: Cell<u64> = const { Cell::new(0) };
 }
+
+/// A poll takes less time than two looks at the clock, so only one is timed after so many that have found nothing.
+const MOST_UNTIMED_POLLS: u64 = 31;
+/// A poll that took longer, in nanoseconds, did other work or was interrupted, and does not stand for the next.
+const LONGEST_USUAL_POLL: u64 = 5000;
 
 /// How the program makes a collective.
 #[derive(Clone, Copy)]
@@ -44,12 +52,22 @@ pub enum Form {
 }
 
 /// Stands for the program's being in a call of MPI.
-pub struct Inside(());
+pub struct Inside {
+    /// None for a poll that is not timed, until it finds something.
+    entered_at: Cell<Option<Instant>>,
+    is_empty_poll: Cell<bool>,
+}
 
 /// `None` unless the call is to be recorded.
 #[inline(always)]
 pub fn enter() -> Option<Inside> {
-    if is_on() { Inside::begin() } else { None }
+    if is_on() { Inside::begin(false) } else { None }
+}
+
+/// The same for a call that does not wait, and mostly finds nothing.
+#[inline(always)]
+fn poll() -> Option<Inside> {
+    if is_on() { Inside::begin(true) } else { None }
 }
 
 #[inline(always)]
@@ -67,16 +85,31 @@ pub fn unrecorded<T>(work: impl FnOnce() -> T) -> T {
 }
 
 impl Inside {
-    fn begin() -> Option<Self> {
+    fn begin(is_poll: bool) -> Option<Self> {
         if IS_INSIDE.replace(true) {
             return None;
         }
-        COMPUTED.set(COMPUTED.get() + LEFT_AT.get().map_or(0, |then| then.elapsed().as_nanos() as u64));
-        Some(Self(()))
+        let inside = Self { entered_at: Cell::new(None), is_empty_poll: Cell::new(is_poll) };
+        if !is_poll || UNTIMED_POLLS.get() == MOST_UNTIMED_POLLS {
+            inside.end_computation();
+        }
+        Some(inside)
+    }
+
+    /// Counts the time since the last timed call as computation, less that of the polls in between.
+    fn end_computation(&self) {
+        if self.entered_at.get().is_none() {
+            let now = Instant::now();
+            let passed = LEFT_AT.get().map_or(0, |then| (now - then).as_nanos() as u64);
+            COMPUTED.set(COMPUTED.get() + passed.saturating_sub(UNTIMED_POLLS.take() * POLL.get()));
+            self.entered_at.set(Some(now));
+        }
     }
 
     /// Lets `note` add to the recording, after the time that has been computed.
     fn with(&self, note: impl FnOnce(&mut Recorder)) {
+        self.end_computation();
+        self.is_empty_poll.set(false);
         if let Some(recorder) = RECORDER.lock().expect("a panic ends the process").as_mut() {
             if COMPUTED.get() > 0 {
                 recorder.write(&Event::Compute(COMPUTED.take()));
@@ -122,7 +155,17 @@ impl Inside {
 
 impl Drop for Inside {
     fn drop(&mut self) {
-        LEFT_AT.set(Some(Instant::now()));
+        match self.entered_at.get() {
+            None => UNTIMED_POLLS.set(UNTIMED_POLLS.get() + 1),
+            Some(entered_at) => {
+                let now = Instant::now();
+                let taken = (now - entered_at).as_nanos() as u64;
+                if self.is_empty_poll.get() && taken <= LONGEST_USUAL_POLL {
+                    POLL.set(taken);
+                }
+                LEFT_AT.set(Some(now));
+            }
+        }
         IS_INSIDE.set(false);
     }
 }

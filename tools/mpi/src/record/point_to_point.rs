@@ -10,7 +10,7 @@ use mpi::ffi::*;
 use pastey::paste;
 use smallvec::SmallVec;
 
-use super::{Form, Inside, enter};
+use super::{Form, Inside, enter, poll};
 use crate::native::{SUCCESS, call_mpi, export_both};
 
 /// Requests of one call that need no allocation.
@@ -19,7 +19,10 @@ const FEW: usize = 8;
 /// Exports a function. While recording, `$recorded` runs instead, with an [`Inside`] as `$inside`, and with `$call` as a
 /// macro that makes the call on the arguments as they are then.
 macro_rules! wrap {
-    ($name:ident($($argument:ident: $type:ty),*), |$inside:ident, $call:ident| $recorded:expr) => {
+    ($name:ident $arguments:tt, $($rest:tt)*) => {
+        wrap!(enter, $name $arguments, $($rest)*);
+    };
+    ($enter:ident, $name:ident($($argument:ident: $type:ty),*), |$inside:ident, $call:ident| $recorded:expr) => {
         paste! {
             export_both!($name [<P $name>]($($argument: $type),*), {
                 $(
@@ -29,7 +32,7 @@ macro_rules! wrap {
                 macro_rules! $call {
                     () => { call_mpi!([<P $name>]($($argument),*)) };
                 }
-                match enter() {
+                match $enter() {
                     None => $call!(),
                     Some($inside) => $recorded,
                 }
@@ -216,7 +219,7 @@ wrap_with_counts!(
 
 // A probe only waits, for a message that a later receive takes. A matched probe takes it itself.
 wrap!(MPI_Probe(peer: c_int, tag: c_int, comm: MPI_Comm, status: Status), |_inside, call| call!());
-wrap!(MPI_Iprobe(peer: c_int, tag: c_int, comm: MPI_Comm, found: *mut c_int, status: Status), |_inside, call| call!());
+wrap!(poll, MPI_Iprobe(peer: c_int, tag: c_int, comm: MPI_Comm, found: *mut c_int, status: Status), |_inside, call| call!());
 wrap_with_counts!(
     MPI_Mrecv(data: Target, count: Count, datatype: MPI_Datatype, message: *mut MPI_Message, status: Status),
     |_inside, call| call!()
@@ -226,7 +229,7 @@ wrap!(
     |inside, call| with_statuses!(status, 1, inside.receive(call!(), None, comm, status))
 );
 wrap!(
-    MPI_Improbe(peer: c_int, tag: c_int, comm: MPI_Comm, found: *mut c_int, message: *mut MPI_Message, status: Status),
+    poll, MPI_Improbe(peer: c_int, tag: c_int, comm: MPI_Comm, found: *mut c_int, message: *mut MPI_Message, status: Status),
     |inside, call| with_statuses!(status, 1, match call!() {
         SUCCESS if *found != 0 => inside.receive(SUCCESS, None, comm, status),
         code => code,
@@ -254,7 +257,7 @@ type Integer = *mut c_int;
 // `MPI_UNDEFINED`, as an index or a count, is negative.
 wrap!(MPI_Wait(request: Requests, status: Status), |inside, call| completing!(inside, call, request[1], status[1], 0..1));
 wrap!(
-    MPI_Test(request: Requests, done: Integer, status: Status),
+    poll, MPI_Test(request: Requests, done: Integer, status: Status),
     |inside, call| completing!(inside, call, request[1], status[1], 0..c_int::from(*done != 0))
 );
 wrap!(
@@ -262,7 +265,7 @@ wrap!(
     |inside, call| completing!(inside, call, requests[count], statuses[count], 0..count)
 );
 wrap!(
-    MPI_Testall(count: c_int, requests: Requests, done: Integer, statuses: Status),
+    poll, MPI_Testall(count: c_int, requests: Requests, done: Integer, statuses: Status),
     |inside, call| completing!(inside, call, requests[count], statuses[count], 0..count * c_int::from(*done != 0))
 );
 wrap!(
@@ -270,7 +273,7 @@ wrap!(
     |inside, call| completing!(inside, call, requests[count], status[1], Some(*index).filter(|&index| index >= 0))
 );
 wrap!(
-    MPI_Testany(count: c_int, requests: Requests, index: Integer, done: Integer, status: Status),
+    poll, MPI_Testany(count: c_int, requests: Requests, index: Integer, done: Integer, status: Status),
     |inside, call| completing!(inside, call, requests[count], status[1], Some(*index).filter(|&index| index >= 0 && *done != 0))
 );
 wrap!(
@@ -278,6 +281,6 @@ wrap!(
     |inside, call| completing!(inside, call, requests[count], statuses[count], (0..*done).map(|nth| *indices.add(nth as usize)))
 );
 wrap!(
-    MPI_Testsome(count: c_int, requests: Requests, done: Integer, indices: Integer, statuses: Status),
+    poll, MPI_Testsome(count: c_int, requests: Requests, done: Integer, indices: Integer, statuses: Status),
     |inside, call| completing!(inside, call, requests[count], statuses[count], (0..*done).map(|nth| *indices.add(nth as usize)))
 );
