@@ -6,7 +6,7 @@ use goalc::tensor::{Device, Engine, Evaluation, Inputs, Program, ReadOptions, Te
 use serde_json::Value;
 
 use crate::corpus_folder::corpus;
-use crate::{eval_on_ranks, mpirun, own_file};
+use crate::{eval_on_ranks, mpirun, own_file, rank_counts};
 
 fn expected(folder: &Path) -> Value {
     serde_json::from_str(&std::fs::read_to_string(folder.join("expected.json")).unwrap()).unwrap()
@@ -76,11 +76,6 @@ fn compare_on_gpu(program: &Program, inputs: &Inputs, expected: &Value, toleranc
     for ranks in [2, 4] {
         compare(&eval_on_ranks(ranks, &engine, program, inputs).unwrap(), expected, tolerance, exact);
     }
-}
-
-/// All of 1 to 9 ranks under `GOALC_THOROUGH`, and otherwise a sample.
-fn rank_counts(sample: &[usize]) -> Vec<usize> {
-    if std::env::var_os("GOALC_THOROUGH").is_some() { (1..=9).collect() } else { sample.to_vec() }
 }
 
 /// Runs `goalc eval` under `mpirun`, and compares the files that it writes.

@@ -68,6 +68,11 @@ fn eval_on_ranks(count: usize, engine: &Engine, program: &Program, inputs: &Inpu
     Communicator::threads(count, &Options::default(), on_rank).map(|mut all| all.swap_remove(0))
 }
 
+/// All of 1 to 9 ranks under `GOALC_THOROUGH`, and otherwise a sample.
+fn rank_counts(sample: &[usize]) -> Vec<usize> {
+    if std::env::var_os("GOALC_THOROUGH").is_some() { (1..=9).collect() } else { sample.to_vec() }
+}
+
 /// The command on so many MPI processes.
 fn mpirun(ranks: usize) -> Command {
     let mut command = Command::new("mpirun");

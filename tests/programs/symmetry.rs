@@ -7,7 +7,7 @@ use goalc::tensor::{Context, DType, Engine, Evaluation, Form, Inputs, Norm, Plan
 use crate::corpus_folder::corpus;
 use crate::naive::{Case, Kind};
 use crate::random::check;
-use crate::{advised_limit, elements, eval_on_ranks, own_file, random_tensor};
+use crate::{advised_limit, elements, eval_on_ranks, own_file, random_tensor, rank_counts};
 
 fn cases(count: u64) -> impl Iterator<Item = (u64, Case, Program)> {
     (0..std::env::var("GOALC_CASES").map_or(count, |count| count.parse().unwrap())).map(|seed| {
@@ -99,7 +99,27 @@ fn coupled_cluster_gives_the_answers_of_pyscf() {
         };
         let results = compare(Engine::new().eval(&program, &inputs).unwrap());
         assert!(results.get("t2new").is_none_or(|t2| t2.symmetry().to_string() == "ijkl = jilk"));
-        compare(eval_on_ranks(3, &Engine::new(), &program, &inputs).unwrap());
+        for ranks in rank_counts(&[3]) {
+            for engine in [Engine::new(), Engine::new().memory(16 << 20)] {
+                compare(eval_on_ranks(ranks, &engine, &program, &inputs).unwrap());
+            }
+        }
+    }
+}
+
+#[test]
+fn a_square_has_its_symmetry_on_ranks_too() {
+    let text = "symmetry T[i,j,a,b] = T[j,i,b,a]\ntau[i,j,a,b] = T[i,j,a,b] + t[i,a] * t[j,b]";
+    let paired = Program::parse("T[i,j,a,b] = R[i,j,a,b] + R[j,i,b,a]").unwrap();
+    let pairs = Engine::new().eval(&paired, Inputs::new().with("R", random_tensor(&[9, 9, 70, 70], 1.0, 1))).unwrap();
+    let inputs = Inputs::new().with("T", pairs["T"].clone()).with("t", random_tensor(&[9, 70], 1.0, 2));
+    let program = Program::parse(text).unwrap();
+    let alone = Engine::new().eval(&program, &inputs).unwrap();
+    assert_eq!(alone["tau"].symmetry().to_string(), "ijkl = jilk");
+    for ranks in [2, 3] {
+        let shared = eval_on_ranks(ranks, &Engine::new(), &program, &inputs).unwrap();
+        assert_eq!(shared["tau"].symmetry(), alone["tau"].symmetry());
+        assert_eq!(elements(&shared["tau"]), elements(&alone["tau"]));
     }
 }
 
