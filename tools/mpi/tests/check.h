@@ -33,6 +33,10 @@ static inline int complete(MPI_Request *request, unsigned way) {
     MPI_Request both[] = {MPI_REQUEST_NULL, *request};
     MPI_Status statuses[2];
     int status = MPI_SUCCESS, done = 0, indices[2];
+#ifdef MPICH
+    /* Its MPI_Testall reports an error for its own persistent collectives, in 4.0 and 5.0 alike. */
+    way -= way % 9 == 5;
+#endif
     switch (way % 9) {
     case 0: status = MPI_Wait(&both[1], MPI_STATUS_IGNORE); break;
     case 1: status = MPI_Waitall(2, both, statuses); break;

@@ -62,7 +62,11 @@ int main(int argc, char **argv) {
     require(peak_kib() - before < 16384, "memory grew with the number of sizes");
 
     /* MPICH has about 2,000 communicators in all, so goalc may not take some for each of these. */
+#ifdef I_MPI_VERSION
+    enum { HELD = 300 }; /* Intel MPI's own collectives run out of shared memory before 1,000. */
+#else
     enum { HELD = 1000 };
+#endif
     MPI_Comm held[HELD];
     for (int i = 0; i < HELD; i++) MPI_Comm_dup(MPI_COMM_WORLD, &held[i]), count(held[i], 1);
     for (int i = 0; i < HELD; i++) MPI_Comm_free(&held[i]);
