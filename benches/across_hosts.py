@@ -47,7 +47,10 @@ def recording(goalc: Path, preload: list[str], order: int) -> None:
         on_netbed(2, megabits, goalc, "calibrate", "-o", "machine.toml")
         report = subprocess.check_output([goalc, "simulate", "run", "--machine", "machine.toml", "--json"])
         predicted = json.loads(report)["finish"] / 1e9
-        print(f"  {megabits} Mbit/s: {measured:.2f} s, predicted {predicted:.2f} s, {predicted / measured:.2f}", flush=True)
+        print(
+            f"  {megabits} Mbit/s: {measured:.2f} s, predicted {predicted:.2f} s, {predicted / measured:.2f}",
+            flush=True,
+        )
 
 
 def main() -> None:
