@@ -119,7 +119,8 @@ fn small_molecule(device: Device) {
     for engine in [Engine::new(), Engine::new().fuse(false), Engine::new().memory(48 << 20)] {
         compare(&engine.eval(&all, &inputs).unwrap(), expected, 1e-8, &[]);
     }
-    for ranks in rank_counts(&[4]) {
+    // On 6 ranks, some have no tile of a product.
+    for ranks in rank_counts(&[6]) {
         compare(&eval_on_ranks(ranks, &Engine::new().memory(48 << 20), &all, &inputs).unwrap(), expected, 1e-8, &[]);
     }
     compare_on_mpi(&rank_counts(&[3]), "chemistry", &arguments, expected, 1e-8, &[]);

@@ -196,10 +196,10 @@ impl Control {
         self.ledger.note(what, self.own.bytes, multiply_adds);
     }
 
-    /// A round, if the ranks are careful and have anything to tell.
+    /// A round, if the ranks are careful. One that has had nothing to do cannot know whether others have news.
     pub fn confirm(&mut self) -> Result<()> {
         self.fatal.clone().map_or(Ok(()), Err)?;
-        if self.is_careful && self.has_news { self.round(&[]).map(drop) } else { Ok(()) }
+        if self.is_careful { self.round(&[]).map(drop) } else { Ok(()) }
     }
 
     /// Ends a call of the user's, so that all ranks return the same.
