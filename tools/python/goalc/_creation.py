@@ -11,7 +11,8 @@ from . import _devices, _dtypes, _native
 from ._axes import checked_shape
 from ._importing import NAMES, stored_type, unpack
 from ._manipulation import broadcast_arrays, broadcast_to, reshape
-from ._tensor import Operand, Tensor, as_tensor, lent_on_gpu, placed, wrap
+from ._operands import lent_on_gpu
+from ._tensor import Operand, Tensor, as_tensor, placed, wrap
 
 __all__ = [
     "arange", "asarray", "empty", "empty_like", "eye", "from_dlpack", "full", "full_like", "linspace", "meshgrid",

@@ -13,7 +13,8 @@ from . import _native
 from ._engine import Call, Distributed, Engine, Source, Value, parsed, shared_engine, thread_count
 from ._exporting import writable
 from ._importing import Array, Listed, needs_gradient, stored_type, unpack
-from ._tensor import Operand, Tensor, lent_on_gpu, values_of, wrap
+from ._operands import lent_on_gpu, values_of
+from ._tensor import Operand, Tensor, wrap
 from ._warnings import warn
 from ._world import Comm, World, optional_world
 

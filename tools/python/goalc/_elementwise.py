@@ -14,7 +14,8 @@ from . import _axes, _exporting, _native
 from ._engine import Distributed, Value, evaluate
 from ._importing import NAMES, Array, ensure_detached, lend, stored_type
 from ._manipulation import broadcast_to
-from ._tensor import Operand, Tensor, as_tensor, values_of, wrap
+from ._operands import values_of
+from ._tensor import Operand, Tensor, as_tensor, wrap
 
 __all__ = [
     "abs",

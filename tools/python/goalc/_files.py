@@ -11,7 +11,8 @@ from numpy.typing import DTypeLike
 from . import _native
 from ._engine import Distributed
 from ._importing import NAMES, stored_type
-from ._tensor import Operand, Tensor, value_of, wrap
+from ._operands import value_of
+from ._tensor import Operand, Tensor, wrap
 from ._world import Comm, optional_world
 
 Path: TypeAlias = str | os.PathLike[str]

@@ -10,7 +10,8 @@ from ._axes import broadcast_shapes, checked_shape, integers, mode_of, modes_of,
 from ._engine import Distributed, common_world, share_of
 from ._indexing import along, index_array, take
 from ._native import Change
-from ._tensor import Axes, Operand, Tensor, as_tensor, values_of, wrap
+from ._operands import values_of
+from ._tensor import Axes, Operand, Tensor, as_tensor, wrap
 
 __all__ = [
     "broadcast_arrays", "broadcast_to", "concat", "concatenate", "diff", "expand_dims", "flip", "hstack",

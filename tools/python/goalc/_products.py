@@ -12,7 +12,8 @@ from ._engine import evaluate
 from ._importing import Array, ensure_detached
 from ._indexing import along
 from ._manipulation import broadcast_to, expand_dims, moveaxis, ravel, reshape
-from ._tensor import Operand, Tensor, as_tensor, values_of, wrap
+from ._operands import values_of
+from ._tensor import Operand, Tensor, as_tensor, wrap
 
 __all__ = [
     "diag", "diagonal", "dot", "inner", "kron", "matmul", "outer", "tensordot", "trace", "tril", "triu", "vdot",

@@ -10,7 +10,8 @@ from . import _native
 from ._engine import Call, Engine, Repeat, Source, Value
 from ._files import Path
 from ._importing import ensure_detached
-from ._tensor import Operand, Tensor, value_of, wrap
+from ._operands import value_of
+from ._tensor import Operand, Tensor, wrap
 from ._world import Comm, optional_world
 
 # Version 1 could hold a bracket that is now refused as ambiguous.

@@ -15,7 +15,8 @@ import torch
 from .. import _program
 from .._files import Path
 from .._importing import DTYPES
-from .._tensor import Operand, Tensor, lent_on_gpu
+from .._operands import lent_on_gpu
+from .._tensor import Operand, Tensor
 from . import _direct, _operator, _patterns
 from ._patterns import Sparse
 from ._steps import CONSTANT, DENSE
