@@ -3,19 +3,18 @@
 import numpy as np
 from matplotlib import rc_context
 from matplotlib.figure import Figure
-from rank_site import INTEGRALS, ROOT, Rows, Site, Words, answer, blocks, pattern
+from rank_site import INTEGRALS, ROOT, Rows, Site, Words, answer, blocks, pattern, run
 from workloads import eighths, graph
 
 HOSTS = 8
 MEGABITS = 50
-# A frame's headers add a hundredth to its bytes.
-NETBED = f"[network]\nlatency = 50000\noverhead = 10000\ngap_per_byte = {8080 / MEGABITS}\nburst = 65536\n"
 
 
 def network(site: Site) -> Rows:
     yield ["Workload", "--no-optimize, ms", "Optimised, ms", "Speed", "Forecast, ms", "Over measured"]
     machine, dense = site.folder / "netbed.toml", site.array("dense", pattern(1000))
-    machine.write_text(NETBED)
+    netbed = [ROOT / "tools/netbed", HOSTS, f"{MEGABITS}mbit"]
+    run([*netbed, site.goalc, "calibrate", "-o", machine])
     edges, features = site.file("rmat", graph()), eighths(np.random.default_rng(1), (1 << 15, 32))
     blocked = site.listed("blocks", blocks([23], 87, 0.2)[2])
     workloads: dict[str, Words] = {
@@ -27,7 +26,7 @@ def network(site: Site) -> Rows:
     }
     for name, words in workloads.items():
         command = [*words, "--machine", machine]
-        launched = [ROOT / "tools/netbed", HOSTS, f"{MEGABITS}mbit", *command]
+        launched = [*netbed, *command]
         plain, optimised = site.best([*launched, "--no-optimize"], launched, field="first_run")
         forecast = answer([*command, "--plan-ranks", HOSTS])["seconds"]["forecast"]
         times = [f"{time * 1e3:.0f}" for time in (plain, optimised, forecast)]

@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use goalc::Result;
 use goalc::model::Link;
 #[cfg(feature = "tensor")]
-use goalc::{model::Machine, tensor::Device};
+use goalc::model::{KernelCosts, Machine};
+#[cfg(feature = "tensor")]
+use goalc::tensor::Device;
 
 use crate::cli::process::job;
 use crate::cli::process::output::Output;
@@ -40,12 +42,12 @@ fn describe(link: &Link, is_measured: bool) -> String {
 
 /// Adds the costs of the tensor kernels, and returns the report's lines on them.
 #[cfg(feature = "tensor")]
-fn with_kernel_costs(mut machine: Machine, device: Device) -> Result<(Machine, String)> {
-    let line = |place: &str, costs: &goalc::model::KernelCosts| {
+fn with_kernel_costs(mut machine: Machine, cpu: KernelCosts, device: Device) -> Result<(Machine, String)> {
+    let line = |place: &str, costs: &KernelCosts| {
         let [dense, sparse] = [costs.gemm_multiply_add, costs.scalar_multiply_add].map(|time| 2.0 / time);
         format!("{place}: {dense:.1} GFLOP/s on dense tensors, {sparse:.1} on sparse ones\n")
     };
-    machine.cpu = goalc::tensor::calibrate_cpu()?;
+    machine.cpu = cpu;
     let mut report = line("on a core", &machine.cpu);
     if device == Device::Cuda {
         #[cfg(feature = "cuda")]
@@ -67,11 +69,14 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
             #[cfg(feature = "tensor")]
             world.agree(if world.rank() == 0 { arguments.device.ensure_usable() } else { Ok(()) })?;
             let (machine, hosts) = (world.calibrate()?, world.hosts().num_hosts());
+            // Ranks share caches, memory and perhaps cores, so all run the kernels at once, as they do in a job.
+            #[cfg(feature = "tensor")]
+            let cpu = world.agree(goalc::tensor::calibrate_cpu())?;
             if world.rank() > 0 {
                 return Ok(());
             }
             #[cfg(feature = "tensor")]
-            let (machine, kernels) = with_kernel_costs(machine, arguments.device)?;
+            let (machine, kernels) = with_kernel_costs(machine, cpu, arguments.device)?;
             #[cfg(not(feature = "tensor"))]
             let kernels = "";
             machine.save(&arguments.output)?;

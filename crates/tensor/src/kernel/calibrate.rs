@@ -1,6 +1,6 @@
 //! Measures the table of costs that kernels and plans are chosen by, with one timed operation for each cost.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use goalc_base::costs::KernelCosts;
 use goalc_base::{Error, Result};
@@ -8,8 +8,9 @@ use goalc_base::{Error, Result};
 use super::{Context, Function, Label, Method};
 use crate::Tensor;
 
-/// The best of this many runs counts. The first also fills the caches, and on a GPU compiles the kernel.
-const RUNS: usize = 4;
+/// The median of so many samples counts. Each lasts several of the system's time slices, and so shows a shared core.
+const SAMPLES: usize = 3;
+const SAMPLE_TIME: Duration = Duration::from_millis(25);
 /// Entries in each row of the sparse matrices, enough that arithmetic outweighs the work of starting a row.
 const ROW_ENTRIES: u64 = 64;
 /// The columns of the dense operand of a sparse product, which are several vectors.
@@ -115,15 +116,21 @@ fn measure<D: Timed>(device: &D, rows: u64) -> Result<KernelCosts> {
     Ok(costs)
 }
 
-/// The least nanoseconds that `work` takes for each of its `count` units.
+/// The nanoseconds that `work` takes for each of its `count` units.
 fn time_each(count: u64, work: impl Fn() -> Result<()>) -> Result<f64> {
-    let mut least = f64::INFINITY;
-    for _ in 0..RUNS {
-        let start = Instant::now();
-        work()?;
-        least = least.min(start.elapsed().as_nanos() as f64);
+    // The first run fills the caches, and on a GPU compiles the kernel.
+    work()?;
+    let mut samples = [0.0; SAMPLES];
+    for sample in &mut samples {
+        let (start, mut runs) = (Instant::now(), 0);
+        while runs == 0 || start.elapsed() < SAMPLE_TIME {
+            work()?;
+            runs += 1;
+        }
+        *sample = start.elapsed().as_nanos() as f64 / (runs * count) as f64;
     }
-    Ok(least.max(1.0) / count as f64)
+    samples.sort_by(f64::total_cmp);
+    Ok(samples[SAMPLES / 2])
 }
 
 /// A matrix with one entry in each of `row_entries` equal stretches of each row, at a pseudo-random place.
