@@ -1,6 +1,7 @@
 //! Results that are kept from one call to the next.
 
-use goalc::tensor::{Context, Engine, Inputs, Program, Tensor};
+use goalc::runtime::{Communicator, Options};
+use goalc::tensor::{Context, Engine, Inputs, Program, Ranks, Tensor};
 
 use crate::naive::{Case, Kind};
 use crate::random::check;
@@ -30,6 +31,30 @@ fn what_depends_only_on_unchanged_inputs_is_computed_twice_and_then_kept() {
 
     // A clone shares what is kept, but that was computed under another threshold.
     assert!(engine.clone().drop_below(0.5).run(&plan, &inputs).unwrap().multiply_adds() > SIDE.pow(3));
+}
+
+#[test]
+fn ranks_keep_such_results_too() {
+    let (program, engine) = (Program::parse(PROGRAM).unwrap(), Engine::new());
+    let repeats = Communicator::threads(3, &Options::default(), |world| {
+        let (mut ranks, mut inputs, mut repeats) = (Ranks::new(world), inputs(), Vec::new());
+        let mut on_ranks = engine.on(&mut ranks);
+        let mut shares = on_ranks.share_out(&inputs)?;
+        let plan = on_ranks.plan(&program, &shares)?;
+        for (seed, changed) in (10..).zip(["x", "x", "x", "x", "B", "x", "x"]) {
+            let tensor = random_tensor(if changed == "x" { &[SIDE] } else { &[SIDE, SIDE] }, 1.0, seed);
+            inputs.insert(changed, tensor.clone());
+            shares.retain(|(name, _)| name != changed);
+            shares.extend(on_ranks.share_out(&Inputs::new().with(changed, tensor))?);
+            let results = on_ranks.run(&plan, shares.clone())?;
+            repeats.push(results.multiply_adds() > SIDE.pow(3));
+            let (found, expected) = (on_ranks.gather(results)?, Engine::new().eval(&program, &inputs)?);
+            let mut pairs = elements(&found["y"]).into_iter().zip(elements(&expected["y"]));
+            assert!(pairs.all(|(found, expected)| (found - expected).abs() < 1e-9));
+        }
+        Ok(repeats)
+    });
+    assert_eq!(repeats.unwrap(), [[true, true, false, false, true, true, false]; 3]);
 }
 
 #[test]

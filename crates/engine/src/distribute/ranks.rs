@@ -61,7 +61,7 @@ pub struct Ranks {
     /// The bytes that one operation may take on a rank.
     limit: Option<u64>,
     /// The bytes that messages and copies of operands may take on a rank.
-    pub(super) transit: Option<u64>,
+    pub(crate) transit: Option<u64>,
     /// Whether results are tiled where they have a symmetry, as plans with tiles expect.
     pub(crate) seeks_symmetry: bool,
     kept: Option<Kept>,
@@ -387,6 +387,11 @@ impl Ranks {
         let (value, room) = (Rc::new(value), self.transit.map_or(kept::MOST_BYTES, |transit| transit / 8));
         self.kept.iter_mut().for_each(|kept| kept.keep(key, &value, bytes, room, self.control.validity()));
         value
+    }
+
+    /// The one thing of its type that stays from call to call, until a rank fails or all that is kept is forgotten.
+    pub(crate) fn lasting<T: Any + Default>(&mut self) -> Rc<T> {
+        self.find(Some(0)).unwrap_or_else(|| self.keep(Some(0), T::default(), 0))
     }
 
     pub(super) fn drop_kept<T: Any>(&mut self, key: Option<Digest>) {

@@ -1,6 +1,6 @@
 //! A tensor that is spread over ranks.
 
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 
 use goalc_tensor::storage::forms::coordinates::entry_bytes;
 use goalc_tensor::storage::forms::dense::volume;
@@ -211,6 +211,11 @@ impl Distributed {
         let excess = (forms.len() + 1).saturating_sub(MOST_FORMS);
         forms.drain(..excess);
         forms.push((wanted, (!form.is_same(self)).then(|| form.clone()), validity));
+    }
+
+    /// Equal for a tensor and its clones, and alive as long as one of them is.
+    pub(crate) fn identity(&self) -> Weak<Facts> {
+        Arc::downgrade(&self.facts)
     }
 
     /// Whether the two are clones of one tensor.

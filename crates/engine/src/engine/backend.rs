@@ -1,7 +1,8 @@
 //! What the engine asks of the place where tensors live: one process, or many ranks.
 
+use std::any::Any;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use goalc_base::Result;
 use goalc_planner::ir::graph::{Graph, Node, NodeId};
@@ -20,6 +21,9 @@ pub(crate) type Named<V> = hashbrown::HashMap<String, V>;
 
 /// A tensor with a label for each mode.
 pub(crate) type Labelled<'a, V> = (&'a V, &'a [Label]);
+
+/// Equal for a value and its clones. It does not keep their entries alive.
+pub(crate) type Identity = Weak<dyn Any + Send + Sync>;
 
 /// What is known of a tensor without looking at its entries.
 pub(crate) struct Outline {
@@ -56,6 +60,7 @@ pub(crate) trait Backend {
     /// Whether every chain of elementwise work is to become one sweep.
     const JOINS_SWEEPS: bool = true;
 
+    fn identity(value: &Self::Value) -> Identity;
     fn outline(&self, value: &Self::Value) -> Outline;
     fn nnz(&mut self, value: &Self::Value) -> Result<u64>;
     /// The stored entries in each of `bins` equal ranges of a mode.

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::path::Path;
+use std::sync::Arc;
 
 use goalc_base::{Result, digest};
 use goalc_planner::plan::Settings;
@@ -10,6 +11,7 @@ use goalc_planner::{Plan, Program};
 
 use super::backend::{Backend, Named};
 use super::ranks::OnRanks;
+use super::reuse::{CallKey, LastCall};
 use super::{Device, Engine, Evaluation, Inputs, execute, shared_loops, structure};
 use crate::{Distributed, FileShare, Ranks};
 
@@ -159,11 +161,13 @@ impl DistributedEngine<'_> {
         slices: Option<&[Range<u64>]>,
     ) -> Result<Evaluation<Distributed>> {
         let device = self.backend.device;
+        let (given, inputs) = (plan, Named::from_iter(inputs));
+        let may_keep = slices.is_none() && device == Device::Cpu && self.engine.settings.memory.is_none();
+        let key = CallKey::new::<OnRanks>(plan, self.engine.drop_below, &inputs).filter(|_| may_keep);
         let plan = self.engine.limited(&if device == Device::Cpu { plan.clone() } else { plan.without_tiles() })?;
         let finished = self.call(|Self { backend, .. }| {
             backend.ranks.seeks_symmetry = plan.0.settings.tiles;
             backend.ranks.accounts();
-            let inputs: Named<Distributed> = inputs.into_iter().collect();
             let _limit = Engine::enter_limit(backend, plan.0.settings, &inputs);
             let were_arrays = inputs.values().all(Distributed::is_dense);
             let (plan, mut inputs) = structure::ready(backend, &plan, inputs, slices.is_none())?;
@@ -173,7 +177,13 @@ impl DistributedEngine<'_> {
             sorted.sort_by_key(|(name, _)| *name);
             backend.ranks.resident(&mut Vec::from_iter(sorted.into_iter().map(|(_, value)| value)))?;
             let is_symmetric = inputs.values().any(|input| input.tile_map().is_some_and(|map| !map.symmetry.is_none()));
-            let mut finished = execute(backend, &plan, inputs, slices, &mut Default::default())?;
+            let key = key.filter(|_| Arc::ptr_eq(&plan.0, &given.0));
+            let last_call = backend.ranks.lasting::<LastCall<Distributed>>();
+            let mut reuse = last_call.take(backend, key.as_ref(), &plan.0);
+            let mut finished = execute(backend, &plan, inputs, slices, &mut reuse)?;
+            if let Some(key) = key {
+                last_call.keep(backend, key, reuse, &plan.0);
+            }
             for (_, result) in &mut finished.outputs {
                 *result = backend.ranks.fetched(result)?;
             }

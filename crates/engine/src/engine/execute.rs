@@ -157,6 +157,7 @@ impl<B: Backend> Run<'_, B> {
             } else if !is_needed[number] {
                 let (tasks, remarks) = (vec![(0, 0); stage.tasks.len()], vec!["kept from the last call".to_owned()]);
                 self.observed.push(Observed { tasks, remarks, ..Observed::default() });
+                self.backend.end_stage();
                 continue;
             }
             let is_rest_brief = || stages[number..].iter().map(|stage| stage.nanoseconds).sum::<f64>() < BRIEF_REST_NS;

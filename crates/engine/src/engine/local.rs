@@ -13,7 +13,8 @@ use goalc_tensor::storage::memory;
 use goalc_tensor::storage::memory::pool::{Loan, Pool};
 use goalc_tensor::{Context, DType, Device, Form, Function, Label, Symmetry, Tensor};
 
-use super::backend::{Backend, Labelled, Outline, Tiling};
+use super::backend::{Backend, Identity, Labelled, Outline, Tiling};
+use super::fallbacks::Fallbacks;
 use super::operation::plain_coefficients;
 
 /// The most that the pool keeps. Under a memory limit it is emptied whenever an array needs its room.
@@ -26,9 +27,7 @@ pub(crate) struct Local {
     /// Whether a stage waits for the GPU when it ends, so that it is charged its own time.
     #[cfg(feature = "cuda")]
     waits: bool,
-    /// The name of the node that a GPU is computing.
-    step: String,
-    remarks: Vec<String>,
+    fallbacks: Fallbacks,
 }
 
 impl Local {
@@ -41,8 +40,7 @@ impl Local {
             pool: pool.lend(spare.min(POOL_BYTES) as usize),
             #[cfg(feature = "cuda")]
             waits: false,
-            step: String::new(),
-            remarks: Vec::new(),
+            fallbacks: Fallbacks::default(),
         }
     }
 
@@ -52,16 +50,6 @@ impl Local {
         Self { exact: self.exact.on_gpu(gpu).seek_symmetry(false), waits, ..self }
     }
 
-    /// Names the last step for each reason that it had to run on the CPU.
-    fn close_step(&mut self) {
-        for obstacle in self.exact.take_obstacles() {
-            let remark = format!("{} runs on the CPU, because {obstacle}", self.step);
-            if !self.step.is_empty() && !self.remarks.contains(&remark) {
-                self.remarks.push(remark);
-            }
-        }
-    }
-
     fn dropping(&self) -> Context {
         self.exact.clone().drop_below(self.drop_below)
     }
@@ -69,6 +57,10 @@ impl Local {
 
 impl Backend for Local {
     type Value = Tensor;
+
+    fn identity(value: &Tensor) -> Identity {
+        value.identity()
+    }
 
     fn outline(&self, value: &Tensor) -> Outline {
         let (shape, dtype) = (value.shape().to_vec(), value.dtype());
@@ -160,16 +152,16 @@ impl Backend for Local {
     }
 
     fn remarks(&mut self) -> Vec<String> {
-        self.close_step();
-        std::mem::take(&mut self.remarks)
+        self.fallbacks.note(self.exact.take_obstacles());
+        std::mem::take(&mut self.fallbacks.remarks)
     }
 
     #[cfg_attr(not(feature = "cuda"), expect(unused_variables))]
     fn anticipate(&mut self, graph: &Graph, node: NodeId) {
         #[cfg(feature = "cuda")]
         if self.exact.gpu.is_some() {
-            self.close_step();
-            self.step = graph.name(node);
+            self.fallbacks.note(self.exact.take_obstacles());
+            self.fallbacks.step = Some(graph.name(node));
         }
     }
 

@@ -13,6 +13,7 @@ mod device;
 mod distributed;
 mod evaluation;
 mod execute;
+mod fallbacks;
 mod forecast;
 mod history;
 mod inputs;
@@ -75,7 +76,7 @@ pub struct Engine {
     settings: Settings,
     drop_below: f64,
     pool: Arc<Pool>,
-    last_call: Arc<LastCall>,
+    last_call: Arc<LastCall<Tensor>>,
     device: Device,
     #[cfg(feature = "cuda")]
     uploads: Arc<device::Uploads>,
@@ -277,7 +278,7 @@ impl Engine {
     }
 
     fn run_part(&self, plan: &Plan, inputs: Inputs, slices: Option<&[Range<u64>]>) -> Result<Evaluation> {
-        let key = CallKey::new(plan, self.drop_below, &inputs.tensors).filter(|_| slices.is_none());
+        let key = CallKey::new::<Local>(plan, self.drop_below, &inputs.tensors).filter(|_| slices.is_none());
         let plan = self.limited(plan)?;
         self.device.ensure_usable()?;
         #[cfg(feature = "cuda")]
@@ -290,8 +291,8 @@ impl Engine {
             return if fetches { results.try_map(|result| result.to(Device::Cpu)) } else { Ok(results) };
         }
         let mut backend = self.local(Some(&plan));
-        let mut reuse = self.last_call.take(key.as_ref(), &plan.0);
-        let memory = plan.0.settings.memory.map(|limit| limit.saturating_sub(reuse.bytes()));
+        let mut reuse = self.last_call.take(&backend, key.as_ref(), &plan.0);
+        let memory = plan.0.settings.memory.map(|limit| limit.saturating_sub(reuse.bytes(&backend)));
         let _limit = Self::enter_limit(&backend, Settings { memory, ..plan.0.settings }, &inputs.tensors);
         let were_arrays = inputs.tensors.values().all(Tensor::is_dense);
         let (followed, inputs) = structure::ready(&mut backend, &plan, inputs.tensors, slices.is_none())?;
@@ -302,7 +303,7 @@ impl Engine {
         let is_symmetric = inputs.values().any(|input| !input.symmetry().is_none());
         let results = Evaluation::new(execute(&mut backend, &followed, inputs, slices, &mut reuse)?);
         if let Some(key) = key {
-            self.last_call.keep(key, reuse, &plan.0);
+            self.last_call.keep(&backend, key, reuse, &plan.0);
         }
         // A caller who gives plain arrays, and declares nothing, gets plain results.
         if were_arrays && !is_symmetric { results.try_map(|result| result.untiled()) } else { Ok(results) }

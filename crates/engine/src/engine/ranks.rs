@@ -10,7 +10,8 @@ use goalc_tensor::kernel::sweep::Sweep;
 use goalc_tensor::kernel::{Comparison, Support};
 use goalc_tensor::{DType, Function, Label, Symmetry, Tensor};
 
-use super::backend::{Backend, Labelled, Outline, Tiling};
+use super::backend::{Backend, Identity, Labelled, Outline, Tiling};
+use super::fallbacks::Fallbacks;
 use super::loops::Room;
 use super::operation::plain_coefficients;
 use super::{Device, shared_loops};
@@ -24,16 +25,10 @@ const FORESIGHT: usize = 4;
 pub(super) struct OnRanks<'a> {
     pub ranks: &'a mut Ranks,
     pub drop_below: f64,
-    /// What an operation may take on a rank beyond what the plan leaves it.
-    reserve: u64,
-    /// Whether the run has a memory limit.
-    is_limited: bool,
     unwanted: Vec<Label>,
     pub device: Device,
-    /// The steps that were meant for a GPU and did not run there.
-    on_cpu: Vec<String>,
-    /// The node that is being computed: its name on a GPU, and its span in a trace.
-    step_name: String,
+    fallbacks: Fallbacks,
+    /// The span, in a trace, of the node that is being computed.
     step: Option<Span>,
 }
 
@@ -41,31 +36,7 @@ impl<'a> OnRanks<'a> {
     /// Under a memory limit, `transit` is what messages and copies of operands may take on a rank.
     pub fn new(ranks: &'a mut Ranks, drop_below: f64, transit: Option<u64>, device: Device) -> Self {
         ranks.limit_transit(transit);
-        let (reserve, is_limited) = (transit.unwrap_or(0) / 2, transit.is_some());
-        Self {
-            ranks,
-            drop_below,
-            reserve,
-            is_limited,
-            unwanted: Vec::new(),
-            device,
-            on_cpu: Vec::new(),
-            step_name: String::new(),
-            step: None,
-        }
-    }
-
-    fn close_step(&mut self) {
-        self.remark(self.ranks.take_obstacles());
-    }
-
-    fn remark(&mut self, obstacles: impl IntoIterator<Item = &'static str>) {
-        for obstacle in obstacles {
-            let remark = format!("{} runs on the CPU, because {obstacle}", self.step_name);
-            if !self.on_cpu.contains(&remark) {
-                self.on_cpu.push(remark);
-            }
-        }
+        Self { ranks, drop_below, unwanted: Vec::new(), device, fallbacks: Fallbacks::default(), step: None }
     }
 }
 
@@ -88,6 +59,10 @@ fn lifetime(graph: &Graph, node: NodeId, mode: usize, foresight: usize) -> usize
 impl Backend for OnRanks<'_> {
     type Value = Distributed;
     const JOINS_SWEEPS: bool = false;
+
+    fn identity(value: &Distributed) -> Identity {
+        value.identity()
+    }
 
     fn outline(&self, value: &Distributed) -> Outline {
         Outline {
@@ -145,8 +120,10 @@ impl Backend for OnRanks<'_> {
         Ok(0)
     }
 
+    /// Beyond what the plan leaves it, an operation may take half of the room for what is in transit.
     fn limit(&mut self, bytes: Option<u64>) {
-        self.ranks.limit(bytes.map(|bytes| bytes / self.ranks.size() as u64 + self.reserve));
+        let reserve = self.ranks.transit.unwrap_or(0) / 2;
+        self.ranks.limit(bytes.map(|bytes| bytes / self.ranks.size() as u64 + reserve));
     }
 
     fn release(&mut self, value: Distributed) {
@@ -158,8 +135,8 @@ impl Backend for OnRanks<'_> {
     }
 
     fn remarks(&mut self) -> Vec<String> {
-        self.close_step();
-        std::mem::take(&mut self.on_cpu)
+        self.fallbacks.note(self.ranks.take_obstacles());
+        std::mem::take(&mut self.fallbacks.remarks)
     }
 
     fn end_stage(&mut self) {
@@ -181,10 +158,10 @@ impl Backend for OnRanks<'_> {
         self.step = None;
         self.step = self.ranks.span(|| graph.name(node));
         if self.device == Device::Cuda {
-            self.close_step();
-            self.step_name = graph.name(node);
+            self.fallbacks.note(self.ranks.take_obstacles());
+            self.fallbacks.step = Some(graph.name(node));
             #[cfg(feature = "cuda")]
-            self.remark(goalc_tensor::kernel::cuda::unsuitable(&graph[node].extents));
+            self.fallbacks.note(goalc_tensor::kernel::cuda::unsuitable(&graph[node].extents));
         }
         let modes = if graph[node].op.is_product() { graph[node].order } else { 0 };
         let lifetimes: Vec<usize> = (0..modes).map(|mode| lifetime(graph, node, mode, FORESIGHT)).collect();
@@ -207,7 +184,7 @@ impl Backend for OnRanks<'_> {
 
     /// Only a memory limit is worth a round to count an array's zeros.
     fn compact(&mut self, value: &Distributed) -> Result<Distributed> {
-        self.ranks.compact(value, self.is_limited)
+        self.ranks.compact(value, self.ranks.transit.is_some())
     }
 
     fn prune(&mut self, value: &Distributed) -> Result<Distributed> {

@@ -3,28 +3,27 @@
 //! An input is unchanged if it is a clone of the last call's tensor. Only what the changed part of a plan reads is
 //! kept. So a call in which nothing has changed adds nothing, and a loop gains from its third call on.
 
-use std::any::Any;
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use goalc_planner::ir::graph::{NodeId, Op};
 use goalc_planner::plan::{Plan, Steps};
-use goalc_tensor::Tensor;
-use hashbrown::HashMap;
 
-use super::backend::Named;
+use super::backend::{Backend, Identity, Named};
 
 /// The predicted seconds below which a plan is not worth this bookkeeping.
 const SHORTEST_PLAN: f64 = 1e-4;
 
 /// What one run may skip, and what it is to keep.
 pub(crate) struct Reuse<V> {
-    pub values: HashMap<NodeId, V>,
+    /// In order, so that all ranks drop the same ones for lack of room.
+    pub values: BTreeMap<NodeId, V>,
     pub wanted: Vec<NodeId>,
 }
 
 impl<V> Default for Reuse<V> {
     fn default() -> Self {
-        Self { values: HashMap::new(), wanted: Vec::new() }
+        Self { values: BTreeMap::new(), wanted: Vec::new() }
     }
 }
 
@@ -33,14 +32,19 @@ pub(super) struct CallKey {
     plan: Weak<Steps>,
     drop_below: f64,
     /// For each node that is an input.
-    inputs: Vec<Option<Weak<dyn Any + Send + Sync>>>,
+    inputs: Vec<Option<Identity>>,
 }
 
 /// An engine's last call, and the results that it has kept.
-#[derive(Default)]
-pub(super) struct LastCall(Mutex<Option<(CallKey, HashMap<NodeId, Tensor>)>>);
+pub(crate) struct LastCall<V>(Mutex<Option<(CallKey, BTreeMap<NodeId, V>)>>);
 
-impl std::fmt::Debug for LastCall {
+impl<V> Default for LastCall<V> {
+    fn default() -> Self {
+        Self(Mutex::new(None))
+    }
+}
+
+impl<V> std::fmt::Debug for LastCall<V> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str("LastCall")
     }
@@ -48,9 +52,9 @@ impl std::fmt::Debug for LastCall {
 
 impl CallKey {
     /// None if the plan has nothing to gain.
-    pub fn new(plan: &Plan, drop_below: f64, inputs: &Named<Tensor>) -> Option<Self> {
+    pub fn new<B: Backend>(plan: &Plan, drop_below: f64, inputs: &Named<B::Value>) -> Option<Self> {
         let identity = |op: &Op| match op {
-            Op::Input { name, .. } => inputs.get(name).map(Tensor::identity),
+            Op::Input { name, .. } => inputs.get(name).map(B::identity),
             _ => None,
         };
         (plan.0.stages.len() > 1 && plan.seconds() >= SHORTEST_PLAN).then(|| Self {
@@ -61,9 +65,9 @@ impl CallKey {
     }
 }
 
-impl LastCall {
+impl<V> LastCall<V> {
     /// What a call can take over from the last one. `steps` are those of its plan, under its memory limit.
-    pub fn take(&self, key: Option<&CallKey>, steps: &Steps) -> Reuse<Tensor> {
+    pub(super) fn take(&self, backend: &impl Backend<Value = V>, key: Option<&CallKey>, steps: &Steps) -> Reuse<V> {
         let last = self.0.lock().unwrap_or_else(PoisonError::into_inner).take();
         let is_alike =
             |key: &&CallKey, last: &CallKey| key.plan.ptr_eq(&last.plan) && key.drop_below == last.drop_below;
@@ -83,23 +87,23 @@ impl LastCall {
             |node: NodeId| !matches!(steps.graph[node].op, Op::Input { .. } | Op::Constant(_) | Op::Window(_));
         let wanted = changing.flat_map(|stage| stage.fetched()).filter(|&node| is_unchanged[node] && is_computed(node));
         let mut reuse = Reuse { values, wanted: wanted.collect() };
-        reuse.trim(steps);
+        reuse.trim(backend, steps);
         reuse
     }
 
-    pub fn keep(&self, key: CallKey, mut reuse: Reuse<Tensor>, steps: &Steps) {
-        reuse.trim(steps);
+    pub(super) fn keep(&self, backend: &impl Backend<Value = V>, key: CallKey, mut reuse: Reuse<V>, steps: &Steps) {
+        reuse.trim(backend, steps);
         *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some((key, reuse.values));
     }
 }
 
-impl Reuse<Tensor> {
-    pub fn bytes(&self) -> u64 {
-        self.values.values().map(Tensor::bytes).sum()
+impl<V> Reuse<V> {
+    pub fn bytes(&self, backend: &impl Backend<Value = V>) -> u64 {
+        self.values.values().map(|value| backend.outline(value).bytes).sum()
     }
 
     /// Leaves as many values, kept or wanted, as fit beside the plan's peak and at most double that.
-    fn trim(&mut self, steps: &Steps) {
+    fn trim(&mut self, backend: &impl Backend<Value = V>, steps: &Steps) {
         let mut room = steps.peak_bytes.min(steps.settings.budget() - steps.peak_bytes);
         let mut fits = |bytes: f64| {
             bytes <= room && {
@@ -107,7 +111,7 @@ impl Reuse<Tensor> {
                 true
             }
         };
-        self.values.retain(|_, value| fits(value.bytes() as f64));
+        self.values.retain(|_, value| fits(backend.outline(value).bytes as f64));
         self.wanted.sort_unstable();
         self.wanted.dedup();
         self.wanted.retain(|&node| !self.values.contains_key(&node) && fits(steps.estimated_bytes(node)));
