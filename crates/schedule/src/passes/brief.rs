@@ -1,12 +1,13 @@
 //! Passes for a schedule that may run only once, and so cannot repay a long search.
 //!
-//! [`reroute`] needs the whole schedule, and simulates a few candidates. [`overlap_and_cut`] needs only one rank's part,
-//! so its time does not grow with the number of ranks.
+//! [`reroute`] needs the whole schedule, and simulates a few candidates. [`overlap_and_cut`] and [`pace`] need only one
+//! rank's part, so their time does not grow with the number of ranks.
 
 use goalc_base::Result;
 
 use super::current::{Current, Proposal};
-use super::{Pass, merge, overlap, pipeline, relay};
+pub use super::pace::{Groups, pace};
+use super::{Outcome, Pass, merge, overlap, pipeline, relay};
 use crate::check::Flow;
 use crate::ir::Schedule;
 use crate::model::Machine;
@@ -14,20 +15,19 @@ use crate::model::Machine;
 /// Candidates are judged with their largest message in so many segments, which shows what a chain gains.
 const SEGMENTS_OF_ESTIMATE: u64 = 16;
 
-/// Applies `relay` and `merge`, and proves their results.
-pub fn reroute(whole: Schedule, machine: &Machine) -> Result<Schedule> {
+/// Applies `relay` and `merge`, and proves their results. None if neither changes anything.
+pub fn reroute(whole: &Schedule, machine: &Machine) -> Result<Option<Schedule>> {
     let messages = whole.ops().filter_map(|(_, op)| op.action.message());
     let largest = messages.map(|message| whole.message_bytes(message)).max().unwrap_or(0);
     let segment = (largest / SEGMENTS_OF_ESTIMATE).max(machine.network.eager_limit);
-    let flow = Flow::new(&whole)?;
-    let mut current = Current::new(whole, flow, machine);
+    let (mut current, mut is_changed) = (Current::new(whole.clone(), Flow::new(whole)?, machine), false);
     if let Some(Proposal { schedule, .. }) = relay::propose_at(&current, segment)? {
-        current.validate_and_keep(Pass::Relay, schedule)?;
+        is_changed |= current.validate_and_keep(Pass::Relay, schedule)? == Outcome::Fired;
     }
     if let Some(Proposal { schedule, .. }) = merge::propose(&current)? {
-        current.validate_and_keep(Pass::Merge, schedule)?;
+        is_changed |= current.validate_and_keep(Pass::Merge, schedule)? == Outcome::Fired;
     }
-    Ok(current.schedule)
+    Ok(is_changed.then_some(current.schedule))
 }
 
 /// Gives scratch up to `copies` copies as `overlap` does, and cuts messages as `pipeline` does. Both only let

@@ -12,6 +12,7 @@ mod dead;
 mod leaders;
 mod merge;
 mod overlap;
+mod pace;
 mod pack;
 mod pass;
 mod pipeline;

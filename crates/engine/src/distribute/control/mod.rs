@@ -98,8 +98,9 @@ pub struct Control {
     pub uniform_machine: Machine,
     /// Whether every step ends with a round, as it must for one that runs out of memory to be tried again.
     pub is_careful: bool,
-    /// Whether any rank may have failed, or done work, since the last round.
-    pub has_news: bool,
+    /// Whether any rank may have failed, or done work, since the last round. It is alike on all ranks when a call ends,
+    /// because every step ends with an attempt that all make.
+    has_news: bool,
     failure: Option<Failure>,
     /// A failure that all ranks know of, and that ends the call.
     fatal: Option<Error>,
@@ -194,6 +195,11 @@ impl Control {
     pub fn note_step(&mut self, what: Option<String>, multiply_adds: u64) {
         self.own_multiply_adds = multiply_adds;
         self.ledger.note(what, self.own.bytes, multiply_adds);
+    }
+
+    /// Counts the bytes that this rank sends in a transfer, which all ranks take part in.
+    pub fn note_transfer(&mut self, bytes: u64) {
+        (self.own.bytes, self.has_news) = (self.own.bytes + bytes, true);
     }
 
     /// A round, if the ranks are careful. One that has had nothing to do cannot know whether others have news.

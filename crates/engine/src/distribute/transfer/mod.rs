@@ -16,6 +16,7 @@ use goalc_base::{Error, ErrorKind, Result};
 use goalc_runtime::{Arguments, Bind, Plan};
 use goalc_schedule::check;
 use goalc_schedule::ir::Schedule;
+use goalc_schedule::passes::brief::Groups;
 use goalc_tensor::storage::element::Scalar;
 use goalc_tensor::storage::forms::dense;
 use goalc_tensor::storage::memory;
@@ -126,7 +127,8 @@ impl Ranks {
             None if held_bytes == 0 && coming.is_empty() => None,
             None => Some(schedules::of_library(flow, &manifest, &self.control.hosts, Some(rank))?),
         };
-        let part = part.map(|part| self.finished(part, largest)).transpose()?;
+        let groups = flow.groups(&manifest).filter(|_| rewritten.is_none());
+        let part = part.map(|part| self.finished(part, groups, largest)).transpose()?;
         let nanoseconds = self.show(flow, &manifest, rewritten, part.as_ref(), largest)?;
         let sent_bytes = part.as_ref().map_or(0, |part| part.totals().bytes);
         let plan = part.zip(self.control.communicator()).map(|(part, world)| world.trust(part)).transpose()?;
@@ -134,9 +136,9 @@ impl Ranks {
         Ok(Transfer { flow, plan, coming, first_stage, stages, held_bytes, sent_bytes, nanoseconds })
     }
 
-    fn finished(&self, schedule: Schedule, largest: u64) -> Result<Schedule> {
-        let network = self.control.spans_hosts().then_some(&self.control.uniform_machine);
-        self.schedules.finished(schedule, largest, network, self.transit.is_some())
+    fn finished(&self, schedule: Schedule, groups: Option<Groups>, largest: u64) -> Result<Schedule> {
+        let network = self.control.spans_hosts().then_some((&self.control.uniform_machine, &self.control.hosts));
+        self.schedules.finished(schedule, groups, largest, network, self.transit.is_some())
     }
 
     /// Shows the whole schedule to the record, and returns its simulated time. A debug build, as the tests' is, also
@@ -166,8 +168,12 @@ impl Ranks {
         if rank > 0 && !self.control.is_forecast() {
             return Ok(0.0);
         }
-        let whole =
-            self.finished(rewritten.map_or_else(|| schedules::of_library(flow, &manifest, hosts, None), Ok)?, largest)?;
+        let whole = match rewritten {
+            Some(whole) => self.finished(whole, None, largest)?,
+            None => {
+                self.finished(schedules::of_library(flow, &manifest, hosts, None)?, flow.groups(&manifest), largest)?
+            }
+        };
         if cfg!(debug_assertions) && !self.control.is_forecast() {
             let model = schedules::with_claims(flow, &manifest, hosts)?;
             let proved = check::check(&model).and_then(|_| check::delivers_as(&model, &whole));
@@ -284,7 +290,7 @@ impl Ranks {
     /// Counts a transfer's bytes and its simulated time.
     fn start_running(&mut self, transfer: &Transfer) -> Span {
         self.control.record.iter_mut().for_each(|record| record.spend(transfer.nanoseconds));
-        (self.control.own.bytes, self.control.has_news) = (self.control.own.bytes + transfer.sent_bytes, true);
+        self.control.note_transfer(transfer.sent_bytes);
         self.control.trace.span(transfer.flow.name())
     }
 

@@ -5,7 +5,7 @@ use goalc_schedule::check;
 use goalc_schedule::ir::{Hosts, Schedule};
 use goalc_schedule::lang::Template;
 use goalc_schedule::model::Machine;
-use goalc_schedule::passes::brief;
+use goalc_schedule::passes::brief::{self, Groups};
 
 use super::manifest::{Manifest, Parcel};
 
@@ -21,6 +21,11 @@ const COPIES: [usize; 2] = [4, 2];
 const MOST_SEGMENTS: u64 = 1 << 14;
 /// A whole schedule is only for showing and simulating, and stays uncut if it would have more segments than this.
 const MOST_SEGMENTS_SHOWN: u64 = 1 << 17;
+
+/// A rank may have as many bytes on their way as its link carries in this time, which covers a receiver that polls
+/// only between other work, or else so many segments.
+const WINDOW_NANOSECONDS: f64 = 4e6;
+const WINDOW_SEGMENTS: u64 = 3;
 
 /// Which schedule of the library a transfer is an instance of.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -40,6 +45,14 @@ impl Flow {
 
     pub fn name(self) -> &'static str {
         ["redistribute", "multiply", "sum"][self as usize]
+    }
+
+    /// The order in which the library's schedule has readers take some parcels, if pacing knows it.
+    pub fn groups(self, manifest: &Manifest) -> Option<Groups> {
+        match self {
+            Self::Sum => (manifest.stages == 1).then_some(Groups::ByDistance),
+            _ => Some(Groups::BetweenKernels),
+        }
     }
 
     fn library_name(self) -> String {
@@ -92,28 +105,31 @@ impl Schedules {
         let users = self.users[flow as usize].as_ref().map(|template| proved(flow, template, manifest, hosts));
         match users.transpose()? {
             given if !self.optimizes || !repays_rerouting(manifest, hosts, machine) => Ok(given),
-            given => {
-                brief::reroute(given.map_or_else(|| of_library(flow, manifest, hosts, None), Ok)?, machine).map(Some)
-            }
+            Some(given) => Ok(Some(brief::reroute(&given, machine)?.unwrap_or(given))),
+            None => brief::reroute(&of_library(flow, manifest, hosts, None)?, machine),
         }
     }
 
     /// Applies the passes that need only a rank's own part. `largest` bounds the bytes of any rank, and is alike on all.
+    ///
+    /// Without `groups`, the order in which messages are taken is not known, and they are not paced.
     pub fn finished(
         &self,
         part: Schedule,
+        groups: Option<Groups>,
         largest: u64,
-        network: Option<&Machine>,
+        network: Option<(&Machine, &Hosts)>,
         is_tight: bool,
     ) -> Result<Schedule> {
-        match network.filter(|_| self.optimizes) {
-            Some(machine) => {
-                let segment = machine.network.eager_limit.max(largest / MOST_SEGMENTS);
-                let is_cut = !part.is_whole() || part.totals().bytes / segment <= MOST_SEGMENTS_SHOWN;
-                brief::overlap_and_cut(part, COPIES[usize::from(is_tight)], is_cut.then_some(segment))
-            }
-            None => Ok(part),
+        let Some((Machine { network: link, .. }, hosts)) = network.filter(|_| self.optimizes) else { return Ok(part) };
+        let segment = link.eager_limit.max(largest / MOST_SEGMENTS);
+        let is_cut = !part.is_whole() || part.totals().bytes / segment <= MOST_SEGMENTS_SHOWN;
+        let mut part = brief::overlap_and_cut(part, COPIES[usize::from(is_tight)], is_cut.then_some(segment))?;
+        if let Some(groups) = groups.filter(|_| is_cut) {
+            let carried = (WINDOW_NANOSECONDS + 4.0 * link.latency) / link.gap_per_byte;
+            brief::pace(&mut part, hosts, (carried as u64).max(WINDOW_SEGMENTS.saturating_mul(segment)), groups);
         }
+        Ok(part)
     }
 }
 
@@ -185,11 +201,42 @@ mod tests {
             };
             let manifest = Manifest::new((0..stages * ranks).map(parcel).collect(), true);
             let manifest = Manifest { stages, nanoseconds, ..manifest };
-            let whole = of_library(Flow::Multiply, &manifest, &Hosts::blocks(ranks, 1), None).unwrap();
-            let whole = Schedules::default().finished(whole, 0, Some(&machine), false).unwrap();
+            let hosts = Hosts::blocks(ranks, 1);
+            let whole = of_library(Flow::Multiply, &manifest, &hosts, None).unwrap();
+            let whole = Schedules::default()
+                .finished(whole, Flow::Multiply.groups(&manifest), 0, Some((&machine, &hosts)), false)
+                .unwrap();
             let simulated = goalc_schedule::model::simulate(&whole, &machine).unwrap().finish() as f64;
             let ratio = manifest.bound(ranks, &machine.network) / simulated;
             assert!((0.75..1.1).contains(&ratio), "{ratio} in {stages} stages of {bytes} bytes");
+        }
+    }
+
+    #[test]
+    fn paced_schedules_finish_and_deliver_whatever_their_parcels() {
+        let mut machine = Machine::default();
+        (machine.network.gap_per_byte, machine.network.eager_limit) = (1e4, 1 << 10);
+        for seed in 0..90_u64 {
+            let draw = |what: (u8, usize), limit: usize| goalc_base::digest(&(seed, what)) as usize % limit;
+            let (flow, ranks) = (Flow::ALL[seed as usize % 3], 4 + draw((0, 0), 6));
+            let (hosts, stages) = (Hosts::blocks(ranks, 1 + draw((1, 0), 2)), if flow == Flow::Sum { 1 } else { 6 });
+            let parcel = |number: usize| {
+                let (owner, first) = (draw((2, number), ranks), 1 + draw((3, number), ranks - 1));
+                let fanout = if flow == Flow::Sum { 1 } else { 1 + draw((4, number), 3) };
+                let readers = (first..ranks).take(fanout).map(|step| (owner + step) % ranks).collect();
+                let (stage, bytes) = (draw((5, number), stages), 1 + draw((6, number), 5000) as u64);
+                Parcel { owner, stage, operand: 0, number, bytes, entries: 0, readers }
+            };
+            let manifest = Manifest { stages, ..Manifest::new((0..8 * ranks).map(parcel).collect(), true) };
+            let model = of_library(flow, &manifest, &hosts, None).unwrap();
+            let finished = |groups| {
+                Schedules::default()
+                    .finished(model.clone(), groups, 0, Some((&machine, &hosts)), seed % 2 == 0)
+                    .unwrap()
+            };
+            let paced = finished(flow.groups(&manifest));
+            check::delivers_as(&model, &paced).unwrap_or_else(|error| panic!("seed {seed}: {error}"));
+            assert!(paced.totals().messages > finished(None).totals().messages, "seed {seed} is not paced");
         }
     }
 
