@@ -151,6 +151,25 @@ fn every_strategy_gives_the_product_in_stages_and_not() {
 }
 
 #[test]
+fn on_slow_links_a_3d_product_is_right_and_all_ranks_hold_some_of_it() {
+    let (mut options, mut machine) = (Options::default(), Machine::default());
+    (machine.network.gap_per_byte, machine.network.eager_limit) = (1000.0, 1 << 10);
+    options.machine = Some(machine);
+    for form in [FORMS[0], FORMS[2]] {
+        let a = Random::new(1).entries(&[120, 120], 8000, DType::F64).into_form(form).unwrap();
+        let expected = nonzeros(&Context::new().contract((&a, &[0, 1]), (&a, &[1, 2]), &[0, 2]).unwrap());
+        let shares = Communicator::threads(8, &options, |world| {
+            let mut ranks = Ranks::new(world).strategy(Strategy::Grid3d).stages(3);
+            let a = spread(&mut ranks, &a, &Layout::new().blocks(0, 8))?;
+            let square = ranks.contract((&a, &[0, 1]), (&a, &[1, 2]), &[0, 2])?;
+            assert!(nonzeros(&ranks.gather(&square)?) == expected);
+            Ok(held(&square).len())
+        });
+        assert!(shares.unwrap().iter().all(|&share| share > expected.len() / 16), "{form:?}");
+    }
+}
+
+#[test]
 fn any_rank_adds_entries_anywhere() {
     for shape in [&[][..], &[1], &[30, 4], &[3, 1 << 60]] {
         let part = |rank: usize| Random::new(rank as u64).entries(shape, 50 * (rank % 3), DType::I64);

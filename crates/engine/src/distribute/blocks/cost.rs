@@ -6,6 +6,7 @@ use goalc_tensor::storage::forms::coordinates::entry_bytes;
 use goalc_tensor::storage::forms::dense::volume;
 
 use super::grid::{Cut, Grid};
+use super::moving::FEW_ELEMENTS;
 use super::survey::{Kind, Survey, Task};
 use crate::distribute::layout::part_between;
 
@@ -311,7 +312,9 @@ impl<'a> Forecaster<'a> {
         let computing = results * site.writing(dense)
             + work * if task.kind == Kind::Placement { PLACED_ENTRY } else { multiply_add };
         if terms > 1.0 {
-            overhead += results * (site.adding(dense) + moving(dense) * (1.0 - 1.0 / terms)) + terms * latency;
+            // A small result is reduced by a collective instead.
+            let shares = if volume(&shape) > FEW_ELEMENTS { grid.gathered_shares(task.out) as f64 } else { 1.0 };
+            overhead += shares * results * (site.adding(dense) + moving(dense) * (1.0 - 1.0 / terms)) + terms * latency;
         }
         if grid.0.iter().any(|cut| task.unwanted.contains(&cut.label)) {
             overhead += results * moving(dense) / 2.0;

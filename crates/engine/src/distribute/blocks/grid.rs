@@ -5,7 +5,7 @@ use std::fmt;
 use goalc_tensor::Label;
 
 use super::survey::{Survey, Task};
-use crate::distribute::layout::{Layout, Rule, Spread};
+use crate::distribute::layout::{Axis, Layout, Rule, Spread};
 
 /// A kind of grid for a product of two tensors. Any of them may also cut batch indices, which repeats nothing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -91,21 +91,37 @@ impl Grid {
         self.0.iter().filter(|cut| !out.contains(&cut.label)).map(Cut::parts).product()
     }
 
-    /// Where the result ends up. Ranks that hold terms of one window share it out, along an index that is not yet cut.
+    /// Where the result ends up. Ranks that hold terms of one window share it out, along an index that is not yet cut,
+    /// or else along that of the axis before theirs. Failing both, the first of them gets it all.
     pub fn result_layout(&self, task: &Task, survey: &Survey) -> Layout {
         let mut free: Vec<usize> = (0..task.out.len()).filter(|&mode| self.cut_of(task.out[mode]).is_none()).collect();
         free.sort_by_key(|&mode| {
             (!task.unwanted.contains(&task.out[mode]), task.extent(task.out[mode]).min(256), !mode)
         });
-        self.0.iter().fold(Layout::new(), |layout, cut| match task.out.iter().position(|&label| label == cut.label) {
-            Some(mode) => layout.edges(mode, cut.edges.clone()),
-            None => match free.pop().map(|mode| (mode, task.out[mode])) {
-                Some((mode, label)) => {
-                    layout.edges(mode, survey.profile(label).cut(0..task.extent(label), cut.parts()))
-                }
-                None => layout.with(cut.parts(), Spread::First),
-            },
+        let cut_up = |mode: usize, edges: &[u64], parts: usize| {
+            let inner = edges
+                .windows(2)
+                .flat_map(|pair| survey.profile(task.out[mode]).cut(pair[0]..pair[1], parts).split_off(1));
+            Vec::from_iter([0].into_iter().chain(inner))
+        };
+        self.0.iter().fold(Layout::new(), |mut layout, cut| {
+            if let Some(mode) = task.out.iter().position(|&label| label == cut.label) {
+                layout.edges(mode, cut.edges.clone())
+            } else if let Some(mode) = free.pop() {
+                layout.edges(mode, cut_up(mode, &[0, task.extent(task.out[mode])], cut.parts()))
+            } else if let Some(Axis { parts, spread: Spread::Cut(mode, Rule::Edges(edges)) }) = layout.axes.last_mut() {
+                (*parts, *edges) = (*parts * cut.parts(), cut_up(*mode, edges, cut.parts()));
+                layout
+            } else {
+                layout.with(cut.parts(), Spread::First)
+            }
         })
+    }
+
+    /// How many ranks' shares of a sum fall to one, because [`Grid::result_layout`] cannot share them out.
+    pub fn gathered_shares(&self, out: &[Label]) -> usize {
+        let is_all_cut = out.iter().all(|&label| self.cut_of(label).is_some());
+        self.0.iter().take_while(|cut| is_all_cut && !out.contains(&cut.label)).map(Cut::parts).product()
     }
 
     /// Operands after the first count as the second.
