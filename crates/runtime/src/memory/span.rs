@@ -52,6 +52,7 @@ impl Span {
                 8..16 => copy_ends::<u64>(from, to, self.len),
                 16..=32 => copy_ends::<u128>(from, to, self.len),
                 33..=64 => copy_ends::<[u128; 2]>(from, to, self.len),
+                len if len > PIECE_BYTES && is_just_ahead(from, to, len) => copy_in_pieces(from, to, len),
                 _ if from.addr() != to.addr() => ptr::copy(from, to, self.len),
                 _ => {}
             }
@@ -88,5 +89,25 @@ unsafe fn copy_ends<T>(from: *const u8, to: *mut u8, len: usize) {
         let tail = from.add(last).cast::<T>().read_unaligned();
         to.cast::<T>().write_unaligned(head);
         to.add(last).cast::<T>().write_unaligned(tail);
+    }
+}
+
+/// Above this, glibc copies with `rep movsb`.
+const PIECE_BYTES: usize = 2048;
+
+/// Whether two spans are apart, and the target is less than a cache line further into its page than the source. That is
+/// usual beside `malloc`'s large blocks, and makes `rep movsb` several times slower on AMD's processors.
+#[inline]
+fn is_just_ahead(from: *const u8, to: *const u8, len: usize) -> bool {
+    (1..64).contains(&(to.addr().wrapping_sub(from.addr()) % 4096)) && to.addr().abs_diff(from.addr()) >= len
+}
+
+/// # Safety
+/// Both must be valid for that length, and apart.
+#[inline(never)]
+unsafe fn copy_in_pieces(from: *const u8, to: *mut u8, len: usize) {
+    for start in (0..len).step_by(PIECE_BYTES) {
+        // SAFETY: the caller promises it.
+        unsafe { ptr::copy_nonoverlapping(from.add(start), to.add(start), PIECE_BYTES.min(len - start)) };
     }
 }

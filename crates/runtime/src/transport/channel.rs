@@ -1,4 +1,4 @@
-//! Messages between two ranks that share memory, over a [`Ring`] in each direction.
+//! Messages between two ranks that share memory, over a [ring](Rings) in each direction.
 //!
 //! Between processes, a large message is offered for a [single copy](super::single_copy). Otherwise the protocol is
 //! eager: a send streams into the ring in fragments as soon as it starts. The receiver leaves
@@ -12,7 +12,7 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use super::bell::Bell;
-use super::ring::{Fragment, Kind, Ring};
+use super::ring::{Fragment, Kind, Rings};
 use super::route_choice::{Route, Use};
 use super::single_copy::{Answer, SingleCopy};
 use super::{Direction, Token, Transfer};
@@ -22,8 +22,6 @@ use crate::memory::{Arena, BuiltInReduction, Span, Strided};
 const FRAGMENTS: usize = 4;
 /// Bytes below which a fragment's header and credit would cost more than the overlap gains.
 pub const SMALLEST_FRAGMENT: usize = 8 << 10;
-/// Bytes up to which a fragment fits a first-level cache, and the receiver soon has one to start on.
-const LARGEST_FRAGMENT: usize = 16 << 10;
 
 /// A receive that starts within this time of a send is taken to be the other half of an exchange.
 const AT_ONCE: Duration = Duration::from_micros(2);
@@ -89,8 +87,7 @@ struct Unexpected {
 }
 
 pub struct Channel {
-    outward: Ring,
-    inward: Ring,
+    rings: Rings,
     sending: VecDeque<Outgoing>,
     /// The sends whose offers are in the ring, or beyond it.
     offered: Vec<Outgoing>,
@@ -106,8 +103,7 @@ pub struct Channel {
 impl Channel {
     pub fn new(outward: Span, inward: Span, bell: Option<Bell>) -> Self {
         Self {
-            outward: Ring::new(outward, bell.clone()),
-            inward: Ring::new(inward, bell),
+            rings: Rings::new(outward, inward, bell),
             sending: VecDeque::new(),
             offered: Vec::new(),
             offers: None,
@@ -120,8 +116,7 @@ impl Channel {
 
     /// Lets large messages come by a single copy, and offers its own if that `is_on`. The peer must call this too.
     pub fn allow_single_copy(&mut self, is_on: bool, shares_work: bool) {
-        let tables = [&self.outward, &self.inward].map(Ring::table_of_offers);
-        self.offers = Some(SingleCopy::new(tables, is_on, shares_work));
+        self.offers = Some(SingleCopy::new(self.rings.tables_of_offers(), is_on, shares_work));
     }
 
     pub fn switch_single_copy(&mut self, is_on: bool) {
@@ -160,7 +155,7 @@ impl Channel {
         let offers = self.offers.as_mut().filter(|_| strided.is_none());
         let offer = offers.and_then(|offers| offers.offer(transfer.data));
         let mut outgoing = Outgoing { transfer, strided, sent_bytes: 0, offer };
-        if !(self.sending.is_empty() && outgoing.push(&mut self.outward)) {
+        if !(self.sending.is_empty() && outgoing.push(&mut self.rings)) {
             self.sending.push_back(outgoing);
         } else if offer.is_some() {
             self.offered.push(outgoing);
@@ -196,9 +191,9 @@ impl Channel {
             }
         }
         // A small message that is already there needs no queueing.
-        if let Some(fragment) = self.inward.peek().filter(|fragment| fragment.id == id && fragment.kind == Kind::Last) {
+        if let Some(fragment) = self.rings.peek().filter(|fragment| fragment.id == id && fragment.kind == Kind::Last) {
             incoming.take(fragment, &mut self.offers)?;
-            self.inward.pop(fragment);
+            self.rings.pop(fragment);
             return Ok(true);
         }
         self.receiving.insert(id, incoming);
@@ -208,18 +203,18 @@ impl Channel {
     /// Sends a message of one fragment on an idle channel, if one of so many polls finds room for it.
     #[inline(always)]
     pub fn send_at_once(&mut self, id: u32, data: Span, polls: u32) -> bool {
-        data.len() <= self.outward.largest_fragment()
-            && spin_for(polls, || self.outward.push(Fragment { id, kind: Kind::Last, data }).then_some(())).is_some()
+        data.len() <= self.rings.largest_fragment()
+            && spin_for(polls, || self.rings.push(Fragment { id, kind: Kind::Last, data }).then_some(())).is_some()
     }
 
     /// Has `take` read such a message, if one of so many polls finds it to be the next.
     #[inline(always)]
     pub fn receive_at_once(&mut self, id: u32, bytes: usize, polls: u32, take: impl FnOnce(Span)) -> bool {
-        let next = if self.unexpected.0.is_empty() { spin_for(polls, || self.inward.peek()) } else { None };
+        let next = if self.unexpected.0.is_empty() { spin_for(polls, || self.rings.peek()) } else { None };
         let is_awaited = |next: &Fragment| next.id == id && next.kind == Kind::Last && next.data.len() == bytes;
         let Some(fragment) = next.filter(is_awaited) else { return false };
         take(fragment.data);
-        self.inward.pop(fragment);
+        self.rings.pop(fragment);
         true
     }
 
@@ -229,7 +224,7 @@ impl Channel {
         let mut has_moved = false;
         while let Some(outgoing) = self.sending.front_mut() {
             let sent_before = outgoing.sent_bytes;
-            let is_done = outgoing.push(&mut self.outward);
+            let is_done = outgoing.push(&mut self.rings);
             has_moved |= is_done || outgoing.sent_bytes > sent_before;
             if !is_done {
                 break;
@@ -239,13 +234,13 @@ impl Channel {
                 finished => done.extend(finished.map(|outgoing| outgoing.transfer.token)),
             }
         }
-        let mut budget = self.inward.capacity() / 2;
+        let mut budget = self.rings.capacity() / 2;
         while budget > 0
             && !self.receiving.0.is_empty()
-            && let Some(fragment) = self.inward.peek()
+            && let Some(fragment) = self.rings.peek()
         {
             self.deliver(fragment, done)?;
-            self.inward.pop(fragment);
+            self.rings.pop(fragment);
             has_moved = true;
             // Even an empty fragment costs a cache line.
             budget = budget.saturating_sub(fragment.data.len() + Arena::LINE);
@@ -299,14 +294,15 @@ impl Channel {
 impl Outgoing {
     /// Pushes up to half the ring's capacity, and says whether that was the rest of the message.
     #[inline]
-    fn push(&mut self, ring: &mut Ring) -> bool {
+    fn push(&mut self, ring: &mut Rings) -> bool {
         let Transfer { id, data, .. } = self.transfer;
         if let Some(number) = self.offer {
             return Span::lend(&[number], |data| ring.push(Fragment { id, kind: Kind::Offer, data }));
         } else if data.len() <= SMALLEST_FRAGMENT.min(ring.largest_fragment()) && self.strided.is_none() {
             return ring.push(Fragment { id, kind: Kind::Last, data });
         }
-        let usual = (data.len() / FRAGMENTS).next_multiple_of(Arena::LINE).clamp(SMALLEST_FRAGMENT, LARGEST_FRAGMENT);
+        // A power of two fills the pages.
+        let usual = 1 << (data.len() / FRAGMENTS).max(SMALLEST_FRAGMENT).ilog2();
         let stop_at = self.sent_bytes + ring.capacity() / 2;
         while self.sent_bytes < stop_at {
             let remaining = data.len() - self.sent_bytes;

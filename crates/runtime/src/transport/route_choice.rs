@@ -7,9 +7,11 @@
 use std::time::Duration;
 
 /// A route's time is the least of so many messages in a row, since some fault pages in or wait for their sender.
-const TRIALS: u32 = 3;
+const TRIALS: u32 = 4;
 /// After so many messages the slower route is tried again. The faster one is timed all along.
-const PERIOD: u32 = 128;
+const PERIOD: u32 = 256;
+/// A single copy is taken to cost this many times what its receiver sees, since the sender too must wait for its end.
+const HANDICAP: f32 = 1.15;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Route {
@@ -45,7 +47,7 @@ const UNTRIED: Trials = Trials { messages: 0, times: [0.0; 2], next: (0, f32::IN
 
 impl Trials {
     fn route(&self) -> Route {
-        if self.times[0] <= self.times[1] { Route::Ring } else { Route::SingleCopy }
+        if self.times[0] <= HANDICAP * self.times[1] { Route::Ring } else { Route::SingleCopy }
     }
 
     /// A message that was sent before the route changed does not count.

@@ -13,12 +13,13 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::time::Instant;
 
-use super::channel::SMALLEST_FRAGMENT;
 use super::route_choice::{Route, RouteChoice, Use, size_class};
 use crate::memory::{Arena, Span};
 
 /// Offers that one sender can have open to one receiver. Further messages go through the ring.
 const OFFERS: usize = 15;
+/// Fewer bytes pass through the ring in about the time of the system call alone.
+const SMALLEST_OFFER: usize = 32 << 10;
 /// The fewest bytes that are worth a system call on a second processor, and the most of one call. Large chunks keep
 /// the calls few, and small ones let both ends finish together.
 const CHUNK_BYTES: (usize, usize) = (16 << 10, 512 << 10);
@@ -134,7 +135,7 @@ impl SingleCopy {
     /// The time, if a message of this size could come by either route.
     #[inline]
     pub fn start_timing(bytes: usize) -> Option<Instant> {
-        (bytes > SMALLEST_FRAGMENT).then(Instant::now)
+        (bytes >= SMALLEST_OFFER).then(Instant::now)
     }
 
     /// Takes note of a message that has come whole, and tells the peer how to send the next ones of its size.
@@ -151,7 +152,7 @@ impl SingleCopy {
     pub fn offer(&mut self, data: Span) -> Option<u8> {
         let number = self.used.trailing_ones() as usize;
         let is_wanted = || table(self.peers).process.wanted.load(Relaxed) >> size_class(data.len()) & 1 == 1;
-        if data.len() <= SMALLEST_FRAGMENT || !self.is_on || number == OFFERS || !is_wanted() {
+        if data.len() < SMALLEST_OFFER || !self.is_on || number == OFFERS || !is_wanted() {
             return None;
         }
         self.used |= 1 << number;
