@@ -13,9 +13,11 @@ int main(int argc, char **argv) {
     MPI_Request requests[2];
     MPI_Comm_split(MPI_COMM_WORLD, 0, -rank, &reversed);
 
-    /* 3 messages of 1,000 bytes in a chain, with 20 ms of work before each. */
+    /* 3 messages of 1,000 bytes in a chain, with 20 ms of work before each. One rank's work is polls that find nothing. */
     if (rank > 0) MPI_Recv(data[0], 5000, MPI_CHAR, MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-    usleep(20000);
+    if (rank != 1) usleep(20000);
+    int found;
+    for (double start = MPI_Wtime(); rank == 1 && MPI_Wtime() - start < 0.02;) MPI_Iprobe(0, 98, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);
     MPI_Send(data[0], 250, MPI_INT, next, 7, MPI_COMM_WORLD);
     if (rank == 0) MPI_Probe(2, 7, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
     if (rank == 0) MPI_Recv(data[0], 5000, MPI_CHAR, 2, 7, MPI_COMM_WORLD, MPI_STATUS_IGNORE);

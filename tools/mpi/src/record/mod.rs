@@ -3,6 +3,7 @@
 //! Each wrapper holds an [`Inside`] for as long as its call lasts. Calls that are made meanwhile, by goalc or by MPI's
 //! callbacks, get none, and so are not recorded. `point_to_point` has the wrappers that exist only for this.
 
+mod clock;
 mod describe;
 mod point_to_point;
 mod recorder;
@@ -16,6 +17,7 @@ use std::time::Instant;
 use goalc::interop::recording::format::{Event, Header, Writer};
 use mpi::ffi::*;
 
+use clock::{Clock, Subject};
 pub use describe::Describe;
 use recorder::Recorder;
 
@@ -27,20 +29,8 @@ static IS_ON: AtomicBool = AtomicBool::new(false);
 static RECORDER: Mutex<Option<Recorder>> = Mutex::new(None);
 
 thread_local! {
-    static IS_INSIDE: Cell<bool> = const { Cell::new(false) };
-    /// When this thread's last call of MPI ended.
-    static LEFT_AT: Cell<Option<Instant>> = const { Cell::new(None) };
-    /// Its nanoseconds outside MPI that are still to be written. A poll that finds nothing writes no event.
-    static COMPUTED: Cell<u64> = const { Cell::new(0) };
-    /// Its polls since then that were not timed, and the nanoseconds of the last one that was.
-    static UNTIMED_POLLS: Cell<u64> = const { Cell::new(0) };
-    static POLL: Cell<u64> = const { Cell::new(0) };
+    static CLOCK: Clock = const { Clock::new() };
 }
-
-/// A poll takes less time than two looks at the clock, so only one is timed after so many that have found nothing.
-const MOST_UNTIMED_POLLS: u64 = 31;
-/// A poll that took longer, in nanoseconds, did other work or was interrupted, and does not stand for the next.
-const LONGEST_USUAL_POLL: u64 = 5000;
 
 /// How the program makes a collective.
 #[derive(Clone, Copy)]
@@ -53,21 +43,30 @@ pub enum Form {
 
 /// Stands for the program's being in a call of MPI.
 pub struct Inside {
-    /// None for a poll that is not timed, until it finds something.
-    entered_at: Cell<Option<Instant>>,
-    is_empty_poll: Cell<bool>,
+    clock: &'static Clock,
+    /// For a poll that has found nothing so far: its subject, and its start if it is timed. The clock runs on meanwhile.
+    poll: Cell<Option<(Subject, Option<Instant>)>>,
 }
 
 /// `None` unless the call is to be recorded.
 #[inline(always)]
 pub fn enter() -> Option<Inside> {
-    if is_on() { Inside::begin(false) } else { None }
+    let clock = clock_if_outside()?;
+    clock.stop(None);
+    Some(Inside { clock, poll: Cell::new(None) })
 }
 
 /// The same for a call that does not wait, and mostly finds nothing.
 #[inline(always)]
-fn poll() -> Option<Inside> {
-    if is_on() { Inside::begin(true) } else { None }
+fn poll(subject: Subject) -> Option<Inside> {
+    clock_if_outside().map(|clock| Inside { clock, poll: Cell::new(Some((subject, clock.sample()))) })
+}
+
+/// Marks this thread as inside, if the recording is on and it was not. A library's thread-locals take a call to find.
+#[inline(always)]
+fn clock_if_outside() -> Option<&'static Clock> {
+    // SAFETY: a clock has no destructor, so it lasts as long as its thread, which a reference to it cannot leave.
+    is_on().then(|| unsafe { &*CLOCK.with(std::ptr::from_ref) }).filter(|clock| !clock.is_inside.replace(true))
 }
 
 #[inline(always)]
@@ -78,41 +77,27 @@ pub fn is_on() -> bool {
 /// Keeps the calls of MPI that `work` makes out of the recording.
 #[inline(always)]
 pub fn unrecorded<T>(work: impl FnOnce() -> T) -> T {
-    let was_inside = IS_INSIDE.replace(true);
+    let was_inside = CLOCK.with(|clock| clock.is_inside.replace(true));
     let result = work();
-    IS_INSIDE.set(was_inside);
+    CLOCK.with(|clock| clock.is_inside.set(was_inside));
     result
 }
 
 impl Inside {
-    fn begin(is_poll: bool) -> Option<Self> {
-        if IS_INSIDE.replace(true) {
-            return None;
-        }
-        let inside = Self { entered_at: Cell::new(None), is_empty_poll: Cell::new(is_poll) };
-        if !is_poll || UNTIMED_POLLS.get() == MOST_UNTIMED_POLLS {
-            inside.end_computation();
-        }
-        Some(inside)
-    }
-
-    /// Counts the time since the last timed call as computation, less that of the polls in between.
-    fn end_computation(&self) {
-        if self.entered_at.get().is_none() {
-            let now = Instant::now();
-            let passed = LEFT_AT.get().map_or(0, |then| (now - then).as_nanos() as u64);
-            COMPUTED.set(COMPUTED.get() + passed.saturating_sub(UNTIMED_POLLS.take() * POLL.get()));
-            self.entered_at.set(Some(now));
+    /// Says that the call has found what it asked about, if it is a poll.
+    fn found(&self) {
+        if let Some((subject, _)) = self.poll.take() {
+            self.clock.stop(Some(subject));
         }
     }
 
     /// Lets `note` add to the recording, after the time that has been computed.
+    #[inline(never)]
     fn with(&self, note: impl FnOnce(&mut Recorder)) {
-        self.end_computation();
-        self.is_empty_poll.set(false);
+        self.found();
         if let Some(recorder) = RECORDER.lock().expect("a panic ends the process").as_mut() {
-            if COMPUTED.get() > 0 {
-                recorder.write(&Event::Compute(COMPUTED.take()));
+            if let computed @ 1.. = self.clock.computed.take() {
+                recorder.write(&Event::Compute(computed));
             }
             note(recorder);
         }
@@ -154,19 +139,13 @@ impl Inside {
 }
 
 impl Drop for Inside {
+    #[inline(always)]
     fn drop(&mut self) {
-        match self.entered_at.get() {
-            None => UNTIMED_POLLS.set(UNTIMED_POLLS.get() + 1),
-            Some(entered_at) => {
-                let now = Instant::now();
-                let taken = (now - entered_at).as_nanos() as u64;
-                if self.is_empty_poll.get() && taken <= LONGEST_USUAL_POLL {
-                    POLL.set(taken);
-                }
-                LEFT_AT.set(Some(now));
-            }
+        match self.poll.get() {
+            Some((subject, sample)) => self.clock.note_empty_poll(subject, sample),
+            None => self.clock.start(),
         }
-        IS_INSIDE.set(false);
+        self.clock.is_inside.set(false);
     }
 }
 
@@ -208,7 +187,7 @@ pub unsafe fn start(folder: &Path) {
         // The ranks' clocks start together.
         native::largest(RSMPI_COMM_WORLD, [0]);
     }
-    LEFT_AT.set(Some(Instant::now()));
+    CLOCK.with(Clock::start);
     IS_ON.store(true, Ordering::Relaxed);
 }
 

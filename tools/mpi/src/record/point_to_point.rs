@@ -3,14 +3,14 @@
 //! The `PMPI_` names are recorded too, since Open MPI's Fortran bindings call those.
 
 use std::ffi::{c_int, c_void};
+use std::mem::MaybeUninit;
 use std::ptr;
 
 use goalc::interop::recording::format::{Event, Operation};
 use mpi::ffi::*;
 use pastey::paste;
-use smallvec::SmallVec;
 
-use super::{Form, Inside, enter, poll};
+use super::{Form, Inside, Subject, enter, poll};
 use crate::native::{SUCCESS, call_mpi, export_both};
 
 /// Requests of one call that need no allocation.
@@ -19,10 +19,10 @@ const FEW: usize = 8;
 /// Exports a function. While recording, `$recorded` runs instead, with an [`Inside`] as `$inside`, and with `$call` as a
 /// macro that makes the call on the arguments as they are then.
 macro_rules! wrap {
-    ($name:ident $arguments:tt, $($rest:tt)*) => {
-        wrap!(enter, $name $arguments, $($rest)*);
+    ($name:ident $arguments:tt, |$($rest:tt)*) => {
+        wrap!(enter(), $name $arguments, |$($rest)*);
     };
-    ($enter:ident, $name:ident($($argument:ident: $type:ty),*), |$inside:ident, $call:ident| $recorded:expr) => {
+    ($enter:ident $subject:tt, $name:ident($($argument:ident: $type:ty),*), |$inside:ident, $call:ident| $recorded:expr) => {
         paste! {
             export_both!($name [<P $name>]($($argument: $type),*), {
                 $(
@@ -32,7 +32,7 @@ macro_rules! wrap {
                 macro_rules! $call {
                     () => { call_mpi!([<P $name>]($($argument),*)) };
                 }
-                match $enter() {
+                match $enter $subject {
                     None => $call!(),
                     Some($inside) => $recorded,
                 }
@@ -129,27 +129,38 @@ impl Outgoing {
     }
 }
 
-/// Room for statuses, in place of those that the program ignores.
-struct Statuses(SmallVec<[MPI_Status; FEW]>);
+/// Room for a call's requests or statuses, which is on the stack if they are few. A poll cannot afford more.
+struct Room<T> {
+    few: [MaybeUninit<T>; FEW],
+    many: Vec<T>,
+}
 
-impl Statuses {
-    /// Makes the pointer lead to so many statuses, for as long as the result lives and is not moved.
-    fn provide(&mut self, statuses: &mut *mut MPI_Status, count: c_int) {
-        // SAFETY: they are constants of the MPI library, and a status is plain integers.
-        unsafe {
-            if [RSMPI_STATUS_IGNORE, RSMPI_STATUSES_IGNORE].contains(statuses) {
-                self.0.resize(count.max(1) as usize, std::mem::zeroed());
-                *statuses = self.0.as_mut_ptr();
-            }
+impl<T> Room<T> {
+    #[inline(always)]
+    fn new() -> Self {
+        Self { few: [const { MaybeUninit::uninit() }; FEW], many: Vec::new() }
+    }
+
+    /// The result leads to so many items, for as long as this lives and is not moved.
+    #[inline(always)]
+    fn filled(&mut self, count: usize, item: impl Fn(usize) -> T) -> *mut T {
+        if count > FEW {
+            self.many.extend((0..count).map(item));
+            return self.many.as_mut_ptr();
         }
+        // With a fixed count the loop is unrolled, and does not become a call of `memcpy`.
+        (0..FEW).filter(|&place| place < count).for_each(|place| _ = self.few[place].write(item(place)));
+        self.few.as_mut_ptr().cast()
     }
 }
 
-/// Evaluates `$body` with `$statuses` leading to `$count` statuses.
+/// Evaluates `$body` with `$statuses` leading to `$count` statuses, also if the program ignores them.
 macro_rules! with_statuses {
     ($statuses:ident, $count:expr, $body:expr) => {{
-        let mut own = Statuses(SmallVec::new());
-        own.provide(&mut $statuses, $count);
+        let mut own = Room::new();
+        if $statuses == RSMPI_STATUS_IGNORE || $statuses == RSMPI_STATUSES_IGNORE {
+            $statuses = own.filled(c_int::max($count, 1) as usize, |_| std::mem::zeroed());
+        }
         $body
     }};
 }
@@ -219,7 +230,16 @@ wrap_with_counts!(
 
 // A probe only waits, for a message that a later receive takes. A matched probe takes it itself.
 wrap!(MPI_Probe(peer: c_int, tag: c_int, comm: MPI_Comm, status: Status), |_inside, call| call!());
-wrap!(poll, MPI_Iprobe(peer: c_int, tag: c_int, comm: MPI_Comm, found: *mut c_int, status: Status), |_inside, call| call!());
+wrap!(
+    poll(Subject::PROBE), MPI_Iprobe(peer: c_int, tag: c_int, comm: MPI_Comm, found: *mut c_int, status: Status),
+    |inside, call| match call!() {
+        SUCCESS if *found != 0 => {
+            inside.found();
+            SUCCESS
+        }
+        code => code,
+    }
+);
 wrap_with_counts!(
     MPI_Mrecv(data: Target, count: Count, datatype: MPI_Datatype, message: *mut MPI_Message, status: Status),
     |_inside, call| call!()
@@ -229,7 +249,8 @@ wrap!(
     |inside, call| with_statuses!(status, 1, inside.receive(call!(), None, comm, status))
 );
 wrap!(
-    poll, MPI_Improbe(peer: c_int, tag: c_int, comm: MPI_Comm, found: *mut c_int, message: *mut MPI_Message, status: Status),
+    poll(Subject::PROBE),
+    MPI_Improbe(peer: c_int, tag: c_int, comm: MPI_Comm, found: *mut c_int, message: *mut MPI_Message, status: Status),
     |inside, call| with_statuses!(status, 1, match call!() {
         SUCCESS if *found != 0 => inside.receive(SUCCESS, None, comm, status),
         code => code,
@@ -241,11 +262,16 @@ wrap!(
 macro_rules! completing {
     ($inside:ident, $call:ident, $requests:ident[$count:expr], $statuses:ident[$num_statuses:expr], $completed:expr) => {{
         let count = if $requests.is_null() { 0 } else { c_int::max($count, 0) as usize };
-        let handles = SmallVec::<[MPI_Request; FEW]>::from_iter((0..count).map(|position| *$requests.add(position)));
+        let mut room = Room::new();
+        let handles = room.filled(count, |position| *$requests.add(position));
         with_statuses!($statuses, $num_statuses, {
             let code = $call!();
             for (nth, position) in (code == SUCCESS).then(|| $completed).into_iter().flatten().enumerate() {
-                $inside.with(|recorder| recorder.complete(handles[position as usize], &*$statuses.add(nth)));
+                // A loop may go on testing a request that it has completed.
+                let handle = *handles.add(position as usize);
+                if handle != RSMPI_REQUEST_NULL {
+                    $inside.with(|recorder| recorder.complete(handle, &*$statuses.add(nth)));
+                }
             }
             code
         })
@@ -257,7 +283,7 @@ type Integer = *mut c_int;
 // `MPI_UNDEFINED`, as an index or a count, is negative.
 wrap!(MPI_Wait(request: Requests, status: Status), |inside, call| completing!(inside, call, request[1], status[1], 0..1));
 wrap!(
-    poll, MPI_Test(request: Requests, done: Integer, status: Status),
+    poll(Subject::requests(request)), MPI_Test(request: Requests, done: Integer, status: Status),
     |inside, call| completing!(inside, call, request[1], status[1], 0..c_int::from(*done != 0))
 );
 wrap!(
@@ -265,7 +291,8 @@ wrap!(
     |inside, call| completing!(inside, call, requests[count], statuses[count], 0..count)
 );
 wrap!(
-    poll, MPI_Testall(count: c_int, requests: Requests, done: Integer, statuses: Status),
+    poll(Subject::requests(requests)),
+    MPI_Testall(count: c_int, requests: Requests, done: Integer, statuses: Status),
     |inside, call| completing!(inside, call, requests[count], statuses[count], 0..count * c_int::from(*done != 0))
 );
 wrap!(
@@ -273,7 +300,8 @@ wrap!(
     |inside, call| completing!(inside, call, requests[count], status[1], Some(*index).filter(|&index| index >= 0))
 );
 wrap!(
-    poll, MPI_Testany(count: c_int, requests: Requests, index: Integer, done: Integer, status: Status),
+    poll(Subject::requests(requests)),
+    MPI_Testany(count: c_int, requests: Requests, index: Integer, done: Integer, status: Status),
     |inside, call| completing!(inside, call, requests[count], status[1], Some(*index).filter(|&index| index >= 0 && *done != 0))
 );
 wrap!(
@@ -281,6 +309,7 @@ wrap!(
     |inside, call| completing!(inside, call, requests[count], statuses[count], (0..*done).map(|nth| *indices.add(nth as usize)))
 );
 wrap!(
-    poll, MPI_Testsome(count: c_int, requests: Requests, done: Integer, indices: Integer, statuses: Status),
+    poll(Subject::requests(requests)),
+    MPI_Testsome(count: c_int, requests: Requests, done: Integer, indices: Integer, statuses: Status),
     |inside, call| completing!(inside, call, requests[count], statuses[count], (0..*done).map(|nth| *indices.add(nth as usize)))
 );
