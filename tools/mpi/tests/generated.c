@@ -206,6 +206,10 @@ static void among_neighbours(Random *random, MPI_Comm parent, enum form form) {
             types[i] = mix(label + i + rank) % 2 ? spaced_int : MPI_INT;
         }
     }
+#if defined MPICH && MPICH_NUMVERSION < 40100000
+    /* Its own neighbour alltoallw hangs or fails where a rank has more destinations than sources, or fewer. */
+    if (which == 4 && label % 2 == 0) which = 3;
+#endif
     size_t ints = 4 * (size_t)(size + 1) * n;
     void *src = numbers(label, ints, MPI_INT), *dst = numbers(label + MAX_RANKS, ints, MPI_INT);
     MPI_Datatype to = mix(label + rank) % 2 ? spaced_int : MPI_INT;
@@ -332,8 +336,20 @@ static void attach_callback(Random *random) {
     if (slot > 0 && comms[slot] != MPI_COMM_NULL) MPI_Comm_set_attr(comms[slot], callback_key, seed);
 }
 
+static void free_unless_null(MPI_Comm *comm) {
+    if (*comm == MPI_COMM_NULL) return;
+#ifdef I_MPI_VERSION
+    /* Intel MPI can keep a freed communicator alive on some ranks only, and never runs the callback there. */
+    int has_callback;
+    void *seed;
+    MPI_Comm_get_attr(*comm, callback_key, &seed, &has_callback);
+    if (has_callback) MPI_Comm_delete_attr(*comm, callback_key);
+#endif
+    MPI_Comm_free(comm);
+}
+
 static void free_slot(int slot) {
-    if (comms[slot] != MPI_COMM_NULL) MPI_Comm_free(&comms[slot]);
+    free_unless_null(&comms[slot]);
     is_used[slot] = 0;
 }
 
@@ -375,7 +391,7 @@ typedef struct {
 static void *run_thread(void *argument) {
     ThreadTask *task = argument;
     for (int i = 0; i < 2; i++) collective(next(&task->random), task->comm);
-    if (task->comm != MPI_COMM_NULL) MPI_Comm_free(&task->comm);
+    free_unless_null(&task->comm);
     return NULL;
 }
 
