@@ -5,12 +5,18 @@ use std::rc::Rc;
 use goalc_base::{Error, Result};
 use goalc_schedule::ir::{Collective, ElementType, Hosts, Schedule};
 use goalc_schedule::lang::{Instance, Template, library};
-use goalc_schedule::model::Machine;
-use goalc_schedule::passes::{Pass, optimize};
+use goalc_schedule::model::{Machine, simulate};
+use goalc_schedule::passes::cut;
 use hashbrown::HashMap;
 
 use super::format::Call;
 use crate::interop::to_classic;
+
+/// The most segments of an average rank: while algorithms are compared, and in the end, as in the preload.
+const SEGMENTS_TO_COMPARE: u64 = 256;
+const MOST_SEGMENTS: u64 = 1 << 14;
+/// In bytes, for a machine on which no message is eager.
+const SMALLEST_SEGMENT: u64 = 4 << 10;
 
 pub struct Expander<'a> {
     /// Without a topology, which only the whole job's ranks fit.
@@ -33,15 +39,9 @@ impl<'a> Expander<'a> {
             return Ok(known.clone());
         }
         let machine = self.machine.placed(&key.1);
-        let mut fastest: Option<(u64, Schedule)> = None;
-        for candidate in self.candidates(call, &key.1)? {
-            let (optimized, report) = optimize(&candidate, &machine, &[Pass::Pipeline])?;
-            if fastest.as_ref().is_none_or(|&(time, _)| report.predicted_after < time) {
-                fastest = Some((report.predicted_after, optimized));
-            }
-        }
+        let fastest = fastest(self.candidates(call, &key.1)?, &machine, &key.1)?;
         let no_algorithm = || Error::rejected(format!("the library has no algorithm for this {}", call.collective));
-        let mut classic = to_classic(&fastest.ok_or_else(no_algorithm)?.1, Some(&machine))?;
+        let mut classic = to_classic(&fastest.ok_or_else(no_algorithm)?, Some(&machine))?;
         goalc_schedule::check::Matching::in_program_order(&classic)?.pin_all(&mut classic);
         Ok(self.expanded.entry(key).or_insert(Rc::new(classic)).clone())
     }
@@ -66,6 +66,27 @@ impl<'a> Expander<'a> {
         let expanded: Vec<_> = names.map(|name| Template::from_library(name)?.instantiate(&instance)).collect();
         let first_error = expanded.iter().all(Result::is_err).then(|| expanded.first()?.clone().err()).flatten();
         first_error.map_or_else(|| Ok(expanded.into_iter().flatten().collect()), Err)
+    }
+}
+
+/// The candidate that simulates fastest, with its messages cut as the preload would if that gains.
+///
+/// A program may have thousands of sizes, so only the winner is cut finely.
+fn fastest(candidates: Vec<Schedule>, machine: &Machine, hosts: &Hosts) -> Result<Option<Schedule>> {
+    let link = if hosts.num_hosts() > 1 { &machine.network } else { &machine.local };
+    let in_segments = |mut schedule: Schedule, most: u64| {
+        let each_rank = schedule.totals().bytes / hosts.num_ranks() as u64;
+        cut(&mut schedule, (link.eager_limit / 2).max(each_rank / most).max(SMALLEST_SEGMENT)).map(|()| schedule)
+    };
+    let mut timed = Vec::new();
+    for candidate in candidates {
+        let whole = simulate(&candidate, machine)?.finish();
+        let pipelined = simulate(&in_segments(candidate.clone(), SEGMENTS_TO_COMPARE)?, machine)?.finish();
+        timed.push((whole.min(pipelined), pipelined < whole, candidate));
+    }
+    match timed.into_iter().min_by_key(|&(time, ..)| time) {
+        Some((_, true, winner)) => in_segments(winner, MOST_SEGMENTS).map(Some),
+        other => Ok(other.map(|(.., winner)| winner)),
     }
 }
 
