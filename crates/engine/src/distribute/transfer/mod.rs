@@ -221,7 +221,8 @@ impl Ranks {
             self.inbox = if self.transit.is_some() { Vec::new() } else { inbox };
         } else {
             // Many MPIs move data only while they are called, so the calling thread stays free for that.
-            let is_attended = *stages > 1 && self.control.spans_hosts() && transfer.plan.is_some();
+            let may_be_sending = transfer.sent_bytes > self.control.uniform_machine.network.eager_limit;
+            let is_attended = (*stages > 1 || may_be_sending) && self.control.spans_hosts() && transfer.plan.is_some();
             if is_attended && self.workers.is_none() {
                 let pool = rayon::ThreadPoolBuilder::new().num_threads(rayon::current_num_threads()).build();
                 let failed = |cause| Error::failed(format!("cannot start threads: {cause}"));
