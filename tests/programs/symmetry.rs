@@ -1,13 +1,13 @@
 //! Programs on tensors with blocks and symmetry, and the algebra that the planner does on them.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use goalc::tensor::{Context, DType, Engine, Evaluation, Form, Inputs, Norm, Plan, Program, ReadOptions, Tensor};
 
 use crate::corpus_folder::corpus;
 use crate::naive::{Case, Kind};
 use crate::random::check;
-use crate::{advised_limit, elements, eval_on_ranks, own_file, random_tensor, rank_counts};
+use crate::{advised_limit, elements, eval_on_ranks, mpirun, own_file, random_tensor, rank_counts};
 
 fn cases(count: u64) -> impl Iterator<Item = (u64, Case, Program)> {
     (0..std::env::var("GOALC_CASES").map_or(count, |count| count.parse().unwrap())).map(|seed| {
@@ -17,8 +17,12 @@ fn cases(count: u64) -> impl Iterator<Item = (u64, Case, Program)> {
     })
 }
 
+fn example_file(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("examples/coupled_cluster/{name}.ein"))
+}
+
 fn example(name: &str) -> Program {
-    Program::read(&Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("examples/coupled_cluster/{name}.ein"))).unwrap()
+    Program::read(&example_file(name)).unwrap()
 }
 
 /// `T[i,j,a,b] - T[j,i,a,b] - T[i,j,b,a] + T[j,i,b,a]`, as a dense tensor.
@@ -102,6 +106,21 @@ fn coupled_cluster_gives_the_answers_of_pyscf() {
         for ranks in rank_counts(&[3]) {
             for engine in [Engine::new(), Engine::new().memory(16 << 20)] {
                 compare(eval_on_ranks(ranks, &engine, &program, &inputs).unwrap());
+            }
+        }
+        for ranks in rank_counts(&[2]).into_iter().filter(|_| cfg!(feature = "mpi")) {
+            let mut command = mpirun(ranks);
+            command.arg("eval").arg(example_file(name)).arg("--inputs").arg(folder.join(name));
+            command.args(["--memory=16MiB", "--json"]).args(outputs.iter().map(|output| format!("--output={output}")));
+            let run = command.output().unwrap();
+            assert!(run.status.success(), "{ranks} ranks: {}", String::from_utf8_lossy(&run.stderr));
+            let report: serde_json::Value = serde_json::from_slice(&run.stdout).unwrap();
+            for (output, tensor) in results.iter() {
+                let norm = report["outputs"][output]["norm"].as_f64().unwrap();
+                assert!(
+                    (norm / tensor.norm(Norm::Frobenius) - 1.0).abs() < 1e-9,
+                    "{output} on {ranks} ranks is {norm}"
+                );
             }
         }
     }
