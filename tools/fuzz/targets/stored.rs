@@ -44,6 +44,8 @@ fn machine(file: &Path) {
     if let Some(machine) = accepted(Machine::open(file)) {
         let instance = Instance::new().hosts(machine.placement(3));
         let schedule = Template::open("allreduce/two_level").unwrap().instantiate(&instance).unwrap();
-        simulate(&schedule, &machine).unwrap();
+        // A topology may have another number of ranks.
+        let outcome = simulate(&schedule, &machine);
+        assert!(outcome.is_ok() || machine.ensure_ranks(3).is_err(), "{:?}", outcome.err());
     }
 }
