@@ -35,7 +35,7 @@ def recording(goalc: Path, preload: list[str], order: int) -> None:
     subprocess.run(["mpicc", "empty.c", "-o", "empty"], check=True)
 
     local = ["mpirun", "-n", "2", *preload]
-    turns = [[seconds([*local, *more, "hpcc"]) for more in ([], ["GOALC_RECORD=local"])] for _ in range(5)]
+    turns = [[seconds([*local, *more, "hpcc"]) for more in ([], ["GOALC_RECORD=local"])] for _ in range(15)]
     print(f"Order {order}: recorded over unrecorded on one host, {median(on / off for off, on in turns):.3f}")
 
     def job(megabits: int, *command: str) -> float:
