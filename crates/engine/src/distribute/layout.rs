@@ -250,6 +250,11 @@ pub fn even_edges(range: Range<u64>, parts: usize) -> Vec<u64> {
     (0..=parts as u128).map(|part| range.start + (length * part / parts as u128) as u64).collect()
 }
 
+/// Edges from 0 with each of their ranges divided further. `cut` gives a range's own edges, both ends included.
+pub fn refined(edges: &[u64], cut: impl Fn(Range<u64>) -> Vec<u64>) -> Vec<u64> {
+    [0].into_iter().chain(edges.windows(2).flat_map(|pair| cut(pair[0]..pair[1]).split_off(1))).collect()
+}
+
 pub fn extents(window: &[Range<u64>]) -> Vec<u64> {
     window.iter().map(|range| range.end - range.start).collect()
 }

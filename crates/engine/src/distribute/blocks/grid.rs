@@ -5,7 +5,7 @@ use std::fmt;
 use goalc_tensor::Label;
 
 use super::survey::{Survey, Task};
-use crate::distribute::layout::{Axis, Layout, Rule, Spread};
+use crate::distribute::layout::{Axis, Layout, Rule, Spread, refined};
 
 /// A kind of grid for a product of two tensors. Any of them may also cut batch indices, which repeats nothing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -99,10 +99,7 @@ impl Grid {
             (!task.unwanted.contains(&task.out[mode]), task.extent(task.out[mode]).min(256), !mode)
         });
         let cut_up = |mode: usize, edges: &[u64], parts: usize| {
-            let inner = edges
-                .windows(2)
-                .flat_map(|pair| survey.profile(task.out[mode]).cut(pair[0]..pair[1], parts).split_off(1));
-            Vec::from_iter([0].into_iter().chain(inner))
+            refined(edges, |range| survey.profile(task.out[mode]).cut(range, parts))
         };
         self.0.iter().fold(Layout::new(), |mut layout, cut| {
             if let Some(mode) = task.out.iter().position(|&label| label == cut.label) {

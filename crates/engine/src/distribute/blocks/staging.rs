@@ -6,7 +6,7 @@ use super::cost::{Forecast, Forecaster};
 use super::grid::{Cut, Grid};
 use super::route::{Stages, Target};
 use super::survey::Kind;
-use crate::distribute::layout::{Layout, Rule, even_edges};
+use crate::distribute::layout::{Layout, Rule, even_edges, refined};
 
 /// With this many stages, the wait for the first and the work on the last are short enough.
 const OVERLAPPING_STAGES: f64 = 16.0;
@@ -51,8 +51,8 @@ impl Staging {
     ) -> Option<Stages> {
         let Self { label, count, .. } = *self;
         let outer = grid.cut_of(label).map_or_else(|| vec![0, task.extent(label)], |cut| cut.edges.clone());
-        let inner = outer.windows(2).flat_map(|pair| survey.profile(label).cut(pair[0]..pair[1], count).split_off(1));
-        Some(Stages { mode: task.mode(operand, label)?, count, edges: [0].into_iter().chain(inner).collect() })
+        let mode = task.mode(operand, label)?;
+        Some(Stages { mode, count, edges: refined(&outer, |range| survey.profile(label).cut(range, count)) })
     }
 }
 
@@ -65,8 +65,7 @@ pub fn target_within(layout: Layout, bytes: u64, room: Option<u64>) -> Target {
     });
     let stages = ranges.max().and_then(|(length, mode, edges)| {
         let count = wanted.min(MOST_STAGES).min(length as f64) as usize;
-        let inner = edges.windows(2).flat_map(|pair| even_edges(pair[0]..pair[1], count).split_off(1));
-        (count > 1).then(|| Stages { mode, count, edges: [0].into_iter().chain(inner).collect() })
+        (count > 1).then(|| Stages { mode, count, edges: refined(edges, |range| even_edges(range, count)) })
     });
     Target { layout, stages }
 }
